@@ -12,23 +12,28 @@ class Trial(NamedTuple):
     before: Callable[[], Any] | None = None  # not timed
 
 
-async def interleaved(trials: Mapping[str, Trial], rounds: int, calls: int) -> dict[str, float]:
-    """Seconds a call for each trial: the median over the rounds of each round's mean."""
-    means: dict[str, list[float]] = {name: [] for name in trials}
+async def interleaved(
+    trials: Mapping[str, Trial], rounds: int, calls: int, turns: int = 1
+) -> dict[str, float]:
+    """Seconds a call for each trial: the median over the rounds of each round's mean.
+
+    In a round, each trial has `turns` turns of `calls` calls. Short turns let all of them meet the
+    same state of a shared machine, and long rounds take in rare costs, such as a checkpoint.
+    """
+    spent = {name: [0.0] * (rounds + 1) for name in trials}
     order = list(trials)
-    for _ in range(rounds + 1):
+    for turn in range((rounds + 1) * turns):
         for name in order:
             gc.collect()
-            spent = 0.0
             for _ in range(calls):
                 if before := trials[name].before:
                     before()
                 start = time.perf_counter()
                 await trials[name].run()
-                spent += time.perf_counter() - start
-            means[name].append(spent / calls)
+                spent[name][turn // turns] += time.perf_counter() - start
         order = [*order[1:], order[0]]
-    return {name: statistics.median(values[1:]) for name, values in means.items()}  # 0 warms up
+    # The first round warms up.
+    return {name: statistics.median(each[1:]) / (calls * turns) for name, each in spent.items()}
 
 
 def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:

@@ -109,8 +109,8 @@ async def _compare(store: Store, openers: Mapping[str, Opener], talks: Talks, ro
         chill = store._backend.cache.clear if name == "Turnlog" else None
         for workload, trial in (await _trials(opener, talks, chill)).items():
             trials[workload][name] = trial
-    calls = {ADD: 200, LAST: 200, ALL: 20, COLD: 20, BURST: 5}
-    return {load: await interleaved(trials[load], rounds, calls[load]) for load in WORKLOADS}
+    sizes = {ADD: (100, 4), LAST: (200, 3), ALL: (20, 2), COLD: (20, 1), BURST: (5, 1)}
+    return {load: await interleaved(trials[load], rounds, *sizes[load]) for load in WORKLOADS}
 
 
 async def _trials(
