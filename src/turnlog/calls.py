@@ -11,12 +11,11 @@ import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from turnlog.storage.database import Database, Done, Job
+from turnlog.storage.database import Database, Job
 
 T = TypeVar("T")
 _Outcome = tuple[Any, BaseException | None]
@@ -40,7 +39,7 @@ async def compute(database: Database, work: Callable[[], T]) -> T:
     database.check_open()
     if _blocking.get():
         return work()
-    result: T = await _wait(asyncio.Future(), partial(database.start, work))
+    result: T = await _wait(asyncio.Future(), database.start, work)
     return result
 
 
@@ -48,7 +47,7 @@ async def write(database: Database, locks: Sequence[bytes], job: Job[T]) -> T:
     database.check_open()
     if _blocking.get():
         return database.write(locks, job)
-    result: T = await _wait(_Settling(), partial(database.start_write, locks, job))
+    result: T = await _wait(_Settling(), database.start_write, locks, job)
     return result
 
 
@@ -83,12 +82,12 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("A blocking call suspended.")
 
 
-async def _wait(future: asyncio.Future[_Outcome], start: Callable[[Done], None]) -> Any:
+async def _wait(future: asyncio.Future[_Outcome], start: Callable[..., None], *work: Any) -> Any:
     loop = future.get_loop()
     inbox = getattr(_this_thread, "inbox", None)
     if inbox is None or inbox.loop() is not loop:
         inbox = _this_thread.inbox = _Inbox(loop)
-    start(partial(inbox.deliver, future))
+    start(*work, partial(inbox.deliver, future))
     result, error = await future
     if error:
         raise error
@@ -109,8 +108,10 @@ class _Inbox:
         self._outcomes.append((future, (result, error)))
         if not self._waking:
             self._waking = True
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            try:
                 future.get_loop().call_soon_threadsafe(self._resolve)
+            except RuntimeError:  # The loop has closed, so nobody is waiting.
+                self._outcomes.clear()
 
     def _resolve(self) -> None:
         self._waking = False  # before the outcomes are taken, so that none is left behind

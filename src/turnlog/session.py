@@ -65,7 +65,8 @@ class Session(private.WrapperHooks):
         if limit is None and at is None and self._settings:
             limit = self._settings.limit
             private.report_window(self.get_items, limit)
-        return await self._read_at(partial(read.get_items, *arguments.page(limit, offset, at)), at)
+        _, items = await self._read_at(partial(read.page, *arguments.page(limit, offset, at)), at)
+        return items()
 
     async def add_items(
         self,

@@ -8,7 +8,7 @@ import pytest
 
 from support import python, rounds, said
 from turnlog import Store, UnavailableError, generate_key
-from turnlog.storage.file_lock import ProcessLock
+from turnlog.storage.wal import Wal
 
 
 @pytest.mark.parametrize("kilobytes", rounds([300], range(200, 3000, 280)))
@@ -80,11 +80,11 @@ def test_a_read_only_file_is_read_and_refuses_writes():
 
 def test_another_process_waits_for_the_checkpoint_as_well_as_the_commit(sqlite_place):
     session = sqlite_place.open(timeout=0.05).session("chat").sync
-    other = ProcessLock(sqlite_place.path)
-    assert other.acquire(0)
+    other = Wal(sqlite_place.path)
+    assert other.lock(0)
     with pytest.raises(UnavailableError, match=r"more than 0\.05 s"):
         session.add_items(said("a"))
-    other.release()
+    other.unlock()
     session.add_items(said("b"))
     assert session.get_items() == said("b")
 

@@ -113,7 +113,8 @@ def _contents(ids: list[int], digests: dict[int, bytes], log: Log) -> list[Conte
     lines = []
     for content_id, ciphertext in log.ciphertexts(ids).items():
         plaintext = log.key.decrypt(content_id, ciphertext)
-        if log.key.digests([ciphertext], [plaintext]) != [digests[content_id]]:
+        found = log.key.digests({content_id: ciphertext}, {content_id: plaintext})
+        if found != [digests[content_id]]:
             raise damaged(f"{describe_content(content_id)} is not the one logged", log.uid)
         lines.append(ContentLine(content_id, log.key.salt(ciphertext), plaintext.decode()))
     return lines

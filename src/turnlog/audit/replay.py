@@ -236,7 +236,7 @@ def _all_match(key: DataKey, rows: Sequence[Row], logged: dict[int, tuple[int, b
     """The usual case, in one pass."""
     ciphertexts = {row[0]: row[2] for row in rows if row[2] is not None}
     try:
-        digests = key.digests(ciphertexts.values(), key.decrypt_all(ciphertexts))
+        digests = key.digests(ciphertexts, key.decrypt_all(ciphertexts))
     except TamperError:
         return False
     return digests == [logged[content_id][1] for content_id in ciphertexts]
@@ -248,7 +248,8 @@ def _matches(key: DataKey | None, content_id: int, ciphertext: object, digest: b
     if key is None:
         return digest.startswith(events.ciphertext_digest(ciphertext))
     try:
-        return [digest] == key.digests([ciphertext], [key.decrypt(content_id, ciphertext)])
+        one = {content_id: ciphertext}
+        return [digest] == key.digests(one, key.decrypt_all(one))
     except TamperError:
         return False
 

@@ -45,52 +45,50 @@ def append(log: Log, target: Target, draft: Draft) -> StoredEvent:
     if draft.details:
         plaintexts[details_id(version)] = items.encode(draft.details, "The event's details")
     ciphertexts = log.key.encrypt_all(plaintexts)
-    digests = log.key.digests(ciphertexts, plaintexts.values())
-    rows = [
-        {"uid": uid, "id": content_id, "version": version, "ciphertext": ciphertext}
-        for content_id, ciphertext in zip(plaintexts, ciphertexts, strict=True)
-    ]
+    digests = log.key.digests(ciphertexts, plaintexts)
+    details_digest = digests.pop() if draft.details else b""
 
-    header = Header(
-        format=FORMAT,
-        kind=draft.kind,
-        time=max(times.now(), before.time),
-        previous=before.hash,
-        nonce=os.urandom(8),
-        splice=draft.splice,
-        first_id=before.next_id,
-        details=digests.pop() if draft.details else b"",
-        items=b"".join(digests),
+    header = Header(  # by position, which is faster
+        FORMAT,
+        draft.kind,
+        max(times.now(), before.time),
+        before.hash,
+        b"" if ciphertexts else os.urandom(8),
+        draft.splice,
+        before.next_id,
+        b"".join(digests),
+        details_digest,
         **draft.header,
     )
     record = encode_header(header)
     event = StoredEvent(version, header, event_hash(keyring.store_id, uid, version, record))
     head, pages = apply(before, event, log.load_pages)
+
     head_row = records.head_row(keyring, uid, head)
-    event_row = {"uid": uid, "version": version, "mac": keyring.event_mac(event.hash)}
+    event_row = {
+        "uid": uid,
+        "version": version,
+        "kind": header.kind,
+        "operation": header.operation or None,
+        "mac": keyring.event_mac(event.hash),
+        "header": record,
+    }
+    content_rows = [
+        {"uid": uid, "id": content_id, "version": version, "ciphertext": ciphertext}
+        for content_id, ciphertext in ciphertexts.items()
+    ]
     transaction.evidence = queries.HOLDS_EVENT, event_row
     transaction.write(queries.UPDATE_HEAD if log.row else queries.INSERT_HEAD, [head_row])
-    transaction.write(
-        queries.INSERT_EVENT,
-        [
-            {
-                **event_row,
-                "kind": header.kind,
-                "operation": header.operation or None,
-                "header": record,
-            }
-        ],
-    )
-    transaction.write(queries.INSERT_CONTENT, rows)
-    if pages or has_snapshot(version):
-        records.write_history_aids(
-            transaction, keyring, uid, [head] if has_snapshot(version) else [], pages
-        )
+    transaction.write(queries.INSERT_EVENT, [event_row])
+    transaction.write(queries.INSERT_CONTENT, content_rows)
+    snapshots = [head] if has_snapshot(version) else []
+    if pages or snapshots:
+        records.write_history_aids(transaction, keyring, uid, snapshots, pages)
 
     log.row, log.head = (uid, wrapped_key, head_row["state"], version), head
     log.ancestors += (head.hash,)
-    if not header.describes:
-        plaintexts.pop(details_id(version), None)
+    if details_digest and not header.describes:
+        del plaintexts[details_id(version)]
     log.fresh.update(plaintexts)
     return event
 

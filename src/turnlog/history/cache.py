@@ -4,6 +4,8 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
+import msgspec
+
 from turnlog.forks import ForkAware
 from turnlog.keys.data_key import DataKey
 from turnlog.model.head import Head
@@ -17,17 +19,14 @@ _SESSION_OVERHEAD = 8192
 _CONTENT_OVERHEAD = 128
 
 
-class Known:
+class Known(msgspec.Struct, frozen=True, gc=False):
     """A session as last seen. `contents` is true of any log that holds the event of `head`."""
 
-    __slots__ = ("contents", "head", "key", "row", "size")
-
-    def __init__(self, row: Row, head: Head, key: DataKey, contents: Contents, size: int) -> None:
-        self.row = row
-        self.head = head
-        self.key = key
-        self.contents = contents
-        self.size = size
+    row: Row
+    head: Head
+    key: DataKey
+    contents: Contents
+    size: int
 
 
 class Cache(ForkAware):

@@ -22,7 +22,7 @@ def find_log(
     if not rows:
         transaction.share(locks.KEYRING)
         log.keyring = backend.stored_keyring(transaction)
-    if rows and log.head.name != target.name:
+    elif log.head.name != target.name:
         raise damaged("it is filed under the id of another session", log.uid)
     if target.seen_uid != log.uid:
         log = _erased_log_seen_before(log, target) or log
@@ -76,7 +76,7 @@ def open_log(backend: Backend, transaction: Transaction, row: Row | None) -> Log
             if known and _still_holds(log, known):
                 log.known, log.ancestors = known.contents, (known.head.hash,)
         log.ancestors += (log.head.hash,)
-    transaction.after_commit.append(lambda: _remember(log, known))
+    transaction.after_commit.append(partial(_remember, log, known))
     return log
 
 

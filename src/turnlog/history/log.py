@@ -70,7 +70,7 @@ class Log:
         """The plaintexts of `ids`, in that order. `keep` lets them into the cache."""
         known = self.known
         try:
-            return [known[content_id] for content_id in ids]
+            return list(map(known.__getitem__, ids))
         except KeyError:
             pass
         found = self.fresh if keep else {}
@@ -79,8 +79,9 @@ class Log:
             missing = [each for each in ids if each not in known and each not in found]
         redactions = self.head.redactions
         stored_ids = [redactions.get(each, each) for each in missing] if redactions else missing
-        plaintexts = self.key.decrypt_all(self.ciphertexts(stored_ids))
-        found.update(zip(missing, plaintexts, strict=True))
+        stored = self.key.decrypt_all(self.ciphertexts(stored_ids))
+        plaintexts = list(stored.values())
+        found.update(zip(missing, plaintexts, strict=True) if redactions else stored)
         if len(missing) == len(ids):
             return plaintexts
         return [found.get(content_id) or known[content_id] for content_id in ids]

@@ -1,6 +1,7 @@
 """Reads of a session's items and events."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,17 +18,16 @@ def window(count: int, limit: int | None, offset: int) -> tuple[int, int]:
     return (0 if limit is None else min(max(stop - limit, 0), stop)), stop
 
 
-def get_items(limit: int | None, offset: int, at: At | None, log: Log) -> list[Any]:
-    return versioned_items(limit, offset, at, log)[1]
-
-
-def versioned_items(
+def page(
     limit: int | None, offset: int, at: At | None, log: Log
-) -> tuple[int, list[Any]]:
+) -> tuple[int, Callable[[], list[Any]]]:
+    """The version that was read, and what gives its items."""
     head = head_at(log, at)
-    return head.version, items.decode_items(
-        log.contents(log.ids(*window(head.count, limit, offset), head))
-    )
+    encoded = log.contents(log.ids(*window(head.count, limit, offset), head))
+    # Objects cost least on the thread that uses them. In a burst, that would hold up its loop.
+    if not log.backend.database.has_a_backlog() and items.is_short(encoded):
+        return head.version, partial(items.decode_items, encoded)
+    return head.version, items.decode_items(encoded).copy
 
 
 def events(after: int, limit: int | None, log: Log) -> list[Event]:

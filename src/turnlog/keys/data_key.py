@@ -1,9 +1,7 @@
 """A session's own key, which encrypts its items and details."""
 
-from collections.abc import Iterable
-
 from turnlog.errors import damaged
-from turnlog.keys.primitives import NONCE_BYTES, Cipher, KeyedHash
+from turnlog.keys.primitives import NONCE, Cipher, Numbered, keyed_hash
 from turnlog.model.events import ciphertext_digest, commitment
 from turnlog.model.framing import frame, integer
 
@@ -12,20 +10,20 @@ class DataKey:
     __slots__ = ("_cipher", "_context", "_salt", "_uid", "commitment")
 
     def __init__(self, secret: bytes, store_id: bytes, uid: bytes) -> None:
-        derive = KeyedHash(secret)
+        derive = keyed_hash(secret)
         self.commitment = derive(frame(b"key-commitment"))
         self._cipher = Cipher(derive(frame(b"content-key")))
-        self._salt = KeyedHash(derive(frame(b"salt-key")))
+        self._salt = keyed_hash(derive(frame(b"salt-key")))
         self._context = frame(b"content", store_id, uid)
         self._uid = uid
 
-    def encrypt_all(self, plaintexts: dict[int, bytes]) -> list[bytes]:
+    def encrypt_all(self, plaintexts: Numbered) -> Numbered:
         return self._cipher.encrypt_numbered(plaintexts, self._context)
 
-    def decrypt_all(self, ciphertexts: dict[int, bytes]) -> list[bytes]:
+    def decrypt_all(self, ciphertexts: Numbered) -> Numbered:
         if plaintexts := self._cipher.decrypt_numbered(ciphertexts, self._context):
             return plaintexts
-        return [self.decrypt(*each) for each in ciphertexts.items()]  # names the bad one
+        return {each[0]: self.decrypt(*each) for each in ciphertexts.items()}  # names the bad one
 
     def decrypt(self, content_id: int, ciphertext: bytes) -> bytes:
         plaintext = self._cipher.decrypt(ciphertext, self._context + integer(content_id))
@@ -35,12 +33,13 @@ class DataKey:
 
     def salt(self, ciphertext: bytes) -> bytes:
         """It takes the nonce as well as the key, so it is destroyed with the ciphertext."""
-        return self._salt(ciphertext[:NONCE_BYTES])
+        return self._salt(ciphertext[NONCE])
 
-    def digests(self, ciphertexts: Iterable[bytes], plaintexts: Iterable[bytes]) -> list[bytes]:
+    def digests(self, ciphertexts: Numbered, plaintexts: Numbered) -> list[bytes]:
+        salt = self._salt
         return [
-            ciphertext_digest(ciphertext) + commitment(self.salt(ciphertext), plaintext)
-            for ciphertext, plaintext in zip(ciphertexts, plaintexts, strict=True)
+            ciphertext_digest(data) + commitment(salt(data[NONCE]), plaintexts[content_id])
+            for content_id, data in ciphertexts.items()
         ]
 
 

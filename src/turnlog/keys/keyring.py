@@ -9,7 +9,7 @@ import msgspec
 
 from turnlog.errors import UnavailableError, WrongKeyError, damaged
 from turnlog.keys.data_key import DataKey
-from turnlog.keys.primitives import Cipher, KeyedHash, new_key
+from turnlog.keys.primitives import Cipher, keyed_hash, new_key
 from turnlog.keys.providers import KeyProvider
 from turnlog.model.checkpoints import Signer, key_name
 from turnlog.model.framing import FORMAT, frame
@@ -41,8 +41,8 @@ class Keyring:
         self.store_id = store_id
         self.signer = Signer(key_name(store_id), secrets.signing)
         self._secrets = secrets
-        self._integrity = KeyedHash(secrets.integrity)
-        self._lookup = KeyedHash(secrets.lookup)
+        self._integrity = keyed_hash(secrets.integrity)
+        self._lookup = keyed_hash(secrets.lookup)
         self._wrapping = {number: Cipher(key) for number, key in secrets.wrapping.items()}
 
     @classmethod

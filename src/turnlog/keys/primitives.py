@@ -1,30 +1,35 @@
 """HMAC-SHA-256 and AES-256-GCM from `cryptography`, in the one shape each is used in."""
 
 import os
-from itertools import count
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from turnlog.model.framing import integer
+
 KEY_BYTES = 32
 NONCE_BYTES = 12
+
+NONCE, _BODY = slice(NONCE_BYTES), slice(NONCE_BYTES, None)  # of a ciphertext
+
+Numbered = dict[int, bytes]
 
 
 def new_key() -> bytes:
     return os.urandom(KEY_BYTES)
 
 
-class KeyedHash:
-    __slots__ = ("_keyed",)
+def keyed_hash(key: bytes) -> Callable[[bytes], bytes]:
+    keyed = hmac.HMAC(key, hashes.SHA256())
 
-    def __init__(self, key: bytes) -> None:
-        self._keyed = hmac.HMAC(key, hashes.SHA256())
-
-    def __call__(self, data: bytes) -> bytes:
-        state = self._keyed.copy()
+    def digest(data: bytes) -> bytes:
+        state = keyed.copy()
         state.update(data)
         return state.finalize()
+
+    return digest
 
 
 class Cipher:
@@ -39,28 +44,28 @@ class Cipher:
         nonce = os.urandom(NONCE_BYTES)
         return nonce + self._aead.encrypt(nonce, plaintext, context)
 
-    def encrypt_numbered(self, plaintexts: dict[int, bytes], context: bytes) -> list[bytes]:
+    def encrypt_numbered(self, plaintexts: Numbered, context: bytes) -> Numbered:
         """Each one's number is joined to `context`."""
         encrypt, random = self._aead.encrypt, os.urandom(NONCE_BYTES * len(plaintexts))
-        return [
-            (nonce := random[start : start + NONCE_BYTES])
-            + encrypt(nonce, plaintext, context + number.to_bytes(8, signed=True))
-            for start, (number, plaintext) in zip(count(0, NONCE_BYTES), plaintexts.items())
-        ]
+        ciphertexts, start = {}, 0
+        for number, plaintext in plaintexts.items():
+            nonce = random[start : (start := start + NONCE_BYTES)]
+            ciphertexts[number] = nonce + encrypt(nonce, plaintext, context + integer(number))
+        return ciphertexts
 
-    def decrypt_numbered(self, ciphertexts: dict[int, bytes], context: bytes) -> list[bytes] | None:
-        decrypt, size = self._aead.decrypt, NONCE_BYTES
+    def decrypt_numbered(self, ciphertexts: Numbered, context: bytes) -> Numbered | None:
+        decrypt = self._aead.decrypt
         try:
-            return [
-                decrypt(data[:size], data[size:], context + number.to_bytes(8, signed=True))
+            return {
+                number: decrypt(data[NONCE], data[_BODY], context + integer(number))
                 for number, data in ciphertexts.items()
-            ]
+            }
         except (InvalidTag, TypeError, ValueError):
             return None
 
     def decrypt(self, ciphertext: bytes, context: bytes) -> bytes | None:
         """None unless it is authentic. SQLite can hand back a value of any type."""
         try:
-            return self._aead.decrypt(ciphertext[:NONCE_BYTES], ciphertext[NONCE_BYTES:], context)
+            return self._aead.decrypt(ciphertext[NONCE], ciphertext[_BODY], context)
         except (InvalidTag, TypeError, ValueError):
             return None

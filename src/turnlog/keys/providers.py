@@ -5,7 +5,7 @@ import os
 from typing import Any, Protocol, runtime_checkable
 
 from turnlog.errors import UnavailableError, WrongKeyError, damaged
-from turnlog.keys.primitives import Cipher, KeyedHash
+from turnlog.keys.primitives import Cipher, keyed_hash
 from turnlog.model.framing import frame
 
 
@@ -22,7 +22,7 @@ class KeyProvider(Protocol):
 
 class LocalKey:
     def __init__(self, secret: bytes) -> None:
-        derive = KeyedHash(secret)
+        derive = keyed_hash(secret)
         # The fingerprint tells a wrong key from a damaged keyring.
         self._fingerprint = derive(frame(b"master-fingerprint"))[:8]
         self._cipher = Cipher(derive(frame(b"master-key")))

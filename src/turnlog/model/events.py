@@ -31,7 +31,8 @@ class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     kind: str
     time: int  # microseconds since 1970, UTC
     previous: bytes
-    nonce: bytes  # Tells apart two writers' equal events, when one asks whether its commit landed.
+    # Tells apart two writers' equal events, when one asks whether its commit landed.
+    nonce: bytes  # empty if the event stores content, whose own nonces do that
     splice: Splice | None
     first_id: int
     items: bytes  # a content digest for each id from first_id on

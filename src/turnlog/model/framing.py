@@ -1,5 +1,7 @@
 """The one way that values are joined before they are hashed or authenticated."""
 
+import struct
+
 FORMAT = 1
 
 _PREFIX = b"turnlog/%d/" % FORMAT
@@ -13,5 +15,4 @@ def frame(domain: bytes, *parts: bytes) -> bytes:
     return framed
 
 
-def integer(value: int) -> bytes:
-    return value.to_bytes(8, signed=True)
+integer = struct.Struct(">q").pack

@@ -13,6 +13,7 @@ MAX_CALL_BYTES = 256 * 2**20
 MAX_CALL_ITEMS = 1_000_000  # An event holds 64 bytes for each item, and has to fit in one row.
 MAX_DEPTH = 200
 
+_OPENING_BRACE = ord("{")
 _DECODED_AT_ONCE = 500  # Between such runs, the event loop's thread gets its turn.
 
 
@@ -29,8 +30,8 @@ def encode_items(items: Iterable[object]) -> list[bytes]:
     encoded: list[bytes] = []
     total = 0
     for index, item in enumerate(items):
-        encoded.append(encode(item, f"items[{index}]"))
-        total += len(encoded[-1])
+        encoded.append(data := encode(item, index))
+        total += len(data)
         if total > MAX_CALL_BYTES or index >= MAX_CALL_ITEMS:
             raise InvalidItemError(
                 f"One call takes at most {MAX_CALL_BYTES >> 20} MiB and {MAX_CALL_ITEMS:,} items. "
@@ -45,35 +46,38 @@ def encode_summary(items: Iterable[object]) -> list[bytes]:
     raise ValueError("A summary needs at least one item. Nothing was recorded.")
 
 
-def encode(item: object, label: str) -> bytes:
-    """`label` names the value in an error, in place of its content."""
+def encode(item: object, label: str | int) -> bytes:
+    """`label` names the value in an error, in place of its content. A number is its index."""
+    try:  # msgspec is faster, but alters NaN, bytes and more in silence, so its work is checked.
+        data = _encode_fast(item)
+        faithful = _decode_json(data) == item
+    except Exception:
+        faithful = False
+    if not faithful:
+        data = _encode_with_json(item, label)
+    if data[0] != _OPENING_BRACE:
+        raise _refused(label, f"is a {type(item).__name__}, not a JSON object", "pass a dict")
+    if len(data) > 2 * MAX_DEPTH:
+        if len(data) > MAX_ITEM_BYTES:
+            problem = f"takes {len(data):,} bytes, past the limit of {MAX_ITEM_BYTES >> 20} MiB"
+            raise _refused(label, problem, "keep large files elsewhere and store a reference")
+        # `replace` searches many bytes at a time, and `count` does not.
+        brackets = len(data) - len(data.replace(b"{", b"").replace(b"[", b""))
+        if brackets > MAX_DEPTH and _depth(data) > MAX_DEPTH:
+            raise _too_deep(label)
+    return data
+
+
+def _encode_with_json(item: object, label: str | int) -> bytes:
     try:
         # The error handler writes a lone surrogate as its JSON escape.
-        data = _encode_plain(item) or _encode_json(item).encode("utf-8", "backslashreplace")
+        return _encode_json(item).encode("utf-8", "backslashreplace")
     except RecursionError:
         raise _too_deep(label) from None
     except (TypeError, ValueError) as error:
         # Only the json module's own messages are known to be free of content.
         cause = error if type(error) in (TypeError, ValueError) else type(error).__name__
         raise _refused(label, f"is not JSON ({cause})", "convert that value first") from None
-    if not data.startswith(b"{"):
-        raise _refused(label, f"is a {type(item).__name__}, not a JSON object", "pass a dict")
-    if len(data) > MAX_ITEM_BYTES:
-        problem = f"takes {len(data):,} bytes, past the limit of {MAX_ITEM_BYTES >> 20} MiB"
-        raise _refused(label, problem, "keep large files elsewhere and store a reference")
-    brackets = data.count(b"{") + data.count(b"[") if len(data) > 2 * MAX_DEPTH else 0
-    if brackets > MAX_DEPTH and _depth(data) > MAX_DEPTH:
-        raise _too_deep(label)
-    return data
-
-
-def _encode_plain(item: object) -> bytes | None:
-    """msgspec is faster, but alters NaN, bytes and more in silence, so its work is checked."""
-    try:
-        data = _encode_fast(item)
-        return data if _decode_json(data) == item else None
-    except Exception:
-        return None
 
 
 def decode(data: bytes) -> Any:
@@ -88,10 +92,16 @@ def decode_items(encoded: Sequence[bytes]) -> list[Any]:
     for start in range(0, len(encoded), _DECODED_AT_ONCE):
         run = encoded[start : start + _DECODED_AT_ONCE]
         try:
-            decoded += map(_decode_json, run)
+            # One call for them all is faster, at the price of a copy.
+            decoded += _decode_lines(b"\n".join(run)) if is_short(run) else map(_decode_json, run)
         except msgspec.DecodeError:
             decoded[start:] = map(decode, run)
     return decoded
+
+
+def is_short(encoded: Sequence[bytes]) -> bool:
+    """Whether these decode in a millisecond or so."""
+    return len(encoded) <= 4 * _DECODED_AT_ONCE and sum(map(len, encoded)) <= 2**20
 
 
 def same_item(first: bytes, second: bytes) -> bool:
@@ -142,12 +152,13 @@ def _without_unset_nulls(full: Any, given: Any) -> Any:
     return full
 
 
-def _too_deep(label: str) -> InvalidItemError:
+def _too_deep(label: str | int) -> InvalidItemError:
     return _refused(label, f"is nested past the limit of {MAX_DEPTH} levels", "flatten it")
 
 
-def _refused(label: str, problem: str, remedy: str) -> InvalidItemError:
-    return InvalidItemError(f"{label} {problem}. Nothing was stored; {remedy}.")
+def _refused(label: str | int, problem: str, remedy: str) -> InvalidItemError:
+    name = f"items[{label}]" if isinstance(label, int) else label
+    return InvalidItemError(f"{name} {problem}. Nothing was stored; {remedy}.")
 
 
 _encode_json = json.JSONEncoder(
@@ -155,3 +166,4 @@ _encode_json = json.JSONEncoder(
 ).encode
 _encode_fast = msgspec.json.Encoder().encode
 _decode_json = msgspec.json.Decoder().decode
+_decode_lines = msgspec.json.Decoder().decode_lines

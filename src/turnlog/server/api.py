@@ -10,7 +10,7 @@ from msgspec import Struct
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
 from turnlog import Event, Session, SessionInfo, Store, arguments
-from turnlog.history.read import versioned_items
+from turnlog.history import read
 from turnlog.server.guard import Token
 from turnlog.server.replies import reply
 
@@ -145,8 +145,8 @@ async def get_items(
 ) -> Response:
     """The `limit` items before the `offset` newest, oldest first, and their list's version."""
     page = arguments.page(limit, offset, moment(at))
-    version, items = await session._read_at(partial(versioned_items, *page), page[2])
-    return reply({"items": items, "version": version})
+    version, items = await session._read_at(partial(read.page, *page), page[2])
+    return reply({"items": items(), "version": version})
 
 
 @router.get("/events", **returns("GetEvents", events=_list_of(Event)))

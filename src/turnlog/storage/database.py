@@ -79,13 +79,11 @@ class Database(ForkAware, ABC):
         """Runs `job` in a durable transaction, apart from any other that names one of `locks`."""
 
     def start(self, work: Callable[[], Any], done: Done) -> None:
-        def task() -> Callable[[], None]:
-            try:
-                return partial(done, work(), None)
-            except BaseException as error:
-                return partial(done, None, error)
+        self._readers.submit(partial(_attempt, work, done))
 
-        self._readers.submit(task)
+    def has_a_backlog(self) -> bool:
+        """Whether more than one started read is under way."""
+        return self._readers.unfinished > 1
 
     @abstractmethod
     def start_write(self, locks: Sequence[bytes], job: Job[Any], done: Done) -> None: ...
@@ -156,6 +154,13 @@ class Database(ForkAware, ABC):
 
 class WaitedTooLongError(UnavailableError):
     """No write was at fault, so trying them one at a time would only wait again."""
+
+
+def _attempt(work: Callable[[], Any], done: Done) -> Callable[[], None]:
+    try:
+        return partial(done, work(), None)
+    except BaseException as error:
+        return partial(done, None, error)
 
 
 def _release(

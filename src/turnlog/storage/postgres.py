@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import psycopg
@@ -36,34 +37,32 @@ class PostgresTransaction(Transaction):
         self._direct = direct  # With no pooler in between, statements can be prepared.
         self._cursor = psycopg.Cursor(connection, row_factory=tuple_row)
         self.writing = False
-        self._unsent: list[tuple[Query, Values]] = []
+        self._unsent: list[tuple[str, Row]] = []
 
     def rows(self, query: Query, **values: Any) -> list[Row]:
         self.flush()
-        sql, names = query.compiled(self.dialect)
-        return self._execute(sql, [values[name] for name in names]).fetchall()
+        sql, in_order = query.compiled(self.dialect)
+        return self._execute(sql, in_order(values)).fetchall()
 
     def write(self, query: Query, rows: Sequence[Values]) -> None:
-        sql, names = query.compiled(self.dialect)
+        sql, in_order = query.compiled(self.dialect)
         # Statements that are sent as one do not see each other's rows, which only inserts and a
         # single update can afford.
         alone = len(rows) > _MAX_MERGED_ROWS or not sql.startswith("INSERT")
         if len(self._unsent) + len(rows) > _MAX_MERGED_ROWS or (alone and self._unsent):
             self.flush()
         if len(rows) > _MAX_MERGED_ROWS:
-            self._write_many(sql, [[row[name] for name in names] for row in rows])
+            self._write_many(sql, list(map(in_order, rows)))
             return
-        self._unsent += [(query, row) for row in rows]
+        self._unsent += [(sql, in_order(row)) for row in rows]
         if sql.startswith("DELETE"):
             self.flush()
 
     def flush(self) -> None:
         if self._unsent:
-            unsent, self._unsent = self._unsent, []
-            values = [
-                row[name] for query, row in unsent for name in query.compiled(self.dialect)[1]
-            ]
-            self._execute(_merged(tuple(query for query, _ in unsent)), values)
+            statements, values = zip(*self._unsent, strict=True)
+            self._unsent = []
+            self._execute(_merged(statements), [*chain(*values)])
 
     def share(self, lock: bytes) -> None:
         if self.writing:
@@ -98,9 +97,9 @@ def _lock_number(lock: bytes) -> int:
 
 
 @lru_cache(maxsize=256)
-def _merged(queries: tuple[Query, ...]) -> str:
+def _merged(statements: tuple[str, ...]) -> str:
     """Several writes as one statement, so that they take one round trip."""
-    *first, last = (query.compiled(PostgresTransaction.dialect)[0] for query in queries)
+    *first, last = statements
     steps = ", ".join(f"step{index} AS ({sql})" for index, sql in enumerate(first))
     return f"WITH {steps} {last}" if first else last
 

@@ -4,6 +4,8 @@ That saves about 60 microseconds a statement over `Connection.execute`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import (
@@ -27,17 +29,19 @@ class Query:
     """`build` runs on first use, so that importing Turnlog does not pay for every statement."""
 
     def __init__(self, build: Callable[[], ClauseElement]) -> None:
-        self._build = build
-        self._compiled: dict[str, tuple[str, Sequence[str]]] = {}
+        self.compiled = cache(partial(_compile, build))
 
-    def compiled(self, dialect: Dialect) -> tuple[str, Sequence[str]]:
-        """The SQL, and the names of its parameters in order."""
-        found = self._compiled.get(dialect.name)
-        if found is None:
-            compiler = self._build().compile(dialect=dialect)
-            assert isinstance(compiler, SQLCompiler)
-            found = self._compiled[dialect.name] = compiler.string, compiler.positiontup or ()
-        return found
+
+def _compile(
+    build: Callable[[], ClauseElement], dialect: Dialect
+) -> tuple[str, Callable[[Values], Row]]:
+    """The SQL, and what puts its parameters in order."""
+    compiler = build().compile(dialect=dialect)
+    assert isinstance(compiler, SQLCompiler)
+    names = compiler.positiontup or ()
+    if len(names) > 1:
+        return compiler.string, itemgetter(*names)
+    return compiler.string, lambda values: (values[names[0]],) if names else ()
 
 
 def insert_into(table: Table) -> Query:

@@ -94,6 +94,7 @@ heads = Table(
     _number("sealed"),
     _number("time", nullable=True),
     _bytes("state"),
+    sqlite_with_rowid=False,
 )
 is_unsealed = heads.c.sealed < heads.c.version
 Index("turnlog_heads_time", heads.c.time, heads.c.uid)

@@ -5,27 +5,33 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
 from sqlalchemy import Engine, StaticPool
 from sqlalchemy.dialects import sqlite
 
 from turnlog.errors import FormatError, TurnlogError, UnavailableError, damaged
 from turnlog.storage.database import Database, Done, Job, WaitedTooLongError, disconnect
-from turnlog.storage.file_lock import ProcessLock, thread_lock
 from turnlog.storage.query import Query, Row, Values
 from turnlog.storage.transaction import Transaction
+from turnlog.storage.wal import Wal, thread_lock
 
 T = TypeVar("T")
 
 _MAX_GROUP = 256
 
+# This changes no value. Without it, the driver makes and drops an error for each one it binds.
+sqlite3.adapters.setdefault((bytes, sqlite3.PrepareProtocol), bytes)
+
 
 class SQLiteTransaction(Transaction):
-    dialect = sqlite.dialect(paramstyle="named")
+    dialect = sqlite.dialect(paramstyle="qmark")
 
     def rows(self, query: Query, **values: Any) -> list[Row]:
-        cursor: sqlite3.Cursor = self.connection.execute(query.compiled(self.dialect)[0], values)
+        sql, in_order = query.compiled(self.dialect)
+        cursor: sqlite3.Cursor = self.connection.execute(sql, in_order(values))
         try:
             return cursor.fetchall()
         except sqlite3.OperationalError as error:
@@ -35,22 +41,20 @@ class SQLiteTransaction(Transaction):
 
     def write(self, query: Query, rows: Sequence[Values]) -> None:
         if rows:
-            self.connection.executemany(query.compiled(self.dialect)[0], rows)
+            sql, in_order = query.compiled(self.dialect)
+            self.connection.executemany(sql, map(in_order, rows))
 
     def has_table(self, name: str) -> bool:
         found = self.connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,))
         return bool(found.fetchall())
 
 
-class _Write:
-    __slots__ = ("done", "error", "job", "result", "settled")
-
-    def __init__(self, job: Job[Any], done: Done | None = None) -> None:
-        self.job = job
-        self.done = done
-        self.result: Any = None
-        self.error: BaseException | None = None
-        self.settled = False
+class _Write(msgspec.Struct):
+    job: Job[Any]
+    done: Done | None = None
+    result: Any = None
+    error: BaseException | None = None
+    settled: bool = False
 
 
 class SQLite(Database):
@@ -95,12 +99,12 @@ class SQLite(Database):
 
     def scrub(self) -> list[str]:
         def rewrite(transaction: Transaction) -> None:
-            connection, turn = transaction.connection, self._take_turn({})
+            connection, wal = transaction.connection, self._take_turn({})
             try:
                 connection.execute("VACUUM")
                 [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             finally:
-                turn.release()
+                wal.unlock()
             if busy:
                 raise UnavailableError("A reader kept the WAL in use. Scrub again when it is done.")
 
@@ -112,9 +116,7 @@ class SQLite(Database):
         write = _Write(job)
         self._waiting.append(write)
         try:
-            with self._write_lock:
-                while not write.settled:
-                    self._commit_waiting()
+            self._commit_until(write)
         finally:
             write.settled = True  # If interrupted, it must not be committed later by another.
         if write.error:
@@ -125,14 +127,8 @@ class SQLite(Database):
     def start_write(self, locks: Sequence[bytes], job: Job[Any], done: Done) -> None:
         write = _Write(job, done)
         self._waiting.append(write)
-
-        def commit() -> None:
-            while not write.settled:
-                with self._write_lock:
-                    self._commit_waiting()
-
         try:
-            self._writers.submit(commit)
+            self._writers.submit(partial(self._commit_until, write))
         except BaseException:
             with self._write_lock:
                 if not write.settled:
@@ -144,7 +140,7 @@ class SQLite(Database):
             try:
                 pooled = self._checkout()
                 try:
-                    transaction = SQLiteTransaction(pooled.driver_connection)
+                    transaction = SQLiteTransaction(pooled.dbapi_connection)
                     if isolated:
                         transaction.connection.execute("BEGIN")
                     result = job(transaction)
@@ -154,6 +150,11 @@ class SQLite(Database):
                 raise self._explain(error) from error
         transaction.committed()
         return result
+
+    def _commit_until(self, write: _Write) -> None:
+        while not write.settled:
+            with self._write_lock:
+                self._commit_waiting()
 
     def _commit_waiting(self) -> None:
         group: list[_Write] = []
@@ -189,11 +190,12 @@ class SQLite(Database):
     def _run_together(self, group: Sequence[_Write]) -> list[Transaction]:
         transactions: list[Transaction] = []
         pooled = self._checkout()
-        connection = pooled.driver_connection
-        committing, turn = False, None
+        connection = pooled.dbapi_connection
+        committing, wal = False, None
         try:
-            turn = self._take_turn(pooled.info)
+            wal = self._take_turn(pooled.info)
             connection.execute("BEGIN IMMEDIATE")
+            wal.pad()
             for write in group:
                 transaction, changes = SQLiteTransaction(connection), connection.total_changes
                 try:
@@ -210,18 +212,18 @@ class SQLite(Database):
                 _settle(group)  # They landed, and must not be run again.
             raise
         finally:
-            if turn:
-                turn.release()
+            if wal:
+                wal.unlock()
             self._checkin(pooled)
         return transactions
 
-    def _take_turn(self, kept_with_connection: dict[str, Any]) -> ProcessLock:
-        if "turnlog_lock" not in kept_with_connection:
-            kept_with_connection["turnlog_lock"] = ProcessLock(self._file)
-        lock: ProcessLock = kept_with_connection["turnlog_lock"]
-        if not lock.acquire(self._timeout):
+    def _take_turn(self, kept_with_connection: dict[str, Any]) -> Wal:
+        if "turnlog_wal" not in kept_with_connection:
+            kept_with_connection["turnlog_wal"] = Wal(self._file)
+        wal: Wal = kept_with_connection["turnlog_wal"]
+        if not wal.lock(self._timeout):
             raise self._locked_too_long()
-        return lock
+        return wal
 
     def _locked_too_long(self) -> WaitedTooLongError:
         return WaitedTooLongError(
@@ -232,7 +234,7 @@ class SQLite(Database):
     def _checkout(self) -> Any:
         pooled: Any = self._connect()
         try:
-            connection = pooled.driver_connection
+            connection = pooled.dbapi_connection
             if connection.in_transaction:  # a borrowed Engine with autocommit=False
                 connection.execute("ROLLBACK")
                 pooled.info["turnlog_rebegin"] = True
@@ -250,7 +252,7 @@ class SQLite(Database):
         return pooled
 
     def _checkin(self, pooled: Any) -> None:
-        connection, broken = pooled.driver_connection, True
+        connection, broken = pooled.dbapi_connection, True
         try:
             if connection.in_transaction:
                 connection.execute("ROLLBACK")

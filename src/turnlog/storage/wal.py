@@ -1,7 +1,8 @@
-"""One writer at a time on a SQLite file, across threads and processes, through its checkpoint.
+"""What Turnlog adds to SQLite's handling of its WAL: a longer lock, and room made ahead.
 
-SQLite's own lock ends with the commit, before the checkpoint that the commit may start. Versions
-before 3.51.3 can corrupt the database if another connection writes just then.
+One writer at a time has the file, across threads and processes. SQLite's own lock ends with the
+commit, before the checkpoint that the commit may start. Versions before 3.51.3 can corrupt the
+database if another connection writes just then.
 """
 
 import os
@@ -17,6 +18,7 @@ if sys.platform != "win32":
     from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 
 _POLL_SECONDS = 0.002
+_PADDED_TO = 2**20
 
 _thread_locks: "WeakValueDictionary[str, threading.RLock]" = WeakValueDictionary()
 _guards: dict[int, threading.Lock] = {}
@@ -31,27 +33,37 @@ def thread_lock(file: str) -> "threading.RLock":
         return _thread_locks.setdefault(f"{process}:{os.path.realpath(file)}", threading.RLock())
 
 
-class ProcessLock:
-    """An `flock` on the WAL, which SQLite does not lock, and keeps while a connection is open."""
+class Wal:
+    """SQLite takes no lock on this file, and keeps it while a connection is open."""
 
     def __init__(self, file: str) -> None:
-        self._path = f"{file}-wal" if file and sys.platform != "win32" else None
+        self._path = f"{file}-wal" if file and sys.platform != "win32" else ""
         self._descriptor: int | None = None
 
-    def acquire(self, timeout: float) -> bool:
+    def lock(self, timeout: float) -> bool:
         if self._descriptor is None and self._path:
             with suppress(OSError):  # There may be no WAL yet.
                 self._descriptor = os.open(self._path, os.O_RDONLY)
                 weakref.finalize(self, os.close, self._descriptor)
-        deadline = time.monotonic() + timeout
+        deadline = None
         while not self._flock(acquire=True):
+            deadline = deadline or time.monotonic() + timeout
             if time.monotonic() > deadline:
                 return False
             time.sleep(random.uniform(0, _POLL_SECONDS))
         return True
 
-    def release(self) -> None:
+    def unlock(self) -> None:
         self._flock(acquire=False)
+
+    def pad(self) -> None:
+        """A commit syncs in half the time if it need not grow the file. Zeros are no frame."""
+        if self._descriptor is not None and (
+            gap := -os.lseek(self._descriptor, 0, os.SEEK_END) % _PADDED_TO
+        ):
+            # It only ever appends. If that fails, SQLite may still find room for the commit.
+            with suppress(OSError), open(self._path, "ab", buffering=0) as file:
+                file.write(bytes(gap))
 
     def _flock(self, *, acquire: bool) -> bool:
         if sys.platform != "win32" and self._descriptor is not None:

@@ -24,18 +24,18 @@ class Workers:
         self._tasks: SimpleQueue[Task | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
-        self._unfinished = 0
+        self.unfinished = 0
         self._stopped = False
 
     def submit(self, task: Task) -> None:
         with self._lock:
             if self._stopped:
                 raise closed_error()
-            if self._unfinished >= len(self._threads) < self._most:
+            if self.unfinished >= len(self._threads) < self._most:
                 thread = threading.Thread(target=self._work, name="turnlog", daemon=True)
                 thread.start()
                 self._threads.append(thread)
-            self._unfinished += 1
+            self.unfinished += 1
             self._tasks.put(task)
 
     def stop(self) -> None:
@@ -57,7 +57,7 @@ class Workers:
             report = task()
             # Counted as idle before the caller hears, or its next call would start a thread.
             with self._lock:
-                self._unfinished -= 1
+                self.unfinished -= 1
             if report:
                 report()
             del task, report  # An idle thread must not keep its store alive.
