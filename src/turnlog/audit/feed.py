@@ -14,7 +14,6 @@ from turnlog.history.backend import Backend
 from turnlog.history.find import inspect_uid
 from turnlog.results import Change, Event
 from turnlog.storage import queries
-from turnlog.storage.query import Among
 from turnlog.storage.transaction import Transaction
 
 _Found = tuple[str | None, dict[int, Event]]
@@ -54,7 +53,7 @@ def _events(
 ) -> _Found:
     rows: Sequence[tuple[int, bytes, bytes]] = []
     try:
-        rows = transaction.rows(queries.EVENTS_AMONG, uid=uid, numbers=Among.numbers([*hashes]))
+        rows = transaction.rows(queries.EVENTS_AMONG, uid=uid, numbers=[*hashes])
         log = inspect_uid(backend, transaction, uid)
         stored = [records.read_event(log.keyring, uid, row) for row in rows]
         if {event.version: event.hash for event in stored} != hashes:

@@ -15,7 +15,7 @@ from turnlog.model.events import Header, StoredEvent, details_id
 from turnlog.model.head import Head, apply, has_snapshot
 from turnlog.model.spans import Page
 from turnlog.storage import audit_queries as queries
-from turnlog.storage.query import Among, Query, Row
+from turnlog.storage.query import Query, Row
 from turnlog.storage.read_ahead import Reader
 
 _MAX_PROBLEMS = 100  # in one session
@@ -85,7 +85,7 @@ class Replay:
         content_id = details_id(self.head.described_version)
         content_id = self.head.redactions.get(content_id, content_id)
         try:
-            for _, _, ciphertext in self.rows(queries.CONTENT_ROWS, numbers=str(content_id)):
+            for _, _, ciphertext in self.rows(queries.CONTENT_ROWS, numbers=[content_id]):
                 if self._key:
                     return dict(items.decode(self._key.decrypt(content_id, ciphertext)))
         except TamperError:
@@ -167,7 +167,7 @@ class Replay:
             for content_id, digest in event.digests().items()
         }
         for ids in batches(self.scope.transaction, self.uid, list(logged)):
-            rows = self.rows(queries.CONTENT_ROWS, numbers=Among.numbers(ids))
+            rows = self.rows(queries.CONTENT_ROWS, numbers=ids)
             self._content_rows += len(rows)
             sound = key is not None and _all_match(key, rows, logged)
             for content_id, filed_under, ciphertext in rows:

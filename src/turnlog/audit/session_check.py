@@ -9,7 +9,7 @@ from turnlog.history import records
 from turnlog.keys.keyring import MAC_BYTES
 from turnlog.model.head import Head, encode_head, snapshots_until
 from turnlog.storage import audit_queries, queries
-from turnlog.storage.query import Among, Row
+from turnlog.storage.query import Row
 
 _FINGERPRINT_ROWS = 50
 _LOWEST_KEY = -(2**63)
@@ -68,14 +68,14 @@ def fingerprint(scope: Scope, uid: bytes) -> bytes:
 
 def _check_step(replay: Replay, step: Step) -> None:
     if step.snapshots:
-        versions = Among.numbers([head.version for head in step.snapshots])
+        versions = [head.version for head in step.snapshots]
         stored = {row[0]: row for row in replay.rows(audit_queries.SNAPSHOT_ROWS, numbers=versions)}
         for head in step.snapshots:
             _, time, state = stored.get(head.version, (None, None, None))
             if time != head.time or not _is_state(replay, records.SNAPSHOT, head, state):
                 replay.problem(head.version, "the snapshot is missing, or differs from the log")
     if step.pages:
-        rows = replay.rows(queries.PAGES_AMONG, numbers=Among.numbers(list(step.pages)))
+        rows = replay.rows(queries.PAGES_AMONG, numbers=step.pages)
         for number in sorted({number for number, _ in step.pages.items() - set(rows)}):
             replay.problem(None, f"page {number} of its list is missing, or differs from the log")
 

@@ -13,7 +13,7 @@ from turnlog.model.events import StoredEvent, details_id
 from turnlog.model.head import Head
 from turnlog.model.spans import Page, Span
 from turnlog.storage import queries
-from turnlog.storage.query import Among, Query, Row
+from turnlog.storage.query import Query, Row
 from turnlog.storage.read_ahead import Reader
 from turnlog.storage.transaction import Transaction
 
@@ -54,9 +54,9 @@ class Log:
         """For each item, the event that stored it."""
         if not ids:
             return []
-        facts = self.rows(queries.CONTENT_FACTS, numbers=Among.numbers(ids))
+        facts = self.rows(queries.CONTENT_FACTS, numbers=ids)
         versions = {item_id: version for item_id, version, _ in facts if isinstance(version, int)}
-        rows = self.rows(queries.EVENTS_AMONG, numbers=Among.numbers([*{*versions.values()}]))
+        rows = self.rows(queries.EVENTS_AMONG, numbers=set(versions.values()))
         events = {row[0]: records.read_event(self.keyring, self.uid, row) for row in rows}
         found = []
         for item_id in ids:
@@ -102,7 +102,7 @@ class Log:
         if last - first + 1 == len(ids):
             rows = self.rows(queries.CONTENT_RANGE, first=first, last=last)
         else:
-            rows = self.rows(queries.CONTENTS_AMONG, numbers=Among.numbers(ids))
+            rows = self.rows(queries.CONTENTS_AMONG, numbers=ids)
         found: dict[int, bytes] = dict(rows)
         if list(found) == ids:
             return found
@@ -114,7 +114,7 @@ class Log:
     def load_pages(self, pages: Sequence[Page]) -> list[bytes]:
         known, fresh = self.known, self.fresh
         if missing := [p for p in pages if p.digest not in known and p.digest not in fresh]:
-            numbers = Among.numbers([page.number for page in missing])
+            numbers = [page.number for page in missing]
             stored: dict[int, object] = dict(self.rows(queries.PAGES_AMONG, numbers=numbers))
             for page in missing:
                 data = stored.get(page.number)
@@ -179,7 +179,7 @@ def batches(transaction: Reader, uid: bytes, ids: Sequence[int]) -> Iterator[lis
     """`ids` in runs whose contents are small enough to hold in memory."""
     for start in range(0, len(ids), _BATCH_CONTENTS):
         run = ids[start : start + _BATCH_CONTENTS]
-        rows = transaction.rows(queries.CONTENT_FACTS, uid=uid, numbers=Among.numbers(run))
+        rows = transaction.rows(queries.CONTENT_FACTS, uid=uid, numbers=run)
         sizes = {content_id: size or 0 for content_id, _, size in rows}
         batch: list[int] = []
         total = 0

@@ -60,6 +60,10 @@ def _between(table: Table) -> Any:
     return table.c.uid.between(given("first"), given("last"))
 
 
+def _in_bulk(table: Table, *columns: Any) -> Select[*tuple[Any, ...]]:
+    return select(*columns).where(_between(table)).order_by(*table.primary_key)
+
+
 def _sizes_in(table: Table) -> Query:
     large = next(
         (table.c[n] for n in ("ciphertext", "header", "state") if n in table.c), table.c.uid
@@ -68,11 +72,11 @@ def _sizes_in(table: Table) -> Query:
     return Query(lambda: select(*sizes).where(_between(table)).group_by(table.c.uid))
 
 
-def _events_with_leaves(after: Any, *leading: Any) -> Select[*tuple[Any, ...]]:
+def _events_with_leaves(*where: Any) -> Select[*tuple[Any, ...]]:
     columns = (events.c[name] for name in ("version", "header", "mac", "kind", "operation"))
     its_leaf = and_(leaves.c.uid == events.c.uid, leaves.c.version == events.c.version)
-    found = select(*leading, *columns, _one(leaves.c.hash, where=its_leaf))
-    return found.where(events.c.version > after).order_by(events.c.uid, events.c.version)
+    found = select(*columns, _one(leaves.c.hash, where=its_leaf))
+    return found.where(*where).order_by(events.c.uid, events.c.version)
 
 
 TREE_STATE = Query(
@@ -141,20 +145,22 @@ _CONTENT_COLUMNS = contents.c.id, contents.c.version, contents.c.ciphertext
 SESSION_ROW = Query(lambda: select(*_SESSION_COLUMNS).where(of_session(sessions)))
 HEAD_ROW = Query(lambda: select(*_HEAD_COLUMNS).where(of_session(heads)))
 EVENTS_WITH_LEAVES = Query(
-    lambda: first(_events_with_leaves(given("after")).where(of_session(events)), given("limit"))
+    lambda: first(
+        _events_with_leaves(of_session(events), events.c.version > given("after")), given("limit")
+    )
 )
 CONTENT_ROWS = Query(
     lambda: select(*_CONTENT_COLUMNS).where(of_session(contents), Among(contents.c.id))
 )
 SIZES_IN = [_sizes_in(table) for table in SESSION_TABLES]
+# For a query about one session: its table, and the same for a range of sessions, in uid order.
 IN_BULK = {
-    SESSION_ROW: Query(lambda: select(sessions.c.uid, *_SESSION_COLUMNS).where(_between(sessions))),
-    HEAD_ROW: Query(lambda: select(heads.c.uid, *_HEAD_COLUMNS).where(_between(heads))),
-    CONTENT_ROWS: Query(
-        lambda: select(contents.c.uid, *_CONTENT_COLUMNS).where(_between(contents))
-    ),
-    EVENTS_WITH_LEAVES: Query(
-        lambda: _events_with_leaves(constant(0), events.c.uid).where(_between(events))
+    SESSION_ROW: (sessions, Query(lambda: _in_bulk(sessions, *_SESSION_COLUMNS))),
+    HEAD_ROW: (heads, Query(lambda: _in_bulk(heads, *_HEAD_COLUMNS))),
+    CONTENT_ROWS: (contents, Query(lambda: _in_bulk(contents, *_CONTENT_COLUMNS))),
+    EVENTS_WITH_LEAVES: (
+        events,
+        Query(lambda: _events_with_leaves(_between(events), events.c.version > constant(0))),
     ),
 }
 SNAPSHOT_ROWS = Query(

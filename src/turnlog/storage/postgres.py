@@ -37,7 +37,7 @@ class PostgresTransaction(Transaction):
         self._direct = direct  # With no pooler in between, statements can be prepared.
         self._cursor = psycopg.Cursor(connection, row_factory=tuple_row)
         self.writing = False
-        self._unsent: list[tuple[str, Row]] = []
+        self._unsent: list[tuple[str, Sequence[Any]]] = []
 
     def rows(self, query: Query, **values: Any) -> list[Row]:
         self.flush()

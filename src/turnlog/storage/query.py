@@ -34,14 +34,17 @@ class Query:
 
 def _compile(
     build: Callable[[], ClauseElement], dialect: Dialect
-) -> tuple[str, Callable[[Values], Row]]:
+) -> tuple[str, Callable[[Values], Sequence[Any]]]:
     """The SQL, and what puts its parameters in order."""
     compiler = build().compile(dialect=dialect)
     assert isinstance(compiler, SQLCompiler)
     names = compiler.positiontup or ()
-    if len(names) > 1:
-        return compiler.string, itemgetter(*names)
-    return compiler.string, lambda values: (values[names[0]],) if names else ()
+
+    def in_order(values: Values) -> Sequence[Any]:
+        return [",".join(map(str, values[n])) if n == "numbers" else values[n] for n in names]
+
+    plain = len(names) > 1 and "numbers" not in names
+    return compiler.string, itemgetter(*names) if plain else in_order
 
 
 def insert_into(table: Table) -> Query:
@@ -63,10 +66,6 @@ class Among(ColumnElement[bool]):
 
     def __init__(self, column: Column[Any]) -> None:
         self.column = column
-
-    @staticmethod
-    def numbers(values: Sequence[int]) -> str:
-        return ",".join(map(str, values))
 
 
 @compiles(Among)
