@@ -89,6 +89,23 @@ def test_another_process_waits_for_the_checkpoint_as_well_as_the_commit(sqlite_p
     assert session.get_items() == said("b")
 
 
+@pytest.mark.parametrize("adds", [1, 60, 500], ids=["new", "grown", "reused"])
+def test_the_files_that_a_crash_leaves_open_whole_with_a_padded_wal(sqlite_place, tmp_path, adds):
+    session, items = sqlite_place.open().session("chat").sync, []
+    for number in range(adds):
+        items += said(number, "x" * 4000)
+        session.add_items(items[-2:])
+    session.clear_session()  # small, so that it fits in the padding
+    for suffix in ("", "-wal"):  # in another process, as closing the file here would unlock it
+        copy = "import shutil, sys; shutil.copy(*sys.argv[1:])"
+        python(copy, f"{sqlite_place.path}{suffix}", tmp_path / f"copy.db{suffix}")
+    assert (tmp_path / "copy.db-wal").read_bytes().endswith(bytes(5000))
+    with Store(tmp_path / "copy.db", key=sqlite_place.key) as store:
+        assert store.session("chat").sync.get_items(at=adds) == items
+        assert store.verify().events == adds + 1
+        assert store.verify()
+
+
 async def test_cancellation_at_any_moment_leaves_each_write_whole_or_absent(store, session):
     rng, acknowledged, cancelled = random.Random(0), set(), 0
     for number in range(rounds(150, 5000)):

@@ -1,3 +1,4 @@
+import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -86,6 +87,34 @@ def test_a_server_that_crashes_and_restarts(cluster):
             cluster.crash()
             cluster.start()
             wait_for_writes()
+
+
+def test_a_server_that_runs_out_of_room(cluster):
+    cluster.crash()
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (17 * 2**20, usual[1]))  # just over a WAL segment
+    try:
+        cluster.start()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    with Store(cluster.url, key=generate_key(), cache_bytes=0) as store:
+        session, acknowledged, refusals = store.session("chat").sync, [], []
+        for number in range(24):
+            items = said(number, "x" * 2**20, number)
+            try:
+                session.add_items(items)
+                acknowledged += items
+            except UnavailableError as error:
+                refusals.append(str(error))
+        assert acknowledged
+        assert refusals
+        assert all("could not extend file" in refusal for refusal in refusals)
+        assert session.get_items() == acknowledged
+        cluster.crash()
+        cluster.start()
+        session.add_items(items)
+        assert session.get_items() == acknowledged + items
+        assert store.verify()
 
 
 @pytest.mark.parametrize("attempt", range(rounds(1, 5)))
