@@ -31,8 +31,9 @@ except OSError:
 print(json.dumps([seconds, peak * 1024 / 1e6]))
 """
 _COLD_START = """
-import sys, turnlog
+import os, sys, turnlog
 assert turnlog.Store(sys.argv[1], key=sys.argv[2]).session("7").sync.get_items()
+os._exit(0)  # Taking the interpreter down is no part of it.
 """
 SIZES = 10_000, 100_000  # sessions of 10 events
 

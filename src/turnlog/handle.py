@@ -93,6 +93,11 @@ class Handle:
             return encode_items(items)
         return await calls.compute(self._backend.database, partial(encode_items, items))
 
+    async def _encoded_summary(self, items: Iterable[object]) -> list[bytes]:
+        if summary := await self._encoded(items):
+            return summary
+        raise ValueError("A summary needs at least one item. Nothing was recorded.")
+
     def _read(self, job: Callable[[Log], T], *, erased_too: bool = False) -> Coroutine[Any, Any, T]:
         backend, target = self._backend, self._target
         return calls.read(

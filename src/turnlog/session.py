@@ -17,7 +17,7 @@ from turnlog.history import changes, describe, entries, read
 from turnlog.history.backend import Backend
 from turnlog.history.fork import fork
 from turnlog.history.past import At, head_at
-from turnlog.model.items import decode, encode, encode_summary
+from turnlog.model.items import decode, encode
 from turnlog.model.text import Pattern, compile_pattern
 from turnlog.results import Diff, Entry, Event, Redaction, SessionInfo
 from turnlog.sdk import private
@@ -123,7 +123,7 @@ class Session(private.WrapperHooks):
         """Replaces positions `start:stop` with the summary `items`, and returns the version."""
         terms = self._terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
-        summary = encode_summary(items)
+        summary = await self._encoded_summary(items)
         return await self._write(partial(changes.replace, "compact", terms, summary, *span))
 
     async def edit(

@@ -108,6 +108,18 @@ async def test_a_cancelled_write_settles_before_it_raises(store, session):
     assert await session.get_items() == said("a")
 
 
+async def test_a_write_that_is_cancelled_as_it_ends_raises_and_is_there(store, session):
+    with writes_held_up(store):
+        write = asyncio.create_task(session.add_items(said("a")))
+        await asyncio.sleep(0)
+    while not session.sync.version():  # The loop does not run, so the task has not heard.
+        pass
+    write.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.wait_for(write, 30)
+    assert await session.get_items() == said("a")
+
+
 async def test_reads_go_on_while_a_write_waits(store, session):
     await session.add_items(said("a"))
     with writes_held_up(store):

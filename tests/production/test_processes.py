@@ -7,6 +7,7 @@ import pytest
 
 from support import python, rounds, said
 from turnlog import handle
+from turnlog.model import items
 
 
 def test_a_store_that_was_opened_before_a_fork_works_in_the_children(place):
@@ -111,5 +112,28 @@ async def test_no_call_uses_the_database_on_the_loop_or_the_loops_executor(store
     await asyncio.gather(*(each.entries() for each in sessions))
     monkeypatch.setattr(handle, "encode_items", noting(handle.encode_items))
     await sessions[0].add_items(said(*range(1000)))
+    await sessions[0].compact(said(*range(1000)))
     assert threading.current_thread() not in threads
     assert 0 < len(threads) <= 10
+
+
+async def test_only_a_short_list_that_is_read_alone_is_decoded_on_the_loop(store, monkeypatch):
+    short, large, many = map(store.session, ("short", "large", "many"))
+    await short.add_items(said("a"))
+    await large.add_items(said("x" * 2**21))
+    await many.add_items([{}] * 5000)
+    on_loop, loop_thread, decode_items = [], threading.current_thread(), items.decode_items
+
+    def noting(encoded):
+        on_loop.append(threading.current_thread() is loop_thread)
+        return decode_items(encoded)
+
+    monkeypatch.setattr(items, "decode_items", noting)
+    assert [len(await each.get_items()) for each in (short, large, many)] == [1, 1, 5000]
+    release = threading.Event()
+    store._backend.database.start(release.wait, lambda *outcome: None)
+    try:
+        assert await short.get_items() == said("a")
+    finally:
+        release.set()
+    assert on_loop == [True, False, False, False]

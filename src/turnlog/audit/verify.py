@@ -20,7 +20,7 @@ from turnlog.storage.query import Query
 from turnlog.storage.read_ahead import ReadAhead, Reader
 from turnlog.storage.transaction import Transaction
 
-_UIDS_AT_ONCE = 1000
+_ROWS_AT_ONCE = 5000
 _SESSIONS_AT_ONCE = 100
 
 
@@ -187,6 +187,6 @@ def _all_uids(transaction: Reader, also: Iterable[bytes]) -> Iterable[bytes]:
 
 def _uids(transaction: Reader, query: Query) -> Iterator[bytes]:
     after = b""
-    while rows := transaction.rows(query, after=after, limit=_UIDS_AT_ONCE):
+    while rows := transaction.rows(query, after=after, limit=_ROWS_AT_ONCE):
         yield from (uid for (uid,) in rows)
         after = rows[-1][0]

@@ -40,12 +40,6 @@ def encode_items(items: Iterable[object]) -> list[bytes]:
     return encoded
 
 
-def encode_summary(items: Iterable[object]) -> list[bytes]:
-    if summary := encode_items(items):
-        return summary
-    raise ValueError("A summary needs at least one item. Nothing was recorded.")
-
-
 def encode(item: object, label: str | int) -> bytes:
     """`label` names the value in an error, in place of its content. A number is its index."""
     try:  # msgspec is faster, but alters NaN, bytes and more in silence, so its work is checked.

@@ -12,7 +12,6 @@ from turnlog.handle import Handle
 from turnlog.history.log import Log
 from turnlog.history.reading import read_newest, summarize
 from turnlog.history.terms import Terms
-from turnlog.model.items import encode_summary
 from turnlog.sdk import private
 from turnlog.sdk.compactors import Compactor, Request, Summarize
 from turnlog.sdk.turns import Turns
@@ -95,7 +94,7 @@ class Compaction:
             wrapper=wrapper,
         )
         summary, details = await self._compactor._summarize(request)
-        encoded = encode_summary(summary)
+        encoded = await handle._encoded_summary(summary)
 
         def commit(log: Log) -> None:
             summarize(terms, whole.part(start, stop), encoded, details, log)

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from turnlog.errors import ConflictError
 from turnlog.handle import Handle
 from turnlog.history.reading import Reading, read_newest, summarize
-from turnlog.model.items import encode_summary
 
 if TYPE_CHECKING:
     from agents import SessionSettings
@@ -87,7 +86,8 @@ class WrapperHooks(Handle):
         return _CompactionSnapshot(reading.items, reading.start == 0, replace_suffix)
 
     async def _replace(self, reading: Reading, summary: list[Any]) -> None:
-        await self._write(partial(summarize, self._terms(), reading, encode_summary(summary), {}))
+        encoded = await self._encoded_summary(summary)
+        await self._write(partial(summarize, self._terms(), reading, encoded, {}))
 
 
 def report_window(reader: object, limit: int | None) -> None:

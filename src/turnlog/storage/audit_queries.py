@@ -36,8 +36,14 @@ def _last_leaf(column: Any, uid: Any) -> Any:
 
 
 def _uids_in(table: Table) -> Query:
-    later = select(table.c.uid).distinct().where(table.c.uid > given("after"))
-    return Query(lambda: first(later.order_by(table.c.uid), given("limit")))
+    """Those of the next `limit` rows, so that no plan reads the rest of the table."""
+
+    def build() -> Select[Any]:
+        later = select(table.c.uid).where(table.c.uid > given("after")).order_by(table.c.uid)
+        uid = first(later, given("limit")).subquery().c.uid
+        return select(uid).distinct().order_by(uid)
+
+    return Query(build)
 
 
 def _unsealed() -> Select[*tuple[Any, ...]]:
