@@ -181,6 +181,9 @@ def batches(transaction: Reader, uid: bytes, ids: Sequence[int]) -> Iterator[lis
         run = ids[start : start + _BATCH_CONTENTS]
         rows = transaction.rows(queries.CONTENT_FACTS, uid=uid, numbers=run)
         sizes = {content_id: size or 0 for content_id, _, size in rows}
+        if sum(sizes.values()) <= _BATCH_BYTES:
+            yield list(run)
+            continue
         batch: list[int] = []
         total = 0
         for content_id in run:

@@ -5,15 +5,17 @@ from turnlog.keys.primitives import NONCE, Cipher, Numbered, keyed_hash
 from turnlog.model.events import ciphertext_digest, commitment
 from turnlog.model.framing import frame, integer
 
+_COMMITMENT, _CONTENT_KEY, _SALT_KEY = map(frame, (b"key-commitment", b"content-key", b"salt-key"))
+
 
 class DataKey:
     __slots__ = ("_cipher", "_context", "_salt", "_uid", "commitment")
 
     def __init__(self, secret: bytes, store_id: bytes, uid: bytes) -> None:
         derive = keyed_hash(secret)
-        self.commitment = derive(frame(b"key-commitment"))
-        self._cipher = Cipher(derive(frame(b"content-key")))
-        self._salt = keyed_hash(derive(frame(b"salt-key")))
+        self.commitment = derive(_COMMITMENT)
+        self._cipher = Cipher(derive(_CONTENT_KEY))
+        self._salt = keyed_hash(derive(_SALT_KEY))
         self._context = frame(b"content", store_id, uid)
         self._uid = uid
 

@@ -20,6 +20,9 @@ from turnlog.model.events import COMMON_KINDS
 
 metadata = MetaData()
 
+# Options are in `info`, as one such as `postgresql_where=` loads its dialect for everyone.
+_CLUSTERED = {"sqlite": " WITHOUT ROWID"}
+
 
 def _bytes(name: str, *, key: bool = False, nullable: bool = False) -> Column[bytes]:
     return Column(name, LargeBinary, primary_key=key, nullable=nullable)
@@ -31,7 +34,6 @@ def _number(name: str, *, key: bool = False, nullable: bool = False) -> Column[i
 
 
 def _partial_index(name: str, where: Any, *columns: Any, unique: bool = False) -> Index:
-    # `postgresql_where=` would load that dialect for everyone, which takes 40 milliseconds.
     return Index(name, *columns, unique=unique, info={"where": where})
 
 
@@ -94,7 +96,7 @@ heads = Table(
     _number("sealed"),
     _number("time", nullable=True),
     _bytes("state"),
-    sqlite_with_rowid=False,
+    info=_CLUSTERED,
 )
 is_unsealed = heads.c.sealed < heads.c.version
 Index("turnlog_heads_time", heads.c.time, heads.c.uid)
@@ -134,7 +136,7 @@ nodes = Table(
     _number("position", key=True),
     _number("level", key=True),
     _bytes("hash"),
-    sqlite_with_rowid=False,
+    info=_CLUSTERED,
 )
 
 checkpoint = Table(
@@ -158,7 +160,8 @@ _REFUSAL = "Turnlog''s log is append-only"
 def creation_statements(dialect: Dialect) -> list[str]:
     statements = []
     for table in metadata.tables.values():
-        statements.append(str(CreateTable(table).compile(dialect=dialect)).strip())
+        create = str(CreateTable(table).compile(dialect=dialect)).strip()
+        statements.append(create + table.info.get(dialect.name, ""))
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
             statements.append(str(CreateIndex(index).compile(dialect=dialect)))
             if "where" in index.info:
