@@ -11,16 +11,14 @@ import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-import msgspec
-
 from turnlog.storage.database import Database, Job
 
 T = TypeVar("T")
+_Outcome = tuple[Any, BaseException | None]
 
 _blocking = ContextVar("turnlog_blocking", default=False)
 _this_thread = threading.local()  # holds the inbox of the loop that last ran on it
@@ -34,7 +32,7 @@ async def compute(database: Database, work: Callable[[], T]) -> T:
     database.check_open()
     if _blocking.get():
         return work()
-    result: T = await _wait(False, database.start, work)
+    result: T = await _wait(asyncio.Future(), database.start, work)
     return result
 
 
@@ -42,8 +40,15 @@ async def write(database: Database, locks: Sequence[bytes], job: Job[T]) -> T:
     database.check_open()
     if _blocking.get():
         return database.write(locks, job)
-    result: T = await _wait(True, database.start_write, locks, job)
+    settling: Any = asyncio.Future()
+    settling.cancel = _not_yet  # A subclass would put the task on its slow path.
+    result: T = await _wait(settling, database.start_write, locks, job)
     return result
+
+
+def _not_yet(msg: Any = None) -> bool:
+    """So a task that waits for a write gets its CancelledError once the write has settled."""
+    return False
 
 
 async def call(function: Callable[[], Any]) -> Any:
@@ -77,32 +82,16 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("A blocking call suspended.")
 
 
-async def _wait(must_settle: bool, start: Callable[..., None], *work: Any) -> Any:
-    """With `must_settle`, a cancelled task gets its CancelledError once the work has ended."""
-    loop = asyncio.get_running_loop()
+async def _wait(future: asyncio.Future[_Outcome], start: Callable[..., None], *work: Any) -> Any:
+    loop = future.get_loop()
     inbox = getattr(_this_thread, "inbox", None)
     if inbox is None or inbox.loop() is not loop:
         inbox = _this_thread.inbox = _Inbox(loop)
-    call = _Call(loop.create_future())
-    start(*work, partial(inbox.deliver, call))
-    try:
-        await call.future
-    except asyncio.CancelledError:
-        while must_settle and not call.ended:
-            call.future = loop.create_future()
-            with suppress(asyncio.CancelledError):
-                await call.future
-        raise
-    if call.error:
-        raise call.error
-    return call.result
-
-
-class _Call(msgspec.Struct):
-    future: asyncio.Future[None]
-    result: Any = None
-    error: BaseException | None = None
-    ended: bool = False
+    start(*work, partial(inbox.deliver, future))
+    result, error = await future
+    if error:
+        raise error
+    return result
 
 
 class _Inbox:
@@ -110,22 +99,23 @@ class _Inbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = weakref.ref(loop)
-        self._ended: deque[_Call] = deque()
+        self._outcomes: deque[tuple[asyncio.Future[_Outcome], _Outcome]] = deque()
         self._waking = False
 
-    def deliver(self, call: _Call, result: Any, error: BaseException | None) -> None:
-        call.result, call.error, call.ended = result, error, True
-        self._ended.append(call)
+    def deliver(
+        self, future: asyncio.Future[_Outcome], result: Any, error: BaseException | None
+    ) -> None:
+        self._outcomes.append((future, (result, error)))
         if not self._waking:
             self._waking = True
             try:
-                call.future.get_loop().call_soon_threadsafe(self._resolve)
+                future.get_loop().call_soon_threadsafe(self._resolve)
             except RuntimeError:  # The loop has closed, so nobody is waiting.
-                self._ended.clear()
+                self._outcomes.clear()
 
     def _resolve(self) -> None:
-        self._waking = False  # before the calls are taken, so that none is left behind
-        while self._ended:
-            future = self._ended.popleft().future
+        self._waking = False  # before the outcomes are taken, so that none is left behind
+        while self._outcomes:
+            future, outcome = self._outcomes.popleft()
             if not future.done():
-                future.set_result(None)
+                future.set_result(outcome)

@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import anyio
 import pytest
 
 from support import python, said
@@ -115,8 +116,23 @@ async def test_a_write_that_is_cancelled_as_it_ends_raises_and_is_there(store, s
     while not session.sync.version():  # The loop does not run, so the task has not heard.
         pass
     write.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await asyncio.wait_for(write, 30)
+    await asyncio.wait([write], timeout=30)
+    assert write.cancelled()
+    assert await session.get_items() == said("a")
+
+
+async def test_a_cancel_scope_does_not_spin_while_a_write_settles(store, session):
+    async def write():
+        with anyio.move_on_after(0.01):
+            await session.add_items(said("a"))
+
+    with writes_held_up(store):
+        task = asyncio.create_task(write())
+        while not task.cancelling():
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        assert task.cancelling() == 1
+    await task
     assert await session.get_items() == said("a")
 
 
