@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from sqlalchemy import create_engine
 
 from support import python, rounds, said
 from turnlog import Store, UnavailableError, generate_key
@@ -104,6 +105,19 @@ def test_the_files_that_a_crash_leaves_open_whole_with_a_padded_wal(sqlite_place
         assert store.session("chat").sync.get_items(at=adds) == items
         assert store.verify().events == adds + 1
         assert store.verify()
+
+
+def test_no_wal_is_made_for_an_application_that_turned_it_off(sqlite_place):
+    engine = create_engine(sqlite_place.url)
+    with Store(engine, key=sqlite_place.key) as store:
+        session = store.session("chat").sync
+        session.add_items(said("x" * 1_200_000))
+        with engine.connect() as connection:
+            assert connection.exec_driver_sql("PRAGMA journal_mode = DELETE").scalar() == "delete"
+        session.add_items(said("a"))
+        assert not Path(f"{sqlite_place.path}-wal").exists()
+        assert store.verify().events == 2
+    engine.dispose()
 
 
 async def test_cancellation_at_any_moment_leaves_each_write_whole_or_absent(store, session):

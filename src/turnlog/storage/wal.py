@@ -58,12 +58,14 @@ class Wal:
 
     def pad(self) -> None:
         """A commit syncs in half the time if it need not grow the file. Zeros are no frame."""
-        if self._descriptor is not None and (
-            gap := -os.lseek(self._descriptor, 0, os.SEEK_END) % _PADDED_TO
-        ):
+        if self._descriptor is not None and _gap(self._descriptor):
             # It only ever appends. If that fails, SQLite may still find room for the commit.
-            with suppress(OSError), open(self._path, "ab", buffering=0) as file:
-                file.write(bytes(gap))
+            with suppress(OSError):
+                file = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+                try:  # Measured again, as the application may have had the WAL replaced.
+                    os.write(file, bytes(_gap(file)))
+                finally:
+                    os.close(file)
 
     def _flock(self, *, acquire: bool) -> bool:
         if sys.platform != "win32" and self._descriptor is not None:
@@ -72,3 +74,7 @@ class Wal:
             except OSError as error:  # Any other error is a file system without such locks.
                 return not isinstance(error, BlockingIOError)
         return True
+
+
+def _gap(descriptor: int) -> int:
+    return -os.lseek(descriptor, 0, os.SEEK_END) % _PADDED_TO
