@@ -109,8 +109,9 @@ async def _compare(store: Store, openers: Mapping[str, Opener], talks: Talks, ro
         chill = store._backend.cache.clear if name == "Turnlog" else None
         for workload, trial in (await _trials(opener, talks, chill)).items():
             trials[workload][name] = trial
-    sizes = {ADD: (100, 4), LAST: (200, 3), ALL: (20, 2), COLD: (20, 1), BURST: (5, 1)}
-    return {load: await interleaved(trials[load], rounds, *sizes[load]) for load in WORKLOADS}
+    # Reads come first: beside a much longer session, PostgreSQL picks a poor plan for the peer.
+    sizes = {LAST: (200, 2), ALL: (20, 2), COLD: (20, 1), ADD: (100, 4), BURST: (5, 1)}
+    return {load: await interleaved(trials[load], rounds, *size) for load, size in sizes.items()}
 
 
 async def _trials(
