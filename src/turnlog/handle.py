@@ -104,13 +104,16 @@ class Handle:
             backend.database, lambda tx: job(find_log(backend, tx, target, erased_too=erased_too))
         )
 
-    async def _read_at(self, job: Callable[[Log], T], *moments: At | None) -> T:
-        """An event is stamped before it commits, so a read at a recent time waits for it."""
+    def _read_at(self, job: Callable[[Log], T], *moments: At | None) -> Coroutine[Any, Any, T]:
         for moment in moments:
             if isinstance(moment, datetime) and times.from_datetime(moment) > times.now() - _RECENT:
-                with suppress(UnavailableError):  # A read-only copy has no writer.
-                    await calls.write(self._backend.database, [self._target.name], lambda _: None)
-                break
+                return self._read_after_writers(job)
+        return self._read(job)
+
+    async def _read_after_writers(self, job: Callable[[Log], T]) -> T:
+        """An event is stamped before it commits, so a read at a recent time waits for it."""
+        with suppress(UnavailableError):  # A read-only copy has no writer.
+            await calls.write(self._backend.database, [self._target.name], lambda _: None)
         return await self._read(job)
 
     def _write(self, job: Callable[[Log], T], *also_lock: bytes) -> Coroutine[Any, Any, T]:

@@ -122,18 +122,26 @@ async def test_only_a_short_list_that_is_read_alone_is_decoded_on_the_loop(store
     await short.add_items(said("a"))
     await large.add_items(said("x" * 2**21))
     await many.add_items([{}] * 5000)
-    on_loop, loop_thread, decode_items = [], threading.current_thread(), items.decode_items
+    threads = set()
 
-    def noting(encoded):
-        on_loop.append(threading.current_thread() is loop_thread)
-        return decode_items(encoded)
+    def noting(function):
+        return lambda data: threads.add(threading.current_thread()) or function(data)
 
-    monkeypatch.setattr(items, "decode_items", noting)
-    assert [len(await each.get_items()) for each in (short, large, many)] == [1, 1, 5000]
+    for name in ("decode", "decode_short"):
+        monkeypatch.setattr(items, name, noting(getattr(items, name)))
+
+    async def decoded_on_the_loop(session, count):
+        threads.clear()
+        assert len(await session.get_items()) == count
+        assert threads
+        return threading.current_thread() in threads
+
+    assert await decoded_on_the_loop(short, 1)
+    assert not await decoded_on_the_loop(large, 1)
+    assert not await decoded_on_the_loop(many, 5000)
     release = threading.Event()
     store._backend.database.start(release.wait, lambda *outcome: None)
     try:
-        assert await short.get_items() == said("a")
+        assert not await decoded_on_the_loop(short, 1)
     finally:
         release.set()
-    assert on_loop == [True, False, False, False]

@@ -26,7 +26,7 @@ def page(
     encoded = log.contents(log.ids(*window(head.count, limit, offset), head))
     # Objects cost least on the thread that uses them. In a burst, that would hold up its loop.
     if not log.backend.database.has_a_backlog() and items.is_short(encoded):
-        return head.version, partial(items.decode_items, encoded)
+        return head.version, partial(items.decode_short, encoded)
     return head.version, items.decode_items(encoded).copy
 
 

@@ -13,6 +13,7 @@ MAX_CALL_BYTES = 256 * 2**20
 MAX_CALL_ITEMS = 1_000_000  # An event holds 64 bytes for each item, and has to fit in one row.
 MAX_DEPTH = 200
 
+_SHORT_ITEMS, _SHORT_BYTES = 2000, 2**20
 _OPENING_BRACE = ord("{")
 _DECODED_AT_ONCE = 500  # Between such runs, the event loop's thread gets its turn.
 
@@ -85,17 +86,21 @@ def decode_items(encoded: Sequence[bytes]) -> list[Any]:
     decoded: list[Any] = []
     for start in range(0, len(encoded), _DECODED_AT_ONCE):
         run = encoded[start : start + _DECODED_AT_ONCE]
-        try:
-            # One call for them all is faster, at the price of a copy.
-            decoded += _decode_lines(b"\n".join(run)) if is_short(run) else map(_decode_json, run)
-        except msgspec.DecodeError:
-            decoded[start:] = map(decode, run)
+        decoded += decode_short(run) if is_short(run) else map(decode, run)
     return decoded
 
 
 def is_short(encoded: Sequence[bytes]) -> bool:
     """Whether these decode in a millisecond or so."""
-    return len(encoded) <= 4 * _DECODED_AT_ONCE and sum(map(len, encoded)) <= 2**20
+    return len(encoded) <= _SHORT_ITEMS and sum(map(len, encoded)) <= _SHORT_BYTES
+
+
+def decode_short(encoded: Sequence[bytes]) -> list[Any]:
+    """One call for them all is faster, at the price of a copy."""
+    try:
+        return _decode_lines(b"\n".join(encoded))
+    except msgspec.DecodeError:
+        return list(map(decode, encoded))
 
 
 def same_item(first: bytes, second: bytes) -> bool:
