@@ -154,7 +154,8 @@ class SQLite(Database):
     def _commit_until(self, write: _Write) -> None:
         while not write.settled:
             with self._write_lock:
-                self._commit_waiting()
+                if not write.settled:  # Whoever held the lock may have committed it.
+                    self._commit_waiting()
 
     def _commit_waiting(self) -> None:
         group: list[_Write] = []
