@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from turnlog.storage.database import Database, Job
+from turnlog.storage.database import Database, Done, Job
 
 T = TypeVar("T")
 _Outcome = tuple[Any, BaseException | None]
@@ -32,7 +32,7 @@ async def compute(database: Database, work: Callable[[], T]) -> T:
     database.check_open()
     if _blocking.get():
         return work()
-    result: T = await _wait(asyncio.Future(), database.start, work)
+    result: T = await _wait(asyncio.Future(), partial(database.start, work))
     return result
 
 
@@ -42,7 +42,7 @@ async def write(database: Database, locks: Sequence[bytes], job: Job[T]) -> T:
         return database.write(locks, job)
     settling: Any = asyncio.Future()
     settling.cancel = _not_yet  # A subclass would put the task on its slow path.
-    result: T = await _wait(settling, database.start_write, locks, job)
+    result: T = await _wait(settling, partial(database.start_write, locks, job))
     return result
 
 
@@ -82,12 +82,12 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("A blocking call suspended.")
 
 
-async def _wait(future: asyncio.Future[_Outcome], start: Callable[..., None], *work: Any) -> Any:
+async def _wait(future: asyncio.Future[_Outcome], start: Callable[[Done], None]) -> Any:
     loop = future.get_loop()
     inbox = getattr(_this_thread, "inbox", None)
     if inbox is None or inbox.loop() is not loop:
         inbox = _this_thread.inbox = _Inbox(loop)
-    start(*work, partial(inbox.deliver, future))
+    start(partial(inbox.deliver, future))
     result, error = await future
     if error:
         raise error

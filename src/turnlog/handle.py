@@ -75,8 +75,6 @@ class Handle:
     ) -> Terms:
         if actor is None:
             if not callable(self._actor):
-                if reason is None and expected_version is None and operation_id is None:
-                    return Terms(self._target, self._actor)
                 actor = self._actor
             elif wrapper is not None:
                 actor = self._actor(wrapper)

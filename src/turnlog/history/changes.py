@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 def add(terms: Terms, new: Sequence[bytes], log: Log) -> None:
     end = log.head.count
-    record(log, terms, replacing(log, "add", end, end, new), ("add",), new)
+    record(log, terms, lambda: replacing(log, "add", end, end, new), ("add",), new)
 
 
 def pop(terms: Terms, log: Log) -> Any:

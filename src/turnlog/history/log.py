@@ -79,9 +79,8 @@ class Log:
             missing = [each for each in ids if each not in known and each not in found]
         redactions = self.head.redactions
         stored_ids = [redactions.get(each, each) for each in missing] if redactions else missing
-        stored = self.key.decrypt_all(self.ciphertexts(stored_ids))
-        plaintexts = list(stored.values())
-        found.update(zip(missing, plaintexts, strict=True) if redactions else stored)
+        plaintexts = list(self.key.decrypt_all(self.ciphertexts(stored_ids)).values())
+        found.update(zip(missing, plaintexts, strict=True))
         if len(missing) == len(ids):
             return plaintexts
         return [found.get(content_id) or known[content_id] for content_id in ids]
@@ -181,9 +180,6 @@ def batches(transaction: Reader, uid: bytes, ids: Sequence[int]) -> Iterator[lis
         run = ids[start : start + _BATCH_CONTENTS]
         rows = transaction.rows(queries.CONTENT_FACTS, uid=uid, numbers=run)
         sizes = {content_id: size or 0 for content_id, _, size in rows}
-        if sum(sizes.values()) <= _BATCH_BYTES:
-            yield list(run)
-            continue
         batch: list[int] = []
         total = 0
         for content_id in run:

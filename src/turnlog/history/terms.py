@@ -28,7 +28,7 @@ def _stored_ids(log: Log, event: StoredEvent) -> Sequence[int]:
 def record(
     log: Log,
     terms: Terms,
-    plan: Draft | Callable[[], Draft | None] | None,
+    plan: Draft | Callable[[], Draft | None],
     call: tuple[object, ...] = (),
     given: Sequence[bytes] | None = None,
     ids_of_given: Callable[[Log, StoredEvent], Sequence[int]] = _stored_ids,
@@ -54,7 +54,7 @@ def record(
             return earlier
     if terms.expected_version is not None:
         _check_version(log, terms.expected_version)
-    draft = plan() if callable(plan) else plan
+    draft = plan if isinstance(plan, Draft) else plan()
     if draft is None:
         return None
     draft.header.update(marks)

@@ -52,10 +52,10 @@ def encode(item: object, label: str | int) -> bytes:
         data = _encode_with_json(item, label)
     if data[0] != _OPENING_BRACE:
         raise _refused(label, f"is a {type(item).__name__}, not a JSON object", "pass a dict")
+    if len(data) > MAX_ITEM_BYTES:
+        problem = f"takes {len(data):,} bytes, past the limit of {MAX_ITEM_BYTES >> 20} MiB"
+        raise _refused(label, problem, "keep large files elsewhere and store a reference")
     if len(data) > 2 * MAX_DEPTH:
-        if len(data) > MAX_ITEM_BYTES:
-            problem = f"takes {len(data):,} bytes, past the limit of {MAX_ITEM_BYTES >> 20} MiB"
-            raise _refused(label, problem, "keep large files elsewhere and store a reference")
         # `replace` searches many bytes at a time, and `count` does not.
         brackets = len(data) - len(data.replace(b"{", b"").replace(b"[", b""))
         if brackets > MAX_DEPTH and _depth(data) > MAX_DEPTH:

@@ -45,9 +45,8 @@ class Wal:
             with suppress(OSError):  # There may be no WAL yet.
                 self._descriptor = os.open(self._path, os.O_RDONLY)
                 weakref.finalize(self, os.close, self._descriptor)
-        deadline = None
+        deadline = time.monotonic() + timeout
         while not self._flock(acquire=True):
-            deadline = deadline or time.monotonic() + timeout
             if time.monotonic() > deadline:
                 return False
             time.sleep(random.uniform(0, _POLL_SECONDS))
