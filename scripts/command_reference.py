@@ -2,7 +2,7 @@
 
 import click
 
-from turnlog.cli.main import main
+from turnlog.cli.main import TASKS, main
 
 _OPENING = """\
 # Command reference
@@ -22,9 +22,12 @@ and control characters in stored text are printed as escapes.
 def page() -> str:
     root = click.Context(main, info_name="turnlog", terminal_width=100, **main.context_settings)
     sections = [_OPENING, f"```text\n{main.get_help(root)}\n```\n"]
-    for name, command in main.commands.items():
-        text = command.get_help(click.Context(command, root, info_name=name, terminal_width=100))
-        sections.append(f"## {name}\n\n```text\n{text}\n```\n")
+    for task, names in TASKS.items():
+        sections.append(f"## {task}\n")
+        for name in names.split():
+            command = main.commands[name]
+            context = click.Context(command, root, info_name=name, terminal_width=100)
+            sections.append(f"### {name}\n\n```text\n{command.get_help(context)}\n```\n")
     return "\n".join(sections)
 
 

@@ -6,11 +6,13 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from agents import Agent, Runner, function_tool, set_tracing_disabled
+from agents import Agent, RunConfig, SessionSettings, function_tool, set_tracing_disabled
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 import turnlog
+from turnlog import Runner
 
 
 @function_tool
@@ -19,21 +21,25 @@ def track_parcel(order: str) -> str:
 
 
 model = ScriptedModel()
-agent = Agent(name="Support", model=model, tools=[track_parcel])
+agent = Agent(
+    name="Support", instructions="Be brief, and never guess.", model=model, tools=[track_parcel]
+)
 
 
 def scene(title: str) -> None:
     print(f"\n== {title}")
 
 
-async def turn(session: turnlog.Session, question: str, answer: str) -> None:
+async def turn(session: turnlog.Session, question: str, answer: str, **config: Any) -> None:
     model.enqueue([assistant_message(answer)])
-    result = await Runner.run(agent, question, session=session)
+    result = await Runner.run(agent, question, session=session, run_config=RunConfig(**config))
     print(f"customer: {question}\n   agent: {result.final_output}")
 
 
 async def print_log(session: turnlog.Session) -> None:
     for event in await session.events():
+        if not event.added + event.removed and event.kind != "redact":
+            continue  # The records of runs lie between these.
         change = f"+{event.added} -{event.removed}"
         who = f"{event.actor}: {event.reason}" if event.reason else event.actor
         print(f"{event.version:>3}  {event.time:%H:%M:%S}  {event.kind:<8} {change:<6} {who}")
@@ -60,8 +66,21 @@ async def main(path: Path) -> None:
     with turnlog.Store(path, key=key) as store:
         session = ticket(store)
         scene("The app restarts, and the conversation goes on")
-        await turn(session, "When will it come?", "Tomorrow before noon.")
-        print(f"The model was sent {len(model.calls[-1].input)} items.")
+        await turn(
+            session,
+            "When will it come?",
+            "Tomorrow before noon.",
+            session_settings=SessionSettings(limit=2),
+        )
+
+        scene("What exactly did the model see when it promised that?")
+        entries = await session.entries()
+        [call] = await session.model_calls(item=entries[-1].id)
+        print(f"Instructions: {call.instructions} Tools: {[tool['name'] for tool in call.tools]}")
+        print(f"A limit let it see {len(call.input)} of the {len(entries) - 1} items, from:")
+        print(f"  {call.input[0]['content']}")
+        first = (await session.runs())[0]
+        print(f"The first run {first.outcome}: {', '.join(step.kind for step in first.steps)}")
 
         scene("A summary takes the place of the older turns")
         summary = {"role": "system", "content": "A-1042 is on its way to 19 Mill Lane."}
@@ -80,7 +99,7 @@ async def main(path: Path) -> None:
         await session.redact(re.compile(r"\d{4}( \d{4}){3}"), actor="dpo", reason="card number")
         print(f"The log now reads: {(await session.entries(2))[0].item['content']}")
 
-        scene("The log remembers every change")
+        scene("The log remembers every change to the list")
         await print_log(session)
 
         scene("An auditor checks the evidence, with no master key")

@@ -1,11 +1,14 @@
 """A real PostgreSQL server on loopback, for the tests and the benchmark."""
 
+import hashlib
+import hmac
 import os
 import secrets
 import shutil
 import socket
 import subprocess
 import tempfile
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +67,15 @@ class Cluster:
             self.run("pg_ctl", "stop", "--wait", "-m", "immediate")
 
 
+def _scram_secret(password: str) -> str:
+    """With one iteration. A random password needs no more, and each connection pays for them."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, key, "sha256") for key in (b"Client Key", b"Server Key"))
+    parts = salt, hashlib.sha256(client).digest(), server
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(part).decode() for part in parts))
+
+
 @contextmanager
 def cluster(*, durable: bool, standby_of: Cluster | None = None) -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory(prefix="turnlog-postgres-") as folder:
@@ -72,7 +84,7 @@ def cluster(*, durable: bool, standby_of: Cluster | None = None) -> Iterator[Clu
         if standby_of:
             made.run("pg_basebackup", "-d", standby_of.url, "-R", "-c", "fast", "--no-sync")
         else:
-            Path(folder, "password").write_text(password)
+            Path(folder, "password").write_text(_scram_secret(password))
             login = "-U", "turnlog", "--pwfile=password", "-A", "scram-sha-256"
             made.run("initdb", *login, "-E", "UTF8", "--no-locale", "--no-sync")
         made.start()

@@ -1,24 +1,49 @@
+import compileall
+import gc
 import os
-from contextlib import ExitStack
+import shutil
+import tempfile
+from contextlib import ExitStack, suppress
 
 import pytest
-from agents import set_tracing_disabled
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import throwaway_postgres
-from support import require
+import turnlog
+from support import STRESS, require
 from support.places import Place
 from turnlog.audit import seal
-from turnlog.model import head, spans
+from turnlog.format import head, spans
 
-set_tracing_disabled(True)
+with suppress(ModuleNotFoundError):  # `make test-lowest` has no Agents SDK.
+    from agents import set_tracing_disabled
+
+    set_tracing_disabled(True)
+
+os.environ["LANGSMITH_TRACING"] = os.environ["LANGSMITH_TRACING_V2"] = "false"
 
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
-settings.register_profile("quick", derandomize=True, max_examples=25, **_COMMON)
+# Shrinking a run of the state machine takes many minutes, so only the long profile does it.
+_UNSHRUNK = {"derandomize": True, "phases": [Phase.explicit, Phase.generate], **_COMMON}
+settings.register_profile("quick", max_examples=25, **_UNSHRUNK)
 settings.register_profile(
     "long", derandomize=False, max_examples=1000, stateful_step_count=120, **_COMMON
 )
+settings.register_profile("slice", max_examples=30, stateful_step_count=120, **_UNSHRUNK)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_configure():
+    # Hundreds of child processes import the package, and may be told not to write bytecode.
+    compileall.compile_dir(turnlog.__path__[0], quiet=2)
+    # No test cuts the power, so waiting for a disk shows nothing. `make stress` uses one.
+    has_room = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2 * 2**30
+    if has_room and not STRESS:
+        tempfile.tempdir = os.environ.get("TMPDIR", "/dev/shm")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection goes through all of the SDK's classes.
 
 
 @pytest.fixture(autouse=True)

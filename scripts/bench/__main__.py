@@ -10,14 +10,39 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import throwaway_postgres
-from bench import corpus, history, load, peers, scale
+from bench import (
+    audit,
+    corpus,
+    evidence,
+    graphs,
+    growth,
+    history,
+    load,
+    moving,
+    peers,
+    scale,
+    serving,
+    turns,
+    viewer,
+)
 
 SUITES = {
     "peers": peers.run,
+    "turns": turns.run,
+    "recorded": turns.recorded,
     "disk": load.disk,
     "load": load.run,
     "history": history.run,
+    "serving": serving.run,
     "scale": scale.run,
+    "jobs": scale.jobs,
+    "audit": audit.run,
+    "viewer": viewer.run,
+    "evidence": evidence.run,
+    "copy": moving.copy,
+    "tenants": moving.tenants,
+    "langgraph": graphs.run,
+    "growth": growth.run,
 }
 
 

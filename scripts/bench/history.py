@@ -2,22 +2,22 @@
 
 import random
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bench.corpus import Item, Talks, endless
 from bench.measure import Trial, interleaved, microseconds, print_table
 from bench.stores import Databases, each_kind, fill
-from turnlog import Session, Store
-from turnlog.history.view import view
+from turnlog import Store
+from turnlog.viewer import conversation
 
 SMALL, LARGE, REGENERATIONS, TARGET = 1000, 100_000, 5000, 2
+BUDGET = 8000  # tokens
 
 
 async def run(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> None:
     for databases in each_kind(folder, postgres):
-        rows = [["", "small, µs", "large, µs", f"large over small (target: {TARGET} or less)"]]
+        rows = [["", "small, µs", "large, µs", "large over small"]]
         for name, (small, large) in (await _cases(databases, endless(talks))).items():
             trials = {"small": Trial(small), "large": Trial(large)}
             times = await interleaved(trials, rounds, 10 if "sessions()" in name else 50)
@@ -36,8 +36,7 @@ async def _cases(databases: Databases, source: Iterator[Item]) -> dict[str, list
         long, crowd = databases.store(cache_bytes=0), databases.store(cache_bytes=0)
         fill(long, (("long", [next(source)]) for _ in range(size)))
         fill(crowd, ((str(number), [next(source)]) for number in range(size)))
-        session = long.session("long")
-        for name, call in (await _calls(session, crowd, source, size)).items():
+        for name, call in (await _calls(long, crowd, source, size)).items():
             cases.setdefault(name, []).append(call)
 
     store = databases.store(cache_bytes=0)
@@ -51,10 +50,10 @@ async def _cases(databases: Databases, source: Iterator[Item]) -> dict[str, list
     return cases
 
 
-async def _calls(
-    session: Session, crowd: Store, source: Iterator[Item], size: int
-) -> dict[str, Call]:
-    rng = random.Random(0)
+async def _calls(long: Store, crowd: Store, source: Iterator[Item], size: int) -> dict[str, Call]:
+    rng, session = random.Random(0), long.session("long")
+    estimated = long.session("long", max_tokens=BUDGET)
+    counted = long.session("long", max_tokens=BUDGET, count_tokens=lambda item: len(str(item)) // 4)
     # A read at a time within the last minute also waits for writers, on both sides alike.
     times = [(await session.events(rng.randrange(20, size), 1))[0].time for _ in range(500)]
 
@@ -65,8 +64,12 @@ async def _calls(
         "page of 20 at any offset": lambda: session.get_items(20, rng.randrange(size - 20)),
         "page of 20 at any version": lambda: session.get_items(20, at=rng.randrange(20, size)),
         "page of 20 at any time": lambda: session.get_items(20, at=rng.choice(times)),
+        f"{BUDGET:,} tokens by the estimate": estimated.get_items,
+        f"{BUDGET:,} tokens by a counter": counted.get_items,
         "20 events anywhere": lambda: session.events(rng.randrange(size - 20), 20),
         "first page of sessions()": first_page,
-        "a page of the viewer": lambda: session._read(partial(view, rng.randrange(size), None, 40)),
+        "a page of the viewer": lambda: session._core.read(
+            lambda log: conversation.page(log, rng.randrange(size), None, None)
+        ),
         "append": lambda: session.add_items([next(source)]),
     }

@@ -77,5 +77,5 @@ async def disk(talks: Talks, folder: Path, postgres: str | None, rounds: int) ->
             await add_by_turns(lambda name: EncryptedSession(name, plain, key), number)
     ours, theirs = ((folder / name).stat().st_size for name in ("ours.db", "theirs.db"))
     row = [f"{ours:,}", f"{theirs:,}", f"{ours / theirs:.2f}"]
-    header = ["Turnlog, sealed", "EncryptedSession", "ratio (target: 1 or less)"]
+    header = ["Turnlog, sealed", "EncryptedSession", "ratio"]
     print_table("Bytes on disk, added a turn at a time", [header, row])

@@ -1,8 +1,10 @@
-"""Interleaved timing, and the tables that report it."""
+"""Interleaved timing, peak memory, and the tables that report it."""
 
 import gc
+import inspect
 import statistics
 import time
+import tracemalloc
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,14 +28,25 @@ async def interleaved(
         for name in order:
             gc.collect()
             for _ in range(calls):
-                if before := trials[name].before:
-                    before()
+                if (before := trials[name].before) and inspect.isawaitable(pending := before()):
+                    await pending
                 start = time.perf_counter()
                 await trials[name].run()
                 spent[name][turn // turns] += time.perf_counter() - start
         order = [*order[1:], order[0]]
     # The first round warms up.
     return {name: statistics.median(each[1:]) / (calls * turns) for name, each in spent.items()}
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most that Python held during the call, on any thread, beyond what it held before."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:

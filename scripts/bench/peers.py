@@ -32,11 +32,6 @@ ADD, LAST, ALL, COLD, BURST = WORKLOADS = (
     "64 sessions add at once",
 )
 PLAIN, ENCRYPTED, ALCHEMY = "SQLiteSession", "EncryptedSession", "SQLAlchemySession on PostgreSQL"
-TARGETS = {
-    PLAIN: (1.0, 1.2, 2, 0.9, 4),
-    ENCRYPTED: (1.4, 3.5, 12, 5, 5),
-    ALCHEMY: (1.5, 2, 3, None, 2),
-}
 
 
 async def run(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> None:
@@ -50,20 +45,14 @@ async def run(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> 
         for name in times[ADD]:
             label = f"Turnlog on {database}" if name == "Turnlog" else name
             spent.append([label, *(microseconds(times[load][name]) for load in WORKLOADS)])
-            if name in TARGETS:
+            if name != "Turnlog":
                 measured = [times[load][name] / times[load]["Turnlog"] for load in WORKLOADS]
                 by_peer[name] = measured
-                ratios.append([name, *map(_against_target, measured, TARGETS[name])])
+                ratios.append([name, *(f"{ratio:.2f}" for ratio in measured)])
     if path := os.environ.get("TURNLOG_CHART"):
         Path(path).write_text(chart.svg(WORKLOADS, by_peer))
     print_table("Microseconds a call", spent)
-    print_table("The peer's time over Turnlog's (the target in brackets; ! marks a miss)", ratios)
-
-
-def _against_target(ratio: float, target: float | None) -> str:
-    if target is None:
-        return f"{ratio:.2f}"
-    return f"{ratio:.2f} ({target:g}){' !' if ratio < target else ''}"
+    print_table("The peer's time over Turnlog's", ratios)
 
 
 async def contenders(

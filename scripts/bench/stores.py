@@ -11,10 +11,10 @@ from typing import Any
 import throwaway_postgres
 from bench.corpus import Item
 from turnlog import Store, generate_key
-from turnlog.history import changes
-from turnlog.history.find import find_log
-from turnlog.history.terms import Terms
-from turnlog.model.items import encode_items
+from turnlog.format.items import encode_items
+from turnlog.log import changes
+from turnlog.log.find import find_log
+from turnlog.log.write import Terms
 from turnlog.storage.transaction import Transaction
 
 KEY = generate_key()
@@ -43,16 +43,18 @@ def each_kind(folder: Path, postgres: str | None) -> Iterator[Databases]:
             yield Databases(folder, server, stack)
 
 
-def fill(store: Store, writes: Iterable[tuple[str, Sequence[Item] | None]]) -> None:
+def fill(
+    store: Store, writes: Iterable[tuple[str, Sequence[Item] | None]], actor: str | None = None
+) -> None:
     """Adds items to sessions, or pops for None, as calls would but with many to a transaction."""
     backend, pending = store._backend, iter(writes)
 
     def job(batch: Sequence[tuple[str, Any]], transaction: Transaction) -> None:
         for session_id, of_session in groupby(batch, itemgetter(0)):
-            terms = Terms(backend.target(session_id))
-            log = find_log(backend, transaction, terms.target)
+            terms = Terms(actor)
+            log = find_log(backend, transaction, backend.ref(session_id))
             for _, items in of_session:
-                changes.add(terms, encode_items(items), log) if items else changes.pop(terms, log)
+                changes.add(log, terms, encode_items(items)) if items else changes.pop(log, terms)
 
     while batch := list(islice(pending, 1000)):
         backend.database.write([], partial(job, batch))

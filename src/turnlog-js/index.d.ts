@@ -16,6 +16,8 @@ export interface TurnlogSessionOptions {
   url: string;
   token: string;
   sessionId: string;
+  /** On a server of many tenants, unless the token is bound to one. */
+  tenant?: string;
   /** Every call fails if the session is someone else's. */
   subject?: string;
   /** Recorded with each write, after the token's name. */
@@ -30,10 +32,36 @@ export interface TurnlogSessionOptions {
   fetch?: typeof fetch;
 }
 
+export interface Entry {
+  /** The item's number in its session, for good. */
+  id: number;
+  position: number;
+  item: AgentInputItem;
+  /** These three are of the event that stored it. Times are RFC 3339. */
+  version: number;
+  time: string;
+  actor: string | null;
+  /** When and by whom it was first said, if it was imported or forked. */
+  originalTime: string | null;
+  originalActor: string | null;
+  summary: boolean;
+  redacted: boolean;
+}
+
+export interface Description {
+  subject?: string;
+  /** Replaces all of the metadata. */
+  metadata?: Record<string, unknown>;
+  /** Sets these keys, and leaves the others. */
+  update?: Record<string, unknown>;
+  remove?: string[];
+  reason?: string;
+}
+
 export class TurnlogError extends Error {
   /** Stable, such as "conflict", "erased" or "unavailable". */
   readonly code: string;
-  /** 0 if no answer came. */
+  /** 0 if no answer came, or no request was made. */
   readonly status: number;
 }
 
@@ -42,9 +70,17 @@ export class TurnlogSession {
   getSessionId(): Promise<string>;
   /** Skips the `offset` newest items and gives the `limit` before them, oldest first. */
   getItems(limit?: number, offset?: number): Promise<AgentInputItem[]>;
+  /** The runner calls it. It turns an assistant's string content, as redaction can leave, into a part. */
+  prepareHistoryItemForModelInput(item: AgentInputItem): AgentInputItem;
   addItems(items: AgentInputItem[]): Promise<void>;
   popItem(): Promise<AgentInputItem | undefined>;
   clearSession(): Promise<void>;
+  /** As `getItems`, with each summary replaced by what it covered. `at` is a version or a time. */
+  transcript(limit?: number, offset?: number, options?: { at?: number | Date }): Promise<Entry[]>;
+  /** Cuts back to before an entry of the transcript, or with `keep` to just after it. Gives the version. */
+  rewind(id: number, options?: { keep?: boolean; reason?: string; expectedVersion?: number }): Promise<number>;
+  /** Gives the version. */
+  describe(description: Description): Promise<number>;
   replaceHistoryWithCompaction(items: AgentInputItem[]): Promise<void>;
   applyHistoryTransaction(args: SessionHistoryTransactionArgs): Promise<void>;
   runCompaction(args?: OpenAIResponsesCompactionArgs): Promise<{ usage: RequestUsage } | null>;

@@ -1,3 +1,5 @@
+import { toCompact, worthCompacting } from "./turns.js";
+
 const RETRIED = new Set([0, 502, 503, 504]);
 
 export class TurnlogError extends Error {
@@ -38,6 +40,10 @@ export class TurnlogSession {
     return read.items;
   }
 
+  prepareHistoryItemForModelInput(item) {
+    return forModel(item);
+  }
+
   async addItems(items) {
     await this.#write("add", { items });
   }
@@ -48,6 +54,21 @@ export class TurnlogSession {
 
   async clearSession() {
     if (!(await this.#isEmpty())) await this.#write("clear");
+  }
+
+  async transcript(limit, offset, { at } = {}) {
+    const page = { limit: limit === Infinity ? null : limit, offset, at: at instanceof Date ? at.toISOString() : at };
+    const { entries } = await this.#request("transcript", page);
+    return entries.map(({ original_time, original_actor, ...entry }) => ({ ...entry, originalTime: original_time, originalActor: original_actor }));
+  }
+
+  async rewind(id, { keep, reason, expectedVersion } = {}) {
+    return (await this.#write("rewind", { id, keep, reason, expected_version: expectedVersion })).version;
+  }
+
+  // It takes no operation id, as a repeat changes nothing.
+  async describe(description) {
+    return (await this.#write("describe", { ...description, operation_id: undefined })).version;
   }
 
   // A write that changes nothing leaves no operation id, so its retry could hit a later item.
@@ -64,7 +85,10 @@ export class TurnlogSession {
   async applyHistoryTransaction({ operationId, transaction }) {
     if (!operationId) throw new TypeError("operationId must not be empty.");
     const terms = { operation_id: operationId };
-    if (transaction.type === "append_items") {
+    const parts = { append_items: [transaction.items], replace_suffix: [transaction.expectedSuffix, transaction.replacement] };
+    if (parts[transaction.type]?.every((items) => items?.length === 0)) {
+      await this.#write("no-change", terms); // so that its id cannot be used for other content
+    } else if (transaction.type === "append_items") {
       await this.#write("add", { items: transaction.items, ...terms });
     } else if (transaction.type === "replace_suffix") {
       const { expectedSuffix: expected, replacement: items } = transaction;
@@ -79,16 +103,25 @@ export class TurnlogSession {
     const automatic = ownership !== undefined;
     let usage = null;
     if (!compactor) return null;
+    // An old runner passes no exchange. One that does not know our hooks looks like a call by hand.
+    if (automatic ? arguments.length < 4 : !(await sdkKnowsTheHooksOf(this))) {
+      const message = "A compactor works with @openai/agents 0.19 to 0.20. The installed version does not say what the model saw.";
+      throw new TurnlogError(message, "unsupported_sdk", 0);
+    }
     try {
       const read = await this.#request("items");
       const hidden = automatic ? unseen(read.items, exchange?.items ?? []) : [];
-      const [start, stop] = range(read.items, [...hidden, ...unanswered(read.items)]);
-      const items = structuredClone(read.items.slice(start, stop));
+      const covered = toCompact(read.items, hidden);
+      const items = structuredClone(covered.map((index) => forModel(read.items[index])));
       const due = () => (typeof trigger === "function" ? trigger(items) : worthCompacting(items) >= trigger);
       if (!items.length || !(args?.force || due())) return null;
       const summary = await compactor(items);
       usage = withDefaults(summary.usage);
-      await this.#storeSummary(summary.items, read, start, stop);
+      if (!summary.items?.length) throw new TurnlogError("A summary needs at least one item.", "invalid_request", 422);
+      // Waiting turns go ahead of the summary, where the next compaction need not move them.
+      const [start, stop, summarised] = [covered[0], covered.at(-1) + 1, new Set(covered)];
+      const waiting = read.items.slice(start, stop).filter((_, index) => !summarised.has(start + index));
+      await this.#storeSummary([...waiting, ...summary.items], read, start, stop);
     } catch (error) {
       if (!automatic) throw error;
       // The run's answer is already stored. Others' messages may quote the conversation.
@@ -122,8 +155,8 @@ export class TurnlogSession {
   }
 
   async #request(path, values = {}, body = undefined) {
-    const { url, sessionId, subject, retries = 4 } = this.#options;
-    const pairs = Object.entries({ session_id: sessionId, subject, ...values });
+    const { url, sessionId, subject, tenant, retries = 4 } = this.#options;
+    const pairs = Object.entries({ session_id: sessionId, subject, tenant, ...values });
     const query = new URLSearchParams(pairs.filter(([, value]) => value != null));
     for (let attempt = 0; ; attempt++) {
       try {
@@ -157,38 +190,23 @@ export class TurnlogSession {
   }
 }
 
+async function sdkKnowsTheHooksOf(session) {
+  const sdk = await import("@openai/agents");
+  return sdk.isOpenAIResponsesCompactionOwnershipAwareSession?.(session);
+}
+
+// A destroyed summary is an assistant's message with a string as content, which this SDK cannot send.
+function forModel(item) {
+  if (item.role !== "assistant" || typeof item.content !== "string") return item;
+  return { type: "message", status: "completed", ...item, content: [{ type: "output_text", text: item.content }] };
+}
+
 function refuseBinary(key, value) {
   // A Buffer has turned itself into an object by now, so look at what the holder has.
   if (ArrayBuffer.isView(this[key]) || value instanceof ArrayBuffer) {
     throw new TurnlogError("An item holds binary data. Pass it as base64.", "invalid_item", 422);
   }
   return value;
-}
-
-const isUserMessage = (item) => item.role === "user";
-
-const worthCompacting = (items) =>
-  items.filter((item) => !isUserMessage(item) && item.type !== "compaction").length;
-
-// The newest whole turns that hold none of the `blocked` positions.
-function range(items, blocked) {
-  const lastTurn = Math.max(items.findLastIndex(isUserMessage), 0);
-  const stop = blocked.some((index) => index >= lastTurn) ? lastTurn : items.length;
-  const after = blocked.reduce((last, index) => (index < stop ? Math.max(last, index) : last), -1);
-  const opens = (item) => item.type === "compaction" || item.role === "system" || isUserMessage(item);
-  const start = after < 0 ? 0 : items.findIndex((item, index) => index > after && opens(item));
-  // A late result stays with its call.
-  const parted = start > 0 && unanswered(items.slice(0, start)).length > unanswered(items).filter((i) => i < start).length;
-  return start < 0 || start > stop || parted ? [0, 0] : [start, stop];
-}
-
-// The positions of calls that may yet be approved.
-function unanswered(items) {
-  const waiting = new Map();
-  items.forEach(({ type = "", callId }, index) => {
-    if (callId != null) /_(result|output)$/.test(type) ? waiting.delete(callId) : waiting.set(callId, index);
-  });
-  return [...waiting.values()];
 }
 
 // The runner drops ids and provider data between the store and the model, so those do not count.

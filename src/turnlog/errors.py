@@ -39,6 +39,10 @@ class UnavailableError(TurnlogError):
     """The database or the key service cannot be used right now."""
 
 
+class ReadOnlyError(UnavailableError):
+    """The store can be read, but not written to."""
+
+
 class FormatError(TurnlogError):
     """The input is not in a format that this version of Turnlog reads."""
 
@@ -47,15 +51,41 @@ class NoStoreError(FormatError):
     """There is no store where one was expected."""
 
 
+class NoTenantError(TurnlogError, KeyError):
+    """No tenant has this name."""
+
+    __str__ = Exception.__str__  # A KeyError's message would be put in quotes.
+
+
 class ClosedError(TurnlogError):
     """The store was closed."""
+
+
+class UnsupportedSdkError(TurnlogError):
+    """The installed version of the OpenAI Agents SDK lacks something that this feature needs."""
+
+
+def closed_error() -> ClosedError:
+    return ClosedError("The store is closed. Open a new Store to go on.")
+
+
+def no_tenant() -> NoTenantError:
+    return NoTenantError("No tenant has this name. It was never created, or has been destroyed.")
+
+
+def replaced() -> TamperError:
+    return TamperError(
+        "The database no longer holds the store that was opened. "
+        "If it was replaced on purpose, open a new Store."
+    )
 
 
 def damaged(what: str, uid: bytes | None = None) -> TamperError:
     place = f"Session {uid.hex()}" if isinstance(uid, bytes) else "The store"
     error = TamperError(
         f"{place} is damaged: {what}. The database was changed outside Turnlog. "
-        "Store.verify() shows the extent, and rebuild() or quarantine() a way on."
+        'Run `turnlog verify` to see what is damaged. "After damage" in the manual says what to '
+        "do next."
     )
     error._what = what
     return error

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 # Told how much is done, and how much there is in all where that is known.
 Progress = Callable[[int, int | None], object]
@@ -34,7 +34,24 @@ class Entry(Struct, frozen=True, kw_only=True):
     version: int
     time: datetime
     actor: str | None
-    original_time: datetime | None  # in the source that it was imported from
+    original_time: datetime | None  # when it was first said, if it was imported or forked
+    original_actor: str | None = None  # who first stored it, if it was forked
+    summary: bool = False
+    redacted: bool = False
+
+
+class Branch(Struct, frozen=True, kw_only=True):
+    """One of the `count` ways in which the conversation has gone on at `position`.
+
+    After `revert(version)`, the transcript has the entry `id` at that position.
+    """
+
+    position: int
+    id: int
+    number: int  # from 1, oldest first
+    count: int
+    current: bool
+    version: int
 
 
 class Diff(Struct, frozen=True, kw_only=True):
@@ -57,12 +74,18 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     updated: datetime
     holds: list[str]
     cursor: str
+    parent: str | None = None  # the uid that it was forked from
 
 
 class Match(Struct, frozen=True, kw_only=True):
-    """An item that a search found. The first match in it is `text[start:stop]`."""
+    """What a search found. The first match in it is `text[start:stop]`.
 
-    session_id: str
+    `where` is `item`, or else the kind of the event whose details hold the text. Then `item` is
+    those details, and `id` is minus the event's version. The admin log and an erased session
+    have no `session_id`.
+    """
+
+    session_id: str | None
     uid: str
     id: int
     item: dict[str, Any]
@@ -72,6 +95,87 @@ class Match(Struct, frozen=True, kw_only=True):
     version: int
     time: datetime
     removed: bool
+    where: str = "item"
+    actor: str | None = None  # of the event that stored it
+    reason: str | None = None
+    original_time: datetime | None = None  # as in an Entry
+    original_actor: str | None = None
+    removed_by: Event | None = None  # the last event that took it off the list, if it is off
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Tokens, as the provider counted them."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    cached_tokens: int = 0  # among the input tokens
+    reasoning_tokens: int = 0  # among the output tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        fields = self.__struct_fields__
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in fields})
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """Something that happened in a run. For a `model_call`, `version` is the call's id."""
+
+    kind: str
+    version: int
+    time: datetime
+    agent: str | None
+    name: str | None  # of the model, the tool, the guardrail, or the agent that took over
+    call_id: str | None  # of a tool call
+    actor: str | None  # who gave or refused an approval
+    text: str | None  # a tool's arguments, an error, or what a guardrail blocked
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """One call of the Runner, with those that resumed it. `id` is the version that began it."""
+
+    id: int
+    agent: str
+    actor: str | None
+    started: datetime
+    ended: datetime | None
+    outcome: str  # running, completed, paused, guardrail, failed, cancelled or lost
+    error: str | None
+    usage: Usage
+    steps: list[Step]
+
+
+class CallRecord(Struct, frozen=True, kw_only=True):
+    """One request to a model, and what came of it. `id` is the version that recorded it."""
+
+    id: int
+    run: int
+    started: datetime
+    ended: datetime | None
+    agent: str
+    model: str
+    endpoint: str | None
+    streamed: bool
+    settings: dict[str, Any]
+    instructions: str | None
+    tools: list[dict[str, Any]]
+    input: list[dict[str, Any]]
+    output: list[dict[str, Any]]
+    usage: Usage | None
+    response_id: str | None
+    error: str | None
+    partial: str | None  # what the model saw that this record lacks
+    redacted: bool  # whether the request has been changed since, by a redaction
+    masked: bool  # whether the model was sent text that the store's mask keeps out of this record
+
+
+class PendingCall(Struct, frozen=True, kw_only=True):
+    """A tool call that waits for approval. `arguments` is JSON, as the model wrote it."""
+
+    call_id: str
+    tool: str
+    arguments: str
+    agent: str
 
 
 class Rebuilt(Struct, frozen=True, kw_only=True):
@@ -94,6 +198,30 @@ class Problem(Struct, frozen=True, kw_only=True):
         return f"{place}{'' if self.version is None else f', version {self.version}'}: {self.what}"
 
 
+class Attestation(Struct, frozen=True, kw_only=True):
+    """Someone's word that the first `size` events existed by `time`.
+
+    `kind` is witness or timestamp. `by` names the witness, or the authority's root certificate.
+    """
+
+    kind: str
+    by: str
+    time: datetime
+    size: int
+
+
+class Witnessed(Struct, frozen=True, kw_only=True):
+    """A checkpoint with its cosignatures. It is true if everyone who was asked has signed."""
+
+    checkpoint: str
+    timestamps: list[bytes]
+    absent: list[str]
+    alarms: list[str]
+
+    def __bool__(self) -> bool:
+        return not (self.absent or self.alarms)
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """The outcome of a verification. It is true if `ok` is."""
 
@@ -103,26 +231,52 @@ class Report(Struct, frozen=True, kw_only=True):
     quarantined: list[str]
     sessions: int
     events: int
+    attestations: list[Attestation] = field(default_factory=list)
+    existed_by: datetime | None = None  # according to those, and only if it is `ok`
 
     def __bool__(self) -> bool:
         return self.ok
 
 
+class Covered(Struct, frozen=True, kw_only=True):
+    """A session in a bundle, up to `version`. An erased one has no `session_id`."""
+
+    uid: str
+    session_id: str | None
+    version: int
+
+
 class BundleReport(Report, frozen=True, kw_only=True):
-    """A Report, with what the bundle claims to be. Rely on that only if it is `ok`."""
+    """A Report, with what the bundle claims to be. Rely on that only if it is `ok`.
+
+    `uid`, `session_id` and `version` are those of the first session in `covers`.
+    """
 
     uid: str
     session_id: str | None
     version: int
     checkpoint: str
+    complete: bool = False  # It is proved that no session had a later event at the checkpoint.
+    covers: list[Covered] = []
+    exported_at: datetime | None = None  # the time of the statement of completeness
+    redacted: int = 0  # how many items and details have a redaction's wording
+    restored: bool = False  # The store had been restored from a backup.
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    """What an exported bundle covers."""
+    """What an exported bundle covers. `uid` and `version` are those of its first session."""
 
     uid: str
     version: int
     checkpoint: str
+    complete: bool = False
+    covers: list[Covered] = []
+    exported_at: datetime | None = None  # as in BundleReport
+    cosigned_by: list[str] = []  # the names of witnesses
+    timestamps: int = 0
+    absent: list[str] = []  # as in Witnessed
+    alarms: list[str] = []
+    quarantined: list[str] = []  # the uids of a subject's sessions that had to be left out
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -143,7 +297,7 @@ class Erased(Struct, frozen=True, kw_only=True):
 
 
 class Kept(Struct, frozen=True, kw_only=True):
-    """A session that was not erased. `cause` is hold, retention, damaged or quarantined."""
+    """A session not erased. `cause` is hold, retention, damaged, quarantined, future or subject."""
 
     uid: str
     session_id: str | None
@@ -157,6 +311,7 @@ class Erasure(Struct, frozen=True, kw_only=True):
     kept: list[Kept]
     forks: list[str]
     dry_run: bool
+    checkpoint: str | None = None  # that covers the erasure, unless sealing it failed
 
 
 class Redaction(Struct, frozen=True, kw_only=True):
@@ -166,8 +321,75 @@ class Redaction(Struct, frozen=True, kw_only=True):
     events: int
     version: int
     forks: list[str]
-    unsearched: list[int]  # encrypted summaries of items that this session never held
+    unsearched: list[int]  # encrypted summaries of items that it never held, and serialized values
     dry_run: bool
+    checkpoint: str | None = None  # that covers the redaction, unless sealing it failed
+
+
+class Redacted(Struct, frozen=True, kw_only=True):
+    """One session's part in a `StoreRedaction`. The admin log has no `session_id`."""
+
+    uid: str
+    session_id: str | None
+    items: int
+    events: int
+    unsearched: list[int]
+
+
+class StoreRedaction(Struct, frozen=True, kw_only=True):
+    """What a redaction across sessions changed, and the sessions that may still hold the text."""
+
+    items: int
+    events: int
+    redacted: list[Redacted]
+    kept: list[Kept]
+    forks: list[str]  # that belong to another subject
+    dry_run: bool
+    checkpoint: str | None
+
+
+class Hold(Struct, frozen=True, kw_only=True):
+    """A legal hold that is in force, either on a subject or on a session."""
+
+    name: str
+    subject: str | None
+    session_id: str | None
+    uid: str | None
+    forks: bool
+    time: datetime
+    actor: str | None
+    reason: str | None
+
+
+class AuditEvent(Event, frozen=True, kw_only=True):
+    """An event, and the session that it is about. `cursor` is for `Store.audit(after=...)`.
+
+    If `admin`, it is in the admin log, and `version` counts there.
+    """
+
+    admin: bool
+    uid: str | None
+    session_id: str | None
+    subject: str | None
+    cursor: str
+
+
+class ErasureRecord(Struct, frozen=True, kw_only=True):
+    """A session that was erased, or an erasure that was refused for a `cause`."""
+
+    uid: str
+    session_id: str | None
+    time: datetime
+    actor: str | None
+    reason: str | None
+    cause: str | None
+
+
+class Erasures(Struct, frozen=True, kw_only=True):
+    """What became of a subject's sessions, oldest first."""
+
+    erased: list[ErasureRecord]
+    kept: list[ErasureRecord]
 
 
 class Rotation(Struct, frozen=True, kw_only=True):
@@ -175,6 +397,41 @@ class Rotation(Struct, frozen=True, kw_only=True):
 
     sessions: int
     resumed: bool
+
+
+class Upgrade(Struct, frozen=True, kw_only=True):
+    """The two are equal if there was nothing to do."""
+
+    old_format: int
+    new_format: int
+
+
+class Copied(Struct, frozen=True, kw_only=True):
+    """What a verified copy holds. Under new keys, the `quarantined` uids were left behind."""
+
+    sessions: int
+    events: int
+    checkpoint: str | None
+    verifier_key: str
+    backup: bool
+    quarantined: list[str]
+    # Under new keys: the events that the given checkpoint does not cover, and their logs' uids
+    unvouched: int = 0
+    unvouched_sessions: list[str] = []
+
+
+class Destroyed(Struct, frozen=True, kw_only=True):
+    """What a tenant held. `statement` says the same under its signature, except in a dry run."""
+
+    tenant: str
+    time: datetime
+    actor: str | None
+    reason: str | None
+    sessions: int
+    events: int
+    checkpoint: str | None
+    verifier_key: str
+    statement: str | None
 
 
 class Scrubbed(Struct, frozen=True, kw_only=True):
@@ -191,8 +448,25 @@ class BadRow(Struct, frozen=True, kw_only=True):
     what: str
 
     def __str__(self) -> str:
-        session = "" if self.session_id is None else f" of session {self.session_id!r}"
-        return f"{self.place}{session}: {self.what}".removeprefix("the session of ")
+        return f"{_where(self.session_id, self.place)}: {self.what}"
+
+
+class ImportNotice(Struct, frozen=True, kw_only=True):
+    """What an import changed, left out or doubts, how often, and where it first did."""
+
+    what: str
+    count: int
+    session_id: str | None
+    place: str
+
+    def __str__(self) -> str:
+        first = _where(self.session_id, self.place)
+        return f"{self.what} ({self.count:,} in all, first at {first})"
+
+
+def _where(session_id: str | None, place: str) -> str:
+    session = "" if session_id is None else f" of session {session_id!r}"
+    return f"{place}{session}".removeprefix("the session of ")
 
 
 class Imported(Struct, frozen=True, kw_only=True):
@@ -203,6 +477,7 @@ class Imported(Struct, frozen=True, kw_only=True):
     unchanged: int
     failed: int
     expired: int
+    warnings: tuple[ImportNotice, ...] = ()
 
 
 class Exported(Struct, frozen=True, kw_only=True):

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import queue
 import threading
@@ -6,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import python, said
-from turnlog import Store, TamperError, calls
+from turnlog import Store, TamperError
 from turnlog.audit import seal
-from turnlog.history import changes
+from turnlog.log import changes
 
 
 def size(checkpoint):
@@ -175,15 +176,14 @@ def test_a_slow_writer_on_postgres_leaves_no_gap(postgres_place, rolls_back):
     fed = store.feed()
 
     def write(log):
-        changes.add(slow._terms(), [b"{}"], log)
-        log.transaction.flush()
+        changes.add(log, slow._core.terms(), [b"{}"])
         written.set()
         assert finish.wait(30)
         if rolls_back:
             raise InterruptedError
 
     with ThreadPoolExecutor() as pool:
-        pool.submit(calls.run_blocking, slow._write(write))
+        pool.submit(asyncio.run, slow._core.write(write))
         assert written.wait(30)
         add(store, "quick")
         fed += store.feed(len(fed))

@@ -3,16 +3,31 @@
 import copy
 import re
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from support import said
+from support import rounds, said
+from support.forging import Forger
 from turnlog import FormatError, Store, TamperError, WrongKeyError, verify_log
+from turnlog.audit import session_rows
+from turnlog.audit.attestation_rows import as_row
+from turnlog.audit.session_check import fingerprint
+from turnlog.format import head, spans
+from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.events import ADMIN_UID
+from turnlog.format.kinds import KINDS
+from turnlog.runtime import processes
+from turnlog.storage.audit_queries import SESSION_TABLES
 from turnlog.storage.schema import metadata
 
 NAMES = ["long", "short", "fork"]
+# For what only the verifier's reasoning decides. `make stress` runs these on PostgreSQL too.
+on_sqlite = pytest.mark.parametrize(
+    "kind", rounds(["sqlite"], ["sqlite", "postgres"]), indirect=True
+)
 
 
 def fill(place):
@@ -25,14 +40,25 @@ def fill(place):
     long.compact(said("summary"), stop=2)
     long.describe(metadata={"title": "Parcel"})
     long.fork("fork", at=3)
-    store.seal()
+    early = store.seal()
     store.session("short").sync.add_items(said("a", "b"))
     store.session("short").sync.clear_session(reason="done")
     long.redact("5")
     store.hold("long")
     store.session("gone", subject="customer-8").sync.add_items(said("a"))
     store.erase("gone", reason="asked for")
-    return store.record_restore(reason="so that there is an admin log")
+    store.session("short", actor="ann", purpose="ticket 12").sync.get_items()
+    store.hold_subject("customer-9")
+    checkpoint = store.record_restore(reason="so that there is an admin log")
+    store.audit()
+    # No key of a witness or an authority is given here, so nobody needs to have signed these.
+    keyring, signed = store._backend.keyrings.latest, map(Checkpoint.parse, (early, checkpoint))
+    rows = [
+        as_row(keyring, b"attester", each.size, each.note, token)
+        for each, token in zip(signed, (None, b"token"), strict=True)
+    ]
+    place.restore({"turnlog_attestations": rows})
+    return checkpoint
 
 
 def reads(store):
@@ -45,6 +71,7 @@ def reads(store):
             yield (name, version), lambda s=session, v=version: s.get_items(at=min(v, s.version()))
     yield ("all", "sessions"), store.sessions
     yield ("all", "subject"), lambda: store.sessions(subject="customer-7")
+    yield ("all", "audit"), lambda: store.audit(actor="bot")
     yield ("all", "search"), lambda: list(store.search("draft"))
 
 
@@ -58,10 +85,10 @@ def altered(value, column):
     return changes + [None] * column.nullable
 
 
-def tamperings(table, rows, foreign_rows):
+def tamperings(table, rows, foreign_rows, part=slice(None)):
     """Yields a label, the table's new rows, and the rows that were touched."""
     keys = [column.name for column in table.primary_key]
-    for index in sorted({0, len(rows) // 2, len(rows) - 1}):
+    for index in sorted({*(0, len(rows) - 1, len(rows) // 2)[part]}):
         row, others = rows[index], rows[:index] + rows[index + 1 :]
         yield f"delete {index}", others, [row]
         for column in table.c:
@@ -91,6 +118,7 @@ class Scene:
         self.checkpoint = fill(place)
         store = place.open()
         self.verifier_key = store.verifier_key
+        self.database = store._backend.database
         self.truth = {name: read() for name, read in reads(store)}
         with Store(":memory:", key=place.key) as empty:
             self.hidden = {name: read() for name, read in reads(empty)}
@@ -119,26 +147,46 @@ class Scene:
         assert {problem.uid for problem in report.problems} & (uids or {None}), (label, report)
         return report
 
+    def audit(self, jobs=1):
+        return verify_log(
+            self.place.url, checkpoint=self.checkpoint, verifier_key=self.verifier_key, jobs=jobs
+        )
+
+    def uid(self, name):
+        return bytes.fromhex(self.truth[name, "info"].uid)
+
 
 @pytest.fixture
 def scene(place, small_structures):
     return Scene(place)
 
 
-@pytest.mark.parametrize("table", metadata.tables.values(), ids=metadata.tables)
+# A store in use has no fence. The tests of moving change that table.
+TABLES = {name: table for name, table in metadata.tables.items() if name != "turnlog_fence"}
+
+
+@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, new_place, table):
     elsewhere = new_place("sqlite")
     fill(elsewhere)
     rows, tried = scene.original[table.name], 0
     assert rows, "The scene must have rows in every table."
-    for label, changed, touched in tamperings(table, rows, elsewhere.dump()[table.name]):
+    # In the short form, SQLite takes the first and last rows, and PostgreSQL the middle one.
+    part = rounds(slice(2) if scene.place.is_sqlite else slice(2, None), slice(None))
+    for label, changed, touched in tamperings(table, rows, elsewhere.dump()[table.name], part):
         if sorted(map(repr, changed)) == sorted(map(repr, rows)):
             continue
+        if table.name == "turnlog_audit" and changed == rows[: len(changed)]:
+            continue  # The index may end early, and the rest is then scanned.
+        if table.name == "turnlog_attestations" and len(changed) < len(rows):
+            continue  # Only a verifier who asks for that attestation misses it.
         with suppress(IntegrityError):  # The database itself refuses it.
             scene.place.restore({table.name: changed})
             uids = {row["uid"].hex() for row in touched if "uid" in row}
             if table.name == "turnlog_leaves" and re.match("swap|set position", label):
                 uids = set()  # The leaf is sound, and the place is a position in the tree.
+            if table.name == "turnlog_audit":
+                uids |= {None, *(row["uid"].hex() for row in rows)}  # A gap is of no session.
             scene.check(label, uids)
             tried += 1
     assert tried >= 2 * len(table.c)
@@ -148,7 +196,7 @@ def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, new_place, t
 
 def test_values_of_the_wrong_type_are_found(sqlite_place, small_structures):
     scene = Scene(sqlite_place)
-    columns = chain.from_iterable(table.c for table in metadata.tables.values())
+    columns = chain.from_iterable(table.c for table in TABLES.values())
     for column in columns:
         for value in ("'text'", "1.5", "CAST(x'ff' AS TEXT)"):
             table = column.table.name
@@ -185,9 +233,7 @@ def test_an_older_head_or_a_cut_tail_is_placed(scene, tables):
         (each.uid, each.version, each.session_id) for each in report.problems
     ]
     if "events" in tables:
-        assert not verify_log(
-            scene.place.url, checkpoint=scene.checkpoint, verifier_key=scene.verifier_key
-        )
+        assert not scene.audit()
         with pytest.raises(TamperError, match="left as they are"):
             scene.place.open().rebuild()
 
@@ -213,3 +259,191 @@ def test_only_an_outside_checkpoint_shows_an_older_copy_of_the_store(scene):
     assert "rollback" in report.unchecked[0]
     with pytest.raises(TamperError, match="older copy"):
         scene.place.open(checkpoint=scene.checkpoint)
+
+
+ADMIN_KINDS = ["quarantine", "reopen", "restore", "retention", "rotate", "scrub", "export", "view"]
+ADMIN_KINDS += ["refusal", "hold_subject", "release_subject", "hold_forks", "release_forks"]
+ADMIN_KINDS += ["move", "arrive", "succeed"]
+
+
+def erase(scene, forger, uid, **fields):
+    forger.append(uid, "erase", **fields)
+    forger.delete("contents", uid)
+    forger.set("sessions", uid, data_key=None, subject=None)
+
+
+def expire(scene, forger, uid):
+    erase(scene, forger, uid, frees=True)
+    forger.set("sessions", uid, name=None)
+
+
+def redact(scene, forger, uid, kind="redact"):
+    head = forger.head(uid)
+    target = next(iter(head.recent_replacements), 0)  # It may be a sealed replacement that goes.
+    forger.content(uid, head.recent_replacements.get(target, target))["ciphertext"] = None
+    forger.append(uid, kind, replaced=[target], items=forger.store_content(uid, head.next_id))
+
+
+def free_the_name(scene, forger, uid, kind="add"):
+    forger.append(uid, kind, frees=True)
+    forger.set("sessions", uid, name=None)
+
+
+def store_an_item_again(scene, forger, uid, kind="add"):
+    forger.append(uid, kind, first_id=0, items=forger.store_content(uid, 0))
+
+
+def store_details_again(scene, forger, uid):
+    forger.append(uid, "add", first_id=-1, items=forger.store_content(uid, -1))
+
+
+def reopen(scene, forger, uid):
+    forger.set("sessions", uid, name=None)
+    forger.append(ADMIN_UID, "reopen", target=uid)
+
+
+def quarantine(scene, forger, uid):
+    forger.delete("heads", uid)
+    forger.delete("contents", uid)
+    forger.set("sessions", uid, name=None)
+    scene.place.restore(forger.dump)
+    state = scene.database.read(lambda tx: fingerprint(tx, None, uid, 1))
+    forger.append(ADMIN_UID, "quarantine", target=uid, fingerprint=state)
+
+
+EXCUSES = [erase, expire, redact, free_the_name, reopen, quarantine]
+
+
+@pytest.fixture
+def same_with_two_jobs(small_structures, monkeypatch):
+    """Holds a check by a helper process to one that reads each session from the database."""
+    small = (
+        "from turnlog.format import head, spans; "
+        f"spans.MAX_PARTS, spans.PAGE_PARTS = {spans.MAX_PARTS}, {spans.PAGE_PARTS}; "
+        f"spans.UNFOLDED_TAIL, head.SNAPSHOT_EVERY = {spans.UNFOLDED_TAIL}, {head.SNAPSHOT_EVERY}; "
+    )
+    monkeypatch.setattr(processes, "_START", processes._START.replace("from ", small + "from "))
+
+    def compare(verify):
+        with monkeypatch.context() as patch:
+            patch.setattr(session_rows, "_HELD_ROWS", -1)
+            alone = verify(jobs=1)
+        assert verify(jobs=2) == alone
+        return alone
+
+    return compare
+
+
+def test_two_jobs_report_the_same_changes_as_one(scene, new_place, same_with_two_jobs):
+    verify = partial(scene.place.open().verify, checkpoint=scene.checkpoint)
+    assert same_with_two_jobs(verify)
+    elsewhere = new_place("sqlite")
+    fill(elsewhere)
+    for table in SESSION_TABLES:
+        rows = scene.original[table.name]
+        changes = list(tamperings(table, rows, elsewhere.dump()[table.name]))
+        for label, changed, _ in rounds(changes[:1], changes[::5]):
+            if sorted(map(repr, changed)) != sorted(map(repr, rows)):
+                with suppress(IntegrityError):
+                    scene.place.restore({table.name: changed})
+                    assert not same_with_two_jobs(verify), (table.name, label)
+        scene.place.restore({table.name: rows})
+
+
+@pytest.mark.parametrize("forge", rounds([redact, reopen], EXCUSES))
+def test_two_jobs_see_through_the_same_forgeries_as_one(sqlite_place, same_with_two_jobs, forge):
+    scene = Scene(sqlite_place)
+    forger = Forger(scene.original)
+    forge(scene, forger, scene.uid("short"))
+    forger.add_leaves()
+    scene.place.restore(forger.dump)
+    assert "unsealed" in same_with_two_jobs(scene.audit).problems[-1].what
+
+
+def fails_with_and_without_the_key(scene, forger, uid):
+    """Returns what the check without the key says of the session."""
+    scene.place.restore(forger.dump)
+    with Store(scene.place.url, key=scene.place.key) as store:
+        reports = store.verify(checkpoint=scene.checkpoint), scene.audit()
+    for report in reports:
+        assert not report
+        assert uid.hex() in [problem.uid for problem in report.problems]
+    return " ".join(problem.what for problem in reports[1].problems if problem.uid == uid.hex())
+
+
+@pytest.mark.parametrize("forge", EXCUSES)
+def test_a_forged_event_excuses_no_loss(scene, forge):
+    for uid in map(scene.uid, ("long", "short")):
+        forger = Forger(scene.original)
+        forge(scene, forger, uid)
+        assert "sealing and verifying again" in fails_with_and_without_the_key(scene, forger, uid)
+        assert scene.audit().quarantined == []
+    with Store(scene.place.url, key=scene.place.key) as store:
+        scene.checkpoint = store.seal()
+    assert not scene.audit()
+
+
+@pytest.mark.parametrize("forge", EXCUSES)
+@on_sqlite
+def test_forged_leaves_do_not_make_a_forged_event_sealed(scene, forge):
+    older = scene.original["turnlog_checkpoint"]
+    later(scene)
+    dump, uid = scene.place.dump(), scene.uid("short")
+    [stored] = dump["turnlog_checkpoint"]
+    size = stored["size"]
+    longer = {"size": size + 1, "note": stored["note"].replace(f"\n{size}\n", f"\n{size + 1}\n")}
+    for checkpoints in ([stored], older, [], [longer]):
+        forger = Forger(dump)
+        forge(scene, forger, uid)
+        forger.add_leaves()
+        forger.dump["turnlog_checkpoint"] = checkpoints
+        assert "unsealed" in fails_with_and_without_the_key(scene, forger, uid)
+
+
+@pytest.mark.parametrize("forge", [redact, free_the_name, store_an_item_again])
+@on_sqlite
+def test_no_kind_of_event_excuses_a_loss_through_its_fields(scene, forge):
+    for kind in [*KINDS, "unknown"]:
+        forger, uid = Forger(scene.original), scene.uid("short")
+        forge(scene, forger, uid, kind)
+        assert fails_with_and_without_the_key(scene, forger, uid), kind
+
+
+@pytest.mark.parametrize("forge", [erase, redact, store_details_again])
+@on_sqlite
+def test_the_admin_log_is_no_easier_to_empty(scene, forge):
+    forger = Forger(scene.original)
+    if forge is redact:
+        forger.content(ADMIN_UID, -1)["ciphertext"] = None
+        replacement = forger.store_content(ADMIN_UID, 0)
+        forger.append(ADMIN_UID, "redact", replaced=[-1], items=replacement)
+    else:
+        forge(scene, forger, ADMIN_UID)
+    assert fails_with_and_without_the_key(scene, forger, ADMIN_UID)
+
+
+def test_a_forged_event_neither_frees_an_erased_id_nor_renews_a_quarantine(scene):
+    [erased] = [row["uid"] for row in scene.original["turnlog_sessions"] if not row["data_key"]]
+    damaged = scene.uid("short")
+    scene.place.tamper("DELETE FROM turnlog_heads WHERE uid = :uid", uid=damaged)
+    scene.place.open().quarantine(damaged.hex())
+    assert scene.audit().quarantined == [damaged.hex()]
+    dump = scene.place.dump()
+    for forge, uid in (reopen, erased), (free_the_name, erased), (quarantine, damaged):
+        forger = Forger(dump)
+        forge(scene, forger, uid)
+        assert "unsealed" in fails_with_and_without_the_key(scene, forger, uid)
+
+
+@on_sqlite
+def test_the_key_finds_a_forged_event_that_destroys_nothing(scene):
+    store = scene.place.open()
+    for kind in set(KINDS) - {"erase", "move"}:  # Those two are found without the key as well.
+        forger, uid = Forger(scene.original), scene.uid("short")
+        log = ADMIN_UID if kind in ADMIN_KINDS else uid
+        forger.append(log, kind, target=uid if log == ADMIN_UID else b"")
+        scene.place.restore(forger.dump)
+        assert [problem.uid for problem in store.verify().problems] == [log.hex()], kind
+        report = scene.audit()
+        assert (report.problems, report.quarantined) == ([], []), kind
+        assert any("1 event is not sealed" in note for note in report.unchecked)

@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import said
+from support.forging import Forger
 from turnlog import FormatError, Store, TamperError, generate_key, verify_log
+from turnlog.format import times
+from turnlog.format.checkpoints import Signer
 
 
 @pytest.fixture
@@ -25,7 +28,7 @@ def test_an_untouched_store_passes_and_reports_progress(store, checkpoint):
     steps = []
     report = store.verify(checkpoint=checkpoint, progress=lambda *step: steps.append(step))
     assert (bool(report), report.problems, report.sessions, report.events) == (True, [], 2, 11)
-    assert report.unchecked == ["1 events are newer than the checkpoint, and could be cut unseen."]
+    assert report.unchecked == ["1 event is newer than the checkpoint, and could be cut unseen."]
     assert steps[-1] == (11, 11)
 
 
@@ -56,6 +59,103 @@ def test_another_stores_checkpoint_does_not_pass(place, store, checkpoint):
         place.open(checkpoint=foreign)
     with pytest.raises(FormatError):
         store.verify(checkpoint="checkpoint.txt")
+
+
+def test_a_wrong_verifier_key_is_one_problem(place, store, checkpoint):
+    with Store(":memory:", key=generate_key()) as other:
+        foreign, foreign_key = other.seal(), other.verifier_key
+    namesake = str(Signer(store.verifier_key.split("+")[0], bytes(32)).verifier)
+    for given, key, blamed in [
+        (checkpoint, foreign_key, "verifier key is the wrong one"),
+        (checkpoint, namesake, "verifier key is the wrong one"),
+        (foreign, foreign_key, "verifier key is that of another store"),
+        (foreign, store.verifier_key, "checkpoint was not signed by this store"),
+    ]:
+        report = verify_log(place.url, checkpoint=given, verifier_key=key)
+        assert not report
+        assert [blamed in problem.what for problem in report.problems] == [True]
+
+
+@pytest.mark.parametrize(
+    ("sql", "blamed"),
+    [
+        ("UPDATE turnlog_store SET store_id = :other", "its id"),
+        ("UPDATE turnlog_checkpoint SET note = note || ' '", "its stored checkpoint"),
+        ("UPDATE turnlog_checkpoint SET note = ' ' || note", "its stored checkpoint"),
+    ],
+)
+def test_the_right_verifier_key_is_not_blamed_for_damage(place, store, checkpoint, sql, blamed):
+    key = store.verifier_key
+    place.tamper(sql, other=bytes(16))
+    [problem] = verify_log(place.url, checkpoint=checkpoint, verifier_key=key).problems
+    assert problem.what.startswith(blamed)
+
+
+@pytest.mark.parametrize("act", ["erase", "redact", "reopen"])
+def test_sealing_settles_an_honest_event_that_was_not_sealed(place, store, checkpoint, act):
+    if act == "reopen":
+        store.erase("a", reason="asked for")
+        store.seal()
+    before = place.dump()
+    if act == "redact":
+        store.session("a").sync.redact("2")
+    else:
+        getattr(store, act)("a", reason="asked for")
+    # As if the process had died before it could seal.
+    after = Forger(place.dump())
+    for name in ("turnlog_leaves", "turnlog_nodes", "turnlog_checkpoint"):
+        after.dump[name] = before[name]
+    for head in after.dump["turnlog_heads"]:
+        head["sealed"] = len(after.rows("leaves", head["uid"]))
+    place.restore(after.dump)
+
+    proof = {"checkpoint": checkpoint, "verifier_key": store.verifier_key}
+    assert "sealing and verifying again" in verify_log(place.url, **proof).problems[-1].what
+    assert place.open().verify(checkpoint=checkpoint)
+    place.open().seal()
+    assert verify_log(place.url, **proof).problems == []
+
+
+def test_an_unsealed_event_may_account_for_what_was_never_sealed(place, store, checkpoint):
+    uid = uid_of(store, "a")
+    store.session("a").sync.add_items(said("not sealed"))
+    forger = Forger(place.dump())
+    forger.content(uid, 4)["ciphertext"] = None
+    forger.append(uid, "redact", replaced=[4], items=forger.store_content(uid, 5))
+    place.restore(forger.dump)
+    assert verify_log(place.url, checkpoint=checkpoint, verifier_key=store.verifier_key)
+
+
+def test_times_in_the_future_are_named_and_are_no_damage(sqlite_place, monkeypatch):
+    store, now = sqlite_place.open(), times.now()
+    session = store.session("a").sync
+    session.add_items(said("first"))
+    for ahead in (times.TOLERANCE // 2, 3650 * 86_400 * 10**6):
+        with monkeypatch.context() as patch:
+            patch.setattr(times, "now", lambda ahead=ahead: now + ahead)
+            session.add_items(said("under a fast clock"))
+    proof = {"checkpoint": store.seal(), "verifier_key": store.verifier_key}
+    for report in (store.verify(), store.verify("a"), verify_log(sqlite_place.url, **proof)):
+        [note] = [note for note in report.unchecked if "future" in note]
+        assert report.ok
+        assert f"{session.info().uid}, version 3," in note
+        assert session.events()[2].time.isoformat() in note
+
+
+def test_a_time_that_steps_back_is_named_and_such_notes_are_bounded(place, store, checkpoint):
+    forger, uid = Forger(place.dump()), uid_of(store, "a")
+    time = forger.head(uid).time
+    forger.append(uid, "add", time=time - 1)
+    for _ in range(200):
+        forger.append(uid, "add", time=2**62)  # beyond any calendar
+    place.restore(forger.dump)
+    report = verify_log(place.url, checkpoint=checkpoint, verifier_key=store.verifier_key)
+    first, *others, last = [note for note in report.unchecked if "wrong clock" in note]
+    assert report.ok
+    assert f"{uid.hex()}, version 5, is dated {times.to_datetime(time).isoformat()}" in first
+    assert "later than the event that follows" in first
+    assert ["future" in note for note in others] == [True] * 4
+    assert last.startswith("196 more")
 
 
 def test_a_checkpoint_never_opens_a_new_store(kind, new_place, checkpoint):

@@ -7,7 +7,7 @@ import pytest
 from support import said
 from turnlog import ErasedError, HoldError, SubjectError, TamperError, verify_bundle, verify_log
 from turnlog.compliance import erase
-from turnlog.model import times
+from turnlog.format import times
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_erasing_a_subject_says_what_it_left_and_which_forks_hold_copies(store, 
 
 
 def test_a_forged_hint_erases_no_neighbour(place, store, checkpoint):
-    lookup = store._backend.keyring.subject_lookup("customer-7")
+    lookup = store._backend.keyrings.latest.subject_lookup("customer-7")
     place.tamper("UPDATE turnlog_sessions SET subject = :lookup", lookup=lookup)
     assert ids(store.erase_subject("customer-7").erased) == ["a", "b"]
 

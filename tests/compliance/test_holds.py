@@ -6,7 +6,7 @@ import pytest
 
 from support import said
 from turnlog import ErasedError, HoldError, TamperError
-from turnlog.model import times
+from turnlog.format import times
 
 DESTRUCTIONS = {
     "erase": lambda store: store.erase("chat"),
@@ -29,14 +29,15 @@ def chat(store):
 def test_a_guard_blocks_every_destruction_and_is_sealed_at_once(place, store, cause):
     checkpoint = GUARDS[cause](store)
     assert store.verify(checkpoint=checkpoint).unchecked == []
-    before = place.dump()
+    chat = store.session("chat").sync
+    before = chat.events(), chat.get_items()
     for destroy in DESTRUCTIONS.values():
         with pytest.raises(HoldError, match=cause) as raised:
             destroy(store)
         assert "SECRET" not in str(raised.value)
     for result in (store.erase_subject("customer-7"), store.expire(timedelta(0))):
         assert (result.erased, [kept.cause for kept in result.kept]) == ([], [cause])
-    assert place.dump() == before
+    assert (chat.events(), place.open().session("chat").sync.get_items()) == before
     assert b"SECRET" not in place.stored_bytes()
     store.session("chat").sync.clear_session()  # It destroys nothing.
 
@@ -112,8 +113,9 @@ def test_a_hold_and_an_erasure_never_both_succeed(place, store):
         for name in map(str, range(15)):
             store.session(name).sync.add_items(said("text"))
             race = pool.submit(store.hold, name), pool.submit(other.erase, name)
-            errors = [type(each.exception()) for each in race]
-            assert errors in ([type(None), HoldError], [ErasedError, type(None)])
+            holding, erasing = (each.exception() for each in race)
+            assert (holding is None) != (erasing is None)
+            assert isinstance(holding, ErasedError) or isinstance(erasing, HoldError)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,20 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
+import traceback
 from contextlib import closing, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import boto3
 import hvac
 import pytest
 from moto.server import ThreadedMotoServer
 
-from support import require, said
+from support import in_background, require, said
 from throwaway_postgres import free_port
 from turnlog import AwsKmsKey, Store, UnavailableError, VaultKey, WrongKeyError, generate_key
 
@@ -111,7 +115,7 @@ def test_an_unreachable_service_is_never_a_wrong_key(service, sqlite_place, monk
     uri = service.new_uri()
     store = sqlite_place.open(key=uri)
     monkeypatch.setenv(service.address, f"http://127.0.0.1:{free_port()}")
-    with pytest.raises(UnavailableError, match="Connection"):
+    with pytest.raises(UnavailableError, match=r"ConnectionError: Connection refused"):
         sqlite_place.open(key=[uri, generate_key()])
     store.session("chat").sync.add_items(said("a"))  # An open store does not ask again.
 
@@ -140,9 +144,138 @@ def test_kms_binds_the_context(kms):
 def test_a_refused_token_is_not_a_wrong_key(vault, monkeypatch):
     uri = vault.new_uri()
     monkeypatch.setenv("VAULT_TOKEN", "hunter2")
-    with pytest.raises(UnavailableError, match="Forbidden") as raised:
+    with pytest.raises(UnavailableError, match=r"Forbidden: .*permission denied") as raised:
         Store(":memory:", key=uri)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.fixture
+def kms_client(kms):
+    with closing(boto3.Session().client("kms", region_name="eu-west-1")) as client:
+        yield client
+
+
+@pytest.fixture
+def alias(kms_client):
+    """An alias, the key that it names, and another key."""
+    old, new = (kms_client.create_key()["KeyMetadata"]["Arn"] for _ in range(2))
+    kms_client.create_alias(AliasName=(name := f"alias/{os.urandom(4).hex()}"), TargetKeyId=old)
+    return name, old, new
+
+
+@pytest.mark.parametrize("as_arn", [False, True])
+def test_a_repointed_alias_opens_the_store_and_rotation_follows_it(
+    kms_client, alias, sqlite_place, as_arn
+):
+    name, old, new = alias
+    uri = f"awskms://{old.partition('key/')[0] * as_arn}{name}?region=eu-west-1"
+    sqlite_place.open(key=uri).session("chat").sync.add_items(said("a"))
+    kms_client.update_alias(AliasName=name, TargetKeyId=new)
+    sqlite_place.open(key=uri).rotate_key()
+    kms_client.disable_key(KeyId=old)
+    for key in (uri, f"awskms://{new}"):
+        assert sqlite_place.open(key=key).session("chat").sync.get_items() == said("a")
+
+
+def test_a_rotation_that_was_cut_off_ends_on_the_aliass_new_key(kms_client, alias, sqlite_place):
+    name, _, new = alias
+    store = sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    with pytest.raises(ZeroDivisionError):
+        store.rotate_key(progress=lambda *counts: 1 / 0)
+    kms_client.update_alias(AliasName=name, TargetKeyId=new)
+    store.rotate_key()
+    assert sqlite_place.open(key=AwsKmsKey(new, client=kms_client)).verify()
+
+
+def test_a_disabled_key_behind_a_repointed_alias_is_named(kms_client, alias, sqlite_place):
+    name, old, new = alias
+    sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    kms_client.update_alias(AliasName=name, TargetKeyId=new)
+    kms_client.disable_key(KeyId=old)
+    with pytest.raises(UnavailableError, match=rf"{old[-36:]}.*DisabledException: .*disabled"):
+        sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+
+
+def test_every_key_that_failed_says_why(kms, vault, sqlite_place):
+    uri = vault.new_uri()
+    sqlite_place.open(key=uri)
+    vault.transit.rotate_key(name := uri.split("/")[-1])
+    vault.transit.update_key_configuration(name, min_decryption_version=2)
+    with pytest.raises(WrongKeyError, match=r"no transit key 'typo'.*too old"):
+        sqlite_place.open(key=[vault.missing_uri, uri])
+    with pytest.raises(UnavailableError, match=r"no handler for route.*too old"):
+        sqlite_place.open(key=["vault://unmounted/key", uri])
+
+
+class Gateway(BaseHTTPRequestHandler):
+    """Answers with its server's `statuses`, quoting the request, and then relays to `upstream`."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.server.statuses:
+            status, words = self.server.statuses.pop(0), f"try later {self.headers} {body}"
+            answer = json.dumps({"errors": [words], "__type": "Busy", "message": words}).encode()
+        else:
+            with closing(HTTPConnection(self.server.upstream.removeprefix("http://"))) as upstream:
+                upstream.request("POST", self.path, body, dict(self.headers))
+                response = upstream.getresponse()
+                status, answer = response.status, response.read()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Retry-After", "3600")
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def gateway(monkeypatch):
+    monkeypatch.setattr("turnlog.keys.providers._VAULT_BACKOFF", 0, raising=False)
+    with HTTPServer(("127.0.0.1", 0), Gateway) as server, in_background(server):
+
+        def before(service, statuses):
+            server.upstream, server.statuses = os.environ[service.address], statuses
+            monkeypatch.setenv(service.address, f"http://127.0.0.1:{server.server_port}")
+
+        yield before
+
+
+def test_vault_is_asked_again_when_it_lags_or_is_busy(vault, gateway, sqlite_place):
+    uri = vault.new_uri()
+    sqlite_place.open(key=uri).session("chat").sync.add_items(said("a"))
+    gateway(vault, [412, 429, 500, 503])
+    assert sqlite_place.open(key=uri).session("chat").sync.get_items() == said("a")
+
+
+@pytest.mark.parametrize(("status", "tries"), [(503, 5), (403, 1)])
+def test_vault_is_not_asked_for_ever(vault, gateway, status, tries):
+    uri = vault.new_uri()
+    gateway(vault, statuses := [status] * 9)
+    with pytest.raises(UnavailableError, match="try later"):
+        Store(":memory:", key=uri)
+    assert 9 - len(statuses) == tries
+
+
+def test_a_vault_client_that_was_passed_keeps_its_own_retries(vault, gateway):
+    name = vault.new_uri().split("/")[-1]
+    gateway(vault, [503])
+    client = hvac.Client()
+    with closing(client.adapter), pytest.raises(UnavailableError, match="VaultDown"):
+        Store(":memory:", key=VaultKey(name, client=client))
+    assert [each.max_retries.total for each in client.adapter.session.adapters.values()] == [0, 0]
+
+
+@pytest.mark.parametrize("token", ["hunter2", "hunter2\nmore"])
+def test_a_cause_never_shows_the_token(service, gateway, monkeypatch, token):
+    uri = service.new_uri()
+    gateway(service, [403])
+    for name in ("VAULT_TOKEN", "AWS_SESSION_TOKEN"):
+        monkeypatch.setenv(name, token)
+    with pytest.raises(UnavailableError, match=r"try later|Header|HTTPClientError") as raised:
+        Store(":memory:", key=uri)
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
 
 
 def test_a_provider_that_cannot_unwrap_never_locks_a_store(sqlite_place):

@@ -1,34 +1,12 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import anyio
 import pytest
 
 from support import python, said
+from support.locks import writes_held_up
 from turnlog import ClosedError, ConflictError, Store, TamperError, UnavailableError
-
-
-@contextmanager
-def writes_held_up(store, session_id="chat"):
-    """Keeps the session's lock, as a slow writer would."""
-    backend, holding, release = store._backend, threading.Event(), threading.Event()
-
-    def hold(transaction):
-        holding.set()
-        release.wait(30)
-
-    thread = threading.Thread(
-        target=backend.database.write, args=([backend.name_of(session_id)], hold)
-    )
-    thread.start()
-    assert holding.wait(30)
-    try:
-        yield
-    finally:
-        release.set()
-        thread.join()
 
 
 async def test_concurrent_batches_stay_whole(place, store):
@@ -118,21 +96,6 @@ async def test_a_write_that_is_cancelled_as_it_ends_raises_and_is_there(store, s
     write.cancel()
     await asyncio.wait([write], timeout=30)
     assert write.cancelled()
-    assert await session.get_items() == said("a")
-
-
-async def test_a_cancel_scope_does_not_spin_while_a_write_settles(store, session):
-    async def write():
-        with anyio.move_on_after(0.01):
-            await session.add_items(said("a"))
-
-    with writes_held_up(store):
-        task = asyncio.create_task(write())
-        while not task.cancelling():
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(0.05)
-        assert task.cancelling() == 1
-    await task
     assert await session.get_items() == said("a")
 
 

@@ -1,12 +1,14 @@
+import asyncio
 import json
 import re
 import tracemalloc
 
 import pytest
 
+import turnlog
 from support import said
 from turnlog import TamperError
-from turnlog.model import times
+from turnlog.format import times
 
 
 def test_sessions_come_last_updated_first_in_pages(store):
@@ -90,3 +92,48 @@ def test_search_holds_one_batch_at_a_time(sqlite_place):
         assert tracemalloc.get_traced_memory()[1] < 50 * 2**20
     finally:
         tracemalloc.stop()
+
+
+def test_match_finds_part_of_an_id_a_subject_or_a_title_in_any_case(store, monkeypatch):
+    monkeypatch.setattr("turnlog.log.listing._SCANNED_AT_ONCE", 2)
+    store.session("STRASSE-1").sync.add_items(said("a"))
+    store.session("b", subject="Hauptstraße").sync.add_items(said("a"))
+    store.session("c").sync.describe(metadata={"title": 5, "note": "strasse"})
+    store.session("d").sync.add_items(said("strasse"))
+    store.session("e", subject="ana").sync.describe(metadata={"title": "Café an der Straße"})
+
+    def found(match, **options):
+        return [each.session_id for each in store.sessions(match=match, **options)]
+
+    assert found("straße") == ["e", "b", "STRASSE-1"]
+    assert found("CAFE\u0301") == found("strasse", subject="ana") == ["e"]
+    assert (found("%"), found("."), len(found(""))) == ([], [], 5)
+    [first] = store.sessions(match="strasse", limit=1)
+    assert found("strasse", limit=1, after=first.cursor) == ["b"]
+    with pytest.raises(TypeError, match="match must be a str"):
+        found(5)
+
+
+async def test_writers_that_update_different_keys_lose_none(store):
+    chat = store.session("chat")
+    await chat.describe(metadata={"title": "Old", "pinned": True})
+    await asyncio.gather(*(store.session("chat").describe(update={f"k{n}": n}) for n in range(9)))
+    version = await chat.describe(update={"title": None}, remove=["pinned", "absent"])
+    assert (await chat.info()).metadata == {"title": None, **{f"k{n}": n for n in range(9)}}
+    assert await chat.describe(update={"k1": 1}, remove=["pinned"]) == version
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"remove": "title"}, "list of keys"),
+        ({"remove": [1]}, "must be a str"),
+        ({"update": ["title"]}, "update"),
+        ({"update": {"a": 1}, "remove": ["a"]}, "in both"),
+        ({"metadata": {}, "update": {"a": 1}}, "replaces every key"),
+    ],
+)
+def test_an_unclear_change_to_metadata_records_nothing(store, options, message):
+    with pytest.raises((TypeError, ValueError, turnlog.InvalidItemError), match=message):
+        store.session("chat").sync.describe(**options)
+    assert store.sessions() == []

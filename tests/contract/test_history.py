@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from datetime import UTC, datetime, timedelta, timezone
@@ -5,9 +6,9 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from support import said
-from turnlog import ConflictError, InvalidItemError, TamperError, calls
-from turnlog.history import changes
-from turnlog.model import times
+from turnlog import ConflictError, InvalidItemError, TamperError
+from turnlog.format import times
+from turnlog.log import changes
 
 
 def items(entries):
@@ -126,11 +127,11 @@ def test_a_read_at_the_present_time_waits_for_a_write_stamped_before_it(store, s
     stamped = threading.Event()
 
     def slow_write(log):
-        changes.add(session._terms(), [b"{}"], log)
+        changes.add(log, session._core.terms(), [b"{}"])
         stamped.set()
         time.sleep(0.1)
 
-    writer = threading.Thread(target=calls.run_blocking, args=[session._write(slow_write)])
+    writer = threading.Thread(target=asyncio.run, args=[session._core.write(slow_write)])
     writer.start()
     assert stamped.wait(30)
     assert session.sync.count(at=datetime.now(UTC)) == 1

@@ -91,6 +91,28 @@ def test_a_changed_event_fails_the_audit_trail(place, session, filled):
         session.sync.events()
 
 
+def test_a_key_that_is_back_after_an_erasure_is_noticed(place, store, filled):
+    [(key,)] = place.sql(f"SELECT data_key FROM turnlog_sessions WHERE {OF_CHAT}")
+    store.erase("chat")
+    place.tamper(f"UPDATE turnlog_sessions SET data_key = :key WHERE {OF_CHAT}", key=key)
+    with pytest.raises(TamperError, match="though it was erased"):
+        store.session("chat").sync.get_items()
+
+
+def test_a_uid_of_the_wrong_type_is_noticed(sqlite_place):
+    session = sqlite_place.open().session("chat").sync
+    session.add_items(said("a"))
+    sqlite_place.tamper("UPDATE turnlog_sessions SET uid = 'text'")
+    with pytest.raises(TamperError, match="uid of a session is malformed"):
+        session.get_items()
+
+
+def test_a_format_that_never_existed_stops_writes(place, session):
+    place.tamper("UPDATE turnlog_store SET format = 0")
+    with pytest.raises(TamperError, match="malformed"):
+        session.sync.add_items(said("a"))
+
+
 def test_a_lost_keyring_is_not_replaced(place, filled):
     place.tamper("DELETE FROM turnlog_store")
     with pytest.raises(TamperError, match="keyring is gone"):
@@ -112,6 +134,7 @@ def test_the_cache_does_not_outlive_a_restore(place, session, later_writes):
     place.restore(backup)
     for number in range(later_writes):
         place.open().session("chat").sync.add_items(said(number))
+    assert session.sync.count() == 1 + later_writes  # The cache hears of the new head first.
     assert session.sync.get_items() == said("kept", *range(later_writes))
 
 
@@ -121,5 +144,5 @@ def test_the_cache_stays_within_its_bound():
             session = store.session(str(number % 7)).sync
             session.add_items(said("x" * 5000))
             assert len(session.get_items()) == number // 7 + 1
-            cached = store._backend.cache._sessions.values()
+            cached = store._backend.cache.memory.sessions.values()
             assert sum(len(data) for each in cached for data in each.contents.values()) <= 100_000

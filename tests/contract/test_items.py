@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from support import said
 from turnlog import InvalidItemError
-from turnlog.model import items as codec
+from turnlog.format import items as codec
 
 
 class Role(enum.StrEnum):

@@ -5,7 +5,7 @@ import pytest
 from agents import SessionSettings
 
 from support import said
-from turnlog.model import times
+from turnlog.format import times
 
 
 @pytest.mark.parametrize(

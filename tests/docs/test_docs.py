@@ -9,6 +9,7 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message
 import command_reference
 import turnlog
 from support import ROOT, python
+from turnlog.cli.main import TASKS, main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -46,14 +47,31 @@ def test_the_reference_names_the_whole_api():
     assert public - words == set()
 
 
+def anchors(page):
+    """Those that GitHub makes of the page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.+)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"`[^`\n]+`", "", page.read_text())
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
 
 
 def test_the_command_reference_is_fresh():
     assert (ROOT / "docs/cli.md").read_text() == command_reference.page(), "Run `make docs`."
+
+
+def test_the_help_lists_each_command_under_one_task():
+    assert sorted(" ".join(TASKS.values()).split()) == sorted(main.commands)
 
 
 def test_the_demo_tells_its_story():
@@ -61,6 +79,7 @@ def test_the_demo_tells_its_story():
         "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')",
         ROOT / "scripts/demo.py",
     )
+    assert "A limit let it see 3 of the 7 items" in output
     assert "customer-7: wrong house number" in output
     assert "'Mill Lane' occurs 0 times" in output
     assert "Matches: 0. Verified: True" in output

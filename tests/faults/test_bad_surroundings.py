@@ -9,7 +9,7 @@ from sqlalchemy import create_engine
 
 from support import python, rounds, said
 from turnlog import Store, UnavailableError, generate_key
-from turnlog.storage.wal import Wal
+from turnlog.storage.sqlite.wal import WalLock
 
 
 @pytest.mark.parametrize("kilobytes", rounds([300], range(200, 3000, 280)))
@@ -81,26 +81,25 @@ def test_a_read_only_file_is_read_and_refuses_writes():
 
 def test_another_process_waits_for_the_checkpoint_as_well_as_the_commit(sqlite_place):
     session = sqlite_place.open(timeout=0.05).session("chat").sync
-    other = Wal(sqlite_place.path)
-    assert other.lock(0)
+    other = WalLock(sqlite_place.path)
+    assert other.acquire(0)
     with pytest.raises(UnavailableError, match=r"more than 0\.05 s"):
         session.add_items(said("a"))
-    other.unlock()
+    other.release()
     session.add_items(said("b"))
     assert session.get_items() == said("b")
 
 
 @pytest.mark.parametrize("adds", [1, 60, 500], ids=["new", "grown", "reused"])
-def test_the_files_that_a_crash_leaves_open_whole_with_a_padded_wal(sqlite_place, tmp_path, adds):
+def test_the_files_that_a_crash_leaves_open_whole(sqlite_place, tmp_path, adds):
     session, items = sqlite_place.open().session("chat").sync, []
     for number in range(adds):
         items += said(number, "x" * 4000)
         session.add_items(items[-2:])
-    session.clear_session()  # small, so that it fits in the padding
+    session.clear_session()
     for suffix in ("", "-wal"):  # in another process, as closing the file here would unlock it
         copy = "import shutil, sys; shutil.copy(*sys.argv[1:])"
         python(copy, f"{sqlite_place.path}{suffix}", tmp_path / f"copy.db{suffix}")
-    assert (tmp_path / "copy.db-wal").read_bytes().endswith(bytes(5000))
     with Store(tmp_path / "copy.db", key=sqlite_place.key) as store:
         assert store.session("chat").sync.get_items(at=adds) == items
         assert store.verify().events == adds + 1

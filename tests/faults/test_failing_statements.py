@@ -9,8 +9,9 @@ from itertools import count
 import pytest
 
 from support import rounds, said
+from support.workloads import graph_turn, recorded_run
 from turnlog import UnavailableError, generate_key
-from turnlog.storage.postgres import PostgresTransaction
+from turnlog.storage.postgres.transaction import PostgresTransaction
 
 NEW_KEY = generate_key()
 ATOMIC = {
@@ -25,12 +26,14 @@ ATOMIC = {
     "edit": lambda store, chat: chat.edit(said("edited"), start=1, stop=2),
     "set_items": lambda store, chat: chat.set_items(said("only")),
     "revert": lambda store, chat: chat.revert(1),
+    "rewind": lambda store, chat: chat.rewind(2),
     "fork": lambda store, chat: chat.fork("copy"),
     "describe": lambda store, chat: chat.describe(subject="other"),
     "redact_item": lambda store, chat: chat.redact_item(0),
     "erase_subject": lambda store, chat: store.erase_subject("customer-7"),
     "expire": lambda store, chat: store.expire(timedelta(0)),
     "reopen": lambda store, chat: store.reopen("gone"),
+    "view": lambda store, chat: store.session("chat", purpose="p").sync.get_items(),
     "import": lambda store, chat: store.import_from(io.BytesIO(b'{"items": [{}]}')),
 }
 IN_STEPS = {
@@ -40,6 +43,17 @@ IN_STEPS = {
     "rebuild": lambda store, chat: store.rebuild(),
     "record_restore": lambda store, chat: store.record_restore(),
     "export_evidence": lambda store, chat: store.export_evidence("chat", io.BytesIO()),
+    "audit": lambda store, chat: store.audit(),
+    "hold forks": lambda store, chat: store.hold("chat", forks=True),
+    "hold_subject": lambda store, chat: store.hold_subject("customer-7"),
+    "redact all": lambda store, chat: store.redact("secret"),
+    "export_subject": lambda store, chat: store.export_subject("customer-7", io.BytesIO()),
+    "recorded run": lambda store, chat: recorded_run(store, "run"),
+    "graph turn": lambda store, chat: graph_turn(store, "thread"),
+    "search on record": lambda store, chat: list(store.search("secret", purpose="p")),
+    "evidence of a subject": lambda store, chat: store.export_evidence(
+        subject="customer-7", file=io.BytesIO(), html=True
+    ),
     "feed": lambda store, chat: store.feed(),
     "verify": lambda store, chat: store.verify(),
 }
@@ -87,7 +101,14 @@ def fuse(monkeypatch):
     return fuse
 
 
-@pytest.mark.parametrize("name", rounds([*list(ATOMIC)[:6], "rotate"], list(OPERATIONS)))
+QUICK = {"sqlite": [*list(ATOMIC)[:6], "rotate"], "postgres": ["add", "first add", "erase"]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(kind, name) for kind, names in QUICK.items() for name in rounds(names, OPERATIONS)],
+    indirect=["kind"],
+)
 def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name, small_structures):
     store = place.open()
     for number in range(4):

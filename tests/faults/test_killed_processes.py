@@ -8,8 +8,18 @@ from contextlib import suppress
 import pytest
 
 from support import rounds
-from support.workloads import ACTS, add_and_pop, processes, triple, work_until_killed
+from support.workloads import (
+    ACTS,
+    TURNS,
+    add_and_pop,
+    graph_of,
+    processes,
+    take_turns_until_killed,
+    triple,
+    work_until_killed,
+)
 from turnlog import ErasedError, generate_key
+from turnlog.viewer.parts import speaker_and_parts
 
 
 def state_after(kind, name):
@@ -19,6 +29,8 @@ def state_after(kind, name):
         "compact": [{"summary": name}, items[2]],
         "redact": json.loads(json.dumps(items).replace("secret", "[redacted]")),
         "erase": "erased",
+        "rewind": items[:2],
+        "redact all": [item | {"text": "gone"} for item in items],
     }.get(kind, items)
 
 
@@ -29,26 +41,50 @@ def state_of(store, name):
         return "erased"
 
 
+def reports_until_killed(rng, work, *arguments):
+    ours, theirs = processes.Pipe(duplex=False)
+    child = processes.Process(target=work, args=(*arguments, theirs))
+    child.start()
+    theirs.close()
+    with ours, suppress(EOFError):
+        reports = [ours.recv()]
+        time.sleep(rng.uniform(0, 0.03))
+        child.kill()
+        while True:
+            reports.append(ours.recv())
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    return reports
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_kill_9_during_a_turn_leaves_a_beginning_of_it(place, turn):
+    rng, store, kills = random.Random(turn), place.open(), rounds(1, 40)
+    whole = ["user", "assistant", "tool", "assistant"]
+    for number in range(kills):
+        done = reports_until_killed(
+            rng, take_turns_until_killed, place.url, place.key, number, turn
+        )
+        for name in (*done, cut := f"{number}-{len(done)}"):
+            chat = store.session(name).sync
+            speakers = [speaker_and_parts(item)[0] for item in chat.get_items()]
+            assert speakers == (whole[: len(speakers)] if name == cut else whole)
+            if turn == "run" and name != cut:
+                assert [run.outcome for run in chat.runs()] == ["completed"]
+                assert [len(call.input) for call in chat.model_calls()] == [1, 3]
+        if turn == "graph" and chat.info():
+            state = graph_of(store).invoke(None, {"configurable": {"thread_id": cut}})
+            assert len(state["messages"]) == chat.count() == 4
+        assert store.verify().problems == []
+    print(f"{kills} kills")
+
+
 @pytest.mark.parametrize("act", ACTS)
 def test_kill_9_loses_nothing_acknowledged_and_leaves_nothing_partial(place, act):
     rng, keys = random.Random(act), [generate_key(), place.key]
     checkpoint, acknowledged, kills = place.open().seal(), 0, rounds(3, 84)
     for number in range(kills):
-        ours, theirs = processes.Pipe(duplex=False)
-        child = processes.Process(
-            target=work_until_killed, args=(place.url, keys, number, act, theirs)
-        )
-        child.start()
-        theirs.close()
-        with ours, suppress(EOFError):
-            reports = [ours.recv()]
-            time.sleep(rng.uniform(0, 0.03))
-            child.kill()
-            while True:
-                reports.append(ours.recv())
-        child.join()
-        assert child.exitcode == -signal.SIGKILL
-
+        reports = reports_until_killed(rng, work_until_killed, place.url, keys, number, act)
         with place.open(key=keys, checkpoint=checkpoint) as store:
             steps = dict(reports)
             for name, step in steps.items():

@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import SingletonThreadPool, StaticPool, create_engine, event, make_url, text
+from sqlalchemy import create_engine, event, make_url, text
+from sqlalchemy.pool import SingletonThreadPool, StaticPool
 
 import throwaway_postgres
 from support import python, said
@@ -48,7 +49,7 @@ def test_a_relative_path_stays_put_when_the_folder_changes(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     with Store("chats.db", key=KEY) as store:
         monkeypatch.chdir("/")
-        store._backend.database._engine.dispose()
+        store._backend.database._pool.disconnect()
         store.session("chat").sync.add_items(said("a"))
     with Store(tmp_path / "chats.db", key=KEY) as store:
         assert store.session("chat").sync.count() == 1
@@ -128,8 +129,8 @@ def test_sqlite_is_durable_even_if_the_engine_was_not(tmp_path):
     engine = create_engine(f"sqlite:///{tmp_path}/chats.db", creator=careless)
     assert round_trip(engine)
     with engine.connect() as connection:
-        pragmas = ("journal_mode", "synchronous", "secure_delete")
-        assert [connection.scalar(text(f"PRAGMA {name}")) for name in pragmas] == ["wal", 2, 1]
+        pragmas = ("journal_mode", "synchronous", "secure_delete", "fullfsync")
+        assert [connection.scalar(text(f"PRAGMA {name}")) for name in pragmas] == ["wal", 2, 1, 1]
     engine.dispose()
 
 
@@ -176,9 +177,9 @@ def test_without_create_another_database_is_left_alone(place):
 
 
 def test_a_newer_format_asks_for_an_upgrade(place, store):
-    place.tamper("UPDATE turnlog_store SET format = 2")
+    place.tamper("UPDATE turnlog_store SET format = 3")
     place.sql("ALTER TABLE turnlog_store RENAME COLUMN keyring TO unknown")
-    with pytest.raises(FormatError, match=r"format 2.*Upgrade"):
+    with pytest.raises(FormatError, match=r"format 3.*Upgrade"):
         place.open()
 
 
@@ -194,7 +195,7 @@ def test_a_lock_held_too_long_is_explained(sqlite_place):
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "turnlog.storage.postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "turnlog.storage.postgres.database", raising=False)
     with pytest.raises(UnavailableError, match="`postgres` extra"):
         Store("postgresql://127.0.0.1/chats", key=KEY)
 

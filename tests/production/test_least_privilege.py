@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 from support import require, said
 from throwaway_postgres import free_port, unprivileged
-from turnlog import Store, UnavailableError, generate_key, schema_sql
+from turnlog import Store, Tenants, UnavailableError, generate_key, schema_sql
 from turnlog.cli.main import main
 
 
@@ -89,3 +89,20 @@ def test_the_sql_for_sqlite_makes_a_store_too(tmp_path):
         with Store(tmp_path / "chats.db", key=key, create=False) as store:
             store.session("chat").sync.add_items(said("a"))
             assert store.verify().events == count
+
+
+async def test_tenants_work_through_pgbouncer_and_need_only_the_right_to_create(cluster, tmp_path):
+    key = generate_key()
+    with psycopg.connect(cluster.url, autocommit=True) as dba:
+        dba.execute("CREATE ROLE app LOGIN PASSWORD 'password'")
+        with pgbouncer(cluster) as url, Tenants(url, key=key) as tenants:
+            with pytest.raises(UnavailableError, match="permission denied"):
+                tenants.create("a")
+            dba.execute("GRANT CREATE ON DATABASE postgres TO app")
+            chats = {name: tenants.create(name).session("chat") for name in "abcdef"}
+            for size in (1, 40):
+                await asyncio.gather(*(c.add_items(said(*[n] * size)) for n, c in chats.items()))
+            for name, chat in chats.items():
+                assert await chat.get_items() == said(*[name] * 41)
+            tenants["a"].copy_to(tenants, tenant="copy", new_keys=True)
+            assert tenants.destroy("a").sessions == len(tenants["copy"].sessions()) == 1

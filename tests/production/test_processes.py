@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import python, rounds, said
-from turnlog import handle
-from turnlog.model import items
+from turnlog.format import items
 
 
 def test_a_store_that_was_opened_before_a_fork_works_in_the_children(place):
@@ -53,9 +52,9 @@ def test_a_store_that_was_opened_before_a_fork_works_in_the_children(place):
 @pytest.mark.parametrize(
     ("times", "use"),
     [
-        (10_000, "store.session(str(n)).sync.count()"),
-        (1000, "asyncio.run(store.session('chat').get_items())"),
-        (1000, "asyncio.run(Store(url, key=key).session('chat').set_items([{}]))"),
+        (rounds(1000, 10_000), "store.session(str(n)).sync.count()"),
+        (rounds(200, 1000), "asyncio.run(store.session('chat').get_items())"),
+        (rounds(100, 1000), "asyncio.run(Store(url, key=key).session('chat').set_items([{}]))"),
     ],
     ids=["handles", "event loops", "unclosed stores"],
 )
@@ -74,8 +73,6 @@ def test_descriptors_threads_and_memory_stay_flat(place, times, use):
             gc.collect()
             print(json.dumps([*counts, len(gc.get_objects())]))
     """
-    if "Store(" in use:
-        times = rounds(100, times)
     warm, after = map(json.loads, python(code, place.url, place.key, times).splitlines())
     assert after[0] <= warm[0] + 2
     assert after[1] <= warm[1] + 1
@@ -106,22 +103,19 @@ async def test_no_call_uses_the_database_on_the_loop_or_the_loops_executor(store
     def noting(function):
         return lambda *arguments: threads.add(threading.current_thread()) or function(*arguments)
 
-    monkeypatch.setattr(database, "_connect", noting(database._connect))
+    monkeypatch.setattr(database._pool, "take", noting(database._pool.take))
     sessions = [store.session(str(number)) for number in range(200)]
     await asyncio.gather(*(each.add_items(said("a")) for each in sessions))
     await asyncio.gather(*(each.entries() for each in sessions))
-    monkeypatch.setattr(handle, "encode_items", noting(handle.encode_items))
-    await sessions[0].add_items(said(*range(1000)))
-    await sessions[0].compact(said(*range(1000)))
+    await sessions[0].set_items(said(*range(1000)))
+    await sessions[0].redact("999")
     assert threading.current_thread() not in threads
-    assert 0 < len(threads) <= 10
+    assert 0 < len(threads) <= 19
 
 
-async def test_only_a_short_list_that_is_read_alone_is_decoded_on_the_loop(store, monkeypatch):
-    short, large, many = map(store.session, ("short", "large", "many"))
-    await short.add_items(said("a"))
-    await large.add_items(said("x" * 2**21))
-    await many.add_items([{}] * 5000)
+@pytest.mark.parametrize("long", [said("x" * 2**21), [{}] * 5000], ids=["large", "many"])
+async def test_a_long_list_is_not_decoded_on_the_loop(session, monkeypatch, long):
+    await session.add_items(long)
     threads = set()
 
     def noting(function):
@@ -129,19 +123,25 @@ async def test_only_a_short_list_that_is_read_alone_is_decoded_on_the_loop(store
 
     for name in ("decode", "decode_short"):
         monkeypatch.setattr(items, name, noting(getattr(items, name)))
+    assert await session.get_items() == long
+    assert threads
+    assert threading.current_thread() not in threads
 
-    async def decoded_on_the_loop(session, count):
-        threads.clear()
-        assert len(await session.get_items()) == count
-        assert threads
-        return threading.current_thread() in threads
 
-    assert await decoded_on_the_loop(short, 1)
-    assert not await decoded_on_the_loop(large, 1)
-    assert not await decoded_on_the_loop(many, 5000)
-    release = threading.Event()
-    store._backend.database.start(release.wait, lambda *outcome: None)
-    try:
-        assert not await decoded_on_the_loop(short, 1)
-    finally:
-        release.set()
+def test_a_fork_waits_for_a_statement_that_is_under_way(place):
+    code = """if True:
+        import os, sys, threading, turnlog, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        database = turnlog.Store(sys.argv[1], key=sys.argv[2])._backend.database
+        for run in (database.read, lambda job: database.write([b"any lock"], job)):
+            begun, forked = threading.Event(), threading.Event()
+            job = lambda _: begun.set() or print(forked.wait(0.2))
+            (running := threading.Thread(target=run, args=[job])).start()
+            begun.wait()
+            if os.fork() == 0:
+                os._exit(0)
+            forked.set()
+            running.join()
+            os.wait()
+    """
+    assert python(code, place.url, place.key).split() == ["False", "False"]

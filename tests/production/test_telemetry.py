@@ -1,10 +1,13 @@
 import json
 
+import pytest
+from sqlalchemy import make_url
+
 from support import python
 
 CODE = """if True:
-    import asyncio, json, turnlog
-    store = turnlog.Store(":memory:", key=turnlog.generate_key())
+    import asyncio, json, sys, turnlog
+    store = turnlog.Store(sys.argv[1], key=turnlog.generate_key())
 
     from opentelemetry import metrics, trace
     from opentelemetry.sdk.metrics import MeterProvider
@@ -32,16 +35,19 @@ CODE = """if True:
 """
 
 
-def test_each_operation_has_a_span_and_a_duration_with_nothing_private_in_them():
-    printed = python(CODE)
+def test_each_operation_has_a_span_and_a_duration_with_nothing_private_in_them(tmp_path):
+    (tmp_path / "SECRET").mkdir()
+    printed = python(CODE, tmp_path / "SECRET/chats.db")
     assert "SECRET" not in printed
     (*spans, request), metrics = json.loads(printed)
     operations = ["add_items", "get_items", "search", "import_from"]
     assert [span["name"] for span in spans] == [f"turnlog.{name}" for name in operations]
     assert {span["parent_id"] for span in spans} == {request["context"]["span_id"]}
+    assert {span["kind"] for span in spans} == {"SpanKind.CLIENT"}
     assert spans[-1]["status"]["status_code"] == "ERROR"
     assert spans[-1]["attributes"] == {
         "db.system.name": "sqlite",
+        "db.namespace": "chats.db",
         "db.operation.name": "import_from",
         "error.type": "FormatError",
     }
@@ -54,3 +60,17 @@ def test_each_operation_has_a_span_and_a_duration_with_nothing_private_in_them()
     assert [(p["attributes"]["db.operation.name"], p["count"]) for p in points] == [
         (name, 1) for name in operations
     ]
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_span_names_the_postgres_database_and_a_lone_server(postgres_place, hosts):
+    url = make_url(postgres_place.url)
+    printed = python(CODE, f"{postgres_place.url}&host={','.join([url.host] * hosts)}")
+    assert url.password not in printed
+    server = {"server.address": url.host, "server.port": url.port} if hosts == 1 else {}
+    assert json.loads(printed)[0][0]["attributes"] == {
+        "db.system.name": "postgresql",
+        "db.operation.name": "add_items",
+        "db.namespace": f"{url.database}|{url.query['options'].partition('=')[2]}",
+        **server,
+    }

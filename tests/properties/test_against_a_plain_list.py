@@ -1,206 +1,293 @@
-import asyncio
 import io
 import json
 import re
-from collections import defaultdict
-from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
-from itertools import count
 
 import pytest
+from agents import Agent, RunConfig
+from agents.testing import ScriptedModel, assistant_message
+from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import initialize, invariant, rule, run_state_machine_as_test
 
-from properties.reference import ReferenceSession, page
-from support.strategies import json_objects
-from turnlog import ConflictError, ErasedError, HoldError, generate_key, verify_bundle, verify_log
-
-NAMES = ["a", "A", "é/\0 ' --"]
-names = st.sampled_from(NAMES)
-handles = st.integers(0, 2)
-batches = st.lists(json_objects, max_size=4)
-limits = st.none() | st.integers(-2, 30) | st.just(2**31 - 1)
-offsets = st.integers(0, 30)
-subjects = st.sampled_from(["customer-7", "customer-8"])
-descriptions = st.fixed_dictionaries(
-    {}, optional={"subject": subjects, "metadata": st.dictionaries(st.just("title"), st.text())}
+from properties.machine import (
+    ACTORS,
+    NAMES,
+    OPTIONS,
+    TICK,
+    Machine,
+    batches,
+    handles,
+    names,
+    same,
+    who,
 )
+from properties.reference import page
+from turnlog import (
+    ConflictError,
+    ErasedError,
+    HoldError,
+    Runner,
+    generate_key,
+    verify_bundle,
+    verify_log,
+)
+from turnlog.families import Redactor, blank
+
+HOUR = timedelta(hours=1)
+steps = st.sampled_from([TICK, timedelta(0), HOUR, -timedelta(seconds=5)])
+limits = st.none() | st.integers(-2, 30) | st.just(2**31 - 1)
+offsets = st.integers(0, 3) | st.integers(0, 30)
+marks = st.sampled_from(["<1", "<2"]) | st.integers(0, 9).map("<{}".format)
+subjects = st.sampled_from(["customer-7", "customer-8"])
+titles = st.text(st.characters(codec="utf-8", exclude_characters="<"))
+descriptions = st.fixed_dictionaries(
+    {}, optional={"subject": subjects, "metadata": st.dictionaries(st.just("title"), titles)}
+)
+anywhere = {"name": names, "handle": handles, "data": st.data()}
 
 
-def same(ours, expected):
-    # As text, so that NaN equals itself, while 1, 1.0, True and the order of keys all differ.
-    assert json.dumps(ours) == json.dumps(expected)
-
-
-def same_entries(entries, expected):
-    same(
-        [(entry.position, entry.item, entry.version) for entry in entries],
-        [(position, each.item, each.version) for position, each in expected],
-    )
-
-
-class Sessions(RuleBasedStateMachine):
+class Changes(Machine):
     def __init__(self, make_place):
-        super().__init__()
-        self.stack = ExitStack()
-        self.place = make_place(self.stack)
-        self.loop = self.stack.enter_context(asyncio.Runner())
-        self.reference = defaultdict(ReferenceSession)
-        self.numbers = count()
-        # Each has its own cache, as three processes would: a large one, a tiny one and none.
-        self.options = [{}, {"cache_bytes": 10_000}, {"cache_bytes": 0}]
-        self.stores = []
-        self.open_all()
-        self.retained = False
-        self.checkpoints = [self.stores[0].seal()]
-        self.fed = []
+        super().__init__(make_place)
+        self.repeatable = []
 
-    def teardown(self):
-        with self.stack:
-            assert self.stores[0].verify(checkpoint=self.checkpoints[-1]).problems == []
+    def change(self, name, handle, data, method, *args, **kwargs):
+        self.move_clock(data.draw(steps))
+        terms = self.draw_terms(data, name)
+        self.send(name, handle, terms, method, *args, **kwargs)
+        if terms["operation_id"] in self.reference[name].operations:
+            self.repeatable.append((name, terms, method, args, kwargs))
 
-    def open_all(self, **more):
-        for store in self.stores:
-            store.close()
-        self.stores = [self.place.open(**options, **more) for options in self.options]
+    def send(self, name, handle, terms, method, *args, **kwargs):
+        if method != "set_items":
+            return self.both(name, handle, method, *args, terms=terms, **kwargs)
+        session, reference = self.session(name, handle).sync, self.reference[name]
+        positions = {entry.id: entry.position for entry in session.entries()}
 
-    def both(self, name, handle, method, *args, **kwargs):
-        session = self.stores[handle].session(name)
-        if next(self.numbers) % 2:
-            ours = getattr(session.sync, method)(*args, **kwargs)
-        else:
-            ours = self.loop.run(getattr(session, method)(*args, **kwargs))
-        same(ours, getattr(self.reference[name], method)(*args, **kwargs))
+        def theirs():
+            changed = session.version() > reference.version()
+            kept = [positions.get(entry.id) for entry in session.entries()] if changed else None
+            return reference.set_items(*args, kept, **self.signed(handle, terms))
 
-    def distinct(self, how_many):
-        return [{"marked": f"<{next(self.numbers)}"} for _ in range(how_many)]
+        return self.agree(lambda: self.ours(name, handle, method, *args, **terms), theirs)
 
-    def draw_version(self, data, name):
-        return data.draw(st.integers(0, self.reference[name].version()))
+    @initialize(data=st.data())
+    def start_with_a_conversation(self, data):
+        for _ in range(3):
+            self.change(NAMES[0], 0, data, "add_items", data.draw(batches) + self.distinct(1))
 
-    def draw_range(self, data, name):
-        size = self.reference[name].count()
-        start = data.draw(st.integers(0, size))
-        return {"start": start, "stop": data.draw(st.none() | st.integers(start, size))}
+    @rule(**anywhere, items=batches)
+    def add(self, name, handle, data, items):
+        self.change(name, handle, data, "add_items", items)
 
-    @rule(name=names, handle=handles, items=batches)
-    def add(self, name, handle, items):
-        self.both(name, handle, "add_items", items)
-
-    @rule(name=names, handle=handles, rounds=st.integers(1, 12), added=st.integers(2, 4))
-    def regenerate(self, name, handle, rounds, added):
-        for _ in range(rounds):
-            self.both(name, handle, "add_items", self.distinct(added))
-            self.both(name, handle, "pop_item")
-
-    @rule(name=names, handle=handles, times=st.integers(1, 5))
-    def pop(self, name, handle, times):
+    @rule(name=names, handle=handles, times=st.integers(1, 8), added=st.integers(2, 4), step=steps)
+    def regenerate(self, name, handle, times, added, step):
         for _ in range(times):
-            self.both(name, handle, "pop_item")
+            self.move_clock(step)
+            self.both(name, handle, "add_items", self.distinct(added), terms={})
+            self.both(name, handle, "pop_item", terms={})
 
-    @rule(name=names, handle=handles)
-    def clear(self, name, handle):
-        self.both(name, handle, "clear_session")
+    @rule(**anywhere, times=st.integers(1, 3))
+    def pop(self, name, handle, data, times):
+        for _ in range(times):
+            self.change(name, handle, data, "pop_item")
 
-    @rule(name=names, handle=handles, size=st.integers(1, 3), data=st.data())
-    def compact(self, name, handle, size, data):
-        self.both(name, handle, "compact", self.distinct(size), **self.draw_range(data, name))
+    @rule(name=names, handle=handles, step=steps)
+    def recorded_run(self, name, handle, step):
+        self.move_clock(step)
+        reference, actor = self.reference[name], ACTORS[handle]
+        question = {"content": f"question {next(self.numbers)}", "role": "user"}
+        agent = Agent("Bot", model=ScriptedModel([[assistant_message(f"{question['content']}!")]]))
+        config = RunConfig(session_input_callback=lambda history, new: new)
+        session = self.session(name, handle)
+        result = self.loop.run(Runner.run(agent, [question], session=session, run_config=config))
+        reference.record("run", actor)
+        reference.add_items([question], actor=actor)
+        for _ in range(3 * all(event.kind != "setup" for event in reference.events)):
+            reference.record("setup")
+        for kind in ("call", "reply"):
+            reference.record(kind)
+        reference.add_items(result.to_input_list()[1:], actor=actor)
+        reference.record("end")
+        recorded = self.ours(name, handle, "runs")[-1]
+        [call] = self.ours(name, handle, "model_calls", run=recorded.id)
+        assert (recorded.outcome, call.input) == ("completed", [question])
 
-    @rule(name=names, handle=handles, size=st.integers(0, 3), data=st.data())
-    def edit(self, name, handle, size, data):
-        self.both(name, handle, "edit", self.distinct(size), **self.draw_range(data, name))
+    @rule(**anywhere)
+    def clear(self, name, handle, data):
+        self.change(name, handle, data, "clear_session")
 
-    @rule(name=names, handle=handles, data=st.data())
-    def set_items(self, name, handle, data):
+    @rule(**anywhere, size=st.integers(1, 3))
+    def compact(self, name, handle, data, size):
+        span = self.draw_range(data, name)
+        self.change(name, handle, data, "compact", self.distinct(size), **span)
+
+    @rule(**anywhere, items=st.none() | batches)
+    def edit(self, name, handle, data, items):
+        span = self.draw_range(data, name)
+        if items is None:
+            items = self.reference[name].get_items()[span["start"] : span["stop"]]
+        self.change(name, handle, data, "edit", items, **span)
+
+    @rule(**anywhere, size=st.integers(0, 3), items=batches)
+    def replace_suffix(self, name, handle, data, size, items):
+        last = self.reference[name].get_items(size)
+        reordered = [dict(reversed(item.items())) for item in last]
+        wrong = [last[::-1], last[:-1] + self.distinct(1), self.distinct(1) + last]
+        expected = data.draw(st.sampled_from([last, reordered, *wrong]))
+        self.change(name, handle, data, "replace_suffix", expected, items)
+
+    @rule(**anywhere, edits=st.lists(st.sampled_from(["move", "copy", "drop", "new"]), max_size=4))
+    def set_items(self, name, handle, data, edits):
         items = self.reference[name].get_items()
-        if len(set(map(json.dumps, items))) < len(items):
-            return  # Either of two equal items could be the one that is kept.
-        for _ in range(data.draw(st.integers(0, 3))):
-            start = data.draw(st.integers(0, len(items)))
-            removed, added = data.draw(st.tuples(st.integers(0, 2), st.integers(0, 2)))
-            items[start : start + removed] = self.distinct(added)
-        self.both(name, handle, "set_items", items)
+        for edit in edits:
+            source, target = (data.draw(st.integers(0, len(items))) for _ in range(2))
+            taken = self.distinct(1) if edit == "new" else items[source : source + 2]
+            if edit in ("move", "drop"):
+                del items[source : source + 2]
+            if edit != "drop":
+                items[target:target] = taken
+        self.change(name, handle, data, "set_items", items)
 
-    @rule(name=names, handle=handles, data=st.data())
+    @rule(**anywhere)
     def revert(self, name, handle, data):
-        self.both(name, handle, "revert", self.draw_version(data, name))
+        self.change(name, handle, data, "revert", self.draw_moment(data, name))
 
-    @rule(name=names, new=names, handle=handles, data=st.data())
-    def fork(self, name, new, handle, data):
-        at, session = self.draw_version(data, name), self.stores[handle].session(name).sync
+    @rule(**anywhere, keep=st.booleans())
+    def rewind(self, name, handle, data, keep):
+        reference = self.reference[name]
+        if entries := self.session(name, handle).sync.transcript():
+            entry, terms = data.draw(st.sampled_from(entries)), self.draw_terms(data, name)
+            stored = reference.transcript(None)[entry.position]
+            self.agree(
+                lambda: self.ours(name, handle, "rewind", entry.id, keep=keep, **terms),
+                lambda: reference.rewind(stored, keep, **self.signed(handle, terms)),
+            )
+            found = self.ours(name, handle, "branches")
+            others = sorted((each.position, each.version) for each in found if not each.current)
+            assert others == reference.branches()
+
+    @rule(handle=handles, data=st.data())
+    def repeat_and_misuse_operation_ids(self, handle, data):
+        for name, terms, method, args, kwargs in self.repeatable[-4:]:
+            if terms["operation_id"] in self.reference[name].operations:  # unless it was erased
+                self.send(name, handle, terms, method, *args, **kwargs)
+                if kwargs:
+                    self.send(name, handle, terms, method, *args, **kwargs | {"stop": 1000})
+                if method == "revert":
+                    self.send(name, handle, terms, method, self.draw_version(data, name))
+                elif args:
+                    other = args[-1][:-1] + self.distinct(1)
+                    self.send(name, handle, terms, method, *args[:-1], other, **kwargs)
+                else:
+                    other = "pop_item" if method == "clear_session" else "clear_session"
+                    self.send(name, handle, terms, other)
+
+    @rule(**anywhere, new=names, who=who)
+    def fork(self, name, handle, data, new, who):
+        at, session = self.draw_moment(data, name), self.session(name, handle).sync
         if self.reference[new].version():
             with pytest.raises(ConflictError):
                 session.fork(new, at=at)
         else:
-            session.fork(new, at=at)
-            self.reference[new] = self.reference[name].fork(at)
+            session.fork(new, at=at, **who)
+            self.reference[new] = self.reference[name].fork(at, **self.signed(handle, who))
 
-    @rule(name=names, handle=handles, described=descriptions)
-    def describe(self, name, handle, described):
-        self.both(name, handle, "describe", **described)
+    @rule(name=names, handle=handles, described=descriptions, who=who, step=steps)
+    def describe(self, name, handle, described, who, step):
+        self.move_clock(step)
+        self.both(name, handle, "describe", **described, terms=who)
 
-    @rule(name=names, handle=handles, limit=limits, offset=offsets, data=st.data())
-    def page(self, name, handle, limit, offset, data):
-        at = data.draw(st.none() | st.just(self.draw_version(data, name)))
-        self.both(name, handle, "get_items", limit, offset, at=at)
-        self.both(name, handle, "count", at=at)
-        session, reference = self.stores[handle].session(name).sync, self.reference[name]
-        for ours, whole in (
-            (session.entries(limit, offset, at=at), reference.at(at)),
-            (session.transcript(limit, offset, at=at), reference.transcript(at)),
-        ):
-            same_entries(ours, page(list(enumerate(whole)), limit, offset))
 
-    @rule(name=names, handle=handles, early=st.booleans(), data=st.data())
-    def read_at_a_time(self, name, handle, early, data):
-        session = self.stores[handle].session(name).sync
-        if times := [event.time for event in session.events()]:
-            time = data.draw(st.sampled_from(times)) - timedelta(microseconds=early)
-            version = sum(each <= time for each in times)
-            same(session.get_items(at=time), self.reference[name].get_items(at=version))
+class Reads(Machine):
+    def same_entries(self, name, entries, expected):
+        events = self.reference[name].events
+        same(
+            [(e.position, e.item, e.version, e.time, e.actor) for e in entries],
+            [
+                (position, each.item, each.version, event.time, event.actor)
+                for position, each in expected
+                for event in [events[each.version - 1]]
+            ],
+        )
 
-    @rule(name=names, handle=handles, data=st.data())
+    @invariant()
+    def every_session_matches(self):
+        handle = next(self.numbers) % 3
+        for name in NAMES:
+            self.both(name, handle, "get_items")
+            events = self.ours(name, handle, "events")
+            assert [(e.kind, e.time, e.actor, e.reason) for e in events] == (
+                self.reference[name].events
+            )
+
+    @rule(**anywhere, limit=limits, offset=offsets)
+    def page(self, name, handle, data, limit, offset):
+        session, reference = self.session(name, handle).sync, self.reference[name]
+        self.both(name, handle, "version")
+        for at in (None, self.draw_moment(data, name), self.draw_moment(data, name)):
+            self.both(name, handle, "get_items", limit, offset, at=at)
+            self.both(name, handle, "count", at=at)
+            for ours, whole in (
+                (session.entries(limit, offset, at=at), reference.at(at)),
+                (session.transcript(limit, offset, at=at), reference.transcript(at)),
+            ):
+                self.same_entries(name, ours, page(list(enumerate(whole)), limit, offset))
+
+    @rule(**anywhere)
     def diff(self, name, handle, data):
-        versions = self.draw_version(data, name), self.draw_version(data, name)
-        diff = self.stores[handle].session(name).sync.diff(*versions)
-        old, new = map(self.reference[name].at, versions)
-        same_entries(diff.added, [pair for pair in enumerate(new) if pair[1] not in old])
-        same_entries(diff.removed, [pair for pair in enumerate(old) if pair[1] not in new])
+        moments = self.draw_moment(data, name), self.draw_moment(data, name)
+        diff = self.ours(name, handle, "diff", *moments)
+        old, new = map(self.reference[name].at, moments)
+        self.same_entries(name, diff.added, [p for p in enumerate(new) if p[1] not in old])
+        self.same_entries(name, diff.removed, [p for p in enumerate(old) if p[1] not in new])
 
     @rule(handle=handles, subject=st.just(...) | subjects)
     def list_sessions(self, handle, subject):
-        listed = self.stores[handle].sessions(subject=subject)
-        assert {i.session_id: (i.subject, i.metadata, i.version, i.count) for i in listed} == {
-            name: (each.subject, each.metadata, each.version(), each.count())
+        assert {
+            i.session_id: (i.subject, i.metadata, i.version, i.count, i.created, i.updated)
+            for i in self.stores[handle].sessions(subject=subject)
+        } == {
+            name: (
+                *(each.subject, each.metadata, each.version(), each.count()),
+                *(each.events[0].time, each.time_of_last_change("describe")),
+            )
             for name, each in self.reference.items()
             if each.version() and subject in (..., each.subject)
         }
 
-    @rule(name=names, handle=handles)
-    def search(self, name, handle):
-        reference = self.reference[name]
-        ever = [each for each in reference.ever() if "marked" in each.item]
-        found = self.stores[handle].search(re.compile("^marked$"), session_id=name)
-        assert sorted((m.item["marked"], m.version, m.removed) for m in found) == sorted(
-            (each.item["marked"], each.version, each not in reference.now) for each in ever
+    @rule(name=names, handle=handles, mark=marks)
+    def search(self, name, handle, mark):
+        reference, found = self.reference[name], self.stores[handle].search(mark, session_id=name)
+        assert sorted((json.dumps(m.item), m.version, m.removed) for m in found) == sorted(
+            (json.dumps(each.item), each.version, each not in reference.now)
+            for each in reference.ever()
+            if mark in json.dumps(each.item)
         )
 
     @rule(name=names, handle=handles, after=offsets, limit=st.none() | offsets)
     def events(self, name, handle, after, limit):
-        events = self.stores[handle].session(name).sync.events(after, limit)
-        expected = list(enumerate(self.reference[name].kinds, 1))[after:][:limit]
-        assert [(event.version, event.kind) for event in events] == expected
+        expected = range(1, self.reference[name].version() + 1)[after:][:limit]
+        assert [e.version for e in self.ours(name, handle, "events", after, limit)] == [*expected]
+
+
+class Upkeep(Reads):
+    """None of these may change what a session shows."""
+
+    def __init__(self, make_place):
+        super().__init__(make_place)
+        self.fed = []
 
     @rule(handle=handles)
     def reopen(self, handle):
         self.stores[handle].close()
-        self.stores[handle] = self.place.open(
-            checkpoint=self.checkpoints[-1], **self.options[handle]
-        )
+        self.stores[handle] = self.place.open(checkpoint=self.checkpoints[-1], **OPTIONS[handle])
 
     @rule(name=st.none() | names, handle=handles)
     def rebuild(self, name, handle):
+        self.stores[handle].audit(limit=0)  # A rebuild would fill the index to its end.
         before = self.place.dump()
         self.stores[handle].rebuild(name)
         assert self.place.dump() == before
@@ -211,20 +298,35 @@ class Sessions(RuleBasedStateMachine):
             self.fed += changes
         assert [change.position for change in self.fed] == list(range(1, len(self.fed) + 1))
         for name, reference in self.reference.items():
-            uid = reference.version() and self.stores[handle].session(name).sync.info().uid
-            fed = [(each.event.version, each.event.kind) for each in self.fed if each.uid == uid]
-            assert fed == list(enumerate(reference.kinds, 1))
+            uid = reference.version() and self.session(name, handle).sync.info().uid
+            fed = [each.event for each in self.fed if each.uid == uid]
+            assert [(e.version, e.kind, e.time, e.actor) for e in fed] == [
+                (version, e.kind, e.time, e.actor) for version, e in enumerate(reference.events, 1)
+            ]
 
-    @rule(handle=handles)
-    def seal(self, handle):
-        self.checkpoints.append(self.stores[handle].seal())
+    @rule(name=names, handle=handles, actor=st.sampled_from([..., "alice"]))
+    def audit(self, name, handle, actor):
+        found = self.stores[handle].audit(session_id=name, actor=actor, limit=10_000)
+        assert sorted((e.version, e.kind, e.actor, e.reason) for e in found if not e.admin) == [
+            (version, e.kind, e.actor, e.reason)
+            for version, e in enumerate(self.reference[name].events, 1)
+            if actor in (..., e.actor)
+        ]
+
+    @rule(name=names, handle=handles)
+    def read_with_a_purpose(self, name, handle):
+        store = self.stores[handle]
+        store.session(name, actor="auditor", purpose="checking").sync.get_items()
+        views = store.audit(session_id=name, kind="view", actor="auditor")
+        assert bool(views) == bool(self.reference[name].version())
 
     @rule(handle=handles, data=st.data())
-    def verify(self, handle, data):
+    def verify_and_seal(self, handle, data):
         store, checkpoint = self.stores[handle], data.draw(st.sampled_from(self.checkpoints))
         assert store.verify(checkpoint=checkpoint).problems == []
         key = store.verifier_key
         assert verify_log(self.place.url, checkpoint=checkpoint, verifier_key=key).problems == []
+        self.checkpoints.append(store.seal())
 
     @rule(name=names, handle=handles)
     def export_evidence(self, name, handle):
@@ -233,79 +335,6 @@ class Sessions(RuleBasedStateMachine):
             self.stores[handle].export_evidence(name, file)
             report = verify_bundle(io.BytesIO(file.getvalue()), self.stores[handle].verifier_key)
             assert (report.problems, report.version) == ([], version)
-
-    def is_guarded(self, name):
-        return self.retained or bool(self.reference[name].holds)
-
-    def redacts(self, name, call, new_items):
-        reference = self.reference[name]
-        if self.is_guarded(name) and any(each.item != item for each, item in new_items.items()):
-            with pytest.raises(HoldError):
-                call()
-        else:
-            assert call().items == reference.rewrite(new_items)
-
-    @rule(name=names, handle=handles, digit=st.sampled_from("0123456789"))
-    def redact(self, name, handle, digit):
-        text, session = f"<{digit}", self.stores[handle].session(name).sync
-        marked = [each for each in self.reference[name].ever() if "marked" in each.item]
-        new = {each: {"marked": each.item["marked"].replace(text, "#")} for each in marked}
-        self.redacts(name, lambda: session.redact(text, replacement="#"), new)
-
-    @rule(name=names, handle=handles, data=st.data())
-    def redact_item(self, name, handle, data):
-        reference, session = self.reference[name], self.stores[handle].session(name).sync
-        if listed := reference.at(at := self.draw_version(data, name)):
-            position = data.draw(st.integers(0, len(listed) - 1))
-            if listed[position].item == {"content": "[redacted]"}:
-                return  # It would count as a copy of any other that was emptied.
-            doomed = reference.with_summaries_of(listed[position])
-            call = partial(session.redact_item, session.entries(at=at)[position].id)
-            self.redacts(name, call, {each: {"content": "[redacted]"} for each in doomed})
-
-    @rule(name=names, handle=handles, hold=st.sampled_from("xy"), held=st.booleans())
-    def hold_or_release(self, name, handle, hold, held):
-        reference, store = self.reference[name], self.stores[handle]
-        if reference.version():
-            self.checkpoints.append((store.hold if held else store.release)(name, hold))
-            if (hold in reference.holds) != held:
-                reference.holds ^= {hold}
-                reference.record("hold" if held else "release", reference.now)
-            assert store.session(name).sync.info().holds == sorted(reference.holds)
-
-    @rule(handle=handles, days=st.sampled_from([0, 0, 1]))
-    def set_retention(self, handle, days):
-        self.stores[handle].set_retention(timedelta(days), force=True)
-        self.retained = bool(days)
-
-    @rule(name=names, handle=handles, subject=subjects, how=st.sampled_from("ESX"))
-    def erase(self, name, handle, subject, how):
-        store, old = self.stores[handle], {}
-        for each, reference in self.reference.items():
-            if reference.version() and {"E": each == name, "S": reference.subject == subject}.get(
-                how, True
-            ):
-                old[each] = self.stores[handle - 1].session(each).sync
-                old[each].get_items()
-        guarded = {each for each in old if self.is_guarded(each)}
-        if how == "E" and guarded:
-            with pytest.raises(HoldError):
-                store.erase(name)
-            return
-        call, argument = {
-            "E": (store.erase, name),
-            "S": (store.erase_subject, subject),
-            "X": (store.expire, timedelta(0)),
-        }[how]
-        result = call(argument)
-        assert {each.session_id for each in result.kept} == guarded
-        assert {each.session_id for each in result.erased} == old.keys() - guarded
-        for each in result.erased:
-            kinds = self.reference.pop(each.session_id).kinds
-            assert [event.kind for event in store.events(each.uid)] == [*kinds, "erase"]
-            store.reopen(each.session_id)
-            with pytest.raises(ErasedError):
-                old[each.session_id].get_items()
 
     @rule(handle=handles)
     def rotate_key(self, handle):
@@ -320,13 +349,174 @@ class Sessions(RuleBasedStateMachine):
     def scrub(self, handle):
         assert self.stores[handle].scrub().unreached
 
-    @invariant()
-    def every_session_matches(self):
-        handle = next(self.numbers) % 3
+
+class Compliance(Machine):
+    retention = timedelta(0)
+    held_subject = "nobody"
+
+    def __init__(self, make_place):
+        super().__init__(make_place)
+        self.last_named = {}  # by subject, the time of the newest lifted hold that names them
+
+    def age(self, name):
+        return self.time - self.reference[name].time_of_last_change("end")
+
+    def is_guarded(self, name):
+        return self.holds(name) or (self.retention and self.age(name) < self.retention)
+
+    def holds(self, name):
+        reference = self.reference[name]
+        return sorted(
+            reference.holds | ({"z"} if reference.subject == self.held_subject else set())
+        )
+
+    def redacts(self, name, call, new_items, new_reasons, who):
+        reference = self.reference[name]
+        new_items = {
+            each: item
+            for each, item in new_items.items()
+            if json.dumps(item) != json.dumps(each.item)
+        }
+        if (new_items or new_reasons) and self.is_guarded(name):
+            with pytest.raises(HoldError):
+                call()
+            return
+        if new_items:  # An encrypted summary that came with one of them, or later, may quote it.
+            earliest = min(each.version for each in new_items)
+            for each in reference.ever():
+                if each.item.get("type") == "compaction" and each.version >= earliest:
+                    new_items[each] = {"role": "assistant", "content": "#"}
+        result = call()
+        answers = sum(reference.events[each.version - 2].kind == "reply" for each in new_items)
+        assert (result.items, result.events) == (len(new_items), len(new_reasons) + answers)
+        reference.redact(new_items, new_reasons, **who)
+
+    @rule(name=names, handle=handles, mark=marks, who=who, step=steps)
+    def redact(self, name, handle, mark, who, step):
+        def without(value):
+            return json.loads(json.dumps(value).replace(mark, "#"))
+
+        def redacted(item):
+            # A matching link to an image becomes a text part. tests/units checks such rules.
+            changed = Redactor(re.compile(mark), "#").item(item)
+            assert mark not in json.dumps(changed)
+            return changed if mark in json.dumps(item) else item
+
+        self.move_clock(step)
+        reference = self.reference[name]
+        self.redacts(
+            name,
+            partial(self.ours, name, handle, "redact", mark, replacement="#", **who),
+            {each: redacted(each.item) for each in reference.ever()},
+            {
+                version: without(event.reason)
+                for version, event in enumerate(reference.events, 1)
+                if mark in (event.reason or "")
+            },
+            self.signed(handle, who) | {"reason": without(who["reason"])},
+        )
+
+    @rule(**anywhere, who=who)
+    def redact_item(self, name, handle, data, who):
+        reference, session = self.reference[name], self.session(name, handle).sync
+        if listed := reference.at(at := self.draw_version(data, name)):
+            position = data.draw(st.integers(0, len(listed) - 1))
+            if listed[position].covers and listed[position].redacted:
+                return  # It would count as a copy of any that it covered and that reads the same.
+            item_id = session.entries(at=at)[position].id
+            # tests/units checks what `blank` leaves of an item. Here it matters which it reaches.
+            doomed = reference.with_summaries_of(listed[position])
+            self.redacts(
+                name,
+                partial(session.redact_item, item_id, replacement="#", **who),
+                {each: blank(each.item, "#") for each in doomed},
+                {},
+                self.signed(handle, who),
+            )
+
+    @rule(name=names, handle=handles, hold=st.sampled_from("xy"), held=st.booleans(), who=who)
+    def hold_or_release(self, name, handle, hold, held, who):
+        reference, store = self.reference[name], self.stores[handle]
+        if reference.version():
+            self.move_clock(TICK)
+            self.checkpoints.append((store.hold if held else store.release)(name, hold, **who))
+            if (hold in reference.holds) != held:
+                reference.holds ^= {hold}
+                reference.record("hold" if held else "release", **who)
+            assert store.session(name).sync.info().holds == self.holds(name)
+
+    @rule(name=names, handle=handles, who=who)
+    def erase_under_a_hold_on_the_subject(self, name, handle, who):
+        if subject := self.reference[name].subject:
+            self.stores[handle - 1].hold_subject(subject, "z")
+            self.held_subject = subject
+            self.erase(name, handle, who)
+            self.erase_many(handle, subject, 0, who)
+            self.stores[handle].release_subject(subject, "z")
+            self.held_subject = "nobody"
+            [lifted] = self.stores[handle].audit(kind="release_subject", limit=1)
+            self.last_named[subject] = lifted.time
+
+    @rule(handle=handles, hours=st.integers(0, 2))
+    def set_retention(self, handle, hours):
+        self.retention = hours * HOUR
+        self.stores[handle].set_retention(self.retention, force=True)
+
+    @rule(name=names, handle=handles, who=who)
+    def erase(self, name, handle, who):
+        call = partial(self.stores[handle].erase, name, **who)
+        if self.reference[name].version() and self.is_guarded(name):
+            with pytest.raises(HoldError):
+                call()
+        else:
+            self.erases(handle, call, lambda each: each == name, who)
+
+    @rule(handle=handles, subject=subjects, hours=st.none() | st.integers(0, 2), who=who)
+    def erase_many(self, handle, subject, hours, who):
+        store = self.stores[handle]
+        if hours is None:
+            call = partial(store.erase_subject, subject, **who)
+            self.erases(
+                handle, call, lambda each: self.reference[each].subject == subject, who, subject
+            )
+        else:
+            call = partial(store.expire, hours * HOUR, **who)
+            self.erases(handle, call, lambda each: self.age(each) >= hours * HOUR, who)
+
+    def erases(self, handle, call, applies, who, subject=None):
+        store, old = self.stores[handle], {}
         for name in NAMES:
-            for method in ("get_items", "count", "version"):
-                self.both(name, handle, method)
+            if self.reference[name].version() and applies(name):
+                old[name] = self.session(name, handle - 1).sync
+                old[name].get_items()
+        guarded = {name for name in old if self.is_guarded(name)}
+        if subject in self.last_named and not guarded:
+            if self.retention and self.time - self.last_named[subject] < self.retention:
+                guarded = {None}  # The retention protects the admin log's record of the hold.
+            else:
+                del self.last_named[subject]
+        result = call()
+        assert {each.session_id for each in result.kept} == guarded
+        assert {each.session_id for each in result.erased} == old.keys() - guarded
+        for each in result.erased:
+            reference = self.reference.pop(each.session_id)
+            reference.events = [e._replace(actor=None, reason=None) for e in reference.events]
+            reference.record("erase", **who)
+            events = store.events(each.uid)
+            assert [(e.kind, e.time, e.actor, e.reason) for e in events] == reference.events
+            store.reopen(each.session_id)
+            with pytest.raises(ErasedError):
+                old[each.session_id].get_items()
+
+
+class Sessions(Changes, Upkeep, Compliance):
+    pass
 
 
 def test_sessions_behave_as_plain_lists(kind, new_place, small_structures):
-    run_state_machine_as_test(lambda: Sessions(lambda stack: new_place(kind, stack)))
+    # Most of what it runs is the same code on both databases, and SQLite is the faster.
+    brief = kind == "postgres" and settings.get_current_profile_name() == "quick"
+    run_state_machine_as_test(
+        lambda: Sessions(lambda stack: new_place(kind, stack)),
+        settings=settings(max_examples=6) if brief else None,
+    )

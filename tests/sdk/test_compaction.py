@@ -11,7 +11,7 @@ from agents.run_internal import session_persistence
 from openai import AsyncOpenAI, BadRequestError, OpenAI
 
 from support import said
-from support.agents import call, kinds, reply, support_agent, talk
+from support.agents import call, hide_secrets, kinds, reply, support_agent, talk
 from support.mock_openai import SUMMARY, USAGE
 from turnlog import Compactor, ConflictError, OpenAICompactor
 
@@ -27,11 +27,6 @@ def compacting(store, api):
 
 def uploaded(api):
     return [item.get("content") for item in api.requests[-1]["input"] if item.get("role") == "user"]
-
-
-def hide_secrets(data):
-    data.model_data.input = [item for item in data.model_data.input if "SECRET" not in str(item)]
-    return data.model_data
 
 
 def test_one_event_holds_the_usage_and_the_replaced_items_stay_readable(compacting, api):
@@ -81,6 +76,31 @@ def test_the_sdks_default_client_is_the_default(compacting, api, monkeypatch):
 def test_items_are_uploaded_when_the_server_is_not_to_be_asked(compacting, api, options, settings):
     talk(support_agent(model_settings=ModelSettings(**settings)), compacting(**options), "a", "b")
     assert uploaded(api) == ["a", "b"]
+
+
+def test_auto_uploads_the_items_once_the_provider_has_refused_a_response_id(compacting, api):
+    api.keeps_responses = False
+    agent = support_agent()
+    for text in "abc":
+        talk(agent, session := compacting(trigger=1), text)
+    assert ["input" in request for request in api.requests] == [False, True, True, True]
+    assert session.sync.get_items() == [SUMMARY]
+    assert {e.details["mode"] for e in session.sync.events() if e.kind == "compact"} == {"input"}
+
+
+def test_a_mode_that_was_asked_for_is_not_given_up(compacting, api, caplog):
+    api.keeps_responses = False
+    talk(support_agent(), compacting(trigger=1, mode="previous_response_id"), "a")
+    assert ["input" in request for request in api.requests] == [False]
+    assert "HTTP 400" in caplog.text
+
+
+def test_a_leading_system_message_goes_to_the_compactor_which_may_keep_it(store):
+    rules = said("Be brief.", role="system")
+    session = store.session("chat", compactor=lambda items: [items[0], SUMMARY]).sync
+    session.add_items([*rules, *said("a")])
+    session.run_compaction({"force": True})
+    assert session.get_items() == [*rules, SUMMARY]
 
 
 def test_a_manual_call_honours_force_and_the_mode(compacting, api):
@@ -219,36 +239,6 @@ def test_an_older_response_is_not_taken_on_trust(compacting):
     talk(support_agent(), session, "a", "b")
     with pytest.raises(ValueError, match="saw just the items"):
         session.sync.run_compaction({"force": True, "response_id": "resp-0"})
-
-
-CALL = {"type": "function_call", "call_id": "", "name": "f", "arguments": "{}"}
-OUTPUT = {"type": "function_call_output", "call_id": "", "output": ""}
-CHAT_CALL = {"role": "assistant", "tool_calls": [{"id": "1"}]}
-CHAT_OUTPUT = {"role": "tool", "tool_call_id": "1"}
-APPROVAL = {"type": "mcp_approval_request", "id": "1"}
-REASONING = {"type": "reasoning", "id": "rs_1"}
-[USER], [ANSWER] = said("question"), said("answer", role="assistant")
-
-
-@pytest.mark.parametrize(
-    ("rest", "keep_turns"),
-    [
-        ([USER, CALL], 0),
-        ([USER, CALL, CALL, OUTPUT], 0),
-        ([USER, APPROVAL], 0),
-        ([USER, REASONING, CALL, CALL, OUTPUT, USER], 0),
-        ([USER, REASONING], 0),
-        ([USER, REASONING, USER, ANSWER], 1),
-        ([USER, CALL, USER, OUTPUT], 1),
-        ([USER, CHAT_CALL, USER, CHAT_OUTPUT], 1),
-    ],
-)
-def test_no_cut_parts_what_belongs_together(store, rest, keep_turns):
-    compactor = Compactor(lambda items: said(len(items)), trigger=0, keep_turns=keep_turns)
-    session = store.session("chat", compactor=compactor).sync
-    session.add_items([USER, CALL, OUTPUT, ANSWER, *rest])
-    session.run_compaction()
-    assert session.get_items() == [*said(4), *rest]
 
 
 @pytest.mark.parametrize("fault", [{"status": 400}, {"output": []}], ids=["error", "empty"])

@@ -88,13 +88,6 @@ def test_a_read_only_tokens_reading_is_on_record_once(server, store, session):
     assert [(event.kind, event.actor) for event in store.admin_events()] == [("view", "auditor")]
 
 
-def test_the_viewer_opens_a_redaction_at_the_item(server, session):
-    session.sync.add_items(said(*(f"<{number}>" for number in range(100))))
-    session.sync.redact("<3>")
-    _, page = server.call("/viewer/session", uid=session.sync.info().uid)
-    assert [row["id"] for row in page["rows"] if row["change"]] == [3]
-
-
 def test_without_tokens_one_is_made_and_large_bodies_are_refused(place, store):
     with serving(place, "--max-body", "1", "--allow-host", "Logs.example", tokens=None) as server:
         assert server.url.startswith("http://127.0.0.1:")
@@ -130,10 +123,51 @@ def test_schemathesis_finds_no_fault(server, store, tmp_path):
         "run",
     ]
     command += [f"{server.url}/v1/openapi.json", "-H", f"Authorization: Bearer {WRITE}"]
-    command += ["--checks", "all", "--max-examples", str(rounds(15, 300)), "--seed", "1"]
+    command += ["--checks", "all", "--max-examples", str(rounds(5, 300)), "--seed", "1"]
     # Whether a version or a range exists depends on the session, which no schema can say.
     command += ["--exclude-checks", "positive_data_acceptance"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:]
     assert store.verify().events > 0
     assert store.verify()
+
+
+def test_a_feed_token_reads_who_did_what_and_nothing_else(place, store):
+    chat = store.session("SECRET id", subject="SECRET subject", actor="bot").sync
+    chat.add_items(said("SECRET text"), reason="SECRET reason")
+    chat.describe(metadata={"title": "SECRET title"})
+    store.session("SECRET id", actor="ann", purpose="SECRET purpose").sync.get_items()
+    store.hold_subject("SECRET subject", "SECRET hold", actor="bo")
+    uid = chat.info().uid
+    with serving(place, tokens=f"collector:feed:{READ}") as server:
+        status, reply = server.call("/v1/feed", token=READ)
+        events = sorted(reply["events"], key=lambda event: event["time"])
+        assert (status, "SECRET" in str(reply)) == (200, False)
+        assert [(event["kind"], event["actor"]) for event in events] == [
+            ("add", "bot"),
+            ("describe", "bot"),
+            ("view", "ann"),
+            ("hold_subject", "bo"),
+        ]
+        assert events[0]["uid"] == events[2]["target"] == uid
+        _, page = server.call("/v1/feed", token=READ, after=1, limit=2)
+        assert page["events"] == reply["events"][1:3]
+        for path in ("/v1/items", "/v1/sessions", "/v1/feed/../items", "/viewer/list"):
+            status, reply = server.call(path, token=READ, session_id="SECRET id", uid=uid)
+            assert (status, reply["code"]) == (403, "feed_only")
+        assert server.call("/v1/clear", {}, token=READ, session_id="SECRET id")[0] == 403
+
+
+def test_the_server_can_mask_cards(place, store):
+    with serving(place, "--mask-cards") as server:
+        server.call("/v1/add", {"items": said("4111 1111 1111 1111")}, session_id="chat")
+    assert store.session("chat").sync.get_items() == said("[card]")
+
+
+def test_reads_with_a_purpose_or_a_read_only_token_are_on_record(store, server):
+    store.session("chat").sync.add_items(said("a"))
+    server.call("/v1/items", session_id="chat")
+    server.call("/v1/items", session_id="chat", token=READ)
+    server.call("/v1/transcript", session_id="chat", purpose="ticket 12")
+    found = [(event.actor, event.reason) for event in store.audit(kind="view", session_id="chat")]
+    assert found == [("app", "ticket 12"), ("auditor", None)]

@@ -24,6 +24,9 @@ def succeeds(*command, **environment):
 
 
 def test_the_javascript_runner_keeps_its_conversation_in_turnlog(server, store):
+    destroyed = store.session("destroyed summary").sync
+    destroyed.add_items([{"type": "compaction", "id": "cmp_1", "encrypted_content": "c2VjcmV0"}])
+    destroyed.redact_item(0)
     succeeds("node", "--test", "test/session.test.js", TURNLOG_URL=server.url, TURNLOG_TOKEN=WRITE)
     session = store.session("tickets/../981 ?&#é").sync
     events = session.events()

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+STRESS = bool(os.environ.get("TURNLOG_STRESS"))
 
 
 def rounds(quick, long):
-    """`make stress` takes the long form of the fault tests."""
-    return long if os.environ.get("TURNLOG_STRESS") else quick
+    """`make stress` takes the long form of each test that has one."""
+    return long if STRESS else quick
 
 
 def require(present, message):
@@ -28,7 +29,7 @@ def python(code, *arguments, **options):
     """Runs `code` in a new interpreter, and returns what it printed."""
     command = [sys.executable, "-c", code, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), (result.returncode, result.stderr)
     return result.stdout
 
 

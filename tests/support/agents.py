@@ -1,9 +1,14 @@
 """A support agent whose model is scripted."""
 
 import asyncio
+import inspect
+from contextlib import suppress
+from functools import wraps
 
 from agents import Agent, Runner, function_tool
-from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+
+with suppress(ImportError):  # The tests that run on old versions of the SDK script no model.
+    from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 
 @function_tool
@@ -38,3 +43,59 @@ def talk(agent, session, *inputs, **options):
 
 def kinds(session):
     return [event.kind for event in session.sync.events()]
+
+
+async def run(agent, input, *, streamed=False, **options):
+    if not streamed:
+        return await Runner.run(agent, input, **options)
+    result = Runner.run_streamed(agent, input, **options)
+    async for _ in result.stream_events():
+        pass
+    return result
+
+
+class Forwarding:
+    """An application's proxy that forwards every attribute, and runs each call in a new task."""
+
+    def __init__(self, session, *, signatures=False, tasks=True, remembers=False):
+        self._session, self._signatures, self._tasks = session, signatures, tasks
+        self._remembers = remembers
+
+    def __getattr__(self, name):
+        value = getattr(self._session, name)
+        if not inspect.iscoroutinefunction(value):
+            return value
+
+        async def forward(*args, **kwargs):
+            called = value(*args, **kwargs)
+            return await (asyncio.create_task(called) if self._tasks else called)
+
+        if self._remembers:
+            setattr(self, name, forward)
+        return wraps(value)(forward) if self._signatures else forward
+
+
+class FourMethods:
+    """An application's proxy that has just the SDK's protocol."""
+
+    session_id, session_settings = "chat", None
+
+    def __init__(self, session, *, tasks=False):
+        self._session = Forwarding(session, tasks=tasks)
+
+    async def get_items(self, limit=None):
+        return await self._session.get_items(limit)
+
+    async def add_items(self, items):
+        await self._session.add_items(items)
+
+    async def pop_item(self):
+        return await self._session.pop_item()
+
+    async def clear_session(self):
+        await self._session.clear_session()
+
+
+def hide_secrets(data):
+    data.model_data.input = [item for item in data.model_data.input if "SECRET" not in str(item)]
+    return data.model_data

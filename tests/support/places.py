@@ -3,7 +3,7 @@
 import secrets
 from contextlib import ExitStack, contextmanager
 
-from sqlalchemy import NullPool, create_engine, make_url, select, text
+from sqlalchemy import NullPool, create_engine, inspect, make_url, select, text
 
 import throwaway_postgres
 from turnlog import Store, generate_key
@@ -62,6 +62,7 @@ class Place:
                     ).mappings()
                 ]
                 for name, table in metadata.tables.items()
+                if inspect(connection).has_table(name)  # Format 1 lacks some.
             }
 
     def restore(self, dump):

@@ -44,3 +44,12 @@ def serving(place, *options, tokens=f"auditor:ro:{READ},app:rw:{WRITE}"):
             yield Server(**json.loads(process.stdout.readline()))
         finally:
             process.kill()
+
+
+def answer(server, path, **values):
+    """The status and the last line of one of the viewer's requests."""
+    with server.connect() as connection:
+        headers = {"Authorization": f"Bearer {READ}"}
+        connection.request("GET", f"/viewer/{path}?{urlencode(values)}", headers=headers)
+        response = connection.getresponse()
+        return response.status, json.loads(response.read().splitlines()[-1])

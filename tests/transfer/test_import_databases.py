@@ -19,6 +19,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import throwaway_postgres
 from support import said
+from support.importing import contents
 from turnlog import FormatError, Imported, Store
 
 ITEMS = [*said("Hi\0 é"), {"type": "function_call", "id": "same", "call_id": ""}] * 2
@@ -32,10 +33,6 @@ def path(tmp_path):
 
 def files(path):
     return {each.name: each.read_bytes() for each in path.parent.iterdir()}
-
-
-def contents(store):
-    return {i.session_id: store.session(i.session_id).sync.get_items() for i in store.sessions()}
 
 
 def run_sql(path, sql):
@@ -148,8 +145,23 @@ async def test_each_branch_becomes_a_session(store, path):
         }
     await add(path, "plain", said("p"))
     await add(path, "a", said("stray"))
-    store.import_from(path)
+    [notice] = store.import_from(path, subject_from=".+").warnings
     assert contents(store) == {**expected, "plain": said("p"), "a/(no branch)": said("stray")}
+    assert (notice.session_id, notice.count) == ("a/(no branch)", 1)
+    assert len(store.sessions(subject="a")) == 3
+
+
+async def test_branches_apply_only_to_the_table_that_they_belong_to(store, path):
+    with closing(AdvancedSQLiteSession(session_id="a", db_path=path, create_tables=True)) as source:
+        await source.add_items(said(1))
+    await add(path, "a", said(2, 3), sessions_table="plain_sessions", messages_table="plain")
+    assert store.import_from(path, table="plain").warnings == ()
+    assert contents(store) == {"a": said(2, 3)}
+    store.erase("a")
+    store.reopen("a")
+    await add(path, "a", said("stray"))
+    store.import_from(path, table="agent_messages")
+    assert contents(store) == {"a": said(1), "a/(no branch)": said("stray")}
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,9 @@ def test_exported_items_are_read_back_equal(store, new_place, kind):
     other.import_from(io.BytesIO(file.getvalue()))
     assert described(other) == described(store)
     assert store.import_from(io.BytesIO(file.getvalue())).unchanged == 2
-    for name, items in {"odd/id": odd, "plain": ITEMS}.items():
+    nested = [{"turns": ["also looks like one"]}]
+    store.session("nested").sync.add_items(nested)
+    for name, items in {"odd/id": odd, "plain": ITEMS, "nested": nested}.items():
         store.export_items(file := io.BytesIO(), session_id=name)
         other.import_from(io.BytesIO(file.getvalue()), session_id=f"{name} again")
         assert other.session(f"{name} again").sync.get_items() == items

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Agent, MemorySession, run, setTracingDisabled, tool } from "@openai/agents";
+import { Agent, MemorySession, protocol, run, setTracingDisabled, tool } from "@openai/agents";
 import { ScriptedModel, assistantMessage, functionCall } from "@openai/agents/testing";
 import { TurnlogSession } from "turnlog";
 import { z } from "zod";
@@ -54,6 +54,21 @@ test("the model receives what it does with MemorySession, across an approval", a
   assert.deepEqual(inputs[1], inputs[0]);
 });
 
+test("a destroyed summary reaches the model and the compactor as a valid item", async () => {
+  let summarised;
+  const session = open("destroyed summary", {
+    compactor: (items) => ((summarised = items), compactor()),
+    trigger: 2,
+  });
+  assert.deepEqual(await session.getItems(), [{ role: "assistant", content: "[redacted]" }]);
+  const model = new ScriptedModel([[assistantMessage("1")]]);
+  await run(new Agent({ name: "Support", model }), "Hello", { session });
+  for (const [first] of [model.calls[0].request.input, summarised]) {
+    assert.deepEqual(protocol.ModelItem.parse(first).content, [{ type: "output_text", text: "[redacted]" }]);
+  }
+  assert.deepEqual(await session.getItems(), [summary]);
+});
+
 test("paging, popping and clearing", async () => {
   const session = open("list");
   await session.addItems(said("a", "b", "c"));
@@ -90,6 +105,12 @@ test("transactions are atomic and can be repeated", async () => {
   }
   await assert.rejects(apply("3", replace), { code: "conflict", status: 409 });
   await assert.rejects(apply("2", { ...replace, expectedSuffix: said("c") }), { code: "conflict" });
+  for (const [id, empty] of [["4", { type: "append_items", items: [] }], ["5", { ...replace, expectedSuffix: [], replacement: [] }]]) {
+    await apply(id, empty);
+    await apply(id, empty);
+    await assert.rejects(apply(id, { type: "append_items", items: said("d") }), { code: "conflict" });
+    await assert.rejects(apply("1", empty), { code: "conflict" });
+  }
   assert.deepEqual(await session.getItems(), said("a", "c"));
 });
 
@@ -128,6 +149,43 @@ test("a call that was never approved stays, and blocks no later compaction", asy
   assert.deepEqual([call.callId, rest], ["waiting", [summary]]);
 });
 
+test("abandoned approvals leave one summary, and a late result stays with its call", async () => {
+  const covered = [];
+  const summarize = (items) => covered.push(...items) && { items: [assistantMessage("So far.")] };
+  const session = open("abandoned", { compactor: summarize, trigger: 2 });
+  const outline = async () => (await session.getItems()).map((item) => item.callId ?? item.role);
+  const talk = async () => {
+    const model = new ScriptedModel(["1", "2"].map((text) => [assistantMessage(text)]));
+    for (const text of ["a", "b"]) await run(new Agent({ name: "Support", model }), text, { session });
+  };
+  await talk();
+  for (const callId of ["first", "second"]) {
+    await session.addItems([...said("Refund it"), functionCall("refund", {}, { callId })]);
+    await talk();
+  }
+  assert.deepEqual(await outline(), ["user", "first", "user", "second", "assistant"]);
+  await session.addItems([{ type: "function_call_result", callId: "first", name: "refund", status: "completed", output: "Done" }]);
+  await talk();
+  assert.deepEqual(await outline(), ["user", "second", "assistant"]);
+  assert.deepEqual(covered.filter((item) => item.callId).map((item) => item.type), ["function_call", "function_call_result"]);
+});
+
+test("a call stays with its result in any provider's shape", async () => {
+  const pairs = [
+    [{ role: "assistant", tool_calls: [{ id: "1" }] }, { role: "tool", tool_call_id: "1" }],
+    [{ role: "assistant", content: [{ type: "tool_use", id: "1" }] }, { role: "user", content: [{ type: "tool_result", tool_use_id: "1" }] }],
+    [{ role: "assistant", content: [{ toolUse: { toolUseId: "1" } }] }, { role: "user", content: [{ toolResult: { toolUseId: "1" } }] }],
+    [{ role: "model", parts: [{ functionCall: { name: "f" } }] }, { role: "user", parts: [{ functionResponse: { name: "f" } }] }],
+  ];
+  for (const [index, [call, result]] of pairs.entries()) {
+    const session = open(`shape ${index}`, { compactor });
+    const waiting = [...said("b"), call, result, call];
+    await session.addItems([...said("a"), call, result, ...waiting]);
+    await session.runCompaction({ force: true });
+    assert.deepEqual(await session.getItems(), [summary, ...waiting]);
+  }
+});
+
 test("the runner's own compaction keeps what was appended after it read", async () => {
   const session = open("replaced");
   await session.addItems(said("a"));
@@ -141,4 +199,34 @@ test("a subject is checked, and cannot be missing by mistake", async () => {
   await open("theirs", { subject: "customer-7" }).addItems(said("a"));
   await assert.rejects(open("theirs", { subject: "customer-8" }).getItems(), { code: "wrong_subject" });
   assert.throws(() => open("theirs", { subject: undefined }), TypeError);
+});
+
+test("a runner that does not say what the model saw gets no compaction", async () => {
+  const unknownHooks = (session) => delete session.getItemsWithCompactionOwnership;
+  const noExchange = (session) => {
+    const runCompaction = session.runCompaction.bind(session);
+    session.runCompaction = (args, context, ownership) => runCompaction(args, context, ownership);
+  };
+  for (const asInAnotherVersion of [unknownHooks, noExchange]) {
+    const session = open(asInAnotherVersion.name, { compactor, trigger: 1 });
+    asInAnotherVersion(session);
+    await assert.rejects(run(supportAgent(), "Where is it?", { session }), { code: "unsupported_sdk", message: /0\.19/ });
+    assert.equal((await session.getItems()).length, 4);
+  }
+});
+
+test("a chat is titled, shown under its summary, and rewound", async () => {
+  const session = open("rewound", { actor: "customer-7" });
+  await session.addItems(said("a", "b", "c"));
+  await session.replaceHistoryWithCompaction([summary]);
+  const entries = await session.transcript(2);
+  assert.deepEqual(entries.map((entry) => [entry.position, entry.item.content, entry.originalTime]), [[1, "b", null], [2, "c", null]]);
+  await assert.rejects(session.rewind(entries[0].id, { expectedVersion: 1 }), { code: "conflict" });
+  await assert.rejects(session.rewind(99), { code: "invalid_request" });
+  assert.equal(await session.rewind(entries[0].id, { keep: true }), 3);
+  assert.deepEqual(await session.getItems(), said("a", "b"));
+  assert.equal((await session.transcript(undefined, 0, { at: 2 })).length, 3);
+  assert.equal(await session.describe({ metadata: { title: "A", pinned: true } }), 4);
+  assert.equal(await session.describe({ update: { title: "B" }, remove: ["pinned"] }), 5);
+  assert.equal(await session.describe({ metadata: { title: "B" } }), 5);
 });

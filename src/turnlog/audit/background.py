@@ -3,17 +3,24 @@
 import logging
 import threading
 import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from turnlog.audit.seal import Sealer
+from turnlog.audit.index import filling
+from turnlog.audit.seal import seal
 from turnlog.errors import ClosedError, TurnlogError
-from turnlog.forks import ForkAware
+from turnlog.log.backend import Backend
+from turnlog.runtime.forking import ForkAware
 
 logger = logging.getLogger("turnlog")
 
+Due = Callable[[Any], Iterable[Backend]]
+
 
 class BackgroundSealing(ForkAware):
-    def __init__(self, sealer: Sealer, seconds: float) -> None:
-        self._sealer = sealer
+    def __init__(self, owner: Any, seconds: float, due: Due = lambda backend: [backend]) -> None:
+        """`due` gives the stores that are to be sealed, from `owner`."""
+        self._owner, self._due = owner, due
         self._seconds = seconds
         self._start()
         self.watch_forks()
@@ -25,10 +32,10 @@ class BackgroundSealing(ForkAware):
 
     def _start(self) -> None:
         self._stopped = threading.Event()
-        arguments = weakref.ref(self._sealer), self._seconds, self._stopped
+        arguments = weakref.ref(self._owner), self._due, self._seconds, self._stopped
         self._thread = threading.Thread(target=_run, args=arguments, name="turnlog", daemon=True)
         self._thread.start()
-        self._on_collection = weakref.finalize(self._sealer, self._stopped.set)
+        self._on_collection = weakref.finalize(self._owner, self._stopped.set)
 
     def stop(self) -> None:
         """Seals once more, so that the last checkpoint covers all that this store wrote."""
@@ -36,19 +43,25 @@ class BackgroundSealing(ForkAware):
             self._stopped.set()
             if self._thread is not threading.current_thread():
                 self._thread.join()
-                _seal(self._sealer)
+                _seal_all(self._owner, self._due, self._stopped)
 
 
-def _run(sealer: "weakref.ref[Sealer]", seconds: float, stopped: threading.Event) -> None:
+def _run(owner: "weakref.ref[Any]", due: Due, seconds: float, stopped: threading.Event) -> None:
     while not stopped.wait(seconds):
-        _seal(sealer())
+        _seal_all(owner(), due, stopped)
 
 
-def _seal(sealer: Sealer | None) -> None:
-    try:
-        if sealer:
-            sealer.seal()
-    except ClosedError:
-        pass
-    except TurnlogError as error:
-        logger.error("Background sealing failed, and will be tried again: %s", error)
+def _seal_all(owner: Any, due: Due, stopped: threading.Event) -> None:
+    for backend in () if owner is None else due(owner):
+        backend.database.has_unsealed_writes = False
+        try:
+            seal(backend)
+            for _ in filling(backend):
+                if stopped.is_set():  # Closing does not wait for a backlog.
+                    break
+        except ClosedError:
+            return
+        except Exception as error:  # A tenant's key function may raise anything.
+            backend.database.has_unsealed_writes = True
+            cause = error if isinstance(error, TurnlogError) else type(error).__name__
+            logger.error("Background sealing failed, and will be tried again: %s", cause)

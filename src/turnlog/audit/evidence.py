@@ -1,95 +1,224 @@
-"""Writes one session's history as a bundle that an auditor can check offline."""
+"""Writes sessions' histories as a bundle that an auditor can check offline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import IO, NamedTuple, TypeVar
 
-from turnlog.audit.seal import Sealer
-from turnlog.audit.tree import Tree
-from turnlog.errors import ConflictError, damaged
-from turnlog.files import File, writing
-from turnlog.history.admin import record_alone
-from turnlog.history.backend import Backend
-from turnlog.history.find import find_log, inspect_uid
-from turnlog.history.log import EVENTS_AT_ONCE, Log, batches
-from turnlog.history.terms import Terms
+from turnlog.audit import bundle_file, evidence_page
+from turnlog.audit.completeness import End, record_evidence
+from turnlog.audit.seal import seal
+from turnlog.audit.tree import Tree, trusted_tree
+from turnlog.audit.witnessing import attested
+from turnlog.errors import ConflictError, ReadOnlyError, damaged
+from turnlog.format import bundle, merkle, times
+from turnlog.format.bundle import (
+    Consistency,
+    ContentLine,
+    FirstManifest,
+    Line,
+    Manifest,
+    SessionLine,
+    StatementProof,
+    event_line,
+)
+from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.events import StoredEvent, decode_header, details_id
 from turnlog.keys.data_key import describe_content
-from turnlog.model import merkle
-from turnlog.model.bundle import ContentLine, Line, Manifest, encode_line, event_line
-from turnlog.model.events import StoredEvent, details_id
-from turnlog.model.head import Head
-from turnlog.results import Evidence, Progress
-from turnlog.storage import audit_queries, queries
+from turnlog.log.access import go_unrecorded
+from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.log.backend import Backend
+from turnlog.log.find import inspect_uid
+from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
+from turnlog.log.write import Terms
+from turnlog.results import Covered, Evidence, Progress
+from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
 
 
-def export_evidence(
-    sealer: Sealer, terms: Terms, file: File, progress: Progress | None
-) -> Evidence:
-    backend = sealer.backend
-    database = backend.database
-    with writing(file) as opened:
-        uid, head = database.read(partial(_find, backend, terms))
-        sealer.seal()
-        manifest = database.read_isolated(partial(_manifest, backend, uid, head))
-        # On record before anything is disclosed.
-        record_alone(
-            backend, terms, "export", {"what": "evidence", "version": manifest.version}, target=uid
+class Order(NamedTuple):
+    uids: Sequence[bytes]
+    terms: Terms
+    kept: Checkpoint | None  # by the auditor
+    html: bool
+    progress: Progress | None
+
+
+class _Found(NamedTuple):
+    """A session as it was when the export began."""
+
+    uid: bytes
+    version: int
+    destructions: tuple[int, bool]
+    session_id: str | None
+
+
+def export_evidence(backend: Backend, order: Order, file: IO[bytes]) -> Evidence:
+    if len(uids := sorted(set(order.uids))) > bundle.MAX_SESSIONS:
+        raise ValueError(
+            f"A bundle holds at most {bundle.MAX_SESSIONS:,} sessions, and these are "
+            f"{len(uids):,}. Export them in parts."
         )
-        for line in _lines(backend, uid, head, manifest, progress):
-            opened.write(encode_line(line) + b"\n")
-    return Evidence(uid=manifest.uid, version=manifest.version, checkpoint=manifest.checkpoint)
+    export = _Export(backend, order, [_find(backend, uid) for uid in uids])
+    if order.html:
+        file.writelines(bundle_file.embedded(export.lines()))
+        file.writelines(text.encode(errors="replace") for text in export.page())
+    else:
+        file.writelines(bundle_file.bare(export.lines()))
+    return export.evidence
 
 
-def _find(backend: Backend, terms: Terms, transaction: Transaction) -> tuple[bytes, Head]:
-    log = find_log(backend, transaction, terms.target, erased_too=True)
-    if not log.row:
-        raise ValueError("No session has this id.")
-    return log.uid, log.head
+def _find(backend: Backend, uid: bytes) -> _Found:
+    def job(transaction: Transaction) -> _Found:
+        if not any(transaction.rows(audit_queries.COUNTS, uid=uid)[0]):
+            raise ValueError(f"No session has the uid {uid.hex()}.")
+        if not (log := inspect_unless_quarantined(backend, transaction, uid)):
+            raise ValueError(f"Session {uid.hex()} is quarantined, so it cannot be proved.")
+        return _Found(
+            uid, log.head.version, _destructions(log), log.description().get("session_id")
+        )
+
+    return backend.database.read(job)
 
 
-def _manifest(backend: Backend, uid: bytes, head: Head, transaction: Transaction) -> Manifest:
-    tree = Tree(transaction, backend.keyring.signer.verifier)
-    log = _unchanged(backend, uid, head, transaction)
-    for version, _, position in log.rows(audit_queries.LAST_LEAF):
-        if isinstance(version, int) and head.version <= version <= log.head.version:
-            leaf = merkle.event_leaf(uid, version, next(log.events(version, version)).hash)
-            proof = tree.inclusion_proof(position, leaf)
-            return Manifest(1, uid.hex(), version, position, str(tree.checkpoint), proof)
-    raise damaged("it could not be sealed to its end", uid)
+def _destructions(log: Log) -> tuple[int, bool]:
+    return log.head.redactions, log.head.erased
 
 
-def _unchanged(backend: Backend, uid: bytes, head: Head, transaction: Transaction) -> Log:
-    log = inspect_uid(backend, transaction, uid)
-    if (log.head.redactions, log.head.erased) != (head.redactions, head.erased):
-        raise ConflictError("The session was redacted or erased during the export. Export again.")
-    return log
+class _Export:
+    """Making one puts it on record. Each batch is then a read of its own, so a slow reader of the
+    file holds no connection."""
+
+    def __init__(self, backend: Backend, order: Order, sessions: Sequence[_Found]) -> None:
+        self._backend, self._order, self._sessions = backend, order, sessions
+        self._verifier = backend.keyrings.latest.signer.verifier
+        self._ends, checkpoint, self._statement = self._put_on_record()
+        self._checkpoint, tokens, absent, alarms = attested(backend, checkpoint)
+        self._tokens = tokens[: bundle.MAX_TIMESTAMPS]
+        self._done, self._total = 0, sum(end.version for end in self._ends) * (1 + order.html)
+        covers = [
+            Covered(uid=end.uid.hex(), session_id=found.session_id, version=end.version)
+            for found, end in zip(sessions, self._ends, strict=True)
+        ]
+        stated = decode_header(self._statement.header) if self._statement else None
+        self.evidence = Evidence(
+            uid=covers[0].uid,
+            version=covers[0].version,
+            checkpoint=str(self._checkpoint),
+            complete=self._statement is not None,
+            covers=covers,
+            exported_at=times.to_datetime(stated.time) if stated else None,
+            cosigned_by=[name for name, _ in self._checkpoint.note.signatures[1:]],
+            timestamps=len(self._tokens),
+            absent=absent,
+            alarms=alarms,
+        )
+
+    def lines(self) -> Iterator[Line | FirstManifest]:
+        note, kept, count = self.evidence.checkpoint, self._order.kept, len(self._ends)
+        # The auditor of a store in format 1 may have release 1, which reads no later bundle.
+        is_as_of_old = self._backend.database.format == 1 and count == 1 and not kept
+        if not is_as_of_old:
+            consistency = self._in_tree(partial(_consistency, kept)) if kept else None
+            yield Manifest(
+                bundle.BUNDLE_FORMAT, note, self._tokens, count, self._statement, consistency
+            )
+        for found, end in zip(self._sessions, self._ends, strict=True):
+            place = end.uid.hex(), end.version, end.position
+            proof = self._in_tree(partial(_inclusion_proof, end))
+            yield (
+                FirstManifest(1, *place, note, proof)
+                if is_as_of_old
+                else SessionLine(*place, proof)
+            )
+            yield from self._history(found, end.version)
+
+    def page(self) -> Iterator[str]:
+        yield from evidence_page.opening(self.evidence, str(self._verifier))
+        for found, covered in zip(self._sessions, self.evidence.covers, strict=True):
+            yield from evidence_page.session(covered, partial(self._read, found), self._tick)
+
+    def _put_on_record(self) -> tuple[list[End], Checkpoint, StatementProof | None]:
+        backend, database = self._backend, self._backend.database
+
+        def recorded(tx: Transaction) -> tuple[list[End], Checkpoint, StatementProof | None]:
+            ends = self._sealed_ends(tx, is_read_only=False)[0]
+            return ends, *record_evidence(backend, tx, self._order.terms, ends)
+
+        with suppress(ReadOnlyError):
+            seal(backend)
+            found = database.write([backend.admin.lookup, locks.SEAL], recorded)
+            backend.checkpoints.hand_over()
+            return found
+        ends, checkpoint = database.read_isolated(partial(self._sealed_ends, is_read_only=True))
+        go_unrecorded(backend)
+        return ends, checkpoint, None
+
+    def _sealed_ends(
+        self, transaction: Transaction, *, is_read_only: bool
+    ) -> tuple[list[End], Checkpoint]:
+        ends, tree = [], trusted_tree(self._backend, transaction)
+        for found in self._sessions:
+            log = self._unchanged(found, transaction)
+            [(version, digest, position)] = log.rows(audit_queries.LAST_LEAF) or [(0, b"", 0)]
+            is_sealed = isinstance(version, int) and found.version <= version <= log.head.version
+            if is_read_only and not is_sealed:
+                raise ReadOnlyError(
+                    "The session has events that are not sealed, and the store is read-only. "
+                    "Seal the store, or export from the live one."
+                )
+            if not is_sealed or next(log.events(version, version)).hash != digest:
+                raise damaged("it could not be sealed to its end", found.uid)
+            ends.append(End(found.uid, version, digest, position))
+        if self._order.kept:  # before anything is on record
+            tree.check_extends(self._order.kept)
+        assert tree.checkpoint
+        return ends, tree.checkpoint
+
+    def _history(self, found: _Found, version: int) -> Iterator[Line]:
+        read, previous = partial(self._read, found), b""
+        for first in range(1, version + 1, EVENTS_AT_ONCE):
+            last = min(first + EVENTS_AT_ONCE - 1, version)
+            events, runs = read(partial(_events, first, last, previous))
+            previous = events[-1][0].hash
+            digests = {at: digest for event, _ in events for at, digest in event.digests().items()}
+            contents = (line for run in runs for line in read(partial(_contents, run, digests)))
+            surviving = {content_id for run in runs for content_id in run}
+            for event, record in events:
+                yield event_line(event, record)
+                yield from (next(contents) for each in event.digests() if each in surviving)
+            self._tick(len(events))
+
+    def _in_tree(self, job: Callable[[Tree], T]) -> T:
+        """The tree may have grown since the bundle's checkpoint."""
+        read = self._backend.database.read
+        return read(lambda tx: job(Tree(tx, self._verifier, self._checkpoint)))
+
+    def _read(self, found: _Found, job: Callable[[Log], T]) -> T:
+        return self._backend.database.read(lambda tx: job(self._unchanged(found, tx)))
+
+    def _unchanged(self, found: _Found, transaction: Transaction) -> Log:
+        log = inspect_uid(self._backend, transaction, found.uid)
+        if _destructions(log) != found.destructions:
+            raise ConflictError(
+                "The session was redacted or erased during the export. Export again."
+            )
+        return log
+
+    def _tick(self, events: int) -> None:
+        self._done += events
+        if self._order.progress:
+            self._order.progress(self._done, self._total)
 
 
-def _lines(
-    backend: Backend, uid: bytes, head: Head, manifest: Manifest, progress: Progress | None
-) -> Iterator[Line]:
-    """Each batch is a read of its own, so a slow reader of the file holds no connection."""
+def _consistency(kept: Checkpoint, tree: Tree) -> Consistency:
+    return Consistency(kept.size, tree.check_extends(kept))
 
-    def read(job: Callable[[Log], T]) -> T:
-        return backend.database.read(lambda tx: job(_unchanged(backend, uid, head, tx)))
 
-    yield manifest
-    previous = b""
-    for first in range(1, manifest.version + 1, EVENTS_AT_ONCE):
-        last = min(first + EVENTS_AT_ONCE - 1, manifest.version)
-        events, runs = read(partial(_events, first, last, previous))
-        previous = events[-1][0].hash
-        digests = {key: digest for event, _ in events for key, digest in event.digests().items()}
-        contents = (line for run in runs for line in read(partial(_contents, run, digests)))
-        surviving = {content_id for run in runs for content_id in run}
-        for event, record in events:
-            yield event_line(event, record)
-            yield from (next(contents) for each in event.digests() if each in surviving)
-        if progress:
-            progress(last, manifest.version)
+def _inclusion_proof(end: End, tree: Tree) -> list[bytes]:
+    return tree.inclusion_proof(end.position, merkle.leaf_hash(end.data))
 
 
 def _events(
@@ -102,8 +231,8 @@ def _events(
     if log.head.erased:
         ids = [each for each in ids if each == details_id(log.head.version)]
     else:
-        destroyed = log.head.redactions.keys() | log.replacement_ids()
-        destroyed -= set(log.head.redactions.values())
+        replaced = log.replacements()
+        destroyed = (replaced.keys() | log.replacement_ids()) - set(replaced.values())
         ids = [each for each in ids if each not in destroyed]
     stored = [(event, row[1]) for event, row in zip(events, rows, strict=True)]
     return stored, list(batches(log.transaction, log.uid, ids))

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from turnlog.audit.seal import Sealer
+from msgspec.structs import replace
+
+from turnlog.audit.seal import seal
 from turnlog.audit.tree import Tree
 from turnlog.errors import TamperError, damaged
-from turnlog.history import read, records
-from turnlog.history.admin import targets_of
-from turnlog.history.backend import Backend
-from turnlog.history.find import inspect_uid
+from turnlog.format.kinds import RECORD_KINDS, without_content
+from turnlog.log import read, records
+from turnlog.log.admin import targets_of
+from turnlog.log.backend import Backend
+from turnlog.log.find import inspect_uid
 from turnlog.results import Change, Event
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
@@ -19,13 +22,14 @@ from turnlog.storage.transaction import Transaction
 _Found = tuple[str | None, dict[int, Event]]
 
 
-def feed(sealer: Sealer, after: int, limit: int) -> list[Change]:
-    sealer.seal()
-    return sealer.backend.database.read_isolated(partial(_page, sealer.backend, after, limit))
+def feed(backend: Backend, after: int, limit: int) -> list[Change]:
+    if not backend.database.read_only:
+        seal(backend)
+    return backend.database.read_isolated(partial(_page, backend, after, limit))
 
 
 def _page(backend: Backend, after: int, limit: int, transaction: Transaction) -> list[Change]:
-    tree = Tree(transaction, backend.keyring.signer.verifier)
+    tree = Tree(transaction, backend.keyrings.latest.signer.verifier)
     if after > tree.size:
         raise ValueError(
             f"The feed ends at position {tree.size:,}, before {after:,}. After a restore, go "
@@ -58,7 +62,7 @@ def _events(
         stored = [records.read_event(log.keyring, uid, row) for row in rows]
         if {event.version: event.hash for event in stored} != hashes:
             raise damaged("it lacks events that were sealed", uid)
-        events = {event.version: event for event in read.public_events(log, stored)}
+        events = {each.version: _without_talk(each) for each in read.public_events(log, stored)}
         return log.description().get("session_id"), events
     except TamperError:
         if uid not in targets_of(backend, transaction, "quarantine"):
@@ -67,7 +71,14 @@ def _events(
     events = {}
     for row in rows:
         with suppress(TamperError):
-            event = records.read_event(backend.keyring, uid, row)
+            event = records.read_event(backend.keyrings.latest, uid, row)
             if event.hash == hashes[event.version]:
                 events[event.version] = read.public_event(event, {})
     return None, events
+
+
+def _without_talk(event: Event) -> Event:
+    """The feed holds no item, so nor does it hold the copies in a run's records."""
+    if event.kind not in RECORD_KINDS:
+        return event
+    return replace(event, details=without_content(event.kind, event.details))

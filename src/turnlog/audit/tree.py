@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 
-from turnlog.errors import FormatError, TamperError, damaged
-from turnlog.history.backend import Backend
-from turnlog.history.log import Log
-from turnlog.model import merkle
-from turnlog.model.checkpoints import Checkpoint, Verifier
+from turnlog.errors import FormatError, TamperError, UnavailableError, damaged
+from turnlog.format import merkle
+from turnlog.format.checkpoints import Checkpoint, Verifier
+from turnlog.log.backend import Backend
+from turnlog.log.log import Log
 from turnlog.storage import audit_queries as queries
 from turnlog.storage.query import Row, Values
-from turnlog.storage.read_ahead import Reader
-from turnlog.storage.transaction import Transaction
+from turnlog.storage.transaction import Reader, Transaction
 
+_DASH, _PLAIN_DASH = "\n— ", "\n- "
 _LOWEST_STORED_LEVEL = 4  # Smaller subtrees are hashed again from their leaves.
 
 
 class Tree:
-    def __init__(self, transaction: Transaction, verifier: Verifier) -> None:
+    def __init__(
+        self, transaction: Transaction, verifier: Verifier, as_of: Checkpoint | None = None
+    ) -> None:
         self._transaction = transaction
         self._verifier = verifier
-        self.checkpoint = stored_checkpoint(transaction, verifier)
+        self.checkpoint = as_of or stored_checkpoint(transaction, verifier)
         self.size = self.checkpoint.size if self.checkpoint else 0
         self.root = self.checkpoint.root if self.checkpoint else merkle.EMPTY_ROOT
 
@@ -29,14 +31,15 @@ class Tree:
             raise _not_as_signed()
         return frontier
 
-    def check_extends(self, earlier: Checkpoint) -> None:
-        if problem := cannot_extend(self._verifier, self.size, earlier):
-            raise TamperError(problem)
+    def check_extends(self, earlier: Checkpoint) -> list[bytes]:
+        """Returns the proof that it does."""
+        check_reaches(self._transaction, self._verifier, self.size, earlier)
         proof = self._hashes(merkle.consistency_path(earlier.size, self.size))
         if not merkle.is_consistent(
             proof, old=(earlier.size, earlier.root), new=(self.size, self.root)
         ):
             raise TamperError(diverges(earlier))
+        return proof
 
     def inclusion_proof(self, position: int, leaf: bytes) -> list[bytes]:
         if 1 <= position <= self.size:
@@ -44,6 +47,14 @@ class Tree:
             if merkle.is_included(leaf, position - 1, proof, size=self.size, top=self.root):
                 return proof
         raise _not_as_signed()
+
+    def proof_between(self, old_size: int, checkpoint: Checkpoint) -> list[bytes]:
+        """The consistency proof from this tree's first `old_size` leaves to `checkpoint`."""
+        proof = self._hashes(merkle.consistency_path(old_size, checkpoint.size))
+        old = old_size, self._subtree(0, old_size) if old_size else merkle.EMPTY_ROOT
+        if not merkle.is_consistent(proof, old=old, new=(checkpoint.size, checkpoint.root)):
+            raise _not_as_signed()
+        return proof
 
     def leaves(self, after: int, limit: int) -> list[Row]:
         """Rows of position, uid, version and event hash, proven against the checkpoint."""
@@ -90,26 +101,47 @@ class Tree:
 
 def trusted_tree(backend: Backend, transaction: Transaction) -> Tree:
     """The stored tree, if it extends the last checkpoint that this store was given or has seen."""
-    trusted = backend.trusted  # before the tree is read, as another thread may be sealing
-    tree = Tree(transaction, backend.keyring.signer.verifier)
+    trusted = (
+        backend.checkpoints.trusted
+    )  # before the tree is read, as another thread may be sealing
+    tree = Tree(transaction, backend.keyrings.latest.signer.verifier)
     if trusted:
         tree.check_extends(trusted)
     return tree
 
 
 def stored_checkpoint(transaction: Reader, verifier: Verifier) -> Checkpoint | None:
+    """The stored checkpoint, if it is signed and the leaves end where it does."""
     [(text, size, how_many, last_position)] = transaction.rows(queries.TREE_STATE)
     if not how_many and last_position is None:
         return None
-    try:
-        checkpoint = Checkpoint.parse(text)
-    except (FormatError, TypeError):
-        raise damaged("its stored checkpoint is missing or malformed") from None
-    if how_many > 1 or text != str(checkpoint) or not verifier.has_signed(checkpoint.note):
+    checkpoint = _parse_stored(text)
+    if checkpoint is None:
+        raise damaged("its stored checkpoint is missing or malformed")
+    if how_many > 1 or not verifier.has_signed(checkpoint.note):
         raise damaged("its stored checkpoint is not the one that it signed")
     if not checkpoint.size == size == (last_position or 0):
         raise damaged(f"its sealed tree does not end at its checkpoint, at {checkpoint.size}")
     return checkpoint
+
+
+def unchecked_checkpoint(transaction: Reader) -> Checkpoint | None:
+    """Whatever checkpoint is stored, for telling what is wrong. It proves nothing."""
+    return _parse_stored(transaction.rows(queries.TREE_STATE)[0][0])
+
+
+def as_stored(checkpoint: Checkpoint, transaction: Transaction) -> str:
+    """A database in another encoding than UTF-8 cannot hold the dash that starts a signature."""
+    text = str(checkpoint)
+    return text if transaction.holds_unicode else text.replace(_DASH, _PLAIN_DASH)
+
+
+def _parse_stored(text: object) -> Checkpoint | None:
+    try:
+        is_text = isinstance(text, str)
+        return Checkpoint.parse_exact(str(text).replace(_PLAIN_DASH, _DASH)) if is_text else None
+    except FormatError:
+        return None
 
 
 def leaf_of(row: Row) -> bytes:
@@ -139,15 +171,26 @@ def check_not_cut(log: Log, uid: bytes) -> None:
             raise damaged("its log lacks an event that was sealed", uid)
 
 
-def cannot_extend(verifier: Verifier, size: int, earlier: Checkpoint) -> str | None:
+def check_reaches(transaction: Reader, verifier: Verifier, size: int, earlier: Checkpoint) -> None:
+    """Raises unless this store signed `earlier`, and a tree of `size` is long enough to hold it."""
     if not verifier.has_signed(earlier.note):
-        return "The checkpoint was not signed by this store: it is another store's, or was altered."
+        raise TamperError(
+            "The checkpoint was not signed by this store: it is another store's, or was altered."
+        )
     if earlier.size > size:
-        return (
+        if transaction.is_standby():
+            raise UnavailableError(standby_lags(size, earlier))
+        raise TamperError(
             f"The checkpoint covers {earlier.size:,} events, and the store has sealed {size:,}: "
             f"it was cut short or put back to an older copy. {_AFTER_A_RESTORE}"
         )
-    return None
+
+
+def standby_lags(size: int, checkpoint: Checkpoint) -> str:
+    return (
+        "The database is a standby that has not caught up with the checkpoint: it has "
+        f"{size:,} of its {checkpoint.size:,} events. Try again later, or use the primary."
+    )
 
 
 def diverges(earlier: Checkpoint) -> str:

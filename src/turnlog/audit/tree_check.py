@@ -1,14 +1,14 @@
 """Hashes the whole sealed tree again from its leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from turnlog.audit import tree
-from turnlog.errors import TamperError, what_is_wrong
-from turnlog.model.checkpoints import Checkpoint, Verifier
-from turnlog.model.merkle import Frontier
+from turnlog.errors import TamperError, UnavailableError, what_is_wrong
+from turnlog.format.checkpoints import Checkpoint, Verifier
+from turnlog.format.merkle import Frontier
 from turnlog.storage import audit_queries as queries
 from turnlog.storage.query import Row, Values
-from turnlog.storage.read_ahead import Reader
+from turnlog.storage.transaction import Reader
 
 _LEAVES_AT_ONCE = 5000
 
@@ -42,8 +42,11 @@ class Rehash:
 
 def check_tree(
     transaction: Reader, verifier: Verifier, supplied: Checkpoint | None, totals: Row
-) -> tuple[int, list[str]]:
-    """How many events are sealed, and what is wrong. `totals` is a row of `TOTALS`."""
+) -> Iterator[list[str]]:
+    """Yields what is wrong after each short step, so that other work can go on in between.
+
+    If nothing is, a signed checkpoint covers every leaf. `totals` is a row of `TOTALS`.
+    """
     problems, stored = [], None
     try:
         stored = tree.stored_checkpoint(transaction, verifier)
@@ -51,20 +54,40 @@ def check_tree(
         problems.append(what_is_wrong(error))
     rehash = Rehash(transaction, {each.size for each in (stored, supplied) if each})
     try:
-        problems += _check_nodes(transaction, rehash, totals)
+        problems += yield from _check_nodes(transaction, rehash, totals)
     except TamperError as error:
         problems.append(f"in the sealed tree, {what_is_wrong(error)}")
     if stored and rehash.roots.get(stored.size) != stored.root:
         problems.append("the sealed tree does not match the stored checkpoint")
     if supplied:
-        if problem := tree.cannot_extend(verifier, totals[-2], supplied):
-            problems.append(problem)
-        elif rehash.roots.get(supplied.size) != supplied.root:
-            problems.append(tree.diverges(supplied))
-    return totals[-2], problems
+        try:
+            tree.check_reaches(transaction, verifier, totals[-2], supplied)
+        except (TamperError, UnavailableError) as error:
+            problems.append(str(error))
+        else:
+            if rehash.roots.get(supplied.size) != supplied.root:
+                problems.append(tree.diverges(supplied))
+    yield problems
 
 
-def _check_nodes(transaction: Reader, rehash: Rehash, totals: Row) -> list[str]:
+def unsigned_leaves(
+    transaction: Reader, verifier: Verifier, supplied: Checkpoint | None
+) -> dict[bytes, int]:
+    """For each session with leaves beyond every signed checkpoint, the first version among them."""
+    checkpoints = filter(None, (tree.unchecked_checkpoint(transaction), supplied))
+    after = max((each.size for each in checkpoints if verifier.has_signed(each.note)), default=0)
+    first: dict[bytes, int] = {}
+    while rows := transaction.rows(queries.LEAVES_AFTER, after=after, limit=_LEAVES_AT_ONCE):
+        for _, uid, version, _ in rows:
+            if isinstance(uid, bytes) and isinstance(version, int):
+                first[uid] = min(version, first.get(uid, version))
+        after = rows[-1][0]
+    return first
+
+
+def _check_nodes(
+    transaction: Reader, rehash: Rehash, totals: Row
+) -> Generator[list[str], None, list[str]]:
     made, differing = 0, None
     for nodes in rehash:
         made += len(nodes)
@@ -72,6 +95,7 @@ def _check_nodes(transaction: Reader, rehash: Rehash, totals: Row) -> list[str]:
             bounds = {"first": nodes[0]["position"], "last": nodes[-1]["position"]}
             stored = set(transaction.rows(queries.NODE_RANGE, **bounds))
             differing = next((node for node in nodes if tuple(node.values()) not in stored), None)
+        yield []
     if rehash.first_gap:
         return [f"position {rehash.first_gap} is missing from the sealed tree"]
     if differing:

@@ -1,6 +1,5 @@
 """Commands that read conversations."""
 
-import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +12,8 @@ from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import block, local, say, styled
 from turnlog.cli.values import Moment
-from turnlog.model.display import speaker_and_text
+from turnlog.families.display import speaker_and_text
+from turnlog.format.kinds import RECORD_KINDS, sentence
 from turnlog.transfer.exporting import json_line
 
 COUNT = click.IntRange(min=0)
@@ -23,12 +23,13 @@ _COLOURS = {"user": "cyan", "assistant": "green", "system": "magenta", "develope
 
 @command()
 @click.option("--subject", help="Only this subject's sessions.")
+@click.option("--match", help="Only those with this in the id, subject or title, in any case.")
 @click.option("--limit", type=COUNT, help="At most this many. Default: all.")
-def ls(context: Context, subject: str | None, limit: int | None) -> None:
+def ls(context: Context, subject: str | None, match: str | None, limit: int | None) -> None:
     """List sessions, last updated first."""
-    store, after, left = context.store(), None, 2**62 if limit is None else limit
+    store, after, left = context.store(about=subject), None, 2**62 if limit is None else limit
     of = ... if subject is None else subject
-    while page := store.sessions(subject=of, limit=min(left, _PAGE), after=after):
+    while page := store.sessions(subject=of, match=match, limit=min(left, _PAGE), after=after):
         if context.json:
             for info in page:
                 output.as_json(info)
@@ -46,11 +47,13 @@ def ls(context: Context, subject: str | None, limit: int | None) -> None:
             ]
             output.table(("SESSION", "SUBJECT", "ITEMS", "VERSION", "UPDATED", "HOLDS"), rows)
         after, left = page[-1].cursor, left - len(page)
+    if left:  # With a limit that was reached, nobody expects the list to be whole.
+        context.say_what_is_left_out(store, subject, "is not listed")
     if after is None:
         output.note("No sessions.")
 
 
-@command()
+@command(reads=True)
 @click.argument("id")
 @click.option("--at", type=Moment(), help="A version, an ISO time, or an age such as '2h ago'.")
 @click.option("--limit", type=COUNT, help="Only this many of the newest items.")
@@ -66,14 +69,16 @@ def show(context: Context, id: str, at: Any, limit: int | None, offset: int, exp
         output.note("No items.")
 
 
-@command()
+@command(reads=True)
 @click.argument("id")
 @click.option("--uid", is_flag=True, help="ID is a uid, as of a session that was erased.")
 @click.option("--after", type=COUNT, default=0, help="Only events after this version.")
 @click.option("--limit", type=COUNT, help="At most this many events.")
 def log(context: Context, id: str, uid: bool, after: int, limit: int | None) -> None:
     """See who changed a session, when and why, oldest first."""
-    read = partial(context.store().events, id) if uid else context.session(id).events
+    read = (
+        partial(context.store().events, id, **context.reader) if uid else context.session(id).events
+    )
     _print_events(context, read, after, limit)
 
 
@@ -85,7 +90,7 @@ def admin_log(context: Context, after: int, limit: int | None) -> None:
     _print_events(context, context.store().admin_events, after, limit)
 
 
-@command()
+@command(reads=True)
 @click.argument("id")
 @click.argument("old", type=Moment())
 @click.argument("new", type=Moment(), required=False)
@@ -100,42 +105,6 @@ def diff(context: Context, id: str, old: Any, new: Any) -> None:
         _print_entry(entry, "+ ", fg="green")
     if not change.added and not change.removed:
         output.note("No difference.")
-
-
-@command()
-@click.argument("pattern")
-@click.option("--regex", "-E", is_flag=True, help="PATTERN is a regular expression.")
-@click.option("--ignore-case", "-i", is_flag=True, help="Ignore case.")
-@click.option("--session", help="Only in this session.")
-@click.option("--subject", help="Only in this subject's sessions.")
-def grep(
-    context: Context, pattern: str, regex: bool, ignore_case: bool, **filters: str | None
-) -> None:
-    """Find a text in all items ever stored, removed ones too."""
-    store, found = context.store(), False
-    session, subject = (
-        ... if filters[key] is None else filters[key] for key in ("session", "subject")
-    )
-    if session is not ...:
-        context.session(str(session), store)
-    compiled = compile_typed(pattern, regex, ignore_case)
-    for match in store.search(compiled, session_id=session, subject=subject):  # type: ignore[arg-type]
-        found = True
-        if context.json:
-            output.as_json(match)
-            continue
-        before, after = match.text[: match.start][-40:], match.text[match.stop :][:40]
-        say(
-            styled(match.session_id, fg="magenta"),
-            styled(
-                f"#{match.id} v{match.version}{' (removed)' if match.removed else ''}", dim=True
-            ),
-            styled(before)
-            + styled(match.text[match.start : match.stop][:200], fg="red")
-            + styled(after),
-        )
-    if not found:
-        output.note("No matches.")
 
 
 @command()
@@ -158,21 +127,15 @@ def feed(context: Context, after: int, follow: bool) -> None:
             time.sleep(0.5)
 
 
-def compile_typed(pattern: str, regex: bool, ignore_case: bool) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern if regex else re.escape(pattern), re.IGNORECASE * ignore_case)
-    except (re.error, OverflowError) as error:
-        raise click.UsageError(f"The pattern is not a regular expression: {error}.") from None
-
-
 def _print_entry(entry: Entry, mark: str = "", **style: Any) -> None:
     speaker, text = speaker_and_text(entry.item)
     when = local(entry.time)
     if entry.original_time:
-        when = f"{local(entry.original_time)}, imported {when}"
+        when = f"{local(entry.original_time)}, stored {when}"
+    actor = entry.original_actor or entry.actor or ""
     say(
         styled(mark + speaker, bold=True, **(style or {"fg": _COLOURS.get(speaker, "yellow")})),
-        styled(f"#{entry.id}  v{entry.version}  {when}  {entry.actor or ''}".rstrip(), dim=True),
+        styled(f"#{entry.id}  v{entry.version}  {when}  {actor}".rstrip(), dim=True),
     )
     say(block(text, f"{mark}    ", **style))
 
@@ -192,6 +155,9 @@ def _print_event(event: Event) -> None:
     if event.reason:
         say(block(event.reason, "    "))
     details = dict(event.details)
+    if event.kind in RECORD_KINDS:  # `runs` and `calls` show these in full.
+        says = sentence(event.kind, details)
+        return say(styled(f"    {says}", dim=True)) if says else None
     if details.pop("source_rows", None):
         details.pop("original_times", None)
         say(styled("    imported", dim=True))
@@ -210,4 +176,4 @@ def _summary(event: Event) -> list[str]:
     ]
 
 
-COMMANDS = [ls, show, log, diff, grep, feed, admin_log]
+COMMANDS = [ls, show, log, diff, feed, admin_log]

@@ -1,4 +1,4 @@
-"""Commands that change conversations, destroy them, or keep them from being destroyed."""
+"""Commands that change conversations, or destroy them."""
 
 import time
 from datetime import timedelta
@@ -6,13 +6,23 @@ from typing import Any
 
 import click
 
-from turnlog import Erasure, Redaction
-from turnlog.cli.browse import COUNT, compile_typed
+from turnlog import Erasure, Kept, Redaction, StoreRedaction
 from turnlog.cli.context import FAILED, Context, command
-from turnlog.cli.output import counted, progress_bar
-from turnlog.cli.values import Age, Moment
+from turnlog.cli.output import counted, note, progress_bar, session_name
+from turnlog.cli.values import Age, Moment, compile_typed, given
 
 _NAMES_SHOWN = 20
+_CAUSES = {
+    "future": "its last change is dated in the future",
+    "erased": "the text is in the reason for its erasure, which cannot be changed",
+}
+_KEEP_ACTOR = click.option(
+    "--keep-actor",
+    "keep",
+    multiple=True,
+    metavar="NAME",
+    help="Leave this actor, such as one of your staff, on their events. Repeat it.",
+)
 
 
 @command(records=True)
@@ -30,25 +40,32 @@ def revert(context: Context, id: str, to: Any) -> None:
 @click.argument("id")
 @click.argument("new_id")
 @click.option("--at", type=Moment(), help="Copy the list of this version or time.")
-def fork(context: Context, id: str, new_id: str, at: Any) -> None:
+@click.option("--metadata", is_flag=True, help="Copy the metadata too.")
+def fork(context: Context, id: str, new_id: str, at: Any, metadata: bool) -> None:
     """Copy a conversation into a new session."""
-    forked = context.session(id).fork(new_id, at=at, **context.who).sync
+    forked = context.session(id).fork(new_id, at=at, metadata=metadata, **context.who).sync
     context.done(forked.info(), f"Made {new_id}, with {counted(forked.count(), 'item')}.")
 
 
 @command(destroys=True)
-@click.argument("id")
+@click.argument("id", required=False)
 @click.argument("pattern", required=False)
+@click.option("--whole-store", is_flag=True, help="In every session and the admin log. Give no ID.")
+@click.option("--subject", help="In all of this subject's sessions. Give no ID.")
 @click.option("--regex", "-E", is_flag=True, help="PATTERN is a regular expression.")
 @click.option("--ignore-case", "-i", is_flag=True, help="Ignore case.")
-@click.option("--item", type=COUNT, help="Destroy this item's content. `show` prints its number.")
+@click.option(
+    "--item", type=int, help="Destroy the content with this number, from `show` or `grep`."
+)
 @click.option(
     "--replacement", default="[redacted]", show_default=True, help="What takes its place."
 )
 def redact(
     context: Context,
-    id: str,
+    id: str | None,
     pattern: str | None,
+    whole_store: bool,
+    subject: str | None,
     regex: bool,
     ignore_case: bool,
     item: int | None,
@@ -57,12 +74,38 @@ def redact(
     """Destroy a text, or one item, in every version.
 
     Leave PATTERN out to be asked for it, which keeps it out of your shell's history.
+    Across sessions, it exits with 1 if a hold, the minimum retention or damage keeps the text.
     """
+    if whole_store or subject is not None:
+        if pattern is not None or item is not None or (whole_store and subject is not None):
+            raise click.UsageError(
+                "Give --whole-store or --subject, a PATTERN, and no ID or --item."
+            )
+        store = context.store(about=subject)
+        compiled = compile_typed(_ask_for_the_text() if id is None else id, regex, ignore_case)
+
+        def everywhere(dry_run: bool) -> StoreRedaction:
+            options = given(subject=subject, replacement=replacement) | context.who
+            with progress_bar("Sessions") as progress:
+                return store.redact(compiled, dry_run=dry_run, progress=progress, **options)
+
+        if context.destroy(everywhere, _describe_store_redaction).kept:
+            raise click.exceptions.Exit(FAILED)
+        return
+    if id is None:
+        raise click.UsageError(
+            "Give an ID. To cover more than one, say --subject or --whole-store."
+        )
     if pattern is not None and item is not None:
         raise click.UsageError("Give a PATTERN or --item, not both.")
-    session = context.session(id)
+    store = context.store()
+    if pattern is None and item is None and not store.session(id).sync.info():
+        raise ValueError(  # What was given may be the text, so it is not repeated.
+            "No session has this id. To redact a text in every session, say --whole-store."
+        )
+    session = context.session(id, store)
     if item is None and pattern is None:
-        pattern = click.prompt("Text to redact", hide_input=True, err=True)
+        pattern = _ask_for_the_text()
 
     def act(dry_run: bool) -> Redaction:
         options = {"replacement": replacement, "dry_run": dry_run, **context.who}
@@ -71,26 +114,39 @@ def redact(
         return session.redact(compile_typed(pattern or "", regex, ignore_case), **options)
 
     def describe(result: Redaction) -> tuple[bool, list[str]]:
-        notes = _forks(result.forks)
-        notes += [f"Item {n} is an encrypted summary: see --item." for n in result.unsearched]
+        unsearched = _unsearched([f"Item {n}" for n in result.unsearched])
+        notes = _forks(result.forks) + unsearched
         if not result.items and not result.events:
-            return False, ["Nothing matches.", *notes]
+            return False, [_no_match(unsearched), *notes]
         what = (
             f"{counted(result.items, 'item')} and the details of {counted(result.events, 'event')}"
         )
         verb = "Would redact" if result.dry_run else "Redacted"
-        return True, [f"{verb} {what} in {id}.", *notes]
+        return True, [f"{verb} {what} in {id}.", *notes, *_if_unsealed(result)]
 
     context.destroy(act, describe)
+    if pattern is not None:
+        compiled = compile_typed(pattern, regex, ignore_case)
+        left = store.search(compiled, session_id=id, everywhere=True)
+        if any(match.session_id is None for match in left):
+            note("The admin log has this text too. --subject or --whole-store reaches it there.")
 
 
 @command(destroys=True)
 @click.argument("id", required=False)
 @click.option("--subject", help="Erase all of this subject's sessions.")
+@click.option("--forks", is_flag=True, help="With ID: erase its forks too, and theirs.")
 @click.option("--quarantined", metavar="UID", help="Erase this quarantined session.")
 @click.option("--force", is_flag=True, help="With --quarantined: even if it may be held.")
+@_KEEP_ACTOR
 def erase(
-    context: Context, id: str | None, subject: str | None, quarantined: str | None, force: bool
+    context: Context,
+    id: str | None,
+    subject: str | None,
+    forks: bool,
+    quarantined: str | None,
+    force: bool,
+    keep: tuple[str, ...],
 ) -> None:
     """Destroy the content of a session, or of a subject's sessions.
 
@@ -98,15 +154,21 @@ def erase(
     """
     if sum(each is not None for each in (id, subject, quarantined)) != 1:
         raise click.UsageError("Give one of ID, --subject and --quarantined.")
-    store = context.store()
+    if forks and id is None:
+        raise click.UsageError("--forks goes with an ID.")
+    store = context.store(about=subject)
 
     def act(dry_run: bool) -> Erasure:
         options = {"dry_run": dry_run, **context.who}
         if subject is not None:
-            return store.erase_subject(subject, **options)
+            with progress_bar("Sessions") as progress:
+                return store.erase_subject(
+                    subject, keep_actors=keep or None, progress=progress, **options
+                )
         if quarantined is not None:
             return store.erase_quarantined(quarantined, force=force, **options)
-        return store.erase(context.session(str(id), store).session_id, **options)
+        session_id = context.session(str(id), store).session_id
+        return store.erase(session_id, forks=forks, keep_actors=keep or None, **options)
 
     if context.destroy(act, _describe_erasure).kept:
         raise click.exceptions.Exit(FAILED)
@@ -114,7 +176,8 @@ def erase(
 
 @command(destroys=True)
 @click.argument("idle_for", type=Age())
-def expire(context: Context, idle_for: timedelta) -> None:
+@_KEEP_ACTOR
+def expire(context: Context, idle_for: timedelta, keep: tuple[str, ...]) -> None:
     """Erase the sessions that have been idle for an age such as 90d."""
     store, start = context.store(), time.monotonic()
 
@@ -122,7 +185,9 @@ def expire(context: Context, idle_for: timedelta) -> None:
         # No session falls due while the question waits for its answer.
         age = idle_for + timedelta(seconds=time.monotonic() - start)
         with progress_bar("Sessions") as progress:
-            return store.expire(age, dry_run=dry_run, progress=progress, **context.who)
+            return store.expire(
+                age, keep_actors=keep or None, dry_run=dry_run, progress=progress, **context.who
+            )
 
     context.destroy(act, _describe_erasure)
 
@@ -137,45 +202,6 @@ def reopen(context: Context, id: str) -> None:
 
 
 @command(records=True)
-@click.argument("id")
-@click.option("--name", default="default", show_default=True, help="The hold's name.")
-def hold(context: Context, id: str, name: str) -> None:
-    """Place a legal hold on a session."""
-    store = context.store()
-    session = context.session(id, store)
-    _report_holds(context, store.hold(id, name, **context.who), session.info())
-
-
-@command(records=True)
-@click.argument("id")
-@click.option("--name", default="default", show_default=True, help="The hold's name.")
-def release(context: Context, id: str, name: str) -> None:
-    """Lift a legal hold."""
-    store = context.store()
-    session = context.session(id, store)
-    if (info := session.info()) and name not in info.holds:
-        raise ValueError(
-            f"{id} has no hold {name!r}. Its holds: {', '.join(info.holds) or 'none'}."
-        )
-    _report_holds(context, store.release(id, name, **context.who), session.info())
-
-
-@command(records=True)
-@click.argument("minimum", type=Age(), required=False)
-@click.option("--force", is_flag=True, help="Allow lowering it.")
-def retention(context: Context, minimum: timedelta | None, force: bool) -> None:
-    """See or set the age, such as 180d, below which nothing is destroyed."""
-    store = context.store()
-    if minimum is not None:
-        store.set_retention(minimum, force=force, **context.who)
-    current = store.retention()
-    message = (
-        f"The minimum retention is {current}." if current else "There is no minimum retention."
-    )
-    context.done({"seconds": current.total_seconds() if current else 0}, message)
-
-
-@command(records=True)
 def scrub(context: Context) -> None:
     """Remove what erasure left in the database's files. Writers wait."""
     store = context.store()
@@ -184,26 +210,66 @@ def scrub(context: Context) -> None:
     context.done(result, f"Scrubbed. Out of reach: {'; '.join(result.unreached)}.")
 
 
-def _report_holds(context: Context, checkpoint: str, info: Any) -> None:
-    message = f"Holds on {info.session_id}: {', '.join(info.holds) or 'none'}."
-    context.done({"holds": info.holds, "checkpoint": checkpoint}, message)
+def _ask_for_the_text() -> str:
+    return str(click.prompt("Text to redact", hide_input=True, err=True))
 
 
 def _describe_erasure(result: Erasure) -> tuple[bool, list[str]]:
     verb = "Would erase" if result.dry_run else "Erased"
     lines = [f"{verb} {counted(len(result.erased), 'session')}."]
-    lines = lines if result.erased else ["Nothing to erase."]
-    lines += [
-        f"  {each.session_id or ''}  (uid {each.uid})" for each in result.erased[:_NAMES_SHOWN]
+    if not result.erased:
+        lines = ["Nothing can be erased." if result.kept else "Nothing to erase."]
+    lines += _some([f"{each.session_id or ''}  (uid {each.uid})" for each in result.erased])
+    lines += _kept(result.kept) + _forks(result.forks)
+    return bool(result.erased), lines + (_if_unsealed(result) if result.erased else [])
+
+
+def _describe_store_redaction(result: StoreRedaction) -> tuple[bool, list[str]]:
+    changed = [each for each in result.redacted if each.items or each.events]
+    unsearched = _unsearched(
+        [f"Item {n} of {each.session_id}" for each in result.redacted for n in each.unsearched]
+    )
+    notes = _kept(result.kept) + _forks(result.forks) + unsearched
+    if not changed:
+        return False, ["Nothing can be redacted." if result.kept else _no_match(unsearched), *notes]
+    what = f"{counted(result.items, 'item')} and the details of {counted(result.events, 'event')}"
+    names = _some([session_name(each.session_id, each.uid) for each in changed])
+    verb = "Would redact" if result.dry_run else "Redacted"
+    return True, [f"{verb} {what}, in:", *names, *notes, *_if_unsealed(result)]
+
+
+def _no_match(unsearched: list[str]) -> str:
+    return "No match in what could be searched." if unsearched else "Nothing matches."
+
+
+def _unsearched(names: list[str]) -> list[str]:
+    warning = (
+        f"The text may still be in {counted(len(names), 'item')} with a serialized part or an "
+        "encrypted summary, which cannot be searched. Destroy each with `redact ID --item NUMBER`:"
+    )
+    return [warning, *_some(names)] if names else []
+
+
+def _some(names: list[str]) -> list[str]:
+    more = len(names) - _NAMES_SHOWN
+    rest = [f"and {more:,} more, which --json lists"] * (more > 0)
+    return [f"  {line}" for line in names[:_NAMES_SHOWN] + rest]
+
+
+def _kept(kept: list[Kept]) -> list[str]:
+    return [
+        f"Kept {session_name(each.session_id, each.uid)}: {_CAUSES.get(each.cause, each.cause)}."
+        for each in kept
     ]
-    if len(result.erased) > _NAMES_SHOWN:
-        lines.append(f"  and {len(result.erased) - _NAMES_SHOWN:,} more, which --json lists")
-    lines += [f"Kept {each.session_id or each.uid}: {each.cause}." for each in result.kept]
-    return bool(result.erased), lines + _forks(result.forks)
+
+
+def _if_unsealed(result: Erasure | Redaction | StoreRedaction) -> list[str]:
+    sealed = result.dry_run or result.checkpoint
+    return [] if sealed else ["This could not be sealed yet. Run `turnlog seal`."]
 
 
 def _forks(forks: list[str]) -> list[str]:
     return [f"The fork {name} has a copy of its own." for name in forks]
 
 
-COMMANDS = [revert, fork, redact, erase, expire, reopen, hold, release, retention, scrub]
+COMMANDS = [revert, fork, redact, erase, expire, reopen, scrub]

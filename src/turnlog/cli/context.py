@@ -6,14 +6,26 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
 
-from turnlog import Store, SyncSession, TamperError, TurnlogError, WrongKeyError
+from turnlog import (
+    FormatError,
+    Store,
+    SyncSession,
+    TamperError,
+    Tenants,
+    TurnlogError,
+    WrongKeyError,
+)
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.keys.master import read_key_file
+from turnlog.log.listing import all_uids
+from turnlog.storage.tenancy import has_tenants
+from turnlog.viewer.catalogue import consult
 
 FAILED, USAGE, TAMPERED, WRONG_KEY = 1, 2, 3, 4
 
@@ -28,22 +40,30 @@ STORE_OPTIONS = [
         help="A file that holds the key; repeat it, newest first. "
         "Default: TURNLOG_KEY or TURNLOG_KEY_FILE.",
     ),
+    click.option(
+        "--tenant",
+        metavar="NAME",
+        help="The tenant in that database or folder. Default: TURNLOG_TENANT.",
+    ),
+    click.option("--read-only", is_flag=True, help="Change nothing, and so record no read."),
 ]
 JSON_OPTION = click.option("--json", is_flag=True, help="Print JSON, one value a line.")
 _ACTOR = click.option("--actor", help="Who is doing this. Default: your user name.")
 _RECORDING = [_ACTOR, click.option("--reason", help="Why, for the log.")]
+_READING = [_ACTOR, click.option("--reason", help="Why you read this, for the record.")]
 _DESTROYING = [
     _ACTOR,
     click.option("--reason", help="Why, for the log. Required, except with --dry-run."),
     click.option("--dry-run", is_flag=True, help="Only show what would be destroyed."),
     click.option("--yes", "-y", is_flag=True, help="Do not ask."),
 ]
-_SHARED = "db", "key_file", "json", "actor", "reason", "dry_run", "yes"
+_SHARED = "db", "key_file", "tenant", "read_only", "json", "actor", "reason", "dry_run", "yes"
 
 
 class Context:
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
+    def __init__(self, options: dict[str, Any], reads: bool, destroys: bool) -> None:
+        self._options, self._reads, self._destroys = options, reads, destroys
+        self.read_only = bool(options.get("read_only"))
         self.json = bool(options.get("json"))
 
     @property
@@ -53,18 +73,77 @@ class Context:
         raise click.UsageError("Name the database with --db or TURNLOG_DB.")
 
     @property
+    def tenant(self) -> str | None:
+        given = self._options.get("tenant")
+        return os.environ.get("TURNLOG_TENANT") if given is None else str(given)
+
+    @property
+    def keys(self) -> list[Any] | None:
+        return [key for path in self._options["key_file"] for key in read_key_file(path)] or None
+
+    @property
     def who(self) -> dict[str, Any]:
         actor = self._options.get("actor")
         return {"actor": actor or _user(), "reason": self._options.get("reason")}
 
-    def store(self, **options: Any) -> Store:
-        keys = [key for path in self._options.get("key_file", ()) for key in read_key_file(path)]
-        given = keys if self._options.get("key_file") else None
-        store = Store(self.database, key=given, **{"create": False, **options})
-        return click.get_current_context().with_resource(store)
+    @property
+    def reader(self) -> dict[str, Any]:
+        """What puts a read on record."""
+        return {"actor": self.who["actor"], "purpose": self.who["reason"] or ""}
+
+    def store(self, *, create: bool = False, about: str | None = None, **options: Any) -> Store:
+        """`about` is a subject. A mistyped one must not pass for a person who has no data."""
+        options = {"read_only": self.read_only, **options, "create": False}
+        opening = partial(Store, self.database, key=self.keys, tenant=self.tenant)
+        try:
+            store = opening(**options)
+        except FormatError:
+            if self.tenant is None and has_tenants(self.database):
+                raise ValueError("This holds tenants. Name one with --tenant.") from None
+            if not create:
+                raise
+            options["create"] = True
+            store = opening(**options)
+        if self._destroys and not self._options["dry_run"]:
+            serving.count_previews_as_attempts(store)
+        click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
+        click.get_current_context().with_resource(store)
+        if about and not any(all_uids(serving.backend_of(store), about)):
+            output.note(
+                f"No session has the subject {about!r}. Check its spelling, capitals and spaces. "
+                "`turnlog erasures` finds sessions that were erased."
+            )
+        return store
+
+    def say_what_is_left_out(self, store: Store, subject: str | None, how: str) -> bool:
+        """Names the sessions that are in no list but still hold content. Whether there are any."""
+        briefs = consult(serving.backend_of(store), lambda found: found.briefs(found.unlisted()))
+        left_out = [
+            brief
+            for brief in briefs
+            # One whose description cannot be read may be anyone's.
+            if not brief.get("erased")
+            and (subject is None or brief.get("id") is None or brief["subject"] == subject)
+        ]
+        for brief in left_out:
+            name = output.session_name(brief.get("id"), brief["uid"])
+            cause = "quarantined" if "quarantine" in brief else "damaged. Run `turnlog verify`"
+            output.note(f"{name} {how}, because it is {cause}.")
+        return bool(left_out)
+
+    def tenants(self, **options: Any) -> Tenants:
+        if self.read_only:
+            raise click.UsageError("--read-only does not go with this command.")
+        opened = Tenants(self.database, key=self.keys, **options)
+        return click.get_current_context().with_resource(opened)
+
+    def _say_if_unrecorded(self, store: Store) -> None:
+        if serving.has_unrecorded_reads(store) or (self._reads and self.read_only):
+            output.note("The store is read-only, so nothing was recorded of this read.")
 
     def session(self, session_id: str, store: Store | None = None) -> SyncSession:
-        session = (store or self.store()).session(session_id).sync
+        on_record = self.reader if self._reads else {}
+        session = (store or self.store()).session(session_id, **on_record).sync
         if session.info() is None:
             raise ValueError(f"There is no session {session_id!r}. `turnlog ls` lists them.")
         return session
@@ -98,17 +177,26 @@ class Context:
 
 
 def command(
-    name: str | None = None, *, store: bool = True, records: bool = False, destroys: bool = False
+    name: str | None = None,
+    *,
+    store: bool = True,
+    reads: bool = False,
+    records: bool = False,
+    destroys: bool = False,
 ) -> Decorator:
     """The function gets a Context in place of the shared options."""
-    shared = [*(_DESTROYING if destroys else _RECORDING if records else ()), JSON_OPTION]
+    own = _DESTROYING if destroys else _RECORDING if records else _READING if reads else []
+    shared = [*own, JSON_OPTION]
 
     def decorate(function: Any) -> click.Command:
         @wraps(function)
         def run(**options: Any) -> None:
             before_name = click.get_current_context().find_root().params
-            given = {key: options.pop(key, None) or before_name.get(key) for key in _SHARED}
-            function(Context(given | {"key_file": given["key_file"] or ()}), **options)
+            own = {key: options.pop(key, None) for key in _SHARED}
+            # An empty --tenant is an error, and must not stand for the lone store.
+            given = {k: v if v or v == "" else before_name.get(k) for k, v in own.items()}
+            given["key_file"] = given["key_file"] or ()
+            function(Context(given, reads, destroys), **options)
 
         made = click.command(name, short_help=function.__doc__.partition("\n")[0])(run)
         for option in shared + (STORE_OPTIONS if store else []):
@@ -120,9 +208,6 @@ def command(
 
 class Program(click.Group):
     """Turns a user's mistake into one line and an exit code."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         logging.getLogger("turnlog").addHandler(logging.NullHandler())
@@ -139,16 +224,23 @@ class Program(click.Group):
 
 _TRANSLATIONS = {
     'python -c "import turnlog; print(turnlog.generate_key())"': "turnlog keygen",
+    "key= (--to-key-file)": "--to-key-file",
     "key=": "--key-file",
     "open it once with create=True": "make one with `turnlog init`",
+    "an Entry or a Match": "`turnlog show` or `turnlog grep`",
+    "from a Match": "from `turnlog grep`",
+    "from runs()": "from `turnlog runs`",
+    "backup=True": "--backup",
+    "call record_restore()": "run `turnlog record-restore`",
+    " `tenants[name]` opens it.": "",
     "force=True": "--force",
     "call Store.reopen() and get a new handle": "run `turnlog reopen`",
-    "Store.verify()": "`turnlog verify`",
-    "rebuild() or quarantine()": "`rebuild` or `quarantine`",
     "Store.seal() returned": "`turnlog seal` printed",
     "record_restore() returns": "`turnlog record-restore` prints",
     "Store.verifier_key": "`turnlog verifier-key`",
+    "as in SessionInfo.uid": "such as `turnlog verify` and `turnlog ls --json` print",
     "info() names": "`turnlog ls` names",
+    "allow has": "--allow has",
     "verify() reports": "`turnlog verify` reports",
 }
 

@@ -2,15 +2,37 @@
 
 import click
 
-from turnlog.cli import browse, change, prove, setup
+from turnlog.cli import audit, browse, change, find, holds, moving, prove, runs, setup
 from turnlog.cli.context import JSON_OPTION, STORE_OPTIONS, Program
 from turnlog.cli.serve import serve
+
+_MODULES = setup, moving, browse, runs, find, audit, change, holds, prove
+TASKS = {
+    "Set up": "keygen init schema upgrade serve",
+    "Read conversations": "ls show log diff runs calls",
+    "Find out who did what": "grep blame audit erasures admin-log feed",
+    "Change a conversation": "revert fork",
+    "Destroy or keep data": "redact erase expire reopen scrub hold release holds retention",
+    "Prove": "seal verify verifier-key",
+    "Move data in and out": "import export copy",
+    "Manage keys and tenants": "rotate-key tenants destroy",
+    "Recover from damage": "rebuild quarantine record-restore",
+}
+
+
+class _ByTask(Program):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for task, names in TASKS.items():
+            with formatter.section(task):
+                helps = ((name, self.commands[name].short_help or "") for name in names.split())
+                formatter.write_dl([(name.ljust(width), text) for name, text in helps])
 
 
 @click.group(
     "turnlog",
-    cls=Program,
-    commands=[*setup.COMMANDS, *browse.COMMANDS, *change.COMMANDS, *prove.COMMANDS, serve],
+    cls=_ByTask,
+    commands=[*(each for module in _MODULES for each in module.COMMANDS), serve],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="turnlog")

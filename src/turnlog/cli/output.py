@@ -9,15 +9,15 @@ from typing import Any, TextIO
 
 import click
 
-from turnlog.model.text import printable
-from turnlog.results import Progress
+from turnlog.families.text import printable
+from turnlog.results import Covered, Progress
 from turnlog.transfer.exporting import json_line
 
 
 def styled(text: object, **style: Any) -> str:
     """One line. Click drops the style where the output is not a terminal."""
     safe = printable(str(text))
-    return click.style(safe, **style) if style and not os.environ.get("NO_COLOR") else safe
+    return click.style(safe, **style) if safe and style and not os.environ.get("NO_COLOR") else safe
 
 
 def block(text: str, prefix: str, **style: Any) -> str:
@@ -66,13 +66,20 @@ def local(moment: datetime) -> str:
     return moment.astimezone().isoformat(" ", "seconds")
 
 
+def session_name(session_id: str | None, uid: str) -> str:
+    if session_id is not None:
+        return session_id
+    return f"(uid {uid})" if uid.strip("0") else "(admin log)"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress | None]:
-    if not sys.stderr.isatty():
+def progress_bar(label: str, *, beside_output: bool = False) -> Iterator[Progress | None]:
+    """Lines that are printed to the same terminal meanwhile would tear the bar."""
+    if not sys.stderr.isatty() or (beside_output and sys.stdout.isatty()):
         yield None
         return
     from rich import progress
@@ -90,3 +97,11 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     with progress.Progress(*columns, console=console, transient=True, **redirects) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def covered(covers: Sequence[Covered]) -> str:
+    """What a bundle holds."""
+    if len(covers) == 1:
+        return f"session {covers[0].session_id or covers[0].uid} up to version {covers[0].version}"
+    events = sum(each.version for each in covers)
+    return f"{counted(events, 'event')} in {counted(len(covers), 'session')}"

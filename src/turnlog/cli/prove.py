@@ -1,19 +1,40 @@
 """Commands that seal and verify, and those for after damage."""
 
 import sys
+from base64 import b64encode
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import click
 
-from turnlog import BundleReport, Problem, Report, verify_bundle, verify_log
+from turnlog import (
+    BundleReport,
+    Problem,
+    Report,
+    TamperError,
+    verify_bundle,
+    verify_log,
+    verify_statement,
+)
+from turnlog.audit.witnessing import WAIT_SECONDS
 from turnlog.cli import output
 from turnlog.cli.context import TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar, say, styled
 from turnlog.cli.values import TextFile, TextOrFile
-from turnlog.files import writing
+from turnlog.storage.files import open_for_writing
 
+WITNESSES = click.option(
+    "--witness",
+    "witnesses",
+    type=(TextOrFile(), str),
+    metavar="KEY|FILE URL",
+    multiple=True,
+    help="Have this witness cosign the checkpoint; repeat it for each.",
+)
+TSA_URL = click.option(
+    "--tsa-url", metavar="URL", help="Have this RFC 3161 authority timestamp it."
+)
 _OUTPUT = click.option(
     "--output",
     "-o",
@@ -26,14 +47,40 @@ _OUTPUT = click.option(
 @command()
 @click.option("--checkpoint", type=TextFile(), help="Sign nothing that contradicts this one.")
 @_OUTPUT
-def seal(context: Context, checkpoint: str | None, path: Path | None) -> None:
+@WITNESSES
+@TSA_URL
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=WAIT_SECONDS,
+    metavar="SECONDS",
+    help=f"How long to wait for their answers. Default: {WAIT_SECONDS}.",
+)
+def seal(
+    context: Context,
+    checkpoint: str | None,
+    path: Path | None,
+    witnesses: tuple[tuple[str, str], ...],
+    tsa_url: str | None,
+    wait: float,
+) -> None:
     """Sign a checkpoint of all events, to keep outside the database."""
     problems: list[Problem] = []
     with _checkpoint_file(path) as file:
-        store = context.store(checkpoint=checkpoint)
+        store = context.store(checkpoint=checkpoint, witnesses=dict(witnesses), tsa_url=tsa_url)
         with progress_bar("Events") as progress:
             signed = store.seal(progress=progress, on_problem=problems.append)
-        _hand_over(context, signed, file)
+        outcome: dict[str, object] = {}
+        if witnesses or tsa_url:
+            witnessed = store.witness(wait=wait)
+            for absence in witnessed.absent:
+                output.note(absence, fg="yellow")
+            if witnessed.alarms:  # The checkpoint in the file may be of that other history.
+                raise TamperError(" ".join(witnessed.alarms))
+            signed = witnessed.checkpoint
+            tokens = [b64encode(token).decode() for token in witnessed.timestamps]
+            outcome = {"timestamps": tokens, "absent": witnessed.absent}
+        _hand_over(context, signed, file, **outcome)
     for problem in problems:
         output.note(f"Sealed only up to the damage in {problem}", fg="red")
     if problems:
@@ -48,29 +95,85 @@ def seal(context: Context, checkpoint: str | None, path: Path | None) -> None:
     type=TextOrFile(),
     help="The output of `verifier-key`, in place of the master key.",
 )
-@click.option("--bundle", type=click.File("rb"), help="Check this evidence; it needs no database.")
+@click.option(
+    "--bundle",
+    type=click.File("rb"),
+    help="Check this evidence, as JSON Lines or a page; it needs no database.",
+)
+@click.option(
+    "--require-complete",
+    is_flag=True,
+    help="With --bundle: fail unless it proves that no later event was left out.",
+)
+@click.option(
+    "--statement", type=TextFile(), help="Check what `destroy` printed; it needs no database."
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Check a whole store on up to N cores.",
+)
+@click.option(
+    "--witness",
+    "witnesses",
+    type=TextOrFile(),
+    multiple=True,
+    help="The key of a witness that you trust; repeat it for each.",
+)
+@click.option(
+    "--quorum",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many of those witnesses must have cosigned. Default: all.",
+)
+@click.option(
+    "--tsa-certificate",
+    type=TextFile(),
+    help="Require a timestamp under this root certificate, in PEM.",
+)
 def verify(
     context: Context,
     id: str | None,
     checkpoint: str | None,
     verifier_key: str | None,
     bundle: IO[bytes] | None,
+    require_complete: bool,
+    statement: str | None,
+    jobs: int,
+    **trust: Any,
 ) -> None:
     """Check the store, one session, or an evidence bundle."""
+    if require_complete and not bundle:
+        raise click.UsageError("--require-complete goes with --bundle.")
+    if statement is not None:
+        if verifier_key is None or bundle or checkpoint or id is not None or any(trust.values()):
+            raise click.UsageError("--statement goes with --verifier-key alone.")
+        said = verify_statement(statement, verifier_key)
+        return context.done(said, f"OK: the store of {said.tenant} signed this statement.")
     report: Report
     with progress_bar("Events") as progress:
         if bundle:
-            if not verifier_key or checkpoint is not None or id is not None:
-                raise click.UsageError("--bundle needs --verifier-key, and no ID or --checkpoint.")
-            report = verify_bundle(bundle, verifier_key)
+            if verifier_key is None or id is not None:
+                raise click.UsageError("--bundle needs --verifier-key, and no ID.")
+            report = verify_bundle(
+                bundle,
+                verifier_key,
+                checkpoint=checkpoint,
+                require_complete=require_complete,
+                **trust,
+            )
         elif verifier_key is not None:
             if checkpoint is None or id is not None:
                 raise click.UsageError("--verifier-key needs --bundle, or --checkpoint and no ID.")
-            proof = {"checkpoint": checkpoint, "verifier_key": verifier_key}
-            report = verify_log(context.database, progress=progress, **proof)
+            proof = {"checkpoint": checkpoint, "verifier_key": verifier_key, **trust}
+            report = verify_log(
+                context.database, tenant=context.tenant, progress=progress, jobs=jobs, **proof
+            )
         else:
-            store = context.store()
-            report = store.verify(id, checkpoint=checkpoint, progress=progress)
+            store = context.store(read_only=True)
+            report = store.verify(id, checkpoint=checkpoint, progress=progress, jobs=jobs, **trust)
             if id is not None and report:
                 context.session(id, store)  # A mistyped id must not pass.
     with output.if_anyone_reads(sys.stdout):
@@ -120,15 +223,15 @@ def _checkpoint_file(path: Path | None) -> AbstractContextManager[IO[bytes] | No
         return nullcontext()
     # Not opened unless it is small, as closing a database's file would drop locks on it.
     is_small = path.is_file() and path.stat().st_size < 4096
-    return writing(path, replace=is_small and path.read_bytes()[:8] in (b"", b"turnlog/"))
+    return open_for_writing(path, replace=is_small and path.read_bytes()[:8] in (b"", b"turnlog/"))
 
 
-def _hand_over(context: Context, checkpoint: str, file: IO[bytes] | None) -> None:
+def _hand_over(context: Context, checkpoint: str, file: IO[bytes] | None, **more: object) -> None:
     if file:
         file.write(checkpoint.encode())
         output.note(f"Sealed {counted(int(checkpoint.split()[1]), 'event')} in all.")
     if context.json:
-        output.as_json({"checkpoint": checkpoint})
+        output.as_json({"checkpoint": checkpoint, **more})
     elif not file:
         click.echo(checkpoint.encode(), nl=False)  # UTF-8 whatever the locale, as it is signed
 
@@ -140,10 +243,20 @@ def _print_report(report: Report) -> None:
     for uid in report.quarantined:
         say(styled(f"Quarantined: session {uid}"))
     for limit in report.unchecked:
-        say(styled(f"Note: {limit}", dim=True))
+        say(styled(f"Note: {limit}", dim=not isinstance(report, BundleReport)))
+    if report.existed_by:
+        signed = [each for each in report.attestations if each.time <= report.existed_by]
+        events = counted(min(each.size for each in signed), "event")
+        time = f"{report.existed_by:%Y-%m-%d %H:%M:%S} UTC"
+        say(styled(f"The store's first {events} existed by {time}, according to:"))
+        for each in signed:
+            say(styled(f"  {each.by} ({each.kind})"))
     covered = f"{counted(report.events, 'event')} in {counted(report.sessions, 'session')}"
     if isinstance(report, BundleReport):
-        covered = f"session {report.session_id or report.uid} up to version {report.version}"
+        extent = "completeness unchecked"
+        if report.exported_at:
+            extent = f"complete as of its export at {report.exported_at:%Y-%m-%d %H:%M:%S} UTC"
+        covered = f"{output.covered(report.covers)}, {extent}"
     if report:
         say(styled(f"OK: {covered}.", fg="green", bold=True))
     else:

@@ -6,6 +6,7 @@ import socket
 
 import click
 
+from turnlog import mask_cards
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.values import TextFile
@@ -21,7 +22,8 @@ from turnlog.errors import UnavailableError
 @click.option(
     "--tokens-file",
     type=TextFile(),
-    help="One NAME:ro:SECRET or NAME:rw:SECRET a line. Default: TURNLOG_TOKENS, or a new token.",
+    help="One NAME:ROLE:SECRET a line, with the role ro, rw or feed. "
+    "ROLE/TENANT binds it to one tenant. Default: TURNLOG_TOKENS, or a new token.",
 )
 @click.option(
     "--checkpoint", type=TextFile(), help="A checkpoint for the viewer to verify against."
@@ -33,6 +35,17 @@ from turnlog.errors import UnavailableError
     show_default=True,
     help="The largest request, in MiB.",
 )
+@click.option(
+    "--client-timeout",
+    type=click.IntRange(1),
+    default=20,
+    show_default=True,
+    help="Seconds after which a client that has stalled is disconnected.",
+)
+@click.option(
+    "--mask-cards", "masks", is_flag=True, help="Mask card numbers in all that is stored."
+)
+@click.option("--all-tenants", is_flag=True, help="Serve every tenant in the database or folder.")
 def serve(
     context: Context,
     host: str,
@@ -41,20 +54,31 @@ def serve(
     tokens_file: str | None,
     checkpoint: str | None,
     max_body: int,
+    client_timeout: int,
+    masks: bool,
+    all_tenants: bool,
 ) -> None:
     """Serve the viewer and the JSON API."""
     try:
         import uvicorn
 
         from turnlog.server.app import create_app
+        from turnlog.server.connections import closing_stalled
         from turnlog.server.guard import parse_tokens
     except ImportError as error:
         raise UnavailableError("Serving needs Turnlog's `server` extra. Install it.") from error
     given = os.environ.get("TURNLOG_TOKENS") if tokens_file is None else tokens_file
     made = secrets.token_urlsafe(24) if given is None else None
     tokens = parse_tokens(given or "" if made is None else f"startup:rw:{made}")
-    store = context.store(checkpoint=checkpoint)
-    app = create_app(store, tokens, [host, *allow_host], max_body * 2**20)
+    mask = mask_cards if masks else None
+    if all_tenants and (checkpoint is not None or context.tenant is not None):
+        raise click.UsageError("--all-tenants takes no --tenant and no --checkpoint.")
+    store = (
+        context.tenants(mask=mask)
+        if all_tenants
+        else context.store(checkpoint=checkpoint, mask=mask)
+    )
+    app = create_app(store, tokens, [host, *allow_host], max_body * 2**20, context.tenant)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listening:
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -64,6 +88,14 @@ def serve(
         context.done({"url": url, "token": made}, f"Serving at {link}")
         if host not in ("127.0.0.1", "::1", "localhost"):
             output.note("This is plain HTTP. Put TLS in front of it, and pass --allow-host.")
-        # An access log would hold session ids.
-        config = uvicorn.Config(app, log_level="warning", access_log=False, server_header=False)
+        if context.read_only:
+            output.note("The store is read-only, so nothing is recorded of what people read.")
+        config = uvicorn.Config(
+            app,
+            http=closing_stalled(client_timeout),
+            ws="none",  # An upgraded connection would no longer be watched.
+            log_level="warning",
+            access_log=False,  # It would hold session ids.
+            server_header=False,
+        )
         uvicorn.Server(config).run([listening])

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import click
 
 from turnlog.cli.output import note
-from turnlog.files import decode_text
+from turnlog.storage.files import decode_text
 
 _SECONDS = {
     **dict.fromkeys(["s", "sec", "second"], 1),
@@ -34,7 +35,7 @@ def _age(text: str) -> timedelta | None:
     return timedelta(seconds=seconds) if seconds <= 1000 * _SECONDS["y"] else None
 
 
-class Age(click.ParamType[Any]):
+class Age(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.1
     name = "age"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -44,7 +45,7 @@ class Age(click.ParamType[Any]):
         return age
 
 
-class Moment(click.ParamType[Any]):
+class Moment(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.1
     name = "version|time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -65,23 +66,55 @@ class Moment(click.ParamType[Any]):
         return moment
 
 
+class Time(Moment):
+    """Where no version could be meant, an age needs no "ago"."""
+
+    name = "time|age"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text = value.strip()
+        with suppress(click.BadParameter):
+            moment = super().convert(text if _age(text) is None else f"{text} ago", param, ctx)
+            if isinstance(moment, datetime):
+                return moment
+        self.fail(f"{value!r} is not a time such as 2026-03-01T14:30, or an age such as 7d.")
+
+
 def _iso(text: str) -> datetime:
     return datetime.fromisoformat(re.sub(r"\s*(z|UTC)$", "Z", text))
 
 
 class TextFile(click.Path):
-    """Gives the file's text."""
+    """Gives the file's text, and refuses a file that has none."""
 
     def __init__(self) -> None:
         super().__init__(exists=True, dir_okay=False)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return decode_text(Path(os.fsdecode(super().convert(value, param, ctx))).read_bytes())
+        path = os.fsdecode(super().convert(value, param, ctx))
+        text = decode_text(Path(path).read_bytes())
+        if not text.strip():
+            self.fail(f"The file {path!r} is empty.", param, ctx)
+        return text
 
 
-class TextOrFile(click.ParamType[Any]):
+class TextOrFile(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.1
     name = "key|file"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not value.strip():
+            self.fail("It is empty. Give the key, or a file that holds it.", param, ctx)
         is_key = "+" in value and not os.path.isfile(value)
         return value if is_key else TextFile().convert(value, param, ctx)
+
+
+def compile_typed(pattern: str, regex: bool, ignore_case: bool) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern if regex else re.escape(pattern), re.IGNORECASE * ignore_case)
+    except (re.error, OverflowError) as error:
+        raise click.UsageError(f"The pattern is not a regular expression: {error}.") from None
+
+
+def given(**filters: Any) -> dict[str, Any]:
+    """The methods refuse None for a filter, so that it never stands for everyone."""
+    return {name: value for name, value in filters.items() if value is not None}

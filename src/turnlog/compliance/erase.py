@@ -1,188 +1,303 @@
 """Erasure destroys a session's key and ciphertexts. Its events stay, and so does their proof."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from turnlog.audit.index import clear_actors
 from turnlog.audit.quarantine import record_state, under_quarantine_locks
 from turnlog.audit.replay import Replay, Scope
-from turnlog.audit.seal import Sealer
-from turnlog.compliance.guards import Guard, RetentionError
-from turnlog.errors import HoldError, TamperError
-from turnlog.history import records
-from turnlog.history.admin import admin_log, inspect_unless_quarantined, record_act
-from turnlog.history.append import Draft
-from turnlog.history.backend import Backend
-from turnlog.history.find import find_log, subject_mark
-from turnlog.history.fork import forks_of
-from turnlog.history.log import Log
-from turnlog.history.terms import Terms, record
-from turnlog.model import times
-from turnlog.model.events import ADMIN_UID
+from turnlog.audit.seal import covering, seal_destruction
+from turnlog.audit.session_rows import StoredRows
+from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
+from turnlog.compliance.keeping import Keeper, Runs, UnjudgedActorError
+from turnlog.compliance.redact_admin import forget_subject
+from turnlog.errors import ConflictError, TamperError
+from turnlog.format import times
+from turnlog.format.events import ADMIN_UID
+from turnlog.format.head import Head
+from turnlog.format.kept_actors import KeptActors
+from turnlog.format.kinds import THE_SUBJECT
+from turnlog.log import records
+from turnlog.log.admin import admin_log, inspect_unless_quarantined, record_act
+from turnlog.log.append import Draft
+from turnlog.log.backend import Backend
+from turnlog.log.find import WrongSubjectError, erased_subject_lookup, find_log
+from turnlog.log.fork import descendants, forks_of
+from turnlog.log.info import parent
+from turnlog.log.log import Log
+from turnlog.log.notes import lasting_actor
+from turnlog.log.refs import SessionRef
+from turnlog.log.write import Terms, record
 from turnlog.results import Erased, Erasure, Kept, Progress
-from turnlog.storage import audit_queries, locks, queries
+from turnlog.storage import locks, queries
+from turnlog.storage.database import Job
 from turnlog.storage.transaction import Transaction
+
+T = TypeVar("T")
 
 _SESSIONS_AT_ONCE = 50  # to a transaction, which writers on SQLite wait for
 _SCANNED_AT_ONCE = 1000
+_SCANS = 10
 
 
 class _Candidate(NamedTuple):
-    """Found by a hint. It is checked again under its lock."""
+    """Found by an index. It is checked again under its lock."""
 
     uid: bytes
-    name: bytes | None
+    lookup: bytes | None
 
 
-def erase(backend: Backend, terms: Terms, *, dry_run: bool) -> Erasure:
+def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks: bool) -> Erasure:
+    """If `ref` has a subject, only that subject's sessions are erased."""
+
+    def find(transaction: Transaction) -> Log:
+        return find_log(backend, transaction, ref, erased_too=True)
+
     def job(transaction: Transaction) -> list[Erased]:
-        log = find_log(backend, transaction, terms.target, erased_too=True)
+        log = find(transaction)
         if log.head.erased or not log.row:
             return []
-        Guard(backend, transaction).check(log)
-        return [_erase(log, terms, dry_run=dry_run, frees=False)]
+        allowed = Guard(backend, transaction, act).check(log)
+        return [_erase(log, act, allowed, keeper.runs(log))]
 
-    erased = backend.database.write([terms.target.name, backend.admin.name], job)
-    return _result(backend, erased, [], dry_run)
+    def verdict(log: Log) -> bool | str:
+        if bytes.fromhex(parent(log) or "") not in family:
+            raise TamperError("It is filed as a fork of a session that it does not come from.")
+        return ref.subject in (None, log.description().get("subject")) or "subject"
+
+    try:
+        uid = backend.database.read(lambda transaction: find(transaction).uid)
+        erased = _run(backend, act, keeper, [_Candidate(uid, ref.lookup)], job)
+    except RefusedError as error:
+        note_refusal(backend, act, error.uid, error.cause)
+        raise
+    except WrongSubjectError as error:
+        note_refusal(backend, act, error.uid, "subject", ref.subject)
+        raise
+    uid = bytes.fromhex(erased[0].uid) if erased else uid
+    done = [_result(backend, erased, [], act, _sealed(backend, erased, act))]
+    family = {uid}
+    while forks and uid:  # A fork can be forked again until it is erased itself.
+        found = backend.database.read(lambda tx: descendants(backend, tx, [uid]))
+        if not (new := [_Candidate(*each) for each in found.items() if each[0] not in family]):
+            break
+        family.update(found)
+        done.append(_erase_all(backend, act, keeper, new, verdict, None))
+    return _together(backend, done, act) if done[1:] else done[0]
 
 
 def erase_subject(
-    backend: Backend, terms: Terms, subject: str, progress: Progress | None, *, dry_run: bool
+    backend: Backend, act: Act, keeper: Keeper, subject: str, progress: Progress | None
 ) -> Erasure:
     def is_theirs(log: Log) -> bool:
         return log.description().get("subject") == subject
 
     def find(transaction: Transaction) -> list[_Candidate]:
-        lookup = backend.stored_keyring(transaction).subject_lookup(subject)
+        lookup = backend.keyrings.stored(transaction).subject_lookup(subject)
         return [_Candidate(*row) for row in transaction.rows(queries.OF_SUBJECT, subject=lookup)]
 
-    candidates = backend.database.read(find)
-    return _erase_all(backend, terms, candidates, is_theirs, progress, dry_run=dry_run, frees=False)
+    result = _erase_all(backend, act, keeper, backend.database.read(find), is_theirs, progress)
+    if not act.dry_run and not result.kept and backend.database.format > 1:
+        # Its actor and reason would tie the erased sessions to those acts.
+        terms = Terms(reason="An erasure took a subject's name out of these events.")
+        if kept := forget_subject(backend, act._replace(terms=terms), subject):
+            result = replace(result, kept=kept)
+    return result
 
 
 def expire(
-    backend: Backend, terms: Terms, idle_for: timedelta, progress: Progress | None, *, dry_run: bool
+    backend: Backend, act: Act, keeper: Keeper, idle_for: timedelta, progress: Progress | None
 ) -> Erasure:
     latest = times.now() - idle_for // timedelta(microseconds=1)
+
+    def is_due(head: Head) -> bool:
+        """One that is dated in the future is listed too, as nobody can tell its age."""
+        return head.last_change <= latest or times.is_future(head.last_change)
 
     def candidates() -> Iterator[_Candidate]:
         values = {"after": ADMIN_UID, "limit": _SCANNED_AT_ONCE}
         while rows := backend.database.read(lambda tx: tx.rows(queries.LIVE_SESSIONS, **values)):
-            for uid, name, state in rows:
-                head = records.authentic_state(backend.keyring, records.HEAD, uid, state)
-                if head is None or head.changed_time <= latest:
-                    yield _Candidate(uid, name)
+            for uid, lookup, state in rows:
+                head = records.authentic_state(backend.keyrings.latest, records.HEAD, uid, state)
+                if head is None or is_due(head):
+                    yield _Candidate(uid, lookup)
             values["after"] = rows[-1][0]
 
-    def is_idle(log: Log) -> bool:
-        return log.head.changed_time <= latest
+    def verdict(log: Log) -> bool | str:
+        return is_due(log.head) and (log.head.last_change <= latest or "future")
 
-    return _erase_all(backend, terms, candidates(), is_idle, progress, dry_run=dry_run, frees=True)
+    return _erase_all(backend, act, keeper, candidates(), verdict, progress)
 
 
-def reopen(backend: Backend, terms: Terms) -> None:
-    def job(transaction: Transaction) -> None:
-        log = find_log(backend, transaction, terms.target, erased_too=True)
+def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
+    def job(transaction: Transaction) -> bool:
+        log = find_log(backend, transaction, ref, erased_too=True)
         if log.row:
             if not log.head.erased:
                 raise ValueError("The session is not erased, so there is nothing to reopen.")
             transaction.write(queries.FREE_NAME, [{"of": log.uid}])
-            record_act(backend, transaction, terms, "reopen", target=log.uid)
+            record_act(backend, transaction, _lasting(terms, log), "reopen", target=log.uid)
+        return bool(log.row)
 
-    backend.database.write([terms.target.name, backend.admin.name], job)
+    if backend.database.write([ref.lookup, backend.admin.lookup], job):
+        seal_destruction(backend, [ADMIN_UID])
 
 
-def erase_quarantined(
-    sealer: Sealer, terms: Terms, uid: bytes, *, force: bool, dry_run: bool
-) -> Erasure:
+def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) -> Erasure:
     """Its log takes no more events, so the admin log says what was done."""
-    backend = sealer.backend
 
     def job(transaction: Transaction) -> None:
         acts = admin_log(backend, transaction).events_of_kind("quarantine")
         since = [event.header.time for event in acts if event.header.target == uid]
         if not since:
             raise ValueError("No quarantined session has this uid.")
-        Guard(backend, transaction).check_age(since[0])
-        keyring = backend.stored_keyring(transaction)
-        replay = Replay(Scope(transaction, keyring.store_id, keyring), uid)
-        replay.run(replay.rows(audit_queries.COUNTS)[0], lambda step: None)
+        guard = Guard(backend, transaction, act)
+        details = {"erased": True, "force": force, **guard.check_age(uid, since[0])}
+        keyring = backend.keyrings.stored(transaction)
+        replay = Replay(Scope(keyring.store_id, keyring), StoredRows(transaction, uid))
+        replay.run(lambda step: None)
+        _, filed_subject, filed_origin, _ = replay.session_row or (None,) * 4
+        subject, origin = replay.description().get("subject"), replay.first and replay.first.origin
+        on_subjects = [said["subject"] for _, said in guard.holds.on_subjects]
+        if guard.holds.inherited(origin or filed_origin or b"") or any(
+            each == subject or keyring.subject_lookup(each) == filed_subject for each in on_subjects
+        ):
+            raise RefusedError(
+                "A legal hold on its subject, or on the session that it was forked from, covers "
+                "it. Nothing was destroyed; release that first."
+            )
         held = replay.head.counts.get("hold", 0) > replay.head.counts.get("release", 0)
         if (held or not replay.whole) and not force:
-            raise HoldError(
+            raise RefusedError(
                 "Its log shows a legal hold, or is too damaged to show that there is none. "
                 "If no hold applies, pass force=True."
             )
-        if not dry_run:
+        if subject is not None:
+            details["subject_mark"] = erased_subject_lookup(keyring, uid, subject)
+        if not act.dry_run:
             _destroy(transaction, uid)
-            record_state(backend, transaction, terms, uid, {"erased": True, "force": force})
+            terms = act.terms
+            if subject is not None and terms.actor == subject and transaction.format > 1:
+                terms = replace(terms, actor=THE_SUBJECT)
+            for event, said in guard.holds.on_forks:  # Nothing else could lift these.
+                if event.header.target == uid:
+                    lifted = {"name": said["name"]}
+                    record_act(backend, transaction, terms, "release_forks", lifted, target=uid)
+            record_state(backend, transaction, terms, uid, details)
 
-    under_quarantine_locks(backend, uid, job)
-    if not dry_run:
-        sealer.seal()
-    return _result(backend, [Erased(uid=uid.hex(), session_id=None)], [], dry_run)
+    try:
+        under_quarantine_locks(backend, uid, job)
+    except RefusedError as error:
+        note_refusal(backend, act, uid, error.cause)
+        raise
+    checkpoint = None if act.dry_run else seal_destruction(backend, [ADMIN_UID])
+    return _result(backend, [Erased(uid=uid.hex(), session_id=None)], [], act, checkpoint)
 
 
 def _erase_all(
     backend: Backend,
-    terms: Terms,
+    act: Act,
+    keeper: Keeper,
     candidates: Iterable[_Candidate],
-    applies: Callable[[Log], bool],
+    applies: Callable[[Log], bool | str],
     progress: Progress | None,
-    *,
-    dry_run: bool,
-    frees: bool,
 ) -> Erasure:
+    """`applies` says whether to erase a session, or gives the cause for which it is kept."""
+
     def job(batch: Sequence[_Candidate], transaction: Transaction) -> list[Erased | Kept]:
-        guard = Guard(backend, transaction)
+        guard = Guard(backend, transaction, act)
         outcomes: list[Erased | Kept] = []
-        for uid, name in batch:
+        for uid, lookup in batch:
             session_id, cause = None, "quarantined"
             try:
                 if log := inspect_unless_quarantined(backend, transaction, uid):
-                    if log.head.erased or not applies(log):
+                    if log.head.erased or not (verdict := applies(log)):
                         continue
                     session_id = log.description()["session_id"]
-                    if log.head.name != name:
+                    if log.head.lookup != lookup:
                         raise TamperError("It is filed under another id, so its lock is not held.")
-                    guard.check(log)
-            except HoldError as error:
-                log, cause = None, "retention" if isinstance(error, RetentionError) else "hold"
+                    if isinstance(verdict, str):
+                        log, cause = None, verdict
+                    else:
+                        allowed, actors = guard.check(log), keeper.runs(log)
+            except RefusedError as error:
+                log, cause = None, error.cause
             except TamperError:
                 log, cause = None, "damaged"
             if log:
-                outcomes.append(_erase(log, terms, dry_run=dry_run, frees=frees))
+                outcomes.append(_erase(log, act, allowed, actors))
             else:
                 outcomes.append(Kept(uid=uid.hex(), session_id=session_id, cause=cause))
         return outcomes
 
     outcomes: list[Erased | Kept] = []
-    pending = iter(candidates)
+    pending, checkpoints = iter(candidates), []
     while batch := list(islice(pending, _SESSIONS_AT_ONCE)):
-        names = [name for _, name in batch if isinstance(name, bytes)]
-        held = [*names, backend.admin.name, locks.SEAL, locks.ROTATION]
-        outcomes += backend.database.write(held, partial(job, batch))
+        done = _run(backend, act, keeper, batch, partial(job, batch), locks.SEAL, locks.ROTATION)
+        if gone := [each for each in done if isinstance(each, Erased)]:
+            checkpoints.append(_sealed(backend, gone, act))
+        for each in done:
+            # Nobody asked for a particular session to expire, so that is no refusal.
+            if isinstance(each, Kept) and act.call != "expire":
+                note_refusal(backend, act, bytes.fromhex(each.uid), each.cause)
+        outcomes += done
         if progress:
             progress(len(outcomes), None)
     erased = [each for each in outcomes if isinstance(each, Erased)]
-    return _result(backend, erased, [each for each in outcomes if isinstance(each, Kept)], dry_run)
+    kept = [each for each in outcomes if isinstance(each, Kept)]
+    return _result(backend, erased, kept, act, covering(checkpoints))
 
 
-def _erase(log: Log, terms: Terms, *, dry_run: bool, frees: bool) -> Erased:
-    description = log.description()
-    if not dry_run:
-        draft = Draft("erase", header={"frees": frees})
-        if "subject" in description:
-            draft.details["subject_mark"] = subject_mark(log, description["subject"])
-        _destroy(log.transaction, log.uid)
+def _run(
+    backend: Backend,
+    act: Act,
+    keeper: Keeper,
+    sessions: Sequence[_Candidate],
+    job: Job[T],
+    *also_lock: bytes,
+) -> T:
+    lookups = [lookup for _, lookup in sessions if isinstance(lookup, bytes)]
+    held = [*lookups, backend.admin.lookup, locks.INDEX, *also_lock]
+    database = backend.database
+    for _ in range(_SCANS):
+        keeper.scan(backend, (uid for uid, _ in sessions))
+        with suppress(UnjudgedActorError):
+            return database.read_isolated(job) if act.dry_run else database.write(held, job)
+    raise ConflictError("New actors keep writing to the session, so it was not erased. Try again.")
+
+
+def _sealed(backend: Backend, erased: Sequence[Erased], act: Act) -> str | None:
+    uids = [bytes.fromhex(each.uid) for each in erased]
+    return seal_destruction(backend, uids) if uids and not act.dry_run else None
+
+
+def _erase(log: Log, act: Act, allowed: dict[str, Any], kept_actors: Runs) -> Erased:
+    description, transaction = log.description(), log.transaction
+    frees = act.frees or act.call == "expire"
+    assert log.uid != ADMIN_UID
+    if not act.dry_run:
+        draft, terms = Draft("erase", header={"frees": frees}), _lasting(act.terms, log)
+        draft.details = allowed | ({"kept_actors": kept_actors} if kept_actors else {})
+        if (subject := description.get("subject")) is not None:
+            draft.details["subject_mark"] = erased_subject_lookup(log.keyring, log.uid, subject)
+        _destroy(transaction, log.uid)
+        clear_actors(transaction, log.uid, KeptActors(kept_actors))
         if frees:
-            log.transaction.write(queries.FREE_NAME, [{"of": log.uid}])
+            transaction.write(queries.FREE_NAME, [{"of": log.uid}])
         log.key = log.keyring.audit_key(log.uid)
         record(log, terms, draft)
-        log.transaction.after_commit.append(partial(log.backend.cache.forget, log.uid))
+        transaction.after_commit.append(partial(log.backend.cache.forget, log.head.lookup))
     return Erased(uid=log.uid.hex(), session_id=description["session_id"])
+
+
+def _lasting(terms: Terms, log: Log) -> Terms:
+    return replace(terms, actor=lasting_actor(log, terms.actor))
 
 
 def _destroy(transaction: Transaction, uid: bytes) -> None:
@@ -190,7 +305,18 @@ def _destroy(transaction: Transaction, uid: bytes) -> None:
     transaction.write(queries.DESTROY_KEY, [{"of": uid}])
 
 
-def _result(backend: Backend, erased: list[Erased], kept: list[Kept], dry_run: bool) -> Erasure:
+def _together(backend: Backend, parts: Sequence[Erasure], act: Act) -> Erasure:
+    erased = [each for part in parts for each in part.erased]
+    kept = [each for part in parts for each in part.kept]
+    checkpoints = [part.checkpoint for part in parts if part.erased]
+    return _result(backend, erased, kept, act, covering(checkpoints))
+
+
+def _result(
+    backend: Backend, erased: list[Erased], kept: list[Kept], act: Act, checkpoint: str | None
+) -> Erasure:
     uids = [bytes.fromhex(each.uid) for each in erased]
     forks = backend.database.read(lambda transaction: forks_of(backend, transaction, uids))
-    return Erasure(erased=erased, kept=kept, forks=forks, dry_run=dry_run)
+    return Erasure(
+        erased=erased, kept=kept, forks=forks, dry_run=act.dry_run, checkpoint=checkpoint
+    )

@@ -1,91 +1,129 @@
-"""Legal holds and the minimum retention, and the check that every destructive call makes."""
+"""The minimum retention, and the check that every destructive call makes."""
 
 from datetime import timedelta
+from typing import Any, NamedTuple
 
-from turnlog.audit.seal import Sealer
+from turnlog.audit.seal import seal_act
 from turnlog.audit.tree import check_not_cut, trusted_tree
-from turnlog.errors import HoldError, damaged
-from turnlog.history.admin import admin_log, record_act
-from turnlog.history.append import Draft
-from turnlog.history.backend import Backend
-from turnlog.history.describe import holds
-from turnlog.history.find import find_log
-from turnlog.history.log import Log
-from turnlog.history.terms import Terms, record
-from turnlog.model import times
-from turnlog.model.events import ADMIN_UID
-from turnlog.results import Problem
+from turnlog.errors import HoldError
+from turnlog.format import times
+from turnlog.format.events import ADMIN_UID
+from turnlog.log.access import record_refusal_now
+from turnlog.log.admin import admin_log, record_act
+from turnlog.log.backend import Backend
+from turnlog.log.holds import Holds
+from turnlog.log.log import Log
+from turnlog.log.write import Terms
 from turnlog.storage.transaction import Transaction
 
+DESTRUCTIVE_CALLS = [
+    "destroy",
+    "erase",
+    "erase_quarantined",
+    "erase_subject",
+    "expire",
+    "redact",
+    "redact_item",
+]
 
-class RetentionError(HoldError):
-    pass
+
+class RefusedError(HoldError):
+    def __init__(self, message: str, uid: bytes = b"", cause: str = "hold") -> None:
+        super().__init__(message)
+        self.uid, self.cause = uid, cause
+
+
+class Act(NamedTuple):
+    """A destructive call."""
+
+    call: str
+    terms: Terms
+    dry_run: bool
+    frees: bool = False  # An erasure leaves the id free for a new session, as expiry does.
+
+
+class Retention(NamedTuple):
+    minimum: timedelta | None
+    allow: list[str]  # the calls that may pass it
 
 
 class Guard:
-    """Made in the transaction that destroys, which holds the admin log's lock and the session's."""
+    """Made in the transaction that destroys, which holds the admin log's lock and the session's.
 
-    def __init__(self, backend: Backend, transaction: Transaction) -> None:
+    Its checks return details for the event that they allow.
+    """
+
+    def __init__(self, backend: Backend, transaction: Transaction, act: Act) -> None:
         trusted_tree(backend, transaction)
-        self._minimum = retention(backend, transaction)
+        self.holds = Holds(backend, transaction)
+        self._retention, self._act = retention(backend, transaction), act
 
-    def check(self, log: Log) -> None:
+    def check(self, log: Log) -> dict[str, Any]:
+        self.check_holds(log)
+        return self.check_age(log.uid, log.head.last_change)
+
+    def check_holds(self, log: Log) -> None:
         check_not_cut(log, log.uid)
-        if names := holds(log):
-            raise HoldError(
+        if names := self.holds.names(log):
+            raise RefusedError(
                 f"The session is under {len(names)} legal hold(s), which info() names. "
-                "Nothing was destroyed; release them first."
-            )
-        self.check_age(log.head.changed_time)
-
-    def check_age(self, changed_time: int) -> None:
-        if self._minimum and times.since(changed_time) < self._minimum:
-            raise RetentionError(
-                f"The session changed within the minimum retention of {self._minimum}. "
-                "Nothing was destroyed."
+                "Nothing was destroyed; release them first.",
+                log.uid,
             )
 
+    def check_age(self, uid: bytes, changed_time: int) -> dict[str, Any]:
+        (minimum, allow), (call, terms, dry_run, _) = self._retention, self._act
+        if not minimum or times.since(changed_time) >= minimum:
+            return {}
+        if call in allow and (dry_run or (terms.reason or "").strip()):
+            return {"passed_retention": True}
+        raise RefusedError(
+            f"The session changed within the minimum retention of {minimum}. Nothing was destroyed."
+            + (" This call may pass it if you give a reason." if call in allow else ""),
+            uid,
+            "retention",
+        )
 
-def set_hold(sealer: Sealer, terms: Terms, name: str, *, held: bool) -> str:
-    def job(transaction: Transaction) -> bytes:
-        log = find_log(sealer.backend, transaction, terms.target)
-        if not log.row:
-            raise ValueError("No session has this id, so nothing is held.")
-        check_not_cut(log, log.uid)
-        if (name in holds(log)) != held:
-            record(log, terms, Draft("hold" if held else "release", details={"name": name}))
-        return log.uid
 
-    return _seal(sealer, sealer.backend.database.write([terms.target.name], job))
+def note_refusal(
+    backend: Backend, act: Act, uid: bytes, cause: str, subject: str | None = None
+) -> None:
+    if not act.dry_run or backend.access.records_previews:
+        record_refusal_now(backend, act.terms, uid, act.call, cause, subject)
 
 
-def retention(backend: Backend, transaction: Transaction) -> timedelta | None:
+def retention(backend: Backend, transaction: Transaction) -> Retention:
     log = admin_log(backend, transaction)
     check_not_cut(log, ADMIN_UID)
     for details in log.details(log.events_of_kind("retention")[-1:]):
-        return timedelta(seconds=details["seconds"])
-    return None
+        return Retention(timedelta(seconds=details["seconds"]), details.get("allow", []))
+    return Retention(None, [])
 
 
-def set_retention(sealer: Sealer, terms: Terms, minimum: timedelta, *, force: bool) -> str:
-    backend = sealer.backend
+def set_retention(
+    backend: Backend, terms: Terms, minimum: timedelta, allow: list[str], *, force: bool
+) -> str:
+    if unknown := set(allow).difference(DESTRUCTIVE_CALLS):
+        raise ValueError(
+            f"allow has {min(unknown)!r}, which is not one of {', '.join(DESTRUCTIVE_CALLS)}."
+        )
+    wanted = Retention(minimum, sorted(set(allow)))
 
     def job(transaction: Transaction) -> None:
         current = retention(backend, transaction)
-        if current and minimum < current and not force:
-            raise HoldError(f"The minimum retention is {current}. To lower it, pass force=True.")
-        if minimum != current:
-            details = {"seconds": minimum.total_seconds()}
+        if current.minimum and not force:
+            if minimum < current.minimum:
+                raise HoldError(
+                    f"The minimum retention is {current.minimum}. To lower it, pass force=True."
+                )
+            if new := sorted(set(allow).difference(current.allow)):
+                raise HoldError(
+                    f"To let {' and '.join(new)} pass the minimum retention, pass force=True."
+                )
+        if wanted != current:
+            allowed = {"allow": wanted.allow} if allow else {}
+            details = {"seconds": minimum.total_seconds(), **allowed}
             record_act(backend, transaction, terms, "retention", details)
 
-    backend.database.write([backend.admin.name], job)
-    return _seal(sealer, ADMIN_UID)
-
-
-def _seal(sealer: Sealer, uid: bytes) -> str:
-    problems: list[Problem] = []
-    checkpoint = sealer.seal(on_problem=problems.append)
-    for problem in problems:
-        if problem.uid == uid.hex():
-            raise damaged(f"the change was recorded, but cannot be sealed, as {problem.what}", uid)
-    return str(checkpoint)
+    backend.database.write([backend.admin.lookup], job)
+    return seal_act(backend, ADMIN_UID)

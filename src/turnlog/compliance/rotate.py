@@ -6,11 +6,11 @@ So the new master key never guards the old wrapping key, which could open erased
 
 from functools import partial
 
-from turnlog.errors import WrongKeyError, damaged
-from turnlog.history.admin import record_act, targets_of
-from turnlog.history.backend import Backend
-from turnlog.history.terms import Terms
-from turnlog.keys.keyring import Keyring
+from turnlog.errors import damaged
+from turnlog.keys.keyring import is_under
+from turnlog.log.admin import record_act, targets_of
+from turnlog.log.backend import Backend
+from turnlog.log.write import Terms
 from turnlog.results import Progress, Rotation
 from turnlog.storage import locks, queries
 from turnlog.storage.query import Row
@@ -22,12 +22,12 @@ _KEYS_AT_ONCE = 500
 def rotate_key(backend: Backend, terms: Terms, progress: Progress | None) -> Rotation:
     database, rewrapped = backend.database, 0
     while True:
-        row, keyring = database.read(backend.stored_row_and_keyring)
+        row, keyring = database.read(backend.keyrings.with_row)
         resumed = row[2] is not None
         if not resumed:
-            following = keyring.successor().lock(backend.masters[0])
+            following = keyring.successor().lock(backend.keyrings.masters[0])
             database.write([locks.ROTATION, locks.KEYRING], partial(_begin, row, following))
-            row, keyring = database.read(backend.stored_row_and_keyring)
+            row, keyring = database.read(backend.keyrings.with_row)
         after: bytes | None = b""
         stuck: list[bytes] = []
         while after is not None:
@@ -36,13 +36,11 @@ def rotate_key(backend: Backend, terms: Terms, progress: Progress | None) -> Rot
             if progress:
                 progress(rewrapped, None)
         finish = partial(_finish, backend, terms, row, stuck)
-        database.write([locks.ROTATION, backend.admin.name], finish)
-        try:
-            store_id, current, _ = database.read(backend.stored_row_and_keyring)[0]
-            Keyring.unlock(store_id, [current], backend.masters[:1])
-        except WrongKeyError:
-            continue  # That finished an earlier rotation, to a key that is no longer the first.
-        return Rotation(sessions=rewrapped, resumed=resumed)
+        database.write([locks.ROTATION, backend.admin.lookup], finish)
+        store_id, current, _ = database.read(backend.keyrings.with_row)[0]
+        # If not, that finished an earlier rotation, to a key that is no longer the first.
+        if is_under(backend.keyrings.masters[0], store_id, current):
+            return Rotation(sessions=rewrapped, resumed=resumed)
 
 
 def _begin(row: Row, following: bytes, transaction: Transaction) -> None:
@@ -54,7 +52,7 @@ def _rewrap(
     backend: Backend, after: bytes, transaction: Transaction
 ) -> tuple[bytes | None, int, list[bytes]]:
     """Where to go on from, how many sessions' keys were rewrapped, and those that do not open."""
-    keyring = backend.stored_keyring(transaction)
+    keyring = backend.keyrings.stored(transaction)
     rows = transaction.rows(queries.DATA_KEYS, after=after, limit=_KEYS_AT_ONCE)
     changes, stuck = [], []
     for uid, old in rows:

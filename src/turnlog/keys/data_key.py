@@ -1,11 +1,13 @@
 """A session's own key, which encrypts its items and details."""
 
 from turnlog.errors import damaged
+from turnlog.format.events import ciphertext_digest, commitment
+from turnlog.format.framing import frame, integer
 from turnlog.keys.primitives import NONCE, Cipher, Numbered, keyed_hash
-from turnlog.model.events import ciphertext_digest, commitment
-from turnlog.model.framing import frame, integer
 
 _COMMITMENT, _CONTENT_KEY, _SALT_KEY = map(frame, (b"key-commitment", b"content-key", b"salt-key"))
+
+_NOTE = b"note"  # in the place of a content's id, which has 8 bytes
 
 
 class DataKey:
@@ -36,6 +38,15 @@ class DataKey:
     def salt(self, ciphertext: bytes) -> bytes:
         """It takes the nonce as well as the key, so it is destroyed with the ciphertext."""
         return self._salt(ciphertext[NONCE])
+
+    def encrypt_note(self, plaintext: bytes) -> bytes:
+        """For what is stored outside the session, and has to become unreadable with it."""
+        return self._cipher.encrypt(plaintext, self._context + _NOTE)
+
+    def decrypt_note(self, ciphertext: bytes) -> bytes:
+        if (plaintext := self._cipher.decrypt(ciphertext, self._context + _NOTE)) is None:
+            raise damaged("its key does not open what the admin log says of it", self._uid)
+        return plaintext
 
     def digests(self, ciphertexts: Numbered, plaintexts: Numbered) -> list[bytes]:
         salt = self._salt

@@ -3,16 +3,18 @@
 import hmac
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
 import msgspec
 
 from turnlog.errors import UnavailableError, WrongKeyError, damaged
+from turnlog.format.checkpoints import Signer, key_name
+from turnlog.format.framing import frame
+from turnlog.format.versions import DOMAIN
 from turnlog.keys.data_key import DataKey
 from turnlog.keys.primitives import Cipher, keyed_hash, new_key
-from turnlog.keys.providers import KeyProvider
-from turnlog.model.checkpoints import Signer, key_name
-from turnlog.model.framing import FORMAT, frame
+from turnlog.keys.providers import ANOTHER_KEY, AwsKmsKey, KeyProvider
 
 MAC_BYTES = 33
 LOOKUP_BYTES = 16
@@ -25,12 +27,13 @@ _MID_ROTATION = (
 )
 
 
-class Secrets(msgspec.Struct, frozen=True):
+class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
     wrapping: dict[int, bytes]  # by number; the highest is current
     integrity: bytes
     lookup: bytes
     audit: bytes
     signing: bytes
+    renewals: list[bytes] = []  # In a successor, each lookup is hashed again under these.
 
     def __repr__(self) -> str:
         return "Secrets(...)"
@@ -43,6 +46,7 @@ class Keyring:
         self._secrets = secrets
         self._integrity = keyed_hash(secrets.integrity)
         self._lookup = keyed_hash(secrets.lookup)
+        self._renewals = list(map(keyed_hash, secrets.renewals))
         self._wrapping = {number: Cipher(key) for number, key in secrets.wrapping.items()}
 
     @classmethod
@@ -77,6 +81,16 @@ class Keyring:
         wrapping = {max(self._wrapping) + 1: new_key()}
         return type(self)(self.store_id, msgspec.structs.replace(self._secrets, wrapping=wrapping))
 
+    def renewed(self) -> Self:
+        """A successor store's. It keeps only the `lookup` key, which alone finds nothing there."""
+        lookup, renewals = self._secrets.lookup, [*self._secrets.renewals, new_key()]
+        secrets = Secrets({1: new_key()}, new_key(), lookup, new_key(), new_key(), renewals)
+        return type(self)(os.urandom(16), secrets)
+
+    def for_checking(self) -> Secrets:
+        """What another process needs in order to verify. It cannot sign as the store."""
+        return msgspec.structs.replace(self._secrets, signing=new_key())
+
     def is_current(self, wrapped: object) -> bool:
         number = max(self._wrapping).to_bytes(_WRAPPING_NUMBER_BYTES)
         return isinstance(wrapped, bytes) and wrapped.startswith(number)
@@ -93,10 +107,29 @@ class Keyring:
 
     def lookup(self, domain: bytes, *parts: bytes) -> bytes:
         """Stands in for a value in an index, without revealing it."""
+        found = self.first_lookup(domain, *parts)
+        for renewal in self._renewals:
+            found = renewal(found)[:LOOKUP_BYTES]
+        return found
+
+    def first_lookup(self, domain: bytes, *parts: bytes) -> bytes:
+        """As the first of a line of stores made it. It is only ever a part of another lookup."""
         return self._lookup(frame(domain, *parts))[:LOOKUP_BYTES]
+
+    def renewed_lookup(self, old: bytes) -> bytes:
+        """From what the store before this one held."""
+        return self._renewals[-1](old)[:LOOKUP_BYTES]
 
     def subject_lookup(self, subject: str | None) -> bytes | None:
         return None if subject is None else self.lookup(b"subject", subject.encode())
+
+    def actor_lookup(self, actor: str | None) -> bytes | None:
+        if actor is None:
+            return None
+        return self.lookup(b"actor", actor.encode(errors="surrogatepass"))
+
+    def origin_lookup(self, uid: bytes) -> bytes:
+        return self.lookup(b"origin", uid)
 
     def wrap_data_key(self, uid: bytes, secret: bytes) -> bytes:
         number = max(self._wrapping)
@@ -120,21 +153,33 @@ class Keyring:
         return DataKey(self._secrets.audit, self.store_id, uid)
 
 
+def is_under(master: KeyProvider, store_id: bytes, wrapped: bytes) -> bool:
+    """Whether the keyring is wrapped under the key that `master` wraps with now."""
+    try:
+        _unwrap(store_id, wrapped, [master], "")
+    except WrongKeyError:
+        return False
+    context = _keyring_context(store_id)
+    return not isinstance(master, AwsKmsKey) or master.is_current(wrapped, context)
+
+
 def _unwrap(store_id: bytes, wrapped: object, masters: Sequence[KeyProvider], note: str) -> Secrets:
     if not isinstance(wrapped, bytes):
         raise damaged("the row that holds its keyring is malformed")
-    unavailable = None
+    failures: list[Exception] = []
     for master in masters:
         try:
-            data = master.unwrap(wrapped, _keyring_context(store_id))
-            return msgspec.msgpack.decode(data, type=Secrets)
-        except (WrongKeyError, msgspec.DecodeError):
-            continue
-        except UnavailableError as error:
-            unavailable = error
+            with suppress(msgspec.DecodeError):
+                data = master.unwrap(wrapped, _keyring_context(store_id))
+                return msgspec.msgpack.decode(data, type=Secrets)
+        except (WrongKeyError, UnavailableError) as error:
+            failures.append(error)
+    causes = [cause for cause in map(str, failures) if cause not in ("", ANOTHER_KEY)]
     # A key that could not be asked may be the right one.
-    raise unavailable or WrongKeyError(f"The key does not open this store. {note}")
+    if unavailable := [error for error in failures if isinstance(error, UnavailableError)]:
+        raise UnavailableError(" ".join(causes)) if len(causes) > 1 else unavailable[0]
+    raise WrongKeyError(" ".join(["The key does not open this store.", *causes, note]))
 
 
 def _keyring_context(store_id: bytes) -> str:
-    return f"turnlog/{FORMAT}/keyring/{store_id.hex()}"
+    return f"{DOMAIN}keyring/{store_id.hex()}"

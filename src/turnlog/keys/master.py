@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from turnlog.errors import WrongKeyError
-from turnlog.files import decode_text
 from turnlog.keys.primitives import KEY_BYTES, new_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, LocalKey, VaultKey
+from turnlog.storage.files import decode_text
 
 Key = str | bytes | KeyProvider
 
@@ -53,7 +53,11 @@ def read_key_file(path: str) -> Sequence[Key]:
         ) from None
     if len(data) == KEY_BYTES and not data.isascii():
         return [data]
-    return _split(decode_text(data))
+    if keys := _split(decode_text(data)):
+        return keys
+    raise WrongKeyError(
+        f"The key file {path!r} is empty. Put the store's key in it, or name another file."
+    )
 
 
 def _split(text: str) -> list[str]:

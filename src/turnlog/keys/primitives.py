@@ -7,7 +7,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from turnlog.model.framing import integer
+from turnlog.format.framing import integer
 
 KEY_BYTES = 32
 NONCE_BYTES = 12

@@ -2,11 +2,23 @@
 
 import base64
 import os
+import re
+from contextlib import suppress
 from typing import Any, Protocol, runtime_checkable
 
 from turnlog.errors import UnavailableError, WrongKeyError, damaged
+from turnlog.format.framing import frame
 from turnlog.keys.primitives import Cipher, keyed_hash
-from turnlog.model.framing import frame
+
+ANOTHER_KEY = "The keyring is wrapped under another key."
+
+# 412 is from a node that lags behind its leader, and 429 from a rate limit.
+_VAULT_RETRIES_ON = frozenset([412, 429, *range(500, 600)])
+_VAULT_RETRIES = 4
+_VAULT_BACKOFF = 0.2  # The waits come to about three seconds.
+# botocore's other errors quote requests, headers or the output of a credentials program.
+_HARMLESS_IN_BOTOCORE_ERRORS = {"cred_var", "profile", "provider", "region_name"}
+_LONGEST_CAUSE = 500
 
 
 @runtime_checkable
@@ -46,45 +58,71 @@ class AwsKmsKey:
         self._client = client
 
     def wrap(self, secret: bytes, context: str) -> bytes:
-        reply = self._call("encrypt", context, Plaintext=secret)
+        reply = self._call("encrypt", [self._key_id], context, Plaintext=secret)
         return b"awskms:%s:%s" % (
             reply["KeyId"].rpartition("/")[2].encode(),
             reply["CiphertextBlob"],
         )
 
     def unwrap(self, wrapped: bytes, context: str) -> bytes:
-        key_id, _, blob = _after(b"awskms:", wrapped).partition(b":")
-        # Asked about another key, KMS may only deny access, which says nothing of the key.
-        if "alias/" not in self._key_id and key_id != self._key_id.rpartition("/")[2].encode():
-            raise _another_key()
-        return bytes(self._call("decrypt", context, CiphertextBlob=blob)["Plaintext"])
+        stored, _, blob = _after(b"awskms:", wrapped).partition(b":")
+        key_id, key_ids = stored.decode("ascii", "replace"), [self._key_id]
+        account, is_alias, _ = self._key_id.partition("alias/")
+        if is_alias and re.fullmatch(r"[\w-]+", key_id):
+            # The alias may have been repointed. It is asked first, as a policy may demand it.
+            # The database can only name a key in the alias's own account and region.
+            key_ids.append(f"{account}key/{key_id}" if account else key_id)
+        elif key_id != self._key_id.rpartition("/")[2]:
+            # Asked about another key, KMS may only deny access, which says nothing of the key.
+            raise WrongKeyError(ANOTHER_KEY)
+        return bytes(self._call("decrypt", key_ids, context, CiphertextBlob=blob)["Plaintext"])
 
-    def _call(self, operation: str, context: str, **data: bytes) -> Any:
+    def is_current(self, wrapped: bytes, context: str) -> bool:
+        """False if this is an alias, and it was repointed after it wrapped `wrapped`."""
+        return wrapped.split(b":")[1] == self.wrap(b"probe", context).split(b":")[1]
+
+    def _call(self, operation: str, key_ids: list[str], context: str, **data: bytes) -> Any:
+        """Goes on to the next key if KMS turns one down. boto3 retries what may pass."""
         try:
             import boto3
             from botocore.exceptions import BotoCoreError, ClientError
         except ImportError as error:
             raise _needs("AWS KMS", "aws") from error
+        key_id, *others = key_ids
         try:
             self._client = self._client or boto3.Session().client("kms", region_name=self._region)
             call = getattr(self._client, operation)
-            return call(KeyId=self._key_id, EncryptionContext={"turnlog": context}, **data)
+            return call(KeyId=key_id, EncryptionContext={"turnlog": context}, **data)
         except ClientError as error:
-            cause = error.response.get("Error", {}).get("Code")
-            if cause == "NotFoundException":
-                raise WrongKeyError(f"AWS KMS has no key {self._key_id!r}.") from None
-            if cause in ("IncorrectKeyException", "InvalidCiphertextException"):
-                raise _another_key() from None
-        except BotoCoreError as error:
-            cause = type(error).__name__
+            code, message = map(error.response.get("Error", {}).get, ("Code", "Message"))
+            # After its first line, a complaint about a signature quotes the request's headers.
+            words = (message or "").partition("\n")[0]
+            cause = _cause(code, words, os.environ.get("AWS_SESSION_TOKEN"))
+        except (BotoCoreError, ValueError) as error:
+            harmless = isinstance(error, BotoCoreError) and (
+                error.kwargs.keys() <= _HARMLESS_IN_BOTOCORE_ERRORS
+            )
+            code = type(error).__name__
+            cause = _cause(code, str(error) if harmless else _network_fault(error))
+        if others and code in ("IncorrectKeyException", "AccessDeniedException"):
+            return self._call(operation, others, context, **data)
+        name = repr(key_id) if key_id == self._key_id else f"{key_id!r}, for {self._key_id!r}"
+        if code == "NotFoundException":
+            raise WrongKeyError(f"AWS KMS has no key {name} ({cause}).")
+        if code in ("IncorrectKeyException", "InvalidCiphertextException"):
+            raise WrongKeyError(f"AWS KMS does not open the keyring with {name} ({cause}).")
         raise UnavailableError(
-            f"AWS KMS cannot {operation} with {self._key_id!r}: {cause}. Check the network, the "
+            f"AWS KMS cannot {operation} with {name} ({cause}). Check the network, the "
             "region, the credentials, and the key's state and policy."
         )
 
 
+class _RefusedDataError(WrongKeyError):
+    """Vault has the key, and will not use it on this data."""
+
+
 class VaultKey:
-    """A key of Vault's transit engine. `client` is an hvac client."""
+    """A key of Vault's transit engine. `client` is an hvac client, which is used as it is."""
 
     def __init__(self, name: str, *, mount: str = "transit", client: Any = None) -> None:
         self._name = name
@@ -93,22 +131,18 @@ class VaultKey:
 
     def wrap(self, secret: bytes, context: str) -> bytes:
         # Encrypting would create a key whose name is mistyped. Decrypting only says so.
-        self._call("decrypt_data", context, ciphertext="vault:v1:" + _base64(bytes(32)))
+        with suppress(_RefusedDataError):
+            self._call("decrypt", context, ciphertext="vault:v1:" + _base64(bytes(32)))
         # Vault ignores the context unless the key is derived, so it goes in the plaintext too.
-        reply = self._call("encrypt_data", context, plaintext=_base64(_bound(context) + secret))
-        if reply is None:
-            raise WrongKeyError(f"Vault's key {self._name!r} cannot encrypt. Check its type.")
+        reply = self._call("encrypt", context, plaintext=_base64(_bound(context) + secret))
         return str(reply["ciphertext"]).encode()
 
     def unwrap(self, wrapped: bytes, context: str) -> bytes:
         ciphertext = "vault:" + _after(b"vault:", wrapped).decode("ascii", "replace")
-        reply = self._call("decrypt_data", context, ciphertext=ciphertext)
-        if reply is None:
-            raise _another_key()
+        reply = self._call("decrypt", context, ciphertext=ciphertext)
         return _after(_bound(context), base64.b64decode(reply["plaintext"]))
 
     def _call(self, operation: str, context: str, **data: str) -> Any:
-        """None if the key is there, and refuses the data."""
         try:
             import hvac
             from hvac.exceptions import InvalidRequest, VaultError
@@ -116,28 +150,68 @@ class VaultKey:
             raise _needs("Vault", "vault") from error
         if self._client is None and not os.environ.get("VAULT_ADDR"):
             raise UnavailableError("Vault's address is not known. Set VAULT_ADDR and VAULT_TOKEN.")
-        client = self._client or hvac.Client(namespace=os.environ.get("VAULT_NAMESPACE"))
+        client = self._client or _retrying(hvac.Client(namespace=os.environ.get("VAULT_NAMESPACE")))
         try:
-            call = getattr(client.secrets.transit, operation)
+            call = getattr(client.secrets.transit, f"{operation}_data")
             options = {"mount_point": self._mount, "context": _base64(context.encode())}
             return call(self._name, **options, **data)["data"]
-        except InvalidRequest as error:
-            if "key not found" in str(error):
-                raise WrongKeyError(f"Vault has no transit key {self._name!r}.") from None
-            return None
         except (VaultError, OSError, ValueError, LookupError, TypeError) as error:
-            raise UnavailableError(
-                f"Vault cannot use {self._mount}/{self._name}: {type(error).__name__}. Check its "
-                "address, that it is unsealed, the mount, and the token's policy."
-            ) from None
+            # Only Vault's own words: a proxy's error page may echo the request.
+            words = ", ".join(getattr(error, "errors", None) or [_network_fault(error)])
+            cause = _cause(type(error).__name__, words, client.token)
+            failure = f"Vault cannot {operation} with {self._mount}/{self._name} ({cause})."
+            if not isinstance(error, InvalidRequest):
+                raise UnavailableError(
+                    f"{failure} Check its address, that it is unsealed, the mount, and that the "
+                    "token is alive and its policy allows this."
+                ) from None
+            if "key not found" in words:
+                raise WrongKeyError(f"Vault has no transit key {self._name!r} ({cause}).") from None
+            raise _RefusedDataError(failure) from None
         finally:
             if client is not self._client:
                 client.adapter.close()
 
 
+def _retrying(client: Any) -> Any:
+    """For an hvac client of our own."""
+    from urllib3 import Retry
+
+    for transport in client.adapter.session.adapters.values():
+        transport.max_retries = Retry(
+            total=_VAULT_RETRIES,
+            connect=0,
+            read=False,
+            other=0,
+            allowed_methods=None,  # Encrypting and decrypting change nothing, so POST is safe.
+            status_forcelist=_VAULT_RETRIES_ON,
+            backoff_factor=_VAULT_BACKOFF,
+            respect_retry_after_header=False,  # It could hold the caller for hours.
+            raise_on_status=False,  # The last reply says why.
+        )
+    return client
+
+
+def _cause(kind: str, words: str, token: object = None) -> str:
+    """On one line, without the token or anything that looks like an encoded secret."""
+    if token:
+        words = words.replace(str(token), "...")
+    words = " ".join(re.sub(r"[A-Za-z0-9+/=]{40,}", "...", words).split())
+    return f"{kind}: {words[:_LONGEST_CAUSE].rstrip('.')}" if words else kind
+
+
+def _network_fault(error: BaseException | None) -> str:
+    """The system's own words. The HTTP libraries' messages can quote a header or a password."""
+    while error is not None:
+        if isinstance(error, OSError) and isinstance(error.strerror, str):
+            return error.strerror
+        error = error.__cause__ or error.__context__
+    return ""
+
+
 def _after(prefix: bytes, wrapped: bytes) -> bytes:
     if not wrapped.startswith(prefix):
-        raise _another_key()
+        raise WrongKeyError(ANOTHER_KEY)
     return wrapped[len(prefix) :]
 
 
@@ -147,10 +221,6 @@ def _bound(context: str) -> bytes:
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
-
-
-def _another_key() -> WrongKeyError:
-    return WrongKeyError("The keyring is wrapped under another key.")
 
 
 def _needs(service: str, extra: str) -> UnavailableError:

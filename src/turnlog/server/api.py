@@ -1,21 +1,34 @@
 """The JSON API. A session's id goes in the query, where any text survives proxies and clients."""
 
-from functools import partial
+from datetime import datetime
+from itertools import islice
 from types import GenericAlias
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from msgspec import Struct
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
+from starlette.concurrency import run_in_threadpool
 
-from turnlog import Event, Session, SessionInfo, Store, arguments
-from turnlog.history import read
+from turnlog import Change, Entry, Event, Session, SessionInfo, Store, Tenants
+from turnlog.api import serving
 from turnlog.server.guard import Token
-from turnlog.server.replies import reply
+from turnlog.server.replies import WrongTenantError, reply
 
 Item = dict[str, Any]
+# A reply names only the first fault, and a record of each would take 600 times the body's size.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 Natural = Annotated[int, Field(ge=0)]
+SessionId = Annotated[str, Query(max_length=1024)]
+Subject = Annotated[str | None, Query(max_length=1024)]
 At = Annotated[str | None, Query(description="A version, or an RFC 3339 time with a zone.")]
 
 
@@ -24,44 +37,85 @@ class Error(BaseModel):
     message: str
 
 
-class Terms(BaseModel):
+class FeedEvent(Struct):
+    """All but `position` and `uid` are null where a quarantined session has lost the event."""
+
+    position: int
+    uid: str
+    version: int | None = None
+    kind: str | None = None
+    time: datetime | None = None
+    actor: str | None = None
+    target: str | None = None  # of an act in the admin log
+
+
+class Who(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     actor: str | None = Field(None, description="Recorded after the token's name.")
     reason: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_unknown_field_at_most(cls, body: Any) -> Any:
+        """One is enough to refuse the request, and pydantic would make an error of each."""
+        if not isinstance(body, dict):
+            return body
+        known = cls.model_fields
+        unknown = islice((name for name in body if name not in known), 1)
+        return {name: body[name] for name in (*known, *unknown) if name in body}
+
+
+class Terms(Who):
     expected_version: Natural | None = None
     operation_id: str | None = Field(None, max_length=1024)
 
 
+class Rewind(Terms):
+    id: Natural
+    keep: bool = False
+
+
+class Describe(Who):
+    subject: str | None = Field(None, max_length=1024)
+    metadata: Item | None = Field(None, description="Replaces all of the metadata.")
+    update: Item | None = Field(None, description="Sets these keys, and leaves the others.")
+    remove: list[str] | None = Field(None, fail_fast=True, description="Takes these keys out.")
+
+
+class NoChange(Terms):
+    operation_id: str = Field(max_length=1024)
+
+
 class Add(Terms):
-    items: list[Item]
+    items: Items
 
 
 class Compact(Terms):
-    items: list[Item] = Field(min_length=1)
+    items: Items = Field(min_length=1)
     start: Natural = 0
     stop: Natural | None = None
 
 
 class ReplaceSuffix(Add):
-    expected: list[Item]
+    expected: Items
 
 
 def returns(name: str, **fields: Any) -> dict[str, Any]:
     """Describes a reply for OpenAPI."""
     return {
-        "response_model": create_model(name, **fields),
+        "response_model": _model(name, fields),
         "operation_id": name[0].lower() + name[1:],
     }
 
 
 def _list_of(struct: type[Struct]) -> Any:
-    return GenericAlias(list, create_model(struct.__name__, **struct.__annotations__))
+    return GenericAlias(list, _model(struct.__name__, struct.__annotations__))
 
 
-async def store_of(request: Request) -> Store:
-    store: Store = request.app.state.store
-    return store
+def _model(name: str, types: dict[str, Any]) -> Any:
+    required: dict[str, Any] = {field: (kind, ...) for field, kind in types.items()}
+    return create_model(name, **required)
 
 
 async def token_of(request: Request) -> Token:
@@ -69,15 +123,31 @@ async def token_of(request: Request) -> Token:
     return token
 
 
-TheStore = Annotated[Store, Depends(store_of)]
 TheToken = Annotated[Token, Depends(token_of)]
 
 
-async def _session(
-    store: TheStore,
-    session_id: Annotated[str, Query(max_length=1024)],
-    subject: Annotated[str | None, Query(max_length=1024)] = None,
-) -> Session:
+async def store_of(
+    request: Request,
+    token: TheToken,
+    tenant: Annotated[
+        str | None, Query(description="On a server of many tenants, unless the token has one.")
+    ] = None,
+) -> Store:
+    served: Store | Tenants = request.app.state.store
+    own = request.app.state.tenant or token.tenant
+    if tenant is not None and (own is not None or isinstance(served, Store)) and tenant != own:
+        raise WrongTenantError(403, "This token does not reach that tenant.")
+    if isinstance(served, Store):
+        return served
+    if (name := own or tenant) is None:
+        raise ValueError("This server has many tenants. Name one with ?tenant=.")
+    return await run_in_threadpool(served.__getitem__, name)
+
+
+TheStore = Annotated[Store, Depends(store_of)]
+
+
+async def _session(store: TheStore, session_id: SessionId, subject: Subject = None) -> Session:
     return store.session(session_id, subject=subject)
 
 
@@ -91,13 +161,18 @@ TheSession = Annotated[Session, Depends(_session)]
 Writer = Annotated[str, Depends(_writer)]
 
 
-async def _on_record(request: Request, token: TheToken, session: TheSession) -> Session:
-    """An auditor's token does not avoid the admin log by going around the viewer."""
-    if not token.may_write and (info := await session.info()):
-        await run_in_threadpool(
-            request.app.state.openings.record, token.name, bytes.fromhex(info.uid)
-        )
-    return session
+async def _on_record(
+    store: TheStore,
+    token: TheToken,
+    session_id: SessionId,
+    subject: Subject = None,
+    purpose: Annotated[
+        str | None, Query(max_length=1024, description="Puts the read on record, with this.")
+    ] = None,
+) -> Session:
+    """An agent's own reads are free. An auditor's token is on record, as it is in the viewer."""
+    purpose = purpose if token.may_write else purpose or ""
+    return store.session(session_id, subject=subject, actor=token.name, purpose=purpose)
 
 
 ReadSession = Annotated[Session, Depends(_on_record)]
@@ -105,7 +180,8 @@ ReadSession = Annotated[Session, Depends(_on_record)]
 router = APIRouter(
     prefix="/v1",
     responses={
-        status: {"model": Error} for status in (400, 401, 403, 409, 410, 413, 421, 422, 500, 503)
+        status: {"model": Error}
+        for status in (400, 401, 403, 404, 409, 410, 413, 421, 422, 500, 503)
     },
 )
 
@@ -119,7 +195,7 @@ def moment(at: str | None) -> Any:
         raise ValueError("at must be a version, or an RFC 3339 time with a zone.") from None
 
 
-def _arguments(body: Terms, writer: str) -> dict[str, Any]:
+def _arguments(body: Who, writer: str) -> dict[str, Any]:
     return dict(body) | {"actor": writer if body.actor is None else f"{writer}/{body.actor}"}
 
 
@@ -144,9 +220,17 @@ async def get_items(
     session: ReadSession, limit: int | None = None, offset: Natural = 0, at: At = None
 ) -> Response:
     """The `limit` items before the `offset` newest, oldest first, and their list's version."""
-    page = arguments.page(limit, offset, moment(at))
-    version, items = await session._read_at(partial(read.page, *page), page[2])
-    return reply({"items": items(), "version": version})
+    items, version = await serving.items_with_version(session, limit, offset, moment(at))
+    return reply({"items": items, "version": version})
+
+
+@router.get("/transcript", **returns("GetTranscript", entries=_list_of(Entry), version=int))
+async def get_transcript(
+    session: ReadSession, limit: int | None = None, offset: Natural = 0, at: At = None
+) -> Response:
+    """As `/items`, as entries, and with each summary replaced by the items that it covered."""
+    entries, version = await serving.transcript_with_version(session, limit, offset, moment(at))
+    return reply({"entries": entries, "version": version})
 
 
 @router.get("/events", **returns("GetEvents", events=_list_of(Event)))
@@ -157,11 +241,34 @@ async def get_events(
     return reply({"events": await session.events(after, limit)})
 
 
+@router.get("/feed", **returns("GetFeed", events=_list_of(FeedEvent)))
+def get_feed(
+    store: TheStore, after: Natural = 0, limit: Annotated[int, Query(ge=0, le=1000)] = 1000
+) -> Response:
+    """Seals, then lists all logs' events after position `after`, with no content and no reasons."""
+    return reply({"events": list(map(_feed_event, store.feed(after, limit)))})
+
+
+def _feed_event(change: Change) -> FeedEvent:
+    if not (event := change.event):
+        return FeedEvent(change.position, change.uid)
+    facts = event.version, event.kind, event.time, event.actor, event.details.get("uid")
+    return FeedEvent(change.position, change.uid, *facts)
+
+
 @router.post("/add", **returns("AddItems"))
 async def add(writer: Writer, session: TheSession, body: Add) -> Response:
     """Appends all of the items, or none."""
     await session.add_items(**_arguments(body, writer))
     return reply({})
+
+
+@router.post("/no-change", **returns("RecordNoChange", version=int))
+async def no_change(writer: Writer, session: TheSession, body: NoChange) -> Response:
+    """Uses up an operation id, which a call that changes nothing would not do."""
+    return reply(
+        {"version": await serving.use_up_operation_id(session, **_arguments(body, writer))}
+    )
 
 
 @router.post("/pop", **returns("PopItem", item=Item | None))
@@ -187,3 +294,16 @@ async def compact(writer: Writer, session: TheSession, body: Compact) -> Respons
 async def replace_suffix(writer: Writer, session: TheSession, body: ReplaceSuffix) -> Response:
     """Replaces the newest items, if they are `expected`."""
     return reply({"version": await session.replace_suffix(**_arguments(body, writer))})
+
+
+@router.post("/rewind", **returns("Rewind", version=int))
+async def rewind(writer: Writer, session: TheSession, body: Rewind) -> Response:
+    """Cuts back to before an entry of the transcript, or with `keep` to just after it."""
+    return reply({"version": await session.rewind(**_arguments(body, writer))})
+
+
+@router.post("/describe", **returns("Describe", version=int))
+async def describe(writer: Writer, session: TheSession, body: Describe) -> Response:
+    """Sets the subject, or changes the metadata."""
+    given = {key: value for key, value in _arguments(body, writer).items() if value is not None}
+    return reply({"version": await session.describe(**given)})

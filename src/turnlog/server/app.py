@@ -9,18 +9,27 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from turnlog import Store
+from turnlog import Store, Tenants
 from turnlog.server import api, viewer
 from turnlog.server.guard import Guard, Token
-from turnlog.server.openings import Openings
 from turnlog.server.replies import ERRORS, error_reply
 
 _STATIC = Path(__file__).with_name("static")
 
 
 def create_app(
-    store: Store, tokens: dict[bytes, Token], hosts: Iterable[str], max_body: int
+    store: Store | Tenants,
+    tokens: dict[bytes, Token],
+    hosts: Iterable[str],
+    max_body: int,
+    tenant: str | None = None,
 ) -> ASGIApp:
+    """`tenant` is the one whose Store this is."""
+    for token in tokens.values():
+        if isinstance(store, Store) and token.tenant not in (None, tenant):
+            raise ValueError(
+                f"The token {token.name} is for a tenant that is not served. See --all-tenants."
+            )
     app = FastAPI(
         title="Turnlog",
         version="1",
@@ -29,7 +38,7 @@ def create_app(
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.state.store, app.state.openings = store, Openings(store._backend)
+    app.state.store, app.state.tenant = store, tenant
     app.include_router(api.router)
     app.include_router(viewer.router)
     app.mount("/static", StaticFiles(directory=_STATIC))

@@ -4,17 +4,17 @@ import re
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote, unquote_to_bytes
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnlog.server.replies import error_reply
+from turnlog.server.replies import FeedOnlyError, error_reply
 
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; "
+    "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'",
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
@@ -24,7 +24,12 @@ _HEADERS = {
 
 class Token(NamedTuple):
     name: str
-    may_write: bool
+    role: str  # ro, rw or feed
+    tenant: str | None = None  # the only one that it reaches
+
+    @property
+    def may_write(self) -> bool:
+        return self.role == "rw"
 
 
 def parse_tokens(text: str) -> dict[bytes, Token]:
@@ -32,13 +37,15 @@ def parse_tokens(text: str) -> dict[bytes, Token]:
     tokens = {}
     entries = re.findall(r"[^,\s]+", re.sub(r"(?m)^\s*#.*", "", text))
     for number, entry in enumerate(entries, 1):
-        match = re.fullmatch(r"([\w.@-]{1,64}):(ro|rw):([!-~]{16,})", entry)
-        if not match or sha256(match[3].encode()).digest() in tokens:
+        match = re.fullmatch(r"([\w.@-]{1,64}):(ro|rw|feed)(?:/([^:]+))?:([!-~]{16,})", entry)
+        if not match or sha256(match[4].encode()).digest() in tokens:
             raise ValueError(
-                f"Token {number} is malformed. Write NAME:ro:SECRET or NAME:rw:SECRET, each with a "
-                "secret of its own, of 16 characters or more. `turnlog keygen` makes one."
+                f"Token {number} is malformed. Write NAME:ROLE:SECRET, with the role ro, rw or "
+                "feed, and a secret of its own, of 16 characters or more. "
+                "`turnlog keygen` makes one."
             )
-        tokens[sha256(match[3].encode()).digest()] = Token(match[1], match[2] == "rw")
+        tenant = match[3] and unquote(match[3], errors="strict")
+        tokens[sha256(match[4].encode()).digest()] = Token(match[1], match[2], tenant)
     if not tokens:
         raise ValueError("The list of tokens is empty, so nobody could use the server.")
     return tokens
@@ -89,6 +96,8 @@ class Guard:
             return HTTPException(
                 401, "Send a valid token as `Authorization: Bearer ...`.", challenge
             )
+        if token.role == "feed" and scope["path"] != "/v1/feed":
+            return FeedOnlyError(403, "This token may only read /v1/feed.")
         try:  # Bad bytes would all decode alike, and so make different ids one.
             unquote_to_bytes(scope["query_string"]).decode()
         except UnicodeDecodeError:

@@ -14,6 +14,7 @@ ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidItemError: (422, "invalid_item"),
     errors.SubjectError: (403, "wrong_subject"),
     errors.ConflictError: (409, "conflict"),
+    errors.NoTenantError: (404, "no_tenant"),
     errors.ErasedError: (410, "erased"),
     errors.TamperError: (500, "tampered"),
     errors.WrongKeyError: (500, "wrong_key"),
@@ -30,6 +31,15 @@ CODES = {
     413: "too_large",
     421: "unknown_host",
 }
+_LONGEST_PLACE = 200  # An unknown field's name can be as long as the body.
+
+
+class FeedOnlyError(HTTPException):
+    code = "feed_only"
+
+
+class WrongTenantError(HTTPException):
+    code = "wrong_tenant"
 
 
 def reply(value: Any, status: int = 200, headers: Any = None) -> Response:
@@ -41,12 +51,19 @@ def reply(value: Any, status: int = 200, headers: Any = None) -> Response:
 
 
 def error_reply(error: Exception) -> Response:
+    status, body = error_body(error)
+    return reply(body, status, getattr(error, "headers", None))
+
+
+def error_body(error: Exception) -> tuple[int, dict[str, str]]:
+    """Also its status."""
     if isinstance(error, HTTPException):
-        code = CODES.get(error.status_code, "invalid_request")
-        return reply({"code": code, "message": error.detail}, error.status_code, error.headers)
+        code = getattr(error, "code", CODES.get(error.status_code, "invalid_request"))
+        return error.status_code, {"code": code, "message": error.detail}
     status, code = next(found for kind, found in ERRORS.items() if isinstance(error, kind))
-    message = str(error)
-    if isinstance(error, RequestValidationError):  # Its own text would quote the input.
+    if isinstance(error, RequestValidationError):  # Its own text would quote the whole input.
         first = error.errors()[0]
-        message = f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
-    return reply({"code": code, "message": message}, status)
+        message = f"{'.'.join(map(str, first['loc']))[:_LONGEST_PLACE]}: {first['msg']}."
+    else:
+        message = str(error)
+    return status, {"code": code, "message": message}

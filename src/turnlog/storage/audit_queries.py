@@ -46,18 +46,30 @@ def _uids_in(table: Table) -> Query:
     return Query(build)
 
 
-def _unsealed() -> Select[*tuple[Any, ...]]:
+def _sealing_state(*where: Any) -> Select[*tuple[Any, ...]]:
     uid = heads.c.uid
     last_version = _one(func.max(events.c.version), where=events.c.uid == uid)
     sealed = _last_leaf(leaves.c.version, uid), _last_leaf(leaves.c.hash, uid)
     found = select(uid, heads.c.version, heads.c.sealed, last_version, *sealed)
-    return first(found.where(is_unsealed, uid >= given("start")).order_by(uid), given("limit"))
+    return found.where(*where).order_by(uid)
+
+
+# A quarantine's fingerprint covers these columns, whatever a later format adds. The first of each
+# is the key that the rows are read by.
+_FINGERPRINTED = {
+    events: "version uid version kind operation mac header",
+    contents: "id uid id version ciphertext",
+    heads: "version uid version sealed time state",
+    snapshots: "version uid version time state",
+    pages: "number uid number parts",
+    leaves: "version position uid version hash",
+}
 
 
 def _rows_of(table: Table) -> Query:
-    """A page of a session's rows, whatever types they hold. The first column is the key."""
-    key = table.c["version" if table in (heads, leaves) else table.primary_key.columns[1].name]
-    values = [cast(c, LargeBinary) if isinstance(c.type, LargeBinary) else c for c in table.c]
+    """A page of a session's rows, whatever types they hold."""
+    key, *columns = (table.c[name] for name in _FINGERPRINTED[table].split())
+    values = [cast(c, LargeBinary) if isinstance(c.type, LargeBinary) else c for c in columns]
     later = select(key, *values).where(of_session(table), key > given("after"))
     return Query(lambda: first(later.order_by(key), given("limit")))
 
@@ -71,9 +83,8 @@ def _in_bulk(table: Table, *columns: Any) -> Select[*tuple[Any, ...]]:
 
 
 def _sizes_in(table: Table) -> Query:
-    large = next(
-        (table.c[n] for n in ("ciphertext", "header", "state") if n in table.c), table.c.uid
-    )
+    names = "ciphertext", "header", "state", "parts", "uid"
+    large = next(table.c[name] for name in names if name in table.c)
     sizes = table.c.uid, func.count(), func.sum(func.length(large))
     return Query(lambda: select(*sizes).where(_between(table)).group_by(table.c.uid))
 
@@ -119,6 +130,19 @@ LAST_LEAF = Query(
         constant(1),
     )
 )
+LAST_LEAF_BEFORE = Query(
+    lambda: first(
+        select(leaves.c.version, leaves.c.hash)
+        .where(of_session(leaves), leaves.c.position < given("position"))
+        .order_by(leaves.c.version.desc()),
+        constant(1),
+    )
+)
+POSITION = Query(
+    lambda: select(leaves.c.position).where(
+        of_session(leaves), leaves.c.version == given("version")
+    )
+)
 INSERT_LEAF = insert_into(leaves)
 
 NODE = Query(
@@ -134,13 +158,19 @@ NODE_RANGE = Query(
 INSERT_NODE = insert_into(nodes)
 DELETE_NODES = Query(nodes.delete)
 
-UNSEALED = Query(_unsealed)
+UNSEALED = Query(
+    lambda: first(_sealing_state(is_unsealed, heads.c.uid >= given("start")), given("limit"))
+)
+SEALING_STATE = Query(lambda: _sealing_state(of_session(heads)))
 MARK_SEALED = update_session(heads, "sealed")
 
 UIDS_IN = [_uids_in(table) for table in SESSION_TABLES]
 TOTALS = Query(lambda: select(*map(_count, (*SESSION_TABLES, nodes))))
 COUNTS = Query(lambda: select(*(_count(table, of_session(table)) for table in SESSION_TABLES)))
-ROWS_OF = [_rows_of(table) for table in SESSION_TABLES[1:]]
+FINGERPRINTED_COUNTS = Query(
+    lambda: select(*(_count(table, of_session(table)) for table in (sessions, *_FINGERPRINTED)))
+)
+FINGERPRINTED_ROWS = [_rows_of(table) for table in _FINGERPRINTED]
 
 _SESSION_COLUMNS = sessions.c.name, sessions.c.subject, sessions.c.origin, sessions.c.data_key
 SESSION_BYTES = Query(
@@ -148,6 +178,7 @@ SESSION_BYTES = Query(
 )
 _HEAD_COLUMNS = heads.c.version, heads.c.sealed, heads.c.time, heads.c.state
 _CONTENT_COLUMNS = contents.c.id, contents.c.version, contents.c.ciphertext
+_SNAPSHOT_COLUMNS = snapshots.c.version, snapshots.c.time, snapshots.c.state
 SESSION_ROW = Query(lambda: select(*_SESSION_COLUMNS).where(of_session(sessions)))
 HEAD_ROW = Query(lambda: select(*_HEAD_COLUMNS).where(of_session(heads)))
 EVENTS_WITH_LEAVES = Query(
@@ -158,19 +189,24 @@ EVENTS_WITH_LEAVES = Query(
 CONTENT_ROWS = Query(
     lambda: select(*_CONTENT_COLUMNS).where(of_session(contents), Among(contents.c.id))
 )
-SIZES_IN = [_sizes_in(table) for table in SESSION_TABLES]
-# For a query about one session: its table, and the same for a range of sessions, in uid order.
-IN_BULK = {
-    SESSION_ROW: (sessions, Query(lambda: _in_bulk(sessions, *_SESSION_COLUMNS))),
-    HEAD_ROW: (heads, Query(lambda: _in_bulk(heads, *_HEAD_COLUMNS))),
-    CONTENT_ROWS: (contents, Query(lambda: _in_bulk(contents, *_CONTENT_COLUMNS))),
-    EVENTS_WITH_LEAVES: (
-        events,
-        Query(lambda: _events_with_leaves(_between(events), events.c.version > constant(0))),
-    ),
-}
 SNAPSHOT_ROWS = Query(
-    lambda: select(snapshots.c.version, snapshots.c.time, snapshots.c.state).where(
-        of_session(snapshots), Among(snapshots.c.version)
+    lambda: select(*_SNAPSHOT_COLUMNS).where(of_session(snapshots), Among(snapshots.c.version))
+)
+
+# The same for a range of sessions, in uid order.
+SIZES_IN = [_sizes_in(table) for table in SESSION_TABLES]
+IN_BULK = {
+    sessions: Query(lambda: _in_bulk(sessions, *_SESSION_COLUMNS)),
+    events: Query(lambda: _events_with_leaves(_between(events), events.c.version > constant(0))),
+    contents: Query(lambda: _in_bulk(contents, *_CONTENT_COLUMNS)),
+    heads: Query(lambda: _in_bulk(heads, *_HEAD_COLUMNS)),
+    snapshots: Query(lambda: _in_bulk(snapshots, *_SNAPSHOT_COLUMNS)),
+    pages: Query(lambda: _in_bulk(pages, pages.c.number, pages.c.parts)),
+}
+LAST_SEALED_IN = Query(
+    lambda: (
+        select(leaves.c.uid, func.max(leaves.c.version))
+        .where(_between(leaves))
+        .group_by(leaves.c.uid)
     )
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from sqlalchemy import (
     URL,
     Connection,
     DateTime,
+    Inspector,
     NullPool,
     Select,
     and_,
@@ -26,7 +28,10 @@ from sqlalchemy import (
 )
 
 from turnlog.errors import FormatError, UnavailableError
-from turnlog.storage.connect import postgres_url
+from turnlog.storage import schema
+from turnlog.storage.urls import postgres_url, sqlite_path
+
+NO_BRANCH = "(no branch)"
 
 _COLUMNS = {"id", "session_id", "message_data"}
 _ROWS_AT_ONCE = 100
@@ -41,6 +46,9 @@ class Message(NamedTuple):
     created_at: Any
 
 
+_Fetch = Callable[[list[Message]], list[Message]]  # gives sorted rows their data
+
+
 class NotSQLiteError(FormatError):
     pass
 
@@ -48,12 +56,23 @@ class NotSQLiteError(FormatError):
 @contextmanager
 def messages(url: URL, table_name: str | None) -> Iterator[Iterator[Message]]:
     """By session and branch, in order, from one snapshot."""
+    with _opened(url) as (connection, check):
+        statement, fetch = _select(connection, table_name)
+        with connection.execute(statement.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
+            yield _checked(rows.partitions(), fetch, check)
+
+
+def check_tables(url: URL, table_name: str | None) -> None:
+    """Raises what `messages` would of the source's tables, and reads no row."""
+    with _opened(url) as (connection, _):
+        _select(connection, table_name)
+
+
+@contextmanager
+def _opened(url: URL) -> Iterator[tuple[Connection, Callable[[], None]]]:
     with ExitStack() as stack:
         try:
-            connection, check = _connect(url, stack)
-            statement = _select(connection, table_name)
-            rows = connection.execution_options(yield_per=_ROWS_AT_ONCE).execute(statement)
-            yield _checked(stack.enter_context(rows).partitions(), check)
+            yield _connect(url, stack)
         except exc.DBAPIError as error:
             cause = str(error.orig).strip().splitlines()[0]
             if "not a database" in cause:
@@ -61,22 +80,30 @@ def messages(url: URL, table_name: str | None) -> Iterator[Iterator[Message]]:
             raise UnavailableError(f"The source cannot be read: {cause}.") from None
 
 
-def _checked(batches: Iterator[Any], check: Callable[[], None]) -> Iterator[Message]:
+def _checked(batches: Iterator[Any], fetch: _Fetch, check: Callable[[], None]) -> Iterator[Message]:
     for batch in batches:
-        check()
-        yield from map(Message._make, batch)
+        try:
+            found = fetch(list(map(Message._make, batch)))
+        finally:
+            check()
+        yield from found
 
 
 def _connect(url: URL, stack: ExitStack) -> tuple[Connection, Callable[[], None]]:
     """Also a check that what was read so far can be relied on."""
     if not url.drivername.startswith("sqlite"):
-        engine = create_engine(postgres_url(url, 30), poolclass=NullPool, use_native_hstore=False)
+        engine = create_engine(
+            postgres_url(url, 30),
+            connect_args={"prepare_threshold": None},  # There may be a pooler in between.
+            poolclass=NullPool,
+            use_native_hstore=False,
+        )
         connection = stack.enter_context(engine.connect())
         return connection.execution_options(postgresql_readonly=True), lambda: None
 
     import sqlite3
 
-    path = Path(str(url.database)).expanduser().resolve()
+    path = sqlite_path(url).resolve()
     # Even a reader would leave -wal and -shm files beside a database that is at rest.
     at_rest = not any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
     before = path.stat()
@@ -84,6 +111,7 @@ def _connect(url: URL, stack: ExitStack) -> tuple[Connection, Callable[[], None]
     def open_file() -> sqlite3.Connection:
         opened = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={int(at_rest)}", uri=True)
         opened.text_factory = _text_or_bytes
+        opened.execute("PRAGMA temp_store = MEMORY")  # A temporary file would be in the clear.
         return opened
 
     def check() -> None:
@@ -91,7 +119,9 @@ def _connect(url: URL, stack: ExitStack) -> tuple[Connection, Callable[[], None]
             raise UnavailableError("The source changed while it was being read. Import it again.")
 
     engine = create_engine("sqlite://", creator=open_file, poolclass=NullPool)
-    return stack.enter_context(engine.connect()), check
+    connection = stack.enter_context(engine.connect())
+    connection.exec_driver_sql("BEGIN")  # so that all its statements read one snapshot
+    return connection, check
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:
@@ -102,33 +132,63 @@ def _text_or_bytes(data: bytes) -> str | bytes:
         return data
 
 
-def _select(connection: Connection, name: str | None) -> Select[*tuple[Any, ...]]:
+def _select(connection: Connection, name: str | None) -> tuple[Select[*tuple[Any, ...]], _Fetch]:
     inspector = inspect(connection)
     tables = {
         each: {found["name"] for found in inspector.get_columns(each)}
         for each in inspector.get_table_names()
     }
-    names = [
-        each for each, columns in tables.items() if columns >= _COLUMNS and name in (None, each)
-    ]
+    candidates = [each for each, columns in tables.items() if columns >= _COLUMNS]
+    names = [each for each in candidates if name in (None, each)]
+    if not names and schema.store.name in tables:
+        raise FormatError(
+            "The source is a Turnlog store, which import does not read. To move it with its "
+            "history, holds and erasures, run `turnlog copy DESTINATION` on it."
+        )
     if len(names) != 1:
         raise FormatError(
             f"The source has several tables of messages: {', '.join(names)}. Name one (--table)."
             if names
             else f"The source has no table {name or 'of the Agents SDK'} with messages in it."
         )
-    source = table(names[0], *map(column, tables[names[0]]))
+    source = table(names[0], *map(column, tables[names[0]] | {"_rowid_"}))
     created: Any = source.c.get("created_at", null())
+    data = source.c.message_data
+    fetch: _Fetch = list
     if connection.dialect.name == "postgresql":  # The server filled it in, in its own time zone.
         created = cast(created, DateTime(timezone=True))
+    else:  # SQLite sorts in our memory, so it gets each row's key in place of its data.
+        primary = inspector.get_pk_constraint(names[0])["constrained_columns"]
+        data = source.c["id" if primary == ["id"] else "_rowid_"]
+        fetch = partial(_with_data, connection, data, source.c.message_data)
     joined: Any = source
     branch, order = literal("main"), source.c.id
-    if "message_structure" in tables:
+    branched = "message_structure" in tables and _branched_table(inspector, candidates) == names[0]
+    if branched:
         joined, branch, order = _with_branches(source)
     found = source.c.session_id, branch.label("branch"), order.label("place"), source.c.id
-    statement = select(*found, source.c.message_data, created).select_from(joined)
-    keys = found[:3] if "message_structure" in tables else found[:1]
-    return statement.order_by(*keys, source.c.id)
+    statement = select(*found, data.label("data"), created).select_from(joined)
+    keys = found[:3] if branched else found[:1]
+    return statement.order_by(*keys, source.c.id), fetch
+
+
+def _with_data(connection: Connection, key: Any, data: Any, rows: list[Message]) -> list[Message]:
+    statement = select(key, data).where(key.in_([row.data for row in rows]))
+    by_key = {row[0]: row[1] for row in connection.execute(statement)}
+    return [row._replace(data=by_key.get(row.data)) for row in rows]
+
+
+def _branched_table(inspector: Inspector, candidates: list[str]) -> str:
+    """A file has one table of branches, which belongs to one of its tables of messages."""
+    keys = inspector.get_foreign_keys("message_structure")
+    referred = {key["referred_table"].lower() for key in keys}
+    found = [each for each in candidates if each.lower() in referred] or candidates
+    if len(found) > 1:
+        raise FormatError(
+            "The source's table message_structure does not say which table of messages its "
+            f"branches belong to: {', '.join(found)}. Import a copy that has only one of them."
+        )
+    return found[0]
 
 
 def _with_branches(source: Any) -> tuple[Any, Any, Any]:
@@ -139,6 +199,6 @@ def _with_branches(source: Any) -> tuple[Any, Any, Any]:
         structure.c.message_id == source.c.id, structure.c.session_id == source.c.session_id
     )
     branched = source.c.session_id.in_(select(structure.alias().c.session_id))
-    branch = func.coalesce(structure.c.branch_id, case((branched, "(no branch)"), else_="main"))
+    branch = func.coalesce(structure.c.branch_id, case((branched, NO_BRANCH), else_="main"))
     order = func.coalesce(structure.c.sequence_number, source.c.id)
     return source.outerjoin(structure, links), branch, order

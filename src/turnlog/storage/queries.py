@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Select, Table, Update, and_, func, null, select, tuple_
+from sqlalchemy import Select, Table, Update, and_, func, literal_column, null, select, tuple_
 
 from turnlog.storage.query import Among, Query, constant, given, insert_into
 from turnlog.storage.schema import (
@@ -21,10 +21,14 @@ def of_session(table: Table) -> Any:
     return table.c.uid == given("uid")
 
 
+def _last_version() -> Any:
+    of_it = events.c.uid == sessions.c.uid
+    return select(func.max(events.c.version)).where(of_it).scalar_subquery()
+
+
 def _session_state(*more: Any, listed: bool = False) -> Select[*tuple[Any, ...]]:
     """The row that a Log is opened from. `listed` leaves out a session that has no head."""
-    last_version = select(func.max(events.c.version)).where(events.c.uid == sessions.c.uid)
-    state = sessions.c.uid, sessions.c.data_key, heads.c.state, last_version.scalar_subquery()
+    state = sessions.c.uid, sessions.c.data_key, heads.c.state, _last_version()
     joined = sessions.join(heads, heads.c.uid == sessions.c.uid, isouter=not listed)
     return select(*state, *more).select_from(joined)
 
@@ -38,16 +42,43 @@ def _uids(*where: Any) -> Query:
     return Query(lambda: first(after.order_by(sessions.c.uid), given("limit")))
 
 
-def _recent_sessions(*where: Any) -> Select[*tuple[Any, ...]]:
+def _recent_sessions() -> Select[*tuple[Any, ...]]:
     older = tuple_(heads.c.time, heads.c.uid) < tuple_(given("time"), given("uid"))
-    listed = _session_state(heads.c.time, listed=True).where(older, *where)
+    listed = _session_state(heads.c.time, listed=True).where(older)
     return first(listed.order_by(heads.c.time.desc(), heads.c.uid.desc()), given("limit"))
+
+
+def _recent_sessions_of_subject() -> Select[*tuple[Any, ...]]:
+    """With no join, as PostgreSQL would go through every head in order of time."""
+    of_it = heads.c.uid == sessions.c.uid
+    state, time = (select(c).where(of_it).scalar_subquery() for c in (heads.c.state, heads.c.time))
+    older = tuple_(time, sessions.c.uid) < tuple_(given("time"), given("uid"))
+    found = select(sessions.c.uid, sessions.c.data_key, state, _last_version(), time)
+    theirs = found.where(sessions.c.subject == given("subject"), older)
+    return first(theirs.order_by(time.desc(), sessions.c.uid.desc()), given("limit"))
+
+
+def _unlisted() -> Any:
+    """Sessions that lack a head or a row, or that have a key but no place in the list."""
+    joined = sessions.outerjoin(heads, heads.c.uid == sessions.c.uid)
+    has_no_place = ~func.coalesce(heads.c.time, constant(-1)).between(constant(0), constant(10**18))
+    is_lost = heads.c.uid.is_(None) | (sessions.c.data_key.is_not(None) & has_no_place)
+    has_a_row = select(sessions.c.uid).where(sessions.c.uid == heads.c.uid).exists()
+    lost = select(sessions.c.uid).select_from(joined).where(is_lost)
+    return lost.union_all(select(heads.c.uid).where(~has_a_row))
 
 
 def _nearest_snapshot(*columns: Any) -> Select[*tuple[Any, ...]]:
     bounds = [column <= given(column.name) for column in columns]
     earlier = select(snapshots.c.state).where(of_session(snapshots), *bounds)
     return first(earlier.order_by(*(column.desc() for column in columns)), constant(1))
+
+
+def _next_snapshot() -> Select[*tuple[Any, ...]]:
+    time, version = snapshots.c.time, snapshots.c.version
+    bounds = time > given("after"), time <= given("time"), version <= given("version")
+    later = select(snapshots.c.state).where(of_session(snapshots), *bounds)
+    return first(later.order_by(time, version), constant(1))
 
 
 def _events() -> Select[Any, Any, Any]:
@@ -77,6 +108,7 @@ def _delete_from(table: Table) -> Query:
 
 
 STORE_FORMATS = Query(lambda: select(store.c.format))
+STORE_FORMAT = Query(lambda: select(func.max(store.c.format)))
 STORE = Query(lambda: select(store.c.store_id, store.c.keyring, store.c.next_keyring))
 SET_KEYRINGS = Query(
     lambda: store.update().values(keyring=given("keyring"), next_keyring=given("next_keyring"))
@@ -91,7 +123,15 @@ SESSION_BY_UID = Query(lambda: _session_state().where(of_session(sessions)))
 UIDS_AFTER = _uids()
 UIDS_OF_SUBJECT = _uids(sessions.c.subject == given("subject"))
 RECENT_SESSIONS = Query(_recent_sessions)
-RECENT_SESSIONS_OF_SUBJECT = Query(lambda: _recent_sessions(sessions.c.subject == given("subject")))
+RECENT_SESSIONS_OF_SUBJECT = Query(_recent_sessions_of_subject)
+UIDS_BETWEEN = Query(
+    lambda: first(
+        select(sessions.c.uid).where(sessions.c.uid.between(given("first"), given("last"))),
+        given("limit"),
+    )
+)
+LISTED_COUNT = Query(lambda: select(func.count(heads.c.time)))
+UNLISTED = Query(_unlisted)
 INSERT_SESSION = insert_into(sessions)
 SET_LOOKUPS = update_session(sessions, "name", "subject", "origin")
 SET_SUBJECT = update_session(sessions, "subject")
@@ -105,7 +145,9 @@ REWRAP_KEY = Query(
 OF_SUBJECT = Query(
     lambda: select(sessions.c.uid, sessions.c.name).where(sessions.c.subject == given("subject"))
 )
-FORKS = Query(lambda: select(sessions.c.uid).where(sessions.c.origin == given("origin")))
+FORKS = Query(
+    lambda: select(sessions.c.uid, sessions.c.name).where(sessions.c.origin == given("origin"))
+)
 DATA_KEYS = Query(lambda: _with_keys(select(sessions.c.uid, sessions.c.data_key)))
 LIVE_SESSIONS = Query(
     lambda: _with_keys(
@@ -115,6 +157,12 @@ LIVE_SESSIONS = Query(
     )
 )
 
+KEYLESS_UIDS = _uids(sessions.c.data_key.is_(None))
+UIDS_EVER_HELD = _uids(
+    select(events.c.version)
+    .where(events.c.uid == sessions.c.uid, is_uncommon, events.c.kind == literal_column("'hold'"))
+    .exists()
+)
 ANY_EVENT = Query(lambda: select(select(events.c.version).exists()))
 EVENT_RANGE = Query(
     lambda: (
@@ -129,6 +177,15 @@ EVENTS_OF_KIND = Query(
         _events()
         .where(is_uncommon, events.c.kind == given("kind"), events.c.version <= given("version"))
         .order_by(events.c.version)
+    )
+)
+VERSIONS_OF_KIND = Query(
+    lambda: first(
+        select(events.c.version)
+        .where(of_session(events), is_uncommon, events.c.kind == given("kind"))
+        .where(events.c.version <= given("version"))
+        .order_by(events.c.version.desc()),
+        given("limit"),
     )
 )
 EVENT_BY_OPERATION = Query(lambda: _events().where(events.c.operation == given("operation")))
@@ -161,6 +218,7 @@ DELETE_HEAD = _delete_from(heads)
 
 SNAPSHOT_BY_VERSION = Query(lambda: _nearest_snapshot(snapshots.c.version))
 SNAPSHOT_BY_TIME = Query(lambda: _nearest_snapshot(snapshots.c.time, snapshots.c.version))
+NEXT_SNAPSHOT_BY_TIME = Query(_next_snapshot)
 INSERT_SNAPSHOT = insert_into(snapshots)
 DELETE_SNAPSHOTS = _delete_from(snapshots)
 

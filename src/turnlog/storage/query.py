@@ -28,12 +28,12 @@ Values = Mapping[str, Any]
 class Query:
     """`build` runs on first use, so that importing Turnlog does not pay for every statement."""
 
-    def __init__(self, build: Callable[[], ClauseElement]) -> None:
-        self.compiled = cache(partial(_compile, build))
+    def __init__(self, build: Callable[[], ClauseElement], suffix: str = "") -> None:
+        self.compiled = cache(partial(_compile, build, suffix))
 
 
 def _compile(
-    build: Callable[[], ClauseElement], dialect: Dialect
+    build: Callable[[], ClauseElement], suffix: str, dialect: Dialect
 ) -> tuple[str, Callable[[Values], Sequence[Any]]]:
     """The SQL, and what puts its parameters in order."""
     compiler = build().compile(dialect=dialect)
@@ -44,7 +44,7 @@ def _compile(
         return [",".join(map(str, values[n])) if n == "numbers" else values[n] for n in names]
 
     plain = len(names) > 1 and "numbers" not in names
-    return compiler.string, itemgetter(*names) if plain else in_order
+    return compiler.string + suffix, itemgetter(*names) if plain else in_order
 
 
 def insert_into(table: Table) -> Query:

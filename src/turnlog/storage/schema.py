@@ -1,5 +1,6 @@
 """The tables. docs/format.md says what each column holds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -16,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from turnlog.model.events import COMMON_KINDS
+from turnlog.format.kinds import COMMON_KINDS
 
 metadata = MetaData()
 
@@ -146,6 +147,37 @@ checkpoint = Table(
     Column("note", Text, nullable=False),
 )
 
+audit = Table(
+    "turnlog_audit",
+    metadata,
+    _number("position", key=True),
+    _number("time"),
+    _bytes("uid"),
+    _number("version"),
+    Column("kind", Text, nullable=False),
+    _bytes("about"),
+    _bytes("actor", nullable=True),
+)
+AUDIT_ORDER = audit.c.time, audit.c.uid, audit.c.version
+Index("turnlog_audit_kind", audit.c.kind, *AUDIT_ORDER)
+Index("turnlog_audit_about", audit.c.about, *AUDIT_ORDER)
+_partial_index(
+    "turnlog_audit_actor", audit.c.actor.is_not(None), audit.c.actor, audit.c.kind, *AUDIT_ORDER
+)
+
+fence = Table("turnlog_fence", metadata, Column("state", Text, primary_key=True), _bytes("token"))
+
+attestations = Table(
+    "turnlog_attestations",
+    metadata,
+    _number("size", key=True),
+    _bytes("attester", key=True),
+    _bytes("note"),
+    _bytes("token", nullable=True),
+    _bytes("mac"),
+)
+
+NEW_IN_FORMAT_2 = [audit, fence, attestations]
 _APPEND_ONLY = [events, leaves]
 DESTROYABLE = [
     store.c.keyring,
@@ -153,21 +185,36 @@ DESTROYABLE = [
     sessions.c.data_key,
     sessions.c.subject,
     contents.c.ciphertext,
+    audit.c.actor,
 ]
 _REFUSAL = "Turnlog''s log is append-only"
+REFUSING_FUNCTION = (
+    "CREATE OR REPLACE FUNCTION turnlog_refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+    f"RAISE EXCEPTION USING MESSAGE = coalesce(TG_ARGV[0], '{_REFUSAL}'); END $$"
+)
 
 
 def creation_statements(dialect: Dialect) -> list[str]:
+    guards = _sqlite_guards() if dialect.name == "sqlite" else _postgres_guards()
+    return table_statements(dialect, list(metadata.tables.values())) + guards
+
+
+def table_statements(dialect: Dialect, tables: Sequence[Table], again: bool = False) -> list[str]:
+    """With `again`, they can be run where the tables already exist."""
     statements = []
-    for table in metadata.tables.values():
-        create = str(CreateTable(table).compile(dialect=dialect)).strip()
+    for table in tables:
+        create = str(CreateTable(table, if_not_exists=again).compile(dialect=dialect)).strip()
         statements.append(create + table.info.get(dialect.name, ""))
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
-            statements.append(str(CreateIndex(index).compile(dialect=dialect)))
+            statements.append(str(CreateIndex(index, if_not_exists=again).compile(dialect=dialect)))
             if "where" in index.info:
                 where = index.info["where"].compile(compile_kwargs={"include_table": False})
                 statements[-1] += f" WHERE {where}"
-    return statements + (_sqlite_guards() if dialect.name == "sqlite" else _postgres_guards())
+    # The planner's statistics would keep samples of these after they are destroyed.
+    secret = [c for c in DESTROYABLE if c.table in tables and dialect.name == "postgresql"]
+    return statements + [
+        f"ALTER TABLE {c.table.name} ALTER {c.name} SET STATISTICS 0" for c in secret
+    ]
 
 
 def _sqlite_guards() -> list[str]:
@@ -181,10 +228,7 @@ def _sqlite_guards() -> list[str]:
 
 def _postgres_guards() -> list[str]:
     return [
-        # The planner's statistics would keep samples of these after they are destroyed.
-        *(f"ALTER TABLE {c.table.name} ALTER {c.name} SET STATISTICS 0" for c in DESTROYABLE),
-        "CREATE OR REPLACE FUNCTION turnlog_refuse() RETURNS trigger LANGUAGE plpgsql "
-        f"AS $$ BEGIN RAISE EXCEPTION '{_REFUSAL}'; END $$",
+        REFUSING_FUNCTION,
         *(
             f"CREATE TRIGGER {table.name}_append_only BEFORE UPDATE OR DELETE OR TRUNCATE "
             f"ON {table.name} FOR EACH STATEMENT EXECUTE FUNCTION turnlog_refuse()"

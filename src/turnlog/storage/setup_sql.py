@@ -4,10 +4,11 @@ from typing import Literal
 
 from sqlalchemy import make_url
 
-from turnlog.model.framing import FORMAT
+from turnlog.format.versions import STORE_FORMAT
 from turnlog.storage import schema as tables
+from turnlog.storage.upgrades import upgrade_statements
 
-_UPDATED = tables.store, tables.sessions, tables.contents, tables.heads
+_UPDATED = tables.store, tables.sessions, tables.contents, tables.heads, *tables.NEW_IN_FORMAT_2
 _DELETED = (
     tables.contents,
     tables.heads,
@@ -15,6 +16,7 @@ _DELETED = (
     tables.pages,
     tables.nodes,
     tables.checkpoint,
+    *tables.NEW_IN_FORMAT_2,
 )
 
 
@@ -23,18 +25,25 @@ def schema_sql(
     *,
     schema: str | None = None,
     role: str | None = None,
+    upgrade: bool = False,
 ) -> str:
-    """The statements that make a store's tables, in `schema`, and let `role` use them."""
+    """The statements that make a store's tables, in `schema`, and let `role` use them.
+
+    With `upgrade`, they take an existing store from format 1 to the current format.
+    """
     if dialect not in ("postgresql", "sqlite") or (dialect == "sqlite" and (schema or role)):
         raise ValueError('dialect is "postgresql", or "sqlite", which has no schemas or roles.')
     empty = "''::bytea" if dialect == "postgresql" else "x''"
+    compiler = make_url(f"{dialect}://").get_dialect()()
     statements = [
-        *tables.creation_statements(make_url(f"{dialect}://").get_dialect()()),
+        *tables.creation_statements(compiler),
         # An empty keyring says that the first Store to open this may make one.
-        f"INSERT INTO {tables.store.name} VALUES ({FORMAT}, {empty}, {empty}, NULL)",
+        f"INSERT INTO {tables.store.name} VALUES ({STORE_FORMAT}, {empty}, {empty}, NULL)",
     ]
+    if upgrade:
+        statements = upgrade_statements(compiler)
     if schema:
-        own = [f"CREATE SCHEMA IF NOT EXISTS {_quoted(schema)}"]
+        own = [] if upgrade else [f"CREATE SCHEMA IF NOT EXISTS {_quoted(schema)}"]
         statements = [*own, f"SET LOCAL search_path = {_quoted(schema)}", *statements]
     if role:
         every = tuple(tables.metadata.tables.values())

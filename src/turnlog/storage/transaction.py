@@ -1,22 +1,45 @@
 """What a job sees of the database."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from operator import itemgetter
+from typing import Any, Protocol
 
 from sqlalchemy import Dialect
 
-from turnlog.storage import schema
+from turnlog.storage.fence import Fence, as_fence, state_query
 from turnlog.storage.query import Query, Row, Values
+from turnlog.storage.schema import metadata
+
+logger = logging.getLogger("turnlog")
+
+
+class Reader(Protocol):
+    """A transaction or a snapshot, for work that only reads."""
+
+    writing: bool
+
+    def rows(self, query: Query, **values: Any) -> list[Row]: ...
+
+    def has_table(self, name: str) -> bool: ...
+
+    def is_standby(self) -> bool: ...
 
 
 class Transaction(ABC):
     """A job may be run again from the start, so all its other effects go in `after_commit`."""
 
     dialect: Dialect
+    holds_unicode = True  # in its text columns
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
+        self.writing = False
+        self.format = 0  # the store's, in a write
+        self.fence: Fence | None = None  # likewise
+        self.store_id: bytes | None = None  # likewise
+        self.writes = 0
         self.after_commit: list[Callable[[], None]] = []
         # A query that finds a row only if this transaction committed.
         self.evidence: tuple[Query, Values] | None = None
@@ -24,22 +47,48 @@ class Transaction(ABC):
     @abstractmethod
     def rows(self, query: Query, **values: Any) -> list[Row]: ...
 
-    @abstractmethod
     def write(self, query: Query, rows: Sequence[Values]) -> None:
-        """Runs `query` for each of `rows`, at the latest before the next read or the commit."""
+        """Runs `query` for each of `rows`, which must not depend on each other."""
+        self.write_together((query, rows))
+
+    @abstractmethod
+    def write_together(self, *writes: tuple[Query, Sequence[Values]]) -> None:
+        """None may need to see another's rows, as they may be sent as one statement."""
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
 
+    @abstractmethod
+    def commit(self) -> None: ...
+
     def share(self, lock: bytes) -> None:  # noqa: B027
         """In a write, waits for whoever holds `lock` alone, and keeps such holders out."""
 
-    def create_schema(self) -> None:
-        for statement in schema.creation_statements(self.dialect):
+    def is_standby(self) -> bool:
+        """Whether this is a replica, which may not have caught up."""
+        return False
+
+    def change_schema(self, statements: Sequence[str]) -> None:
+        self.writes += 1
+        for statement in statements:
             self.connection.execute(statement)
+
+    def read_state(self, known_format: int) -> None:
+        self.set_state(self.rows(state_query(known_format)))
+
+    def set_state(self, rows: list[Row]) -> None:
+        row = max(rows, key=itemgetter(0), default=(None,))
+        self.format, self.fence = row[0], as_fence(row)
+        self.store_id = row[3] if row[3:] else None
+
+    def drop_store(self) -> None:
+        self.change_schema([f"DROP TABLE IF EXISTS {name}" for name in metadata.tables])
 
     def committed(self) -> None:
         # The effects refer back to this, and a cycle would keep a dropped store's files open.
         effects, self.after_commit = self.after_commit, []
         for effect in effects:
-            effect()
+            try:
+                effect()
+            except Exception:  # The write has landed, so its caller must not hear of a failure.
+                logger.exception("A step after a commit failed.")

@@ -2,33 +2,36 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
 from sqlalchemy import URL
 
-from turnlog import arguments
 from turnlog.errors import ConflictError, ErasedError, FormatError, InvalidItemError, TamperError
-from turnlog.files import File, reading
-from turnlog.history.backend import Backend
-from turnlog.history.changes import replacing
-from turnlog.history.describe import describe
-from turnlog.history.find import find_log
-from turnlog.history.log import Log
-from turnlog.history.terms import Terms, record
-from turnlog.model import items
+from turnlog.format.events import StoredEvent
+from turnlog.log import arguments
+from turnlog.log.backend import Backend
+from turnlog.log.changes import replacing
+from turnlog.log.describe import Changes, describe
+from turnlog.log.find import find_log
+from turnlog.log.log import Log
+from turnlog.log.write import Terms, record
 from turnlog.results import BadRow, Imported, Progress
 from turnlog.storage import foreign
-from turnlog.storage.connect import to_url
+from turnlog.storage.files import File, open_for_reading
 from turnlog.storage.transaction import Transaction
-from turnlog.transfer import json_source, sdk_source
+from turnlog.storage.urls import sqlite_path, to_url
+from turnlog.transfer import archives, converting, sdk_source
 from turnlog.transfer.conversation import Conversation, SourceRow
+from turnlog.transfer.notices import Notices
+from turnlog.transfer.subjects import Subjects
 
 _ITEMS_IN_AN_EVENT = 200  # Reading one entry reads its event's details, which list them all.
+_BYTES_IN_AN_EVENT = 2**20
+_EVENTS_AT_ONCE = 32
 
 
 class Options(NamedTuple):
@@ -36,6 +39,8 @@ class Options(NamedTuple):
     table: str | None
     decryption: sdk_source.Decryption
     include_expired: bool
+    convert: bool
+    subjects: Subjects
 
 
 def import_from(
@@ -49,16 +54,18 @@ def import_from(
     counts: Counter[str] = Counter()
     first_problem = None
     seen: set[str] = set()
+    notices = Notices()
     with ExitStack() as stack:
-        for done, conversation in enumerate(_open(source, options, stack), 1):
-            counts["expired"] += sum(row.expired for row in conversation.rows)
-            if options.include_expired:
-                conversation.rows = [replace(row, expired=False) for row in conversation.rows]
+        stack.callback(notices.log)
+        for done, conversation in enumerate(_open(source, options, notices, stack), 1):
+            counts["expired"] += conversation.expired
             name = conversation.session_id if isinstance(conversation.session_id, str) else None
             if name in seen:
                 conversation.faults.append((conversation.place, "the source has this id twice"))
             seen.update(() if name is None else [name])
-            added = _import(backend, terms, conversation)
+            added = _import(backend, terms, conversation, options)
+            if not conversation.faults:
+                notices.include(conversation.notices, name)
             for place, what in conversation.faults:
                 problem = BadRow(session_id=name, place=place, what=what)
                 first_problem = first_problem or problem
@@ -73,52 +80,82 @@ def import_from(
             f"{counts['failed']} conversations were not imported; the others were. The first "
             f"fault: {first_problem}. Mend the source and import again. on_problem= lists them all."
         )
-    return Imported(**{name: counts[name] for name in Imported.__struct_fields__})
+    totals = {
+        name: counts[name] for name in ("sessions", "items", "unchanged", "failed", "expired")
+    }
+    return Imported(**totals, warnings=notices.all())
 
 
-def _open(source: File | URL, options: Options, stack: ExitStack) -> Iterator[Conversation]:
+def check_source(source: str, table: str | None) -> None:
+    """Refuses a missing file, or a database with nothing to import, with no store at hand."""
+    url = to_url(source)
+    if _may_be_a_database(_existing_path(url)):
+        with suppress(foreign.NotSQLiteError):
+            foreign.check_tables(url, table)
+
+
+def _existing_path(url: URL) -> Path | None:
+    path = sqlite_path(url) if url.drivername.startswith("sqlite") else None
+    if path and path.is_dir():
+        raise FormatError(f"{str(path)!r} is a folder. Import each of its files on its own.")
+    if path and not path.exists():
+        raise FormatError(f"There is no file {str(path)!r} to import. Check the path.")
+    return path
+
+
+def _may_be_a_database(path: Path | None) -> bool:
+    """SQLite itself then tells, as closing a database file here would drop this process's locks."""
+    return not path or (path.is_file() and path.stat().st_size >= 512)
+
+
+def _open(
+    source: File | URL, options: Options, notices: Notices, stack: ExitStack
+) -> Iterator[Conversation]:
     name = "import"
     if isinstance(source, str | os.PathLike | URL):
         url = to_url(source)
-        path = (
-            Path(url.database or "").expanduser() if url.drivername.startswith("sqlite") else None
-        )
-        if path and (not path.exists() or path.is_dir()):
-            raise FormatError(f"There is no file {str(path)!r} to import. Check the path.")
-        # SQLite itself tells, as closing a database file here would drop this process's locks.
-        if not path or (path.is_file() and path.stat().st_size >= 512):
-            try:
+        if _may_be_a_database(path := _existing_path(url)):
+            with suppress(foreign.NotSQLiteError):
                 messages = stack.enter_context(foreign.messages(url, options.table))
                 if options.session_id is not None:
                     raise FormatError("A database names its own sessions, so it takes no id.")
                 return sdk_source.conversations(messages, options.decryption)
-            except foreign.NotSQLiteError:
-                pass
         assert path
-        source, name = path, path.stem
-    file = stack.enter_context(reading(source))
-    found = json_source.conversations(file, name, options.session_id)
+        source, name = path, path.name
+    file = stack.enter_context(open_for_reading(source))
+    found = archives.conversations(file, name, options.session_id, notices)
     return stack.enter_context(closing(found))
 
 
-def _import(backend: Backend, terms: Terms, conversation: Conversation) -> int:
+def _import(backend: Backend, terms: Terms, given: Conversation, options: Options) -> int:
     """How many items it added. What stops it goes in the conversation's faults."""
-    encoded = {}
-    for row in conversation.rows:
-        try:
-            encoded[row.key] = items.encode(row.item, "the item")
-        except InvalidItemError as error:
-            conversation.faults.append((row.place, str(error).partition(". Nothing")[0]))
-    if conversation.faults:
-        return 0
-    if len(encoded) < len(conversation.rows):
-        conversation.faults.append((conversation.place, "two of its rows have the same position"))
+    if given.faults:
         return 0
     try:
-        target = backend.target(arguments.name(conversation.session_id, "its session_id"))
-        arguments.optional_name(conversation.subject, "its subject")
-        job = partial(_write, backend, replace(terms, target=target), conversation, encoded)
-        return backend.database.write([target.name], job)
+        ref = backend.ref(arguments.name(given.session_id, "its session_id"))
+        arguments.optional_name(given.subject, "its subject")
+        if subject := options.subjects.of(given):
+            given.subject = subject
+        if options.convert or given.needs_converting:
+            conversation = converting.converted(given)
+        else:
+            converting.review(conversation := given)
+        if given.faults:
+            return 0
+        if backend.mask:
+            conversation.mask(backend.mask)
+            if conversation is not given:
+                given.mask(backend.mask)
+
+        def write(transaction: Transaction) -> int:
+            log = find_log(backend, transaction, ref)
+            if subject and log.row and log.description().get("subject") not in (None, subject):
+                raise ConflictError("it has another subject here than the one that you gave")
+            if options.convert:
+                _clear_if_unconverted(log, terms, given, conversation, options.include_expired)
+            return _write(log, terms, conversation, options.include_expired)
+
+        return backend.database.write([ref.lookup], write)
     except (
         TypeError,
         ValueError,
@@ -127,22 +164,33 @@ def _import(backend: Backend, terms: Terms, conversation: Conversation) -> int:
         InvalidItemError,
         TamperError,
     ) as error:
-        conversation.faults.append((conversation.place, str(error).rstrip(".")))
+        given.faults.append((given.place, str(error).rstrip(".")))
         return 0
 
 
-def _write(
-    backend: Backend,
-    terms: Terms,
-    conversation: Conversation,
-    encoded: dict[int, bytes],
-    transaction: Transaction,
-) -> int:
-    log = find_log(backend, transaction, terms.target)
-    new = _not_yet_imported(log, conversation.rows, encoded)
-    for start in range(0, len(new), _ITEMS_IN_AN_EVENT):
-        rows, end = new[start : start + _ITEMS_IN_AN_EVENT], log.head.count
-        draft = replacing(log, "add", end, end, [encoded[row.key] for row in rows])
+def _clear_if_unconverted(
+    log: Log, terms: Terms, given: Conversation, converted: Conversation, include_expired: bool
+) -> None:
+    """The warning says to import again with `convert`, so that has to work."""
+
+    def starts(conversation: Conversation) -> bool:
+        rows = (row for row in conversation.rows() if include_expired or not row.expired)
+        return _is_the_list(log, islice(rows, log.head.count))
+
+    # After a redaction, this would bring the text back from the source.
+    if not log.head.count or log.head.redactions:
+        return
+    if not starts(converted) and starts(given) and not _is_in_use(log):
+        draft = replacing(log, "clear", 0, log.head.count, [])
+        assert draft
+        draft.details["source_rows"] = []
+        record(log, terms, draft)
+
+
+def _write(log: Log, terms: Terms, conversation: Conversation, include_expired: bool) -> int:
+    added = 0
+    for rows in _in_runs(_not_yet_imported(log, conversation, include_expired)):
+        draft = replacing(log, "add", log.head.count, log.head.count, [row.item for row in rows])
         assert draft
         draft.details["source_rows"] = [row.key for row in rows]
         if any(row.time for row in rows):
@@ -151,46 +199,97 @@ def _write(
             described = {"subject": conversation.subject, "metadata": conversation.metadata or None}
             draft.details |= {key: value for key, value in described.items() if value is not None}
         record(log, terms, draft)
+        added += len(rows)
+        log.fresh = {}  # Few of these will be read soon, and all of them may not fit in memory.
     described = log.description() if log.row else {}
     given = {"subject": conversation.subject, "metadata": conversation.metadata or None}
     if missing := {
         k: value for k, value in given.items() if value is not None and k not in described
     }:
-        describe(terms, missing, log)
-    log.fresh = {}  # Few of these will be read soon.
-    return len(new)
+        describe(log, terms, Changes(missing, {}, frozenset()))
+    return added
+
+
+def _in_runs(rows: Iterable[SourceRow]) -> Iterator[list[SourceRow]]:
+    """As many at a time as go in one event."""
+    run: list[SourceRow] = []
+    size = 0
+    for row in rows:
+        run.append(row)
+        size += len(row.item)
+        if len(run) == _ITEMS_IN_AN_EVENT or size >= _BYTES_IN_AN_EVENT:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
 
 
 def _not_yet_imported(
-    log: Log, rows: Sequence[SourceRow], encoded: dict[int, bytes]
-) -> list[SourceRow]:
+    log: Log, conversation: Conversation, include_expired: bool
+) -> Iterable[SourceRow]:
     """A source may have grown since an earlier import. It may not have changed otherwise."""
-    live = [row for row in rows if not row.expired]
-    earlier: dict[int, int] = {}  # item ids by the source's key
-    in_use = False
-    for event in log.events(1, log.head.version):
-        if event.header.splice and not in_use:
-            keys = log.details([event])[0].get("source_rows")
-            earlier.update(zip(keys or (), event.item_ids, strict=False))
-            in_use = keys is None
-        if in_use:
-            break
 
-    def same(ids: Sequence[int], keys: Sequence[int]) -> bool:
-        return log.holds_items(ids, [encoded[key] for key in keys])
+    def live(start: int = 0) -> Iterator[SourceRow]:
+        rows = islice(conversation.rows(), start, None)
+        return (row for row in rows if include_expired or not row.expired)
 
-    new = [row for row in live if row.key not in earlier]
-    if not log.row or (
-        log.head.count == len(live) and same(log.all_ids(log.head), [r.key for r in live])
-    ):
-        return [] if log.row else new
-    if not earlier.keys() <= encoded.keys() or not same([*earlier.values()], [*earlier]):
-        raise ConflictError(
-            "other items were imported under this id. If the source has changed, erase and reopen "
-            "the session. If this is another conversation, give it an id or a file name of its own"
-        )
-    if new and in_use:
+    if not log.row:
+        return live()
+    count = conversation.count - (0 if include_expired else conversation.expired)
+    if log.head.count == count and _is_the_list(log, live()):
+        return ()
+
+    rows = conversation.rows()
+    passed = 0  # rows up to the last that was imported
+    has_older_rows = in_use = False
+
+    def find(keys: Iterable[Any]) -> Iterator[SourceRow]:
+        """Keys were recorded in the source's order, so one pass finds them all."""
+        nonlocal passed, has_older_rows
+        for key in keys:
+            for row in rows:
+                passed += 1
+                if row.key == key:
+                    yield row
+                    break
+                has_older_rows |= include_expired or not row.expired
+
+    # An import that converted the session cleared it first.
+    cleared = (e.version for e, keys in _changes(log, 1) if keys == [])
+    for event, keys in _changes(log, max(cleared, default=0) + 1):
+        if keys is None:
+            in_use = True
+        elif not log.holds_items(event.item_ids, [row.item for row in find(keys)]):
+            raise ConflictError(
+                "other items were imported under this id. If the source has changed, erase and "
+                "reopen the session. If this is another conversation, give it an id or a file name "
+                "of its own. If it was converted before, pass --convert (convert=True) again"
+            )
+    if in_use and (has_older_rows or next(live(passed), None)):
         raise ConflictError("a session with this id is in use here, and lacks some of these items")
-    if new and new[0].key < max(earlier, default=new[0].key):
+    if has_older_rows:
         raise ConflictError("it was imported without older rows, which cannot be added now")
-    return new
+    return live(passed)
+
+
+def _changes(log: Log, start: int) -> Iterator[tuple[StoredEvent, list[Any] | None]]:
+    """Each change to the list with its rows' keys, up to the first that no import made."""
+    for event in log.events(start, log.head.version, at_once=_EVENTS_AT_ONCE):
+        if event.header.splice:
+            yield event, (keys := log.details([event])[0].get("source_rows"))
+            if keys is None:
+                return
+
+
+def _is_in_use(log: Log) -> bool:
+    return any(keys is None for _, keys in _changes(log, 1))
+
+
+def _is_the_list(log: Log, rows: Iterable[SourceRow]) -> bool:
+    """The caller has checked that there are no more rows than items."""
+    start = 0
+    for run in _in_runs(rows):
+        if not log.holds_items(log.ids(start, start + len(run)), [row.item for row in run]):
+            return False
+        start += len(run)
+    return start == log.head.count

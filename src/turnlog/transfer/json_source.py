@@ -4,13 +4,20 @@ import io
 import json
 import re
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 from turnlog.errors import FormatError
-from turnlog.transfer.conversation import Conversation, SourceRow
+from turnlog.transfer import long_json, shapes
+from turnlog.transfer.conversation import Conversation
+from turnlog.transfer.long_json import LongList, Text
+from turnlog.transfer.shapes import ITEM_KEYS, is_conversation
 
-_ITEM_KEYS = ("items", "messages")
+_PIECE = 2**18  # characters. A longer line is parsed a piece at a time.
+_BAD_BYTE = re.compile(r"[\udc80-\udcff]")
+
+_Line = tuple[int, str | Text]  # with its number
 
 
 class _Record(NamedTuple):
@@ -19,9 +26,11 @@ class _Record(NamedTuple):
     fault: str | None = None
 
 
-def conversations(file: IO[bytes], name: str, session_id: str | None) -> Generator[Conversation]:
-    """One that has no id of its own gets `name` and its number."""
-    records = _records(file)
+def conversations(
+    file: IO[bytes], name: str, session_id: str | None, within: str = ""
+) -> Generator[Conversation]:
+    """One that has no id of its own gets `name` and its number. `within` starts each place."""
+    records = (each._replace(place=within + each.place) for each in _records(file))
     opening: list[_Record] = []
     for record in records:  # to the first that can be read, which shows what the file holds
         opening.append(record)
@@ -32,8 +41,18 @@ def conversations(file: IO[bytes], name: str, session_id: str | None) -> Generat
         if opening or session_id is None:
             raise FormatError(f"The source is neither a database nor JSON. At {place}: {fault}.")
         return
+    if isinstance(record.value, dict) and record.value.get("line") == "turnlog-evidence":
+        raise FormatError(
+            "The file is an evidence bundle, which is checked and not imported. Run "
+            "`turnlog verify --bundle FILE --verifier-key KEY`."
+        )
     opening += islice(records, 1)
     if not is_conversation(record.value):
+        if session_id is None and not shapes.is_known_item(record.value):
+            raise FormatError(
+                f"What the file holds at {record.place} is of an unknown shape. {shapes.KNOWN}. "
+                "Only if these are the items of one conversation, name it with --session ID."
+            )
         if session_id is None:
             raise FormatError(
                 "The file holds items, so it needs the id of a session to put them in "
@@ -46,16 +65,14 @@ def conversations(file: IO[bytes], name: str, session_id: str | None) -> Generat
                 raise FormatError(f"The file cannot be read. At {place}: {fault}.")
         raise FormatError("The file holds several conversations, so it takes no session id.")
     else:
-        for number, record in enumerate(chain(opening, records), 1):
-            conversation = _conversation(record, f"{name}-{number}")
+        for number, (place, value, fault) in enumerate(chain(opening, records), 1):
+            conversation = (
+                shapes.refused(place, fault)
+                if fault
+                else shapes.read(value, place, f"{name}-{number}")
+            )
             conversation.session_id = conversation.session_id if session_id is None else session_id
             yield conversation
-
-
-def is_conversation(value: Any) -> bool:
-    if isinstance(value, dict) and "role" not in value:
-        return any(key in value for key in _ITEM_KEYS)
-    return isinstance(value, list)
 
 
 def _of_items(session_id: str, records: Iterable[_Record]) -> Conversation:
@@ -64,73 +81,63 @@ def _of_items(session_id: str, records: Iterable[_Record]) -> Conversation:
         if fault or is_conversation(value):
             conversation.faults.append((place, fault or "it is a conversation among items"))
         else:
-            conversation.rows.append(SourceRow(index, place, value))
+            conversation.add(index, place, value)
     return conversation
 
 
-def _conversation(record: _Record, default_id: str) -> Conversation:
-    place, value, fault = record
-    rest = {"items": value} if isinstance(value, list) else value
-    lists = [
-        key for key in _ITEM_KEYS if isinstance(rest, dict) and isinstance(rest.get(key), list)
-    ]
-    if len(lists) != 1:
-        fault = fault or "it needs one list, under either `items` or `messages`"
-        return Conversation(None, place, faults=[(place, fault)])
-    items = rest.pop(lists[0])
-    rows = [
-        SourceRow(index, f"{place}, item {index + 1}", item) for index, item in enumerate(items)
-    ]
-    session_id, subject = (_as_text(rest.pop(key, None)) for key in ("session_id", "subject"))
-    # Whatever else the line says is kept too.
-    metadata = (
-        rest["metadata"] if [*rest] == ["metadata"] and isinstance(rest["metadata"], dict) else rest
-    )
-    return Conversation(
-        default_id if session_id is None else session_id, place, rows, subject, metadata
-    )
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
-
-
 def _records(file: IO[bytes]) -> Iterator[_Record]:
-    """JSON Lines streams. A single JSON document is read whole."""
+    """The lines of JSON Lines, or the entries of a single JSON document."""
     lines = _lines(file)
     opening = list(islice(lines, 2))
     records = [_parse(f"line {number}", line) for number, line in opening]
-    starts_a_document = records and records[0].fault and opening[0][1].lstrip()[0] in "[{"
-    if starts_a_document and (len(records) == 1 or not _stands_alone(records[1], opening[0][1])):
-        text, last = [], 1
-        for number, line in chain(opening, lines):
-            text += ["\n" * (number - last), line.rstrip("\n")]
-            last = number
-        records = [_parse("the file", "".join(text))]
+    if records and records[0].fault and _starts_a_document(opening[0][1], records[1:]):
+        records = [_parse("the file", Text(_joined(chain(opening, lines))))]
         if records[0].fault:
             raise FormatError(f"The file cannot be read: {records[0].fault}.")
-    if len(records) == 1 and isinstance(records[0].value, list):
-        records = [_Record(f"entry {n}", value) for n, value in enumerate(records[0].value, 1)]
+    if len(records) == 1 and isinstance(records[0].value, list | LongList):
+        yield from (_Record(f"entry {n}", value) for n, value in enumerate(records[0].value, 1))
+        return
     yield from records
     yield from (_parse(f"line {number}", line) for number, line in lines)
 
 
-def _stands_alone(second: _Record, first_line: str) -> bool:
-    """Whether the first line is only a bad line among JSON Lines."""
-    ending = "[" if is_conversation(second.value) else ("[", "{", ",", ":")
-    return not second.fault and not first_line.rstrip().endswith(ending)
+def _starts_a_document(first_line: str | Text, following: list[_Record]) -> bool:
+    """Whether a first line that is not JSON is more than a bad line among JSON Lines."""
+    ends = "".join(text[0] + text[-1] for text in map(str.strip, _pieces(first_line)) if text)
+    if ends[0] not in "[{":
+        return False
+    if not following or following[0].fault:
+        return True
+    return ends[-1] in ("[" if is_conversation(following[0].value) else "[{,:")
 
 
-def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
+def _joined(lines: Iterable[_Line]) -> Iterator[str]:
+    """Blank lines are put back, so that a fault is named by its true line."""
+    last = 1
+    for number, line in lines:
+        yield "\n" * (number - last)
+        yield from (piece.rstrip("\n") for piece in _pieces(line))
+        last = number
+
+
+def _pieces(text: str | Text) -> Iterable[str]:
+    return [text] if isinstance(text, str) else text
+
+
+def _lines(file: IO[bytes]) -> Iterator[_Line]:
     buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
     text = io.TextIOWrapper(buffered, encoding, errors)
     number = 0
     try:
-        for number, line in enumerate(text, 1):
+        while piece := text.readline(_PIECE):
             # Files that were joined end to end have a byte-order mark at each joint.
-            if (line := line.lstrip("\ufeff")).strip():
+            start = piece.lstrip("\ufeff")
+            is_whole = len(piece) < _PIECE or piece.endswith("\n")
+            line = start if is_whole else Text(chain([start], _rest_of_line(text)))
+            number += 1
+            if any(map(str.strip, _pieces(line))):
                 yield number, line
     except UnicodeError:
         raise FormatError(f"After line {number}, the file is not valid {encoding}.") from None
@@ -141,13 +148,25 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
                 buffered.detach()
 
 
-def _parse(place: str, text: str) -> _Record:
+def _rest_of_line(text: IO[str]) -> Iterator[str]:
+    while piece := text.readline(_PIECE):
+        yield piece
+        if piece.endswith("\n"):
+            return
+
+
+def _parse(place: str, text: str | Text) -> _Record:
+    if isinstance(text, Text):
+        with suppress(ValueError, RecursionError):
+            if not any(map(_BAD_BYTE.search, text)):
+                return _Record(place, _parse_long(text))
+        text = "".join(text)  # The json module says what is wrong, and where.
     whole = place == "the file"
-    if bad_byte := re.search(r"[\udc80-\udcff]", text):
+    if bad_byte := _BAD_BYTE.search(text):
         line = text.count("\n", 0, bad_byte.start()) + 1
         return _Record(place, None, f"{f'line {line}' if whole else 'it'} is not UTF-8")
     try:
-        return _Record(place, json.loads(text, object_pairs_hook=_without_repeats))
+        return _Record(place, json.loads(text, object_pairs_hook=long_json.without_repeats))
     except json.JSONDecodeError as error:
         at = f"line {error.lineno}, column {error.colno}" if whole else f"column {error.pos + 1}"
         return _Record(place, None, f"it is not JSON ({error.msg}, {at})")
@@ -156,8 +175,8 @@ def _parse(place: str, text: str) -> _Record:
         return _Record(place, None, cause)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError("an object in it has the same key twice, so one value would be lost")
-    return found
+def _parse_long(text: Text) -> Any:
+    value = long_json.parse(text, ITEM_KEYS)
+    if isinstance(value, dict) and not is_conversation(value):  # An item is stored in one piece.
+        return {key: [*each] if isinstance(each, LongList) else each for key, each in value.items()}
+    return value

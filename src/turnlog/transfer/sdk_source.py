@@ -3,7 +3,7 @@
 import base64
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby
@@ -14,8 +14,8 @@ from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from turnlog.storage.foreign import Message
-from turnlog.transfer.conversation import Conversation, SourceRow
+from turnlog.storage.foreign import NO_BRANCH, Message
+from turnlog.transfer.conversation import Conversation
 
 
 class Decryption(NamedTuple):
@@ -28,27 +28,40 @@ class Decryption(NamedTuple):
 def conversations(messages: Iterator[Message], decryption: Decryption) -> Iterator[Conversation]:
     for (session_id, branch), group in groupby(messages, itemgetter(0, 1)):
         name = session_id if branch == "main" else f"{session_id}/{branch}"
-        conversation = Conversation(name, "the session")
-        parsed = []
-        for message in group:
-            place = f"row {message.id}"
-            try:
-                parsed.append((message, place, json.loads(message.data)))
-            except (ValueError, TypeError, RecursionError):
-                conversation.faults.append((place, "it is not JSON"))
-        encrypted = any(_is_envelope(item) for _, _, item in parsed)
-        if encrypted and decryption.key is None:
-            conversation.faults.append(("the session", _NEEDS_KEY))
-            parsed = []
-        cipher = _cipher(decryption.key, str(session_id)) if encrypted and decryption.key else None
-        for message, place, item in parsed:
-            try:
-                item, expired = _open(cipher, item, decryption.ttl) if cipher else (item, False)
-                row = SourceRow(message.order, place, item, _time(message.created_at), expired)
-                conversation.rows.append(row)
-            except ValueError as error:
-                conversation.faults.append((place, str(error)))
+        conversation = _conversation(name, group, decryption)
+        if branch != "main":
+            conversation.branch_of = str(session_id)
+        if branch == NO_BRANCH:
+            what = f"Rows that no branch lists went to a session of their own, ID/{NO_BRANCH}"
+            conversation.warn(what, count=conversation.count)
         yield conversation
+
+
+def _conversation(name: Any, messages: Iterable[Message], decryption: Decryption) -> Conversation:
+    conversation = Conversation(name, "the session")
+    encrypted, cipher = False, None
+    for message in messages:
+        place = f"row {message.id}"
+        try:
+            item = json.loads(message.data)
+        except (ValueError, TypeError, RecursionError):
+            conversation.faults.append((place, "it is not JSON"))
+            continue
+        if not encrypted and _is_envelope(item):
+            encrypted = True
+            if decryption.key:
+                cipher = _cipher(decryption.key, str(message.session_id))
+                conversation.faults += ((row.place, _IN_THE_CLEAR) for row in conversation.rows())
+            else:
+                conversation.faults.append(("the session", _NEEDS_KEY))
+        if encrypted and not cipher:
+            continue
+        try:
+            item, expired = _open(cipher, item, decryption.ttl) if cipher else (item, False)
+            conversation.add(message.order, place, item, _time(message.created_at), expired)
+        except ValueError as error:
+            conversation.faults.append((place, str(error)))
+    return conversation
 
 
 def _is_envelope(item: Any) -> bool:
@@ -67,7 +80,7 @@ def _cipher(key: str, session_id: str) -> Fernet:
 def _open(cipher: Fernet, envelope: Any, ttl: int) -> tuple[Any, bool]:
     """The item, and whether it is past the TTL."""
     if not _is_envelope(envelope):
-        raise ValueError("it is in the clear among encrypted rows, so it cannot be trusted")
+        raise ValueError(_IN_THE_CLEAR)
     try:
         item = json.loads(cipher.decrypt(envelope["payload"]))
     except (InvalidToken, TypeError, ValueError):
@@ -88,4 +101,5 @@ def _time(value: Any) -> datetime | None:
     return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
 
 
+_IN_THE_CLEAR = "it is in the clear among encrypted rows, so it cannot be trusted"
 _NEEDS_KEY = "it is encrypted, and needs the key of its EncryptedSession (TURNLOG_SOURCE_KEY)"

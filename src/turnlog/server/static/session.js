@@ -1,172 +1,171 @@
-import { badge, el, field, json, link, request, showError, time } from "./common.js";
+import { kindOptions } from "./activity.js";
+import { expandAll, message } from "./chat.js";
+import { act, choice, counted, el, endOfSecond, field, fill, form, href, link, notice, number, quiet, time, timeField, toField } from "./elements.js";
+import { header } from "./header.js";
+import { damagedAmong, titleOf, WHAT_TO_DO } from "./rows.js";
+import { attempt, button, download, get, pager } from "./server.js";
+import { timeline } from "./timeline.js";
+import { check } from "./verify.js";
+import { watch } from "./watching.js";
 
-// The controls are kept while the version changes, so that a drag or the focus is not lost.
+const OF_THE_STORE = /^(view|export|refusal|.*_subject|.*_forks|quarantine|reopen|retention|rotate|scrub|restore|upgrade|move|arrive|succeed)$/;
+
+// The controls are kept while the view changes, so that a drag or the focus is not lost.
 let frame;
 
-export async function sessionPage(main, { uid, at, first }, isCurrent) {
-  const opened = !(frame?.uid === uid && frame.heading.isConnected);
-  const page = await json("/viewer/session", { uid, at, first, opened });
-  if (!isCurrent()) return;
-  if (opened) frame = openFrame(main, page);
+export async function sessionPage(context, values) {
+  const { uid, at, item, first, kind, actor, mode } = values;
+  const { signal } = context;
+  const page = await get("conversation", { uid, at, item, first, mode }, { signal });
+  const filter = { uid, kind, actor };
+  const events = await get("events", { ...filter, around: page.version }, { signal });
+  const isKept = frame?.uid === uid && frame.top.title.isConnected;
+  if (!isKept) frame = openFrame(context, page.about);
+  Object.assign(frame, { values, about: page.about });
+  frame.top.update(page.about);
+  if (page.damage || [...(page.messages ?? []), ...events.events].some(({ damaged }) => damaged)) frame.top.markDamaged();
+  fill(frame.news);
+
   const focused = document.activeElement.id;
-  const here = (values) => link("session", { uid, at: page.version, ...values });
-  frame.slider.max = page.info.version;
-  frame.slider.value = page.version;
-  frame.version.textContent = `Version ${page.version} of ${page.info.version}`;
-  frame.timeline.replaceChildren(...timeline(page, here));
-  frame.conversation.replaceChildren(...conversation(page, here));
-  document.getElementById(focused)?.focus({ preventScroll: true });
-  const current = frame.timeline.querySelector("[aria-current]");
-  const change = frame.conversation.querySelector("[data-change]");
-  reveal(frame.timeline, current);
-  reveal(frame.conversation, first ? null : (change ?? frame.conversation.lastElementChild));
+  const { slider, timeInput, kindInput, actorInput } = frame;
+  slider.max = page.about.version;
+  if (!frame.sliding) slider.value = page.version; // Otherwise it is ahead of this answer.
+  slider.ariaValueText = `after event ${page.version} of ${page.about.version}`;
+  timeInput.value = isTime(at) ? toField(at) : "";
+  kindInput.value = kind ?? "";
+  actorInput.value = actor ?? "";
+  fill(frame.moment, moment(page, values));
+  timeline(frame.events, events, filter, at ? page.version : null, signal);
+  const marked = showMessages(page, values, signal);
+  if (!isKept && marked?.matches("article")) marked.scrollIntoView({ block: "nearest" });
+  if (isKept && document.activeElement === document.body) {
+    (document.getElementById(focused) ?? frame.chat).focus({ preventScroll: true });
+  }
+  reveal(frame.events, at ? frame.events.querySelector("[aria-current]") : frame.events.querySelector(".events > :last-child"));
 }
+
+const isTime = (at) => Boolean(at) && !/^\d+$/.test(at);
 
 function reveal(pane, node) {
-  pane.scrollTop = node ? node.offsetTop - pane.clientHeight / 3 : 0;
+  const offset = node ? node.getBoundingClientRect().top - pane.getBoundingClientRect().top : -pane.scrollTop;
+  pane.scrollTop += offset - pane.clientHeight / 4;
 }
 
-function openFrame(main, { info, erased, forks }) {
-  const go = (at) => link("session", { uid: info.uid, at });
-  let waiting;
-  const oninput = ({ target }) => {
-    clearTimeout(waiting);
-    const href = go(target.value);
-    waiting = setTimeout(() => target.isConnected && location.replace(href), 60);
+function moment({ version, event, about, was_copied: wasCopied }, { uid, at, kind, actor }) {
+  const now = [" ", link("session", { uid, kind, actor }, "Show it as it is now")];
+  if (!at) return el("strong", {}, about.erased ? "Only the events remain." : "As it is now.");
+  const unborn = wasCopied ? " It was imported or forked later, and its history here begins then." : " It had not begun.";
+  if (isTime(at)) return [el("strong", {}, "As it was on ", time(at), "."), version ? ` That is after event ${number(version)}.` : unborn, now];
+  return [el("strong", {}, `After event ${number(version)} of ${number(about.version)}.`), event && [` ${event.title} `, act(event)], now];
+}
+
+function showMessages(page, { uid, at, item, kind, actor, mode }, signal) {
+  const { chat, expander } = frame;
+  if (page.about.erased) return fill(chat, quiet("The messages were erased."));
+  if (page.damage) {
+    return fill(chat, notice("red", "Because of damage, the messages of this version cannot be put together. Other versions may still open. ", WHAT_TO_DO));
+  }
+  if (!page.total) return fill(chat, quiet(at ? "There were no messages then." : "There are no messages now. Removed ones can be found among the events."));
+  const render = (messages) => messages.map((each) => message(each, uid, signal));
+  const list = el("div", { class: "messages" }, render(page.messages));
+  const size = page.messages.length;
+  let [start, stop] = [page.first, page.first + size];
+  // A page is read at the version on the screen, whatever has been added since.
+  const load = async (first) => {
+    const more = await get("conversation", { uid, at: page.version, first, mode: mode ?? (page.event ? "marked" : "plain") }, { signal });
+    return (more.messages ?? []).slice(0, first < start ? start - first : undefined);
   };
-  const onsubmit = (event) => {
-    event.preventDefault();
-    location.hash = go(new Date(event.target.time.value).toISOString().replace("000Z", "999999Z"));
+  const earlier = async () => {
+    const found = await load(Math.max(start - page.page_size, 0));
+    start -= found.length;
+    return { nodes: render(found), more: start > 0 };
   };
-  const name = erased ? "Erased session" : info.session_id || "(no id)";
-  const made = {
-    uid: info.uid,
-    heading: el("h1", { tabindex: -1 }, name),
-    slider: el("input", { type: "range", min: 0, id: "slider", "aria-label": "Version", oninput }),
-    version: el("output"),
-    timeline: el("section", { id: "timeline", "aria-label": "Events", tabindex: 0 }),
-    conversation: el("section", { id: "conversation", "aria-label": "Conversation", tabindex: 0 }),
+  const later = async () => {
+    const found = await load(stop);
+    stop += found.length;
+    if (stop >= page.total) toEnd.remove();
+    return { nodes: render(found), more: stop < page.total };
   };
-  const result = el("div", { role: "status" });
-  const facts = [
-    info.subject != null && el("span", {}, "Subject ", el("a", { href: link("", { subject: info.subject }) }, info.subject)),
-    el("span", {}, `uid ${info.uid}`),
-    ...info.holds.map((hold) => badge("hold", `Legal hold: ${hold}`)),
-    ...forks.slice(0, 20).map((id) => el("span", {}, "Fork ", el("a", { href: link("", { id }) }, id))),
-  ];
-  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
-  document.title = `${name} · Turnlog`;
-  main.replaceChildren(
-    el(
-      "div",
-      { class: "title" },
-      made.heading,
-      button("Verify", () => verify(erased ? null : info.session_id, result)),
-      !erased && button("Download evidence", () => download(info)),
-    ),
-    el("p", { class: "facts quiet" }, facts),
-    result,
-    el(
-      "form",
-      { onsubmit, class: "travel" },
-      el("label", { class: "grow" }, made.version, made.slider),
-      field(`Time (${zone})`, { name: "time", type: "datetime-local", step: 1, required: true }),
-      el("button", {}, "Go"),
-    ),
-    el("div", { class: "panes" }, made.conversation, made.timeline),
+  const added = (nodes) => nodes.forEach((node) => expander.apply(node));
+  const jump = (first, text) => el("p", { class: "jump" }, link("session", { uid, at, kind, actor, mode, first }, text));
+  const toEnd = jump(Math.max(page.total - page.page_size, 0), `Go to the end of all ${counted(page.total, "message")}`);
+  fill(
+    chat,
+    page.has_summaries && notice("blue", mode
+      ? ["These are the messages as they were said. ", link("session", { uid, at, kind, actor }, "Show the summaries in their place")]
+      : ["Some messages were replaced by a summary. ", link("session", { uid, at, kind, actor, mode: "transcript" }, "Show all that was said")]),
+    start > 0 && [jump(0, "Go to the start"), pager("Show earlier messages", earlier, (nodes) => (list.prepend(...nodes), added(nodes), nodes.at(-1)))],
+    list,
+    stop < page.total && [pager("Show later messages", later, (nodes) => (list.append(...nodes), added(nodes))), toEnd],
   );
-  made.heading.focus();
+  expander.apply();
+  const sought = [...list.children].find((node) => node.dataset.id === item);
+  sought?.classList.add("sought");
+  sought?.querySelectorAll("details").forEach((each) => (each.open = true));
+  const isAtEnd = page.event || (start > 0 && stop >= page.total);
+  const marked = sought ?? list.querySelector(".added, .removed, .redacted");
+  reveal(chat, marked ?? (isAtEnd ? list.lastChild : null));
+  return marked;
+}
+
+function openFrame({ show, go, me }, about) {
+  const { uid } = about;
+  const here = (values) => href("session", { uid, kind: made.values.kind, actor: made.values.actor, ...values });
+  const oninput = () => {
+    clearTimeout(made.sliding);
+    made.sliding = setTimeout(() => {
+      made.sliding = null;
+      if (made.slider.isConnected) go(here({ at: made.slider.value }), { replace: true });
+    }, 60);
+  };
+  const pane = (label) => el("section", { class: "pane", "aria-label": label, tabindex: 0 });
+  const kinds = kindOptions(me.kinds, ["pop", "edit", "clear", "compact", "redact"]).filter(([kind]) => !OF_THE_STORE.test(kind));
+  const onchange = ({ target }) => target.form.requestSubmit();
+  const fields = [
+    field("Step through the events", { type: "range", min: 0, oninput }),
+    timeField("Or choose a time", { name: "time", required: true }),
+    choice("What", { name: "kind", onchange }, [["", "All events"], ["edits", "All but additions and runs"], ...kinds]),
+    field("Who", { name: "actor" }),
+  ];
+  const [slider, timeInput, kindInput, actorInput] = fields.map((label) => label.lastChild);
+  const made = { uid, slider, timeInput, kindInput, actorInput, top: header(), chat: pane("Messages"), events: pane("Events") };
+  Object.assign(made, { news: el("div"), moment: el("p", { class: "moment", role: "status" }), expander: expandAll(made.chat) });
+
+  const [progress, result] = [el("div"), el("div", { role: "status" })];
+  const left = new AbortController();
+  const evidence = (label, extension) =>
+    button(label, async () => {
+      await download(`evidence-${uid}.${extension}`, "evidence", { uid, html: extension === "html" }, { body: {} });
+      fill(result, notice("green", "The evidence was downloaded, and that is on record. To check it, an auditor opens Turnlog's verifier page, ",
+        "drops the file on it and pastes ", link("verify", {}, "this store's verifier key"), ". Or they run ",
+        el("code", {}, "turnlog verify --bundle FILE --verifier-key KEY"), "."));
+    });
+  show(
+    titleOf(about),
+    el("div", { class: "title" }, el("div", { class: "named" }, made.top.title, made.top.marks),
+      button("Verify", () => check(progress, result, { uid }, {}, left.signal)),
+      evidence("Download evidence to read", "html"), evidence("Download bundle", "jsonl")),
+    made.top.facts, made.news, progress, result,
+    form({ class: "filters travel" }, ({ time: when }) => go(here({ at: endOfSecond(when) })), fields[0], fields[1], el("button", {}, "Go")),
+    el("div", { class: "panes" },
+      el("div", {}, el("div", { class: "title bar" }, made.moment, el("button", { class: "skip", onclick: () => kindInput.focus() }, "Skip to the events"), made.expander.node), el("h2", { class: "hidden" }, "Messages"), made.chat),
+      el("div", {}, el("h2", { class: "hidden" }, "Events"),
+        form({ class: "filters bar" }, (given) => go(here({ at: made.values.at, ...given })), fields[2], fields[3], el("button", {}, "Filter")),
+        made.events)),
+  );
+  addEventListener("shown", () => left.abort(), { once: true });
+  damagedAmong([uid]).then((found) => found.length && made.top.markDamaged());
+  const reload = () => go(location.hash, { replace: true });
+  watch(made.top.title, left.signal, () => [made.about], (now, wasDestroyed) => {
+    made.top.update(now);
+    if (wasDestroyed) {
+      fill(made.chat);
+      fill(made.events);
+      made.about = now;
+      attempt(reload);
+    } else if (now.version > made.about.version && !made.news.firstChild) {
+      fill(made.news, notice("", "There are new events since this was loaded. ", button("Load them", reload, { class: "plain" })));
+    }
+  });
   return made;
-}
-
-function button(label, act) {
-  const onclick = async ({ target }) => {
-    if (target.ariaBusy === "true") return;
-    target.ariaBusy = "true";
-    await act().then(() => showError(null), showError);
-    target.ariaBusy = "false";
-  };
-  return el("button", { type: "button", onclick }, label);
-}
-
-async function verify(sessionId, result) {
-  result.replaceChildren(el("p", { class: "quiet" }, "Verifying…"));
-  const report = await json("/viewer/verify", { session_id: sessionId }, "POST").finally(() =>
-    result.replaceChildren(),
-  );
-  const problems = report.problems.slice(0, 50).map(({ version, what }) =>
-    el("li", {}, version == null ? what : `Version ${version}: ${what}`),
-  );
-  const notes = report.unchecked.map((note) => el("li", { class: "quiet" }, note));
-  const verdict = report.ok ? "Verified: no problem found." : "Verification failed.";
-  const list = el("ul", {}, problems, notes);
-  result.append(el("div", { class: `report ${report.ok ? "added" : "removed"}` }, el("strong", {}, verdict), list));
-}
-
-async function download(info) {
-  const response = await request("/viewer/evidence", { session_id: info.session_id }, "POST");
-  const href = URL.createObjectURL(await response.blob());
-  el("a", { href, download: `evidence-${info.uid}.jsonl` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-function timeline({ events, version, info }, here) {
-  const [oldest, newest] = [events[0].version, events.at(-1).version];
-  const item = (event) =>
-    el(
-      "li",
-      { "aria-current": event.version === version && "true" },
-      el("a", { href: here({ at: event.version }), id: `event-${event.version}` }, `v${event.version}`),
-      badge(event.kind),
-      event.added > 0 && el("span", { class: "plus" }, `+${event.added}`),
-      event.removed > 0 && el("span", { class: "minus" }, `−${event.removed}`),
-      el("div", { class: "quiet" }, time(event.time), event.actor && el("bdi", {}, ` · ${event.actor}`)),
-      event.reason && el("div", { class: "text" }, event.reason),
-      explanation(event),
-    );
-  return [
-    oldest > 1 && el("a", { href: here({ at: oldest - 1 }), id: "earlier-events" }, "Earlier events"),
-    el("ol", {}, events.map(item)),
-    newest < info.version && el("a", { href: here({ at: newest + 1 }), id: "later-events" }, "Later events"),
-  ].filter(Boolean);
-}
-
-function explanation({ kind, details }) {
-  const { origin } = details;
-  const text = {
-    fork: () => origin && el("a", { href: link("session", { uid: origin.uid, at: origin.version }) }, `Copied from version ${origin.version} of another session`),
-    hold: () => details.name != null && `Legal hold placed: ${details.name}`,
-    release: () => details.name != null && `Legal hold lifted: ${details.name}`,
-    redact: () => details.ids && `Text destroyed in ${details.ids.length} item(s), in every version`,
-    revert: () => details.to != null && `Back to the list of version ${details.to}`,
-    describe: () => details.metadata && JSON.stringify(details.metadata).slice(0, 300),
-    erase: () => "All content destroyed",
-  }[kind]?.();
-  return text ? el("div", { class: "quiet text" }, text) : null;
-}
-
-function conversation({ erased, rows, first, total, page_size: size }, here) {
-  if (erased) return [el("p", { class: "report removed" }, "This session was erased. Its content is gone from every version; its events remain.")];
-  if (!total) return [el("p", { class: "quiet" }, "The conversation is empty at this version.")];
-  const after = total - first - rows.length;
-  return [
-    first > 0 && el("a", { href: here({ first: Math.max(first - size, 0) }), id: "earlier-items" }, `${first} earlier items`),
-    ...rows.map(message),
-    after > 0 && el("a", { href: here({ first: first + size }), id: "later-items" }, `${after} later items`),
-  ].filter(Boolean);
-}
-
-function message(row) {
-  const head = [
-    el("strong", {}, el("bdi", {}, row.speaker)),
-    row.change && badge(row.change, `${row.change} here`),
-    row.redacted && row.change !== "redacted" && badge("redacted"),
-    row.summary && badge("compact", "summary"),
-    el("span", { class: "quiet" }, `#${row.id} · v${row.version} · `, time(row.time)),
-  ];
-  const text = el("div", { class: "text", dir: "auto" }, row.text);
-  const attributes = { class: `message ${row.change ?? ""}`, "data-change": row.change };
-  if (!row.is_tool) return el("article", attributes, el("div", { class: "head" }, head), text);
-  const preview = el("code", {}, row.text.split(/[(\n]/)[0].slice(0, 32));
-  return el("details", attributes, el("summary", {}, head[0], preview, head.slice(1)), text);
 }

@@ -1,0 +1,17 @@
+"""Prints the lowest version that pyproject.toml allows of each dependency, as pip requirements."""
+
+import re
+import tomllib
+from itertools import chain
+from pathlib import Path
+
+project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+extras = project["optional-dependencies"]
+# The Agents SDK would force newer versions of several of the others, and the RFC 3161 client
+# a newer cryptography.
+del extras["agents"], extras["timestamps"], extras["all"]
+for requirement in chain(project["dependencies"], *extras.values()):
+    floor = re.fullmatch(r"(.+)>=([\d.]+)(,<[\d.]+)?", requirement)
+    if not floor:
+        raise SystemExit(f"{requirement!r} states no lowest version.")
+    print(f"{floor[1]}=={floor[2]}")

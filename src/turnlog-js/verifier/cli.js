@@ -1,0 +1,94 @@
+#!/usr/bin/env node
+"use strict";
+
+const fs = require("node:fs");
+const { once } = require("node:events");
+const { parseArgs } = require("node:util");
+const { Story, verdict, visible, oneLine } = require("./story.js");
+const { verify, Refusal, MAX_NOTE } = require("./verify.js");
+
+const USAGE = `Usage: turnlog-verify FILE --verifier-key KEY|FILE [OPTIONS]
+
+  Check an evidence bundle, or the page that embeds one. FILE may be - for standard input.
+
+Options:
+  --verifier-key KEY|FILE  The store's public key.
+  --checkpoint FILE        A checkpoint that you kept.
+  --witness KEY|FILE       A witness's public key; repeat it for each.
+  --quorum N               How many of those must have cosigned. Default: all.
+  --require-complete       Fail unless it proves that no later event was left out.
+  --show                   Print the conversation, its changes and what the model saw.
+  --json                   Print the report as JSON.
+  -h, --help               Show this message and exit.
+
+Exit codes: 0 verified, 1 unreadable or malformed, 2 usage, 3 verification failed.`;
+
+const OPTIONS = {
+  "verifier-key": { type: "string" },
+  checkpoint: { type: "string" },
+  witness: { type: "string", multiple: true, default: [] },
+  quorum: { type: "string" },
+  "require-complete": { type: "boolean" },
+  show: { type: "boolean" },
+  json: { type: "boolean" },
+  help: { type: "boolean", short: "h" },
+};
+
+class UsageError extends Error {}
+
+/** Reads only enough for `verify` to refuse a note that is too long. PowerShell saves UTF-16. */
+async function smallFile(path) {
+  const bytes = Buffer.concat(await fs.createReadStream(path, { end: 4 * MAX_NOTE }).toArray());
+  return new TextDecoder({ fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)]).decode(bytes);
+}
+
+const keyOrFile = (value) => (/\+[0-9a-f]{8}\+/.test(value) && !fs.existsSync(value) ? value : smallFile(value));
+
+/** Each line of text is behind a bar, so that none can pass for a line of ours. */
+function* lines({ title, note, marks = [], text, tone, children }, indent = "") {
+  if (tone === "record") return;
+  if (title) yield indent + oneLine(note ? `${title}  (${note})` : title);
+  for (const mark of marks) yield `${indent}  ! ${oneLine(mark.text)}`;
+  const margin = tone === "point" ? `${indent}- ` : `${indent}  | `;
+  if (text) for (const line of visible(text).split("\n")) yield margin + line;
+  for (const child of children?.() ?? []) yield* lines(child, `${indent}  `);
+}
+
+async function print(line) {
+  if (!process.stdout.write(`${line}\n`)) await once(process.stdout, "drain");
+}
+
+async function main() {
+  const { values, positionals } = parseArgs({ options: OPTIONS, allowPositionals: true });
+  if (values.help) return print(USAGE);
+  if (positionals.length !== 1) throw new UsageError("Name one file of evidence.");
+  if (values["verifier-key"] === undefined) throw new UsageError("--verifier-key is required.");
+  if (values.show && values.json) throw new UsageError("Choose one of --show and --json.");
+  if (!/^\d+$/.test(values.quorum ?? "0")) throw new UsageError("--quorum takes a whole number.");
+
+  const story = new Story();
+  const options = {
+    verifierKey: await keyOrFile(values["verifier-key"]),
+    checkpoint: values.checkpoint === undefined ? undefined : await smallFile(values.checkpoint),
+    witnesses: await Promise.all(values.witness.map(keyOrFile)),
+    quorum: values.quorum && Number(values.quorum),
+    requireComplete: values["require-complete"],
+    onEvent: values.show ? story.take : undefined,
+  };
+  const [path] = positionals;
+  const file = path === "-" ? process.stdin : (await fs.promises.open(path)).createReadStream();
+  const report = await verify(file, options);
+  process.exitCode = report.ok ? 0 : 3;
+  if (values.json) return print(oneLine(JSON.stringify(report)));
+  for (const block of [verdict(report), ...(values.show ? story.sessions(report) : [])]) {
+    for (const line of lines(block)) await print(line);
+  }
+}
+
+main().catch((error) => {
+  if (error.code === "EPIPE") return;
+  const usage = error instanceof UsageError || error.code?.startsWith?.("ERR_PARSE_ARGS");
+  const expected = usage || error instanceof Refusal || error.syscall;
+  console.error(oneLine(`${expected ? "Error" : "This could not be read"}: ${error.message}${usage ? " Try --help." : ""}`));
+  process.exitCode = usage ? 2 : 1;
+});

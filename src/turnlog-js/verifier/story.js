@@ -1,0 +1,382 @@
+// Tells a report, and the events that it vouches for, in plain words. It checks no proof.
+//
+// The page and the command both print blocks: { title, note, marks, text, tone, folded, version, children }.
+// A mark is { text, version }: a warning about its block, which leads to the change with that version.
+// Each field is optional, and `children` is a function, so that only what is read gets built.
+"use strict";
+
+const turnlogStory = (() => {
+  const { parseStored: parse } = typeof module === "object" ? require("./verify.js") : turnlogVerify;
+  const SPEAKERS = new Map(Object.entries({
+    user: "User", assistant: "Assistant", model: "Assistant", tool: "Tool result",
+    system: "Instructions", developer: "Instructions",
+  }));
+  const LANGCHAIN_ROLES = new Map(Object.entries({ human: "user", ai: "assistant", system: "system", tool: "tool" }));
+  const CHANGES = new Map(Object.entries({
+    add: "Added", pop: "Last message removed", clear: "Conversation cleared", edit: "Edited",
+    compact: "Replaced by a summary", revert: "Earlier version brought back", rewind: "Wound back",
+    fork: "Copied from another conversation", describe: "Description changed", redact: "Redacted",
+    hold: "Legal hold placed", release: "Legal hold lifted", erase: "Erased",
+    state: "State saved", result: "Result of a step saved", prune: "Earlier states hidden",
+  }));
+  const PUT_IN = new Map(Object.entries({ edit: "Put in by an edit", compact: "Put in by a summary", fork: "Copied from another conversation" }));
+  const SETUPS = ["instructions", "tools", "settings"];
+  const RECORDS = new Set(["run", "setup", "call", "reply", "step", "pause", "resume", "end"]);
+  // What a terminal obeys, and what reorders the text around it.
+  const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\p{Cs}]/gu;
+
+  const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const visible = (text) => text.replaceAll("\r\n", "\n").replace(UNSEEN, escaped);
+  const oneLine = (text) => visible(text).replace(/[\n\t]/g, escaped);
+  const words = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2) ?? "");
+  const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+  const joined = (parts, between = " · ") => parts.filter(Boolean).join(between);
+  const listed = (value) => (Array.isArray(value) ? value : value == null ? [] : [value]);
+
+  function when(microseconds) {
+    const date = new Date(Number(microseconds) / 1000);
+    return isNaN(date) ? "an impossible time" : date.toISOString().replace(/T(.{8}).*/, " $1 UTC");
+  }
+
+  function partText(part) {
+    const text = typeof part === "string" ? part : part?.text ?? part?.refusal;
+    if (typeof text === "string") return text;
+    return /image|file|audio|document/.test(words(part?.type)) ? `[${words(part.type)}]` : words(part);
+  }
+
+  function spoken(item) {
+    const text = (content) => listed(content).map(partText).join("\n");
+    const call = (tool) => `${words(tool?.name)} ${words(tool?.arguments ?? tool?.args)}`;
+    const type = words(item.type);
+    if (type === "function_call") return { title: "Assistant used a tool", text: call(item), tone: "tool" };
+    if (/_(output|result)$/.test(type) && "output" in item) {
+      return { title: "Tool result", text: text(item.output), tone: "tool" };
+    }
+    if (type === "reasoning") {
+      const thought = joined([text(item.summary), text(item.content)], "\n");
+      return { title: "Assistant's reasoning", text: thought || "[not readable]", tone: "tool" };
+    }
+    if (type === "compaction") return { title: "Summary", text: "[encrypted by the model's provider]", tone: "tool" };
+    const role = item.role ?? ("content" in item && LANGCHAIN_ROLES.get(type.replace(/MessageChunk$/, "").toLowerCase()));
+    if (!SPEAKERS.has(role)) return { title: "Other item", text: words(item), tone: "tool" };
+    const calls = listed(item.tool_calls).map((each) => call(each?.function ?? each));
+    const said = joined([text(item.content ?? item.parts), words(item.refusal ?? "")], "\n");
+    return {
+      title: SPEAKERS.get(role) + (calls.length ? " used a tool" : ""),
+      text: joined([said, ...calls], "\n"),
+      tone: role === "tool" || (calls.length && !said) ? "tool" : role === "user" ? "user" : "assistant",
+    };
+  }
+
+  const folded = (title, text) => ({ title, text, folded: true });
+  const record = (json) => ({ ...folded("Whole record", json), tone: "record" });
+
+  function* group(title, members, block, options) {
+    if (!members.length) return;
+    yield { title, ...options, *children() { for (const member of members) yield block(member); } };
+  }
+
+  class Session {
+    events = [];
+    #texts = new Map();
+    #storedBy = new Map();
+    #replacements = new Map();
+    #redactions = new Map();
+    #forked;
+
+    take({ contents, ...event }) {
+      this.events.push(event);
+      for (const [id, text] of contents) this.#texts.set(id, text);
+      for (let id = event.firstId; id < event.firstId + event.items; id++) this.#storedBy.set(id, event);
+      event.replaced.forEach((id, index) => {
+        this.#replacements.set(id, event.firstId + index);
+        this.#redactions.set(id, [...(this.#redactions.get(id) ?? []), event]);
+      });
+    }
+
+    /** Whatever shows a content has to carry these. A redaction replaces an event's details whole. */
+    #marks(id, what = id < 0 ? "This record was redacted" : "Redacted") {
+      return (this.#redactions.get(id) ?? []).map(({ version, time }) => ({
+        text: `${what} in version ${version}, at ${when(time)}. Its wording may be the operator's.`, version,
+      }));
+    }
+
+    /** How an item came into the session, unless it was simply added. */
+    #origin(id, { kind, splice, version, time }) {
+      const onlyAdded = kind === "add" || (["state", "result"].includes(kind) && !splice?.[1].length);
+      const { actor } = this.#details(version);
+      const who = actor == null ? "no one named" : `by ${words(actor)}`;
+      const texts = onlyAdded ? [] : [`${PUT_IN.get(kind) ?? "Put in by a change"} in version ${version}, at ${when(time)}, ${who}.`];
+      this.#forked ??= ["summaries", "redacted"].map((key) => new Set(listed(this.#details(1)[key])));
+      if (this.#forked[0].has(id)) texts.push("A summary put it in before it was copied.");
+      if (this.#forked[1].has(id)) texts.push("Redacted before it was copied. Its wording may be the operator's.");
+      return texts.map((text) => ({ text, version }));
+    }
+
+    #name = (id) => {
+      if (id >= 0) return `item ${id}`;
+      const kind = this.events[-id - 1]?.kind;
+      const setup = kind === "setup" && SETUPS.find((key) => key in this.#details(-id));
+      return `the ${setup || (RECORDS.has(kind) ? `record of the ${kind}` : "details")} of version ${-id}`;
+    };
+
+    #text(id) {
+      return this.#texts.get(this.#replacements.get(id) ?? id);
+    }
+
+    #details(version) {
+      const json = this.#text(-version);
+      if (json !== undefined) return parse(json);
+      const last = this.events.at(-1);
+      const kept = last.kind === "erase" && last.version !== version ? this.#details(last.version).kept_actors : [];
+      return { actor: listed(kept).find(([first, end]) => first <= version && version < end)?.[2] };
+    }
+
+    get description() {
+      const version = this.events.findLast(({ describes }) => describes)?.version ?? 1;
+      const marks = [...new Set([1, version])].flatMap((each) => this.#marks(-each, "The record that describes it was redacted"));
+      return { subject: this.#details(version).subject, marks };
+    }
+
+    #ids(spans) {
+      const ids = [];
+      for (const [first, end] of spans) {
+        for (let id = first; id < end; id++) {
+          if (!this.#storedBy.has(id)) throw new RangeError(`The log names item ${id}, which it never stored.`);
+          ids.push(id);
+        }
+      }
+      return ids;
+    }
+
+    #list() {
+      const ids = [];
+      for (const { splice } of this.events) {
+        if (!splice) continue;
+        const [start, removed, added] = splice;
+        const rest = ids.splice(start).slice(this.#ids(removed).length);
+        for (const id of this.#ids(added).concat(rest)) ids.push(id);
+      }
+      return ids;
+    }
+
+    #byline({ version, time }) {
+      const { actor } = this.#details(version);
+      return joined([when(time), actor != null && `recorded for ${words(actor)}`, `version ${version}`]);
+    }
+
+    #message = (id) => {
+      const json = this.#text(id);
+      const event = this.#storedBy.get(id);
+      if (json === undefined) return { title: "Destroyed", note: this.#byline(event), tone: "warning" };
+      const marks = [...this.#origin(id, event), ...this.#marks(id), ...this.#marks(-event.version, "The record of who stored it, and why, was redacted")];
+      return { ...spoken(parse(json) ?? {}), note: `${this.#byline(event)} · item ${id}`, marks, children: () => [record(json)] };
+    };
+
+    #replaced = (id) => {
+      if (id >= 0) return this.#message(id);
+      return { title: this.#name(id).replace("the", "The"), marks: this.#marks(id), text: this.#text(id) ?? "It has been destroyed.", tone: "tool" };
+    };
+
+    #change = (event) => {
+      const { actor, reason, name } = this.#details(event.version);
+      const [removed, added] = [1, 2].map((side) => this.#ids(event.splice?.[side] ?? []));
+      const redacted = event.replaced;
+      const putIn = new Set(added);
+      const stored = event.replaced.length ? [] : this.#ids([[event.firstId, event.firstId + event.items]]);
+      const beside = stored.filter((id) => !putIn.has(id));
+      const json = this.#text(-event.version);
+      const title = CHANGES.get(event.kind) ?? event.kind;
+      const isAddition = event.kind === "add";
+      return {
+        title: isAddition ? `${count(added.length, "message")} added` : joined([title, name != null && words(name)], ": "),
+        note: joined([when(event.time), actor == null ? "no one named" : `by ${words(actor)}`, `version ${event.version}`]),
+        marks: this.#marks(-event.version),
+        version: event.version,
+        text: joined([reason != null && `Reason: ${words(reason)}`, redacted.length && `It replaced ${redacted.map(this.#name).join(", ")}.`], "\n"),
+        tone: isAddition ? undefined : "warning",
+        children: () => [
+          ...group(`Taken out (${removed.length})`, removed, this.#message, { folded: removed.length > 3 }),
+          ...group(`Put in (${added.length})`, added, this.#message, { folded: isAddition || added.length > 3 }),
+          ...group(`Kept beside the conversation (${beside.length})`, beside, this.#message, { folded: true }),
+          ...group(`After the redaction (${redacted.length})`, redacted, this.#replaced, { folded: redacted.length > 3 }),
+          ...(json ? [record(json)] : []),
+        ],
+      };
+    };
+
+    /** Additions in a row are told as one, so that they do not bury the other changes. */
+    #changes = (events) => {
+      if (events.length === 1) return this.#change(events[0]);
+      const [first, last] = [events[0], events.at(-1)];
+      return {
+        title: `${count(events.reduce((sum, { items }) => sum + items, 0), "message")} added`,
+        note: `${when(first.time)} to ${when(last.time)} · versions ${first.version} to ${last.version}`,
+        children: () => group(`Each addition (${events.length})`, events, this.#change, { folded: true }),
+      };
+    };
+
+    /** The parts of a call's input, with those that it shares with an earlier call. */
+    #parts(version) {
+      const { input, base } = this.#details(version);
+      const shared = base ? this.#details(base[0]).input?.slice(0, base[1]) : [];
+      return Array.isArray(input) && shared ? [...shared, ...input] : null;
+    }
+
+    #sent(version) {
+      const parts = this.#parts(version);
+      if (!parts) return [{ text: "The record of what was sent has been destroyed.", tone: "warning" }];
+      const blocks = parts.flatMap(([source, start, stop]) => {
+        if (source === 0) return this.#ids([[start, stop]]).map(this.#message);
+        const copies = listed(this.#details(source).copies).slice(start, stop).map(this.#copyIn(source));
+        return copies.length === stop - start ? copies : [{ title: "Destroyed", tone: "warning" }];
+      });
+      return blocks.length ? blocks : [{ text: "No messages." }];
+    }
+
+    #copyIn = (version) => (item) => ({
+      ...spoken(item ?? {}),
+      marks: this.#marks(-version, "The record that holds this was redacted"),
+      children: () => [record(words(item))],
+    });
+
+    #record = ({ version, kind, time }) => {
+      const details = this.#details(version);
+      const { actor, agent, at, model, name } = details;
+      const note = joined([when(typeof at === "number" ? at : time), actor != null && `by ${words(actor)}`, `version ${version}`]);
+      const exact = record(this.#text(-version) ?? "It has been destroyed.");
+      const marks = this.#marks(-version);
+      if (kind === "call") {
+        const setup = (key) => this.#details(details.setup?.[key])[key];
+        const part = (key, title, value) => ({ ...folded(title, words(value ?? "None.")), marks: this.#marks(-details.setup?.[key], "Redacted") });
+        const tools = listed(setup("tools"));
+        const shared = this.#marks(-details.base?.[0], "The record that lists the first of these was redacted");
+        return {
+          title: `Request to ${words(model ?? "the model")}`,
+          note: joined([note, agent != null && `agent ${words(agent)}`]),
+          marks,
+          text: joined([
+            details.partial && "The provider keeps a part of this request, which is not in the record.",
+            details.masked && "Text was masked before it was recorded, so the model saw more than this.",
+          ], "\n"),
+          tone: "user",
+          children: () => [
+            part("instructions", "Instructions", setup("instructions")),
+            { title: "Messages sent", marks: shared, folded: true, children: () => this.#sent(version) },
+            part("tools", `Tools offered (${tools.length})`, tools),
+            part("settings", "Settings", setup("settings")),
+            exact,
+          ],
+        };
+      }
+      const title = {
+        run: "Run began", resume: "Run went on", pause: "Run paused for approval",
+        end: `Run ended: ${words(details.outcome)}`,
+        reply: `Reply to the request of version ${words(details.call)}`,
+        step: joined([words(details.step).replaceAll("_", " ").replace(/^./, (c) => c.toUpperCase()), words(name)], ": "),
+      }[kind];
+      const text = joined([words(details.text), details.error != null && `Error: ${words(details.error)}`], "\n");
+      return { title, note, marks, text, children: () => [...listed(details.output).map(this.#copyIn(version)), exact] };
+    };
+
+    /** The conversation, the changes, and what the model saw. */
+    chapters() {
+      const list = this.#list();
+      const records = this.events.filter(({ kind }) => RECORDS.has(kind) && kind !== "setup");
+      const changes = this.events.filter(({ kind }) => !RECORDS.has(kind));
+      const rows = [];
+      for (const event of changes) {
+        if (event.kind === "add" && rows.at(-1)?.[0].kind === "add") rows.at(-1).push(event);
+        else rows.push([event]);
+      }
+      const everShown = new Set(changes.flatMap(({ splice }) => this.#ids(splice?.[2] ?? [])));
+      const gone = everShown.size - new Set(list).size;
+      const chapter = (title, text, members, block) => ({
+        title, text, *children() { for (const member of members) yield block(member); },
+      });
+      return [
+        chapter("Conversation", joined([
+          this.events.at(-1).kind === "erase"
+            ? `It held ${count(list.length, "message")} when it was erased. Changes says who erased it, and why.`
+            : `At version ${this.events.length} it holds ${count(list.length, "message")}.`,
+          gone && `${count(gone, "earlier message")} had been taken out by then: see Changes.`,
+        ], " "), list, this.#message),
+        chapter("Changes", "Names, reasons and times are what the application gave when it made each change.", rows, this.#changes),
+        chapter("What the model saw", records.length
+          ? "Each request to a model, its reply, and the steps between them. What a redaction replaced is marked, and may not be what the model saw or said."
+          : "No request to a model was recorded. The conversation alone does not show what a model was sent.",
+        records, this.#record),
+      ];
+    }
+  }
+
+  /** Keeps events while they are verified, and lets all of them go once they pass `budget` characters. */
+  class Story {
+    #sessions = new Map();
+    #room;
+
+    constructor(budget = Infinity) {
+      this.#room = budget;
+    }
+
+    get tooLarge() {
+      return this.#room < 0;
+    }
+
+    take = (event) => {
+      this.#room -= 500 + 100 * event.items;
+      for (const text of event.contents.values()) this.#room -= text.length;
+      if (this.tooLarge) return this.#sessions.clear();
+      if (!this.#sessions.has(event.uid)) this.#sessions.set(event.uid, new Session());
+      this.#sessions.get(event.uid).take(event);
+    };
+
+    /** A block for each session. Nothing is told of evidence that failed. */
+    sessions(report) {
+      if (!report.ok || this.tooLarge) return [];
+      return report.sessions.map(({ uid, sessionId }) => {
+        const session = this.#sessions.get(uid);
+        return {
+          title: sessionId === null ? "Erased conversation" : `Conversation “${words(sessionId)}”`,
+          get note() {
+            const { subject } = session.description;
+            return joined([subject != null && `about ${words(subject)}`, `uid ${uid}`]);
+          },
+          get marks() {
+            return session.description.marks;
+          },
+          children: () => session.chapters(),
+        };
+      });
+    }
+  }
+
+  function verdict(report) {
+    const lines = (title, members) => group(title, members, (title) => ({ text: oneLine(title), tone: "point" }));
+    if (!report.ok) {
+      return {
+        title: "Not verified", tone: "bad",
+        text: "Do not rely on anything in this file.",
+        children: () => lines("What is wrong", report.problems),
+      };
+    }
+    const { sessions, checkpoint, witnessed } = report;
+    const events = count(sessions.reduce((sum, { version }) => sum + version, 0), "event");
+    const proved = [
+      `The holder of this key sealed ${count(sessions.length, "conversation")} with ${events}, and the text of each is as it was sealed.`,
+      report.complete && `The store has sealed a statement that this is each conversation's whole history up to the export, at ${when(Date.parse(report.exportedAt) * 1000)} by its clock. Later changes are not in it.`,
+      report.consistent && "It belongs to the same history as the checkpoint that you kept.",
+      witnessed && `It existed by ${when(witnessed.time * 1e6)}, according to ${witnessed.names.join(", ")}.`,
+    ];
+    return {
+      ...(report.complete ? { title: "Verified", tone: "good" } : { title: "Genuine, but it may be incomplete", tone: "warning" }),
+      marks: report.warnings.map((text) => ({ text })),
+      note: `checkpoint ${checkpoint.size} of ${checkpoint.origin}`,
+      children: () => [...lines("What is proved", proved.filter(Boolean)), ...lines("What is not checked", report.unchecked)],
+    };
+  }
+
+  return { Story, verdict, visible, oneLine };
+})();
+
+if (typeof module === "object") module.exports = turnlogStory;

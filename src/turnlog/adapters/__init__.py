@@ -1,0 +1,1 @@
+"""What knows a framework. The core imports none of it."""

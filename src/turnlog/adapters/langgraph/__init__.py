@@ -1,0 +1,1 @@
+"""A LangGraph checkpointer. A thread is a session, and its checkpoints are keyed records."""

@@ -1,0 +1,276 @@
+"""Takes a graph's values apart, so that redaction reaches their text and spares their structure.
+
+What is left of a value is its node: null or a string for itself, a number for that member of the
+record's `values`, or a list whose first member says what it stands for.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Interrupt, Overwrite, Send
+
+from turnlog.adapters.langgraph.messages import (
+    deserialize,
+    from_item,
+    from_short_forms,
+    is_json,
+    is_message,
+    serialize,
+    to_items,
+    to_short_form,
+)
+from turnlog.families.shapes import SERIALIZED
+from turnlog.format import items
+from turnlog.log.details import Details
+
+Node = Any
+
+_OF_ITEMS = "messages", "message", "items", "item", "short forms", "short form"
+_INPUT = "__start__"
+# How the names of the channels begin in which LangGraph keeps track of its nodes.
+_WIRING = "branch:to:", "join:", "__error_source_node__"
+_AS_TEXT = {each.__name__.lower(): each for each in (date, datetime, timedelta, Decimal, UUID)}
+
+
+class Packer:
+    """Gathers the parts of one record."""
+
+    def __init__(self, serde: SerializerProtocol, messages_key: str) -> None:
+        self._serde, self._messages_key = serde, messages_key
+        self.lists: list[list[bytes]] = []
+        self.values: list[Any] = []
+        self.typed: list[int] = []  # which of `values` are the texts of dates and the like
+        self.serialized: list[dict[str, str]] = []
+        self._awaits_a_reducer = False
+
+    def channel(self, name: str, value: Any, *, is_a_write: bool = False) -> Node:
+        if name.startswith(_WIRING):
+            return self._wiring(value)
+        self._awaits_a_reducer = is_a_write or name == _INPUT
+        return self._fields(value) if name == _INPUT else self.node(value, name)
+
+    def _wiring(self, value: Any) -> Node:
+        """Names of nodes and flags. The graph could not go on if a redaction changed them."""
+        if type(value) is str:
+            return value
+        if type(value) is bool:
+            return ["flag", value]
+        if type(value) in (set, list, tuple):
+            return ["set" if type(value) is set else "list", *map(self._wiring, value)]
+        return self.node(value)
+
+    def node(self, value: Any, name: str | None = None) -> Node:
+        """`name` is the channel or field that it is the value of."""
+        if value is None:
+            return None
+        if is_message(value):
+            return self._list("message", to_items(self._serde, [value]))
+        if _are_messages(value):
+            return self.messages(value)
+        if is_json(value):
+            return self._json(value, name)
+        if isinstance(value, list) or type(value) is tuple:
+            return ["list", *(self.node(each, name) for each in value)]
+        if isinstance(value, dict):
+            return ["dict", *([self.node(k), self.node(each)] for k, each in value.items())]
+        if type(value) is Send:
+            return ["send", value.node, self._fields(value.arg), self.node(value.timeout)]
+        if type(value) is Interrupt:
+            return ["interrupt", value.id, self.node(value.value), self.node(value.response_schema)]
+        if type(value) is Overwrite:
+            return ["overwrite", self.node(value.value, name)]
+        if type(value) is _DeltaSnapshot:
+            return ["snapshot", self.node(value.value, name)]
+        if type(value) in _AS_TEXT.values():
+            tag, text = type(value).__name__.lower(), msgspec.to_builtins(value)
+            if str(_from_text(tag, text)) == str(value):
+                self.typed.append(self._json(text, None))
+                return [tag, self.typed[-1]]
+        if isinstance(value, BaseException):  # as LangGraph's serializer does
+            return self.node(repr(value))
+        # A state that is a model or a dataclass would otherwise hide and repeat its messages.
+        if lists := {k: v for k, v in getattr(value, "__dict__", {}).items() if _are_messages(v)}:
+            vars(rest := copy(value)).update({key: [] for key in lists})
+            if self._loads_unchanged(rest, value):
+                return ["object", self._serialized(rest), self._fields(lists)]
+        return self._serialized(value)
+
+    def _loads_unchanged(self, rest: Any, whole: Any) -> bool:
+        """Loading runs the class's own code, which may need the messages that were taken out."""
+
+        def loaded(value: Any) -> Any:
+            return deserialize(self._serde, serialize(self._serde, value))
+
+        if isinstance(found := loaded(rest), dict):  # That code failed, or the class is refused.
+            return isinstance(loaded(whole), dict)
+        with suppress(TypeError, ValueError):  # It has no fields, or holds an array.
+            return bool(vars(found) == vars(rest))
+        return False
+
+    def _serialized(self, value: Any) -> Node:
+        self.serialized.append({"type": SERIALIZED, SERIALIZED: serialize(self._serde, value)})
+        return [SERIALIZED, len(self.serialized) - 1]
+
+    def messages(self, value: Sequence[Any]) -> Node:
+        return self._list("messages", to_items(self._serde, value))
+
+    def _json(self, value: Any, name: str | None) -> Node:
+        if name == self._messages_key and value:
+            dicts, plural = (value, "s") if isinstance(value, list) else ([value], "")
+            if all(isinstance(each, dict) for each in dicts):
+                # Stored as the reducer will make them, so that they are not stored a second time.
+                if self._awaits_a_reducer and (found := from_short_forms(dicts)):
+                    encoded = to_items(self._serde, found[0])
+                    return [*self._list(f"short form{plural}", encoded), found[1]]
+                return self._list(f"item{plural}", items.encode_items(dicts))
+        # A copy, as the graph may change the value while the write waits.
+        self.values.append(items.decode(items.encode({"": value}, "A value of the graph"))[""])
+        return len(self.values) - 1
+
+    def _fields(self, value: Any) -> Node:
+        """The input of a graph or of a node. It is no use without its keys and its calls' ids."""
+        if isinstance(value, list) and value and all(map(_is_tool_call, value)):
+            return ["list", *map(self._fields, value)]
+        if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+            return self.node(value)
+        kept = ("id", "name", "type") if _is_tool_call(value) else ("__type",)
+
+        def field(key: str, each: Any) -> Node:
+            if key in kept and isinstance(each, str):
+                return each
+            return self._fields(each) if _is_tool_call(each) else self.node(each, key)
+
+        return [
+            "dict",
+            *([k if k.isidentifier() else self.node(k), field(k, v)] for k, v in value.items()),
+        ]
+
+    def _list(self, tag: str, encoded: list[bytes]) -> Node:
+        self.lists.append(encoded)
+        return [tag, len(self.lists) - 1]
+
+
+def _from_text(tag: str, text: str) -> Any:
+    """None if a redaction has left a text that is no longer such a value."""
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(text, _AS_TEXT[tag])
+    return None
+
+
+def _are_messages(value: Any) -> bool:
+    is_list = isinstance(value, list) or type(value) is tuple
+    return is_list and bool(value) and all(map(is_message, value))
+
+
+def _is_tool_call(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(t := value.get("type"), str) and t == "tool_call"
+
+
+def lists_in(node: Node) -> Iterator[int]:
+    """The indexes of the record's lists that hold the items of a list of messages."""
+    if isinstance(node, list) and node[0] in _OF_ITEMS:
+        yield node[1]
+    elif isinstance(node, list) and node[0] in ("list", "overwrite", "snapshot"):
+        for each in node[1:]:
+            yield from lists_in(each)
+
+
+def lists_under(node: Node) -> Iterator[int]:
+    """The indexes of all the lists that it takes to unpack a node."""
+    match node:
+        case [str(tag), int(index), *_] if tag in _OF_ITEMS:
+            yield index
+        case ["dict", *pairs]:
+            for key, each in pairs:
+                yield from (*lists_under(key), *lists_under(each))
+        case [_, *children]:
+            for each in children:
+                yield from lists_under(each)
+
+
+class Packed:
+    """A value as it was read. It is unpacked on the thread that uses it."""
+
+    def __init__(self, node: Node, details: Details, lists: dict[int, Sequence[bytes]]) -> None:
+        self._node, self._details, self._lists = node, details, lists
+
+    @property
+    def is_destroyed(self) -> bool:
+        return self._is_lost(self._node)
+
+    def _is_lost(self, node: Node) -> bool:
+        match node:
+            case ["serialized", index]:
+                return SERIALIZED not in self._details[SERIALIZED][index]
+            case [str(tag), index] if tag in _AS_TEXT:
+                return _from_text(tag, self._details["values"][index]) is None
+        return False
+
+    def _cannot_run(self, argument: Node) -> bool:
+        match argument:
+            case ["object", rest, _]:
+                return self._is_lost(rest)
+            case ["dict", *pairs]:
+                # `__type` marks a tool call with the state beside it. The call needs its answer.
+                is_a_call = any(key == "__type" for key, _ in pairs)
+                return not is_a_call and any(self._is_lost(each) for _, each in pairs)
+        return self._is_lost(argument)
+
+    def unpack(self, serde: SerializerProtocol) -> Any:
+        def value(node: Node) -> Any:
+            match node:
+                case None | str():
+                    return node
+                case int():
+                    return self._details["values"][node]
+                case [str(tag), index, *roles] if tag in _OF_ITEMS:
+                    found = items.decode_items(self._lists[index])
+                    if tag.startswith("message"):
+                        found = [from_item(serde, each) for each in found]
+                    elif roles:
+                        found = [to_short_form(each, *roles) for each in found]
+                    return found if tag.endswith("s") else found[0]
+                case [str(tag), index] if tag in _AS_TEXT:
+                    return _from_text(tag, value(index))
+                case ["list", *members]:  # Members that are left keep their positions.
+                    return [] if all(map(self._is_lost, members)) else list(map(value, members))
+                case ["set", *members]:
+                    return set(map(value, members))
+                case ["flag", flag]:
+                    return flag
+                case ["dict", *pairs]:
+                    left = (pair for pair in pairs if not any(map(self._is_lost, pair)))
+                    return {_hashable(value(key)): value(each) for key, each in left}
+                case ["send", name, argument, _] if self._cannot_run(argument):
+                    # LangGraph skips a Send to an unknown node. Taking it out would give its
+                    # position, and so its task's id and writes, to the next one.
+                    return Send(f"{name} (its argument was redacted)", None)
+                case ["send", name, argument, timeout]:
+                    return Send(name, value(argument), timeout=value(timeout))
+                case ["interrupt", name, question, schema]:
+                    return Interrupt(value(question), name, response_schema=value(schema))
+                case ["object", rest, fields]:
+                    whole = value(rest)  # or a dict, if the serializer refuses its class
+                    whole = {} if whole is None else whole
+                    (whole if isinstance(whole, dict) else vars(whole)).update(value(fields))
+                    return whole
+                case ["overwrite", inner]:
+                    return Overwrite(value(inner))
+                case ["snapshot", inner]:
+                    return _DeltaSnapshot(value(inner))
+            text = self._details[SERIALIZED][node[1]].get(SERIALIZED)
+            return text and deserialize(serde, text)
+
+        return value(self._node)
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key

@@ -1,0 +1,244 @@
+"""Makes records of checkpoints and of tasks' writes.
+
+Each is packed on the caller's thread, and then saved by a job that may run more than once.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import _TranscriptWrite
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+
+from turnlog.adapters.langgraph.messages import is_json
+from turnlog.adapters.langgraph.reading import CARRIED, holder, writes
+from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_under
+from turnlog.errors import ConflictError
+from turnlog.families.masks import Mask
+from turnlog.format import items
+from turnlog.log.details import Details, edited
+from turnlog.log.keyed.pool import Pool
+from turnlog.log.keyed.reading import MAIN_GROUP, Filed, Key, Record, filed_under, list_at
+from turnlog.log.keyed.writing import save
+from turnlog.log.log import Log
+from turnlog.log.write import Terms
+
+# LangGraph fills these in, and needs them as they are.
+_OF_A_CHECKPOINT = "v", "ts", "channel_versions", "versions_seen", "updated_channels"
+_DELTA_COUNTERS = "counters_since_delta_snapshot"
+_OF_METADATA = "source", "step", "parents", "run_id", _DELTA_COUNTERS
+# A channel's version as LangGraph's own checkpointers write it: a count, and a random part.
+_TEXT_VERSION = re.compile(r"([0-9]{32})(\..*)?")
+
+
+class Pending:
+    """A record that is yet to be saved. `read_at` is as a Pool takes it."""
+
+    kind: str
+
+    def __init__(self, packer: Packer, key: Key, read_at: int | None) -> None:
+        self.packer, self.key, self._read_at = packer, key, read_at
+        self._labels: Details = {}
+        self._ready: tuple[list[list[bytes]], Details] = [], {}
+
+    def finish(self, mask: Mask | None, stored: Iterable[bytes] = ()) -> None:
+        """What is `stored` has been through the mask, and a second time could change it again."""
+        packer, lists = self.packer, self.packer.lists
+        texts: Details = {"values": packer.values, "labels": self._labels}
+        if mask:
+            known = set(stored)
+            lists = [[e if e in known else mask.encoded(e) for e in each] for each in lists]
+            texts = edited(self.kind, texts, mask.item, mask.data)
+            for index in packer.typed:  # One UUID in 800 looks like a card, and would be lost.
+                texts["values"][index] = packer.values[index]
+        self._ready = lists, texts | {"serialized": packer.serialized}
+
+    def pool(self, log: Log, near: Sequence[int] = ()) -> Pool:
+        return Pool(log, near, sum(map(len, self.packer.lists)), self._read_at)
+
+    def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
+        """Returns the channels that have to be packed first, if there are any."""
+        raise NotImplementedError
+
+
+class PendingWrites(Pending):
+    kind = "result"
+
+    def add(self, given: Sequence[tuple[str, Any]], task: str, path: str) -> None:
+        pack = partial(self.packer.channel, is_a_write=True)
+        nodes = [
+            [WRITES_IDX_MAP.get(channel, index), channel, pack(channel, value)]
+            for index, (channel, value) in enumerate(given)
+        ]
+        self._form = {"task": task, "path": path, "writes": nodes}
+
+    def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
+        # A run's writes can overtake their checkpoint.
+        if not in_a_run and not filed_under(log, self.key).state:
+            raise _no_such_checkpoint()
+        lists, details = self._ready
+        pool = self.pool(log) if lists else None
+        ids, new = (list(map(pool.place, lists)), pool.new) if pool else ([], [])
+        save(log, terms, self.kind, self.key, {"form": self._form, **details}, ids, new)
+        return []
+
+
+class PendingCheckpoint(Pending):
+    kind = "state"
+    likely_parent = version = 0  # The second is its own, once it is saved.
+
+    def add(
+        self,
+        checkpoint: Mapping[str, Any],
+        metadata: Mapping[str, Any],
+        parent: str | None,
+        messages_key: str,
+    ) -> None:
+        self._values, self._messages_key = checkpoint["channel_values"], messages_key
+        self._nodes: dict[str, Node] = {}
+        self._appends: dict[str, int] = {}  # A transcript's write has only what follows so many.
+        rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
+        own = {k: v for k, v in rest.items() if k in _OF_A_CHECKPOINT or v == []}
+        if any(isinstance(each, str) for each in own.get("channel_versions", {}).values()):
+            own |= {k: _counted(own[k]) for k in ("channel_versions", "versions_seen") if k in own}
+        plain = {k: v for k, v in metadata.items() if is_json(v)}
+        self._labels = {k: v for k, v in plain.items() if k not in _OF_METADATA}
+        form = {"checkpoint": own, "metadata": {k: plain[k] for k in _OF_METADATA if k in plain}}
+        self._form = items.decode(items.encode(form, "The checkpoint"))
+        others = {
+            "checkpoint": {k: v for k, v in rest.items() if k not in own},
+            "metadata": {k: v for k, v in metadata.items() if k not in plain},
+        }
+        if nodes := [[k, self.packer.node(v)] for k, v in others.items() if v]:
+            self._form["others"] = ["dict", *nodes]
+        if parent:
+            self._form["parent"] = parent
+
+    def pack(self, channels: Iterable[str]) -> None:
+        for name in channels:
+            if isinstance(value := self._values[name], _TranscriptWrite):
+                self._appends[name], value = value.base, [each.value for each in value.entries]
+                self._nodes[name] = self.packer.messages(value)
+            else:
+                self._nodes[name] = self.packer.channel(name, value)
+
+    def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
+        form = dict(self._form)
+        filed = Filed(self._known_parent(log), [])
+        if "parent" in form and not filed.state:
+            filed = filed_under(log, Key(self.key.group, form["parent"]))
+            if filed.state:
+                form["after"] = len(filed.results)
+            elif not in_a_run:
+                raise _no_such_checkpoint()
+        parent, unpacked = filed.state, [name for name in self._values if name not in self._nodes]
+        if changed := [name for name in unpacked if not self._is_as_in(parent, name)]:
+            return changed
+        holders = {name: holder(parent, name)[0].version for name in unpacked if parent}
+        uses = sorted(set(holders.values()))
+        form["channels"] = self._nodes | {k: [CARRIED, uses.index(v)] for k, v in holders.items()}
+
+        lists, details = list(self._ready[0]), self._ready[1]
+        for name, base in self._appends.items():
+            index = self._nodes[name][1]
+            lists[index] = _start_of(parent, name, base) + lists[index]
+        is_main = self.key.group == MAIN_GROUP
+        earlier_list = list_at(log, parent.version) if parent and is_main else []
+        pool = self.pool(log, [*self._ids_in(parent), *earlier_list])
+        listed = self._list(log, pool, lists, filed, earlier_list) if is_main else None
+        ids = list(map(pool.place, lists))
+        details = {"form": form, "uses": uses, **details}
+        save(log, terms, self.kind, self.key, details, ids, pool.new, listed)
+        self.version = log.head.version
+        return []
+
+    def _known_parent(self, log: Log) -> Record | None:
+        """It saves a statement, unless a delta channel needs the parent's writes."""
+        versions = self._form["checkpoint"].get("channel_versions", ())
+        lacks_messages = self._messages_key in versions and self._messages_key not in self._values
+        has_deltas = lacks_messages or _DELTA_COUNTERS in self._form["metadata"]
+        if has_deltas or not 0 < self.likely_parent <= log.head.version:
+            return None
+        found, key = Record(log, self.likely_parent), [self.key.group, self._form.get("parent")]
+        is_it = found.details.get("key") == key and "channels" in found.details["form"]
+        return found if is_it else None
+
+    def _is_as_in(self, parent: Record | None, channel: str) -> bool:
+        if parent is None or channel not in parent.details["form"]["channels"]:
+            return False
+        ours, theirs = (
+            form["checkpoint"].get("channel_versions", {}).get(channel)
+            for form in (self._form, parent.details["form"])
+        )
+        return ours is not None and ours == theirs
+
+    def _ids_in(self, parent: Record | None) -> list[int]:
+        """The items that the channels to be stored had in the parent."""
+        channels = parent.details["form"]["channels"].keys() & self._nodes if parent else ()
+        held = (holder(parent, name) for name in channels if parent)
+        return [e for record, node in held for n in lists_under(node) for e in record.ids(n)]
+
+    def _list(
+        self, log: Log, pool: Pool, lists: list[list[bytes]], parent: Filed, earlier: list[int]
+    ) -> list[int]:
+        """The ids of the thread's messages."""
+        name = self._messages_key
+        if name in self._nodes:
+            return pool.place_list([e for n in lists_in(self._nodes[name]) for e in lists[n]])
+        if name in self._values:
+            return earlier
+        if name in self._form["checkpoint"].get("channel_versions", ()):
+            return pool.place_list(_after_writes(log, earlier, parent.results, name))
+        return []
+
+
+def _counted(versions: Any) -> Any:
+    """A copied thread goes on with our numbers, which LangGraph cannot compare with strings."""
+    if isinstance(versions, dict):
+        return {key: _counted(each) for key, each in versions.items()}
+    found = isinstance(versions, str) and _TEXT_VERSION.fullmatch(versions)
+    return int(found[1]) if found else versions
+
+
+def _after_writes(log: Log, ids: list[int], results: Sequence[Record], channel: str) -> list[bytes]:
+    """A delta channel has no value, and a checkpointer never sees its reducer. So its list is what
+    `add_messages` would make, until the channel's next snapshot."""
+    by_id: dict[object, bytes] = {}
+
+    def add(encoded: Sequence[bytes]) -> None:
+        for data, item in zip(encoded, items.decode_items(encoded), strict=True):
+            name = item["id"] if isinstance(item.get("id"), str) else object()
+            if item.get("type") != "remove":
+                by_id[name] = data
+            elif name == REMOVE_ALL_MESSAGES:
+                by_id.clear()
+            else:
+                by_id.pop(name, None)
+
+    add(log.contents(ids))
+    for write in writes(log, results):
+        if write.channel == channel:
+            if isinstance(write.node, list) and write.node[0] == "overwrite":
+                by_id.clear()
+            for index in lists_in(write.node):
+                add(write.record.contents(index))
+    return list(by_id.values())
+
+
+def _start_of(parent: Record | None, channel: str, count: int) -> list[bytes]:
+    found = []
+    if count and parent and channel in parent.details["form"]["channels"]:
+        record, node = holder(parent, channel)
+        found = [each for index in lists_in(node) for each in record.contents(index)]
+    if len(found) < count:
+        raise ConflictError("The parent checkpoint lacks the messages that this one adds to.")
+    return found[:count]
+
+
+def _no_such_checkpoint() -> ConflictError:
+    return ConflictError(
+        "The thread does not have the checkpoint that this follows. It may have been deleted. "
+        "Nothing was recorded; read the thread again."
+    )

@@ -1,0 +1,100 @@
+"""What a session does for the Agents SDK, around the core's reads and writes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from turnlog.adapters.openai import private
+from turnlog.adapters.openai.compaction import Compaction
+from turnlog.adapters.openai.compactors import Compactor, Summarize
+from turnlog.adapters.openai.features import sdk_is_loaded
+from turnlog.adapters.openai.seen import Caller, unmasked
+from turnlog.adapters.openai.settings import as_settings
+from turnlog.adapters.openai.wrapper import WrapperHooks
+from turnlog.format import items
+from turnlog.log.budget import Budget
+from turnlog.log.core import SessionCore
+from turnlog.log.write import Terms
+
+if TYPE_CHECKING:
+    from agents import RunContextWrapper, SessionSettings
+
+
+class Hooks:
+    """`session` is the object that the SDK was given, and `core` waits as its caller does."""
+
+    def __init__(
+        self,
+        core: SessionCore,
+        settings: SessionSettings | dict[str, Any] | None,
+        compactor: Compactor | Summarize | None,
+        budget: Budget,
+    ) -> None:
+        self.compactor, self.budget = compactor, budget
+        self.wrapper = WrapperHooks(core, as_settings(settings), budget)
+        self._compaction = None if compactor is None else Compaction(compactor)
+
+    @property
+    def settings(self) -> SessionSettings | None:
+        return self.wrapper.settings
+
+    @settings.setter
+    def settings(self, value: SessionSettings | dict[str, Any] | None) -> None:
+        self.wrapper.settings = as_settings(value)
+
+    def before_read(self, session: Any, limit: int | None, at: object) -> int | None:
+        """The limit that applies."""
+        if self._compaction:
+            self._compaction.check_the_sdk()  # The SDK may have been imported only now.
+        settings = self.wrapper.settings if limit is None and at is None else None
+        if settings:
+            limit = settings.limit
+        self.wrapper.before_read(session.get_items, limit, by_default=settings is not None)
+        return limit
+
+    def is_within_the_budget(self, limit: int | None, at: object) -> bool:
+        """A caller's own `limit` overrides the budget, as the Runner's reads of the tail need.
+
+        The Runner also passes the settings' limit as its own when it reads for the model.
+        """
+        if self.budget.max_tokens is None or at is not None:
+            return False
+        return limit is None or private.is_reading_for_the_model(limit)
+
+    def is_the_runners(self, wrapper: object) -> bool:
+        """Whether a read is. If that cannot be told, it is not."""
+        return sdk_is_loaded() and isinstance(wrapper, sys.modules["agents"].RunContextWrapper)
+
+    def as_the_sdk_expects(self, core: SessionCore, stored: list[Any]) -> list[Any]:
+        """The Runner finds a write of its own by its items, and knows nothing of the mask."""
+        if not core.backend.mask or not (wanted := private.items_looked_for()):
+            return stored
+        for item in items.encode_each(wanted):
+            core.mask(item)
+        return unmasked(core, stored)
+
+    def _caller(self, session: object, core: SessionCore) -> Caller:
+        return Caller(session, core, self.settings, self.budget)
+
+    async def after_add(
+        self,
+        session: object,
+        core: SessionCore,
+        added: Sequence[bytes],
+        wrapper: RunContextWrapper[Any] | None,
+    ) -> None:
+        if self._compaction:
+            await self._compaction.after_add(self._caller(session, core), added, wrapper)
+
+    async def run_compaction(
+        self,
+        session: object,
+        core: SessionCore,
+        args: Mapping[str, Any],
+        terms: Terms,
+        wrapper: RunContextWrapper[Any] | None,
+    ) -> None:
+        if self._compaction:
+            await self._compaction.run(self._caller(session, core), args, terms, wrapper)

@@ -1,0 +1,408 @@
+"""Every use of the Agents SDK's private names, which may change in any of its releases.
+
+Each name is declared under the feature that relies on it, and that feature refuses to work if the
+installed SDK lacks the name. To use another, add a line to its feature. The tests then rename it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from turnlog.adapters.openai.features import Defined, Feature, Frame, Used
+from turnlog.adapters.openai.frames import caught_by_caller, locals_of, locals_of_caller
+
+if TYPE_CHECKING:
+    from agents import Agent, Model, ModelProvider, RunConfig, RunState, ToolApprovalItem
+    from openai import AsyncOpenAI
+
+_CLIENTS = "agents.models._openai_shared"
+_DISPATCH = "agents.models._run_context"
+_ITEMS = "agents.run_internal.items"
+_PROVIDERS = "agents.run_internal.model_provider_lifecycle"
+_TURNS = "agents.run_internal.turn_preparation"
+_SAVING = "agents.run_internal.session_persistence"
+_SESSION = "agents.memory.session"
+_WRAPPER = "agents.memory.openai_responses_compaction_session"
+
+_WHAT_THE_MODEL_SAW = (
+    Used(_SAVING, "_session_compaction_model_exchange"),
+    Defined(_ITEMS, "digest_input_item"),
+    Defined(_ITEMS, "apply_reasoning_item_id_policy"),
+)
+COMPACTOR = Feature(
+    "A session's compactor",
+    "0.23.1",
+    *_WHAT_THE_MODEL_SAW,
+    Used(_SAVING, "_session_compaction_is_automatic"),
+    Used(_SAVING, "_session_compaction_completed"),
+    Frame(_SAVING, "save_result_to_session", ("session", "compaction_wrapper")),
+    Frame(_SAVING, "save_result_to_session", ("response_id", "has_local_tool_outputs")),
+    Frame(_SAVING, "resume_pending_session_write", ("session", "wrapper", "pending")),
+    Used(_SAVING, "response_id", "resume_pending_session_write"),
+    Used(_SAVING, "has_local_tool_outputs", "resume_pending_session_write"),
+    Defined(_ITEMS, "deduplicate_input_items_preferring_latest"),
+    Used("agents.extensions.memory.encrypt_session", "__enc__"),
+)
+OPENAI_COMPACTOR = Feature(
+    "OpenAICompactor",
+    "0.23.1",
+    *COMPACTOR.names,
+    Defined(_ITEMS, "normalize_input_items_for_api"),
+    Defined(_WRAPPER, "_normalize_compaction_output_items"),
+    Defined(_WRAPPER, "_strip_orphaned_assistant_ids"),
+    Defined("agents.usage", "_response_usage_to_usage"),
+    Defined(_CLIENTS, "get_default_openai_client"),
+    Defined(_CLIENTS, "get_default_openai_key"),
+)
+SDKS_WRAPPER = Feature(
+    "OpenAIResponsesCompactionSession over a Turnlog session",
+    "0.26.2",
+    *_WHAT_THE_MODEL_SAW,
+    Used(_WRAPPER, "_read_compaction_items"),
+    Used(_WRAPPER, "_atomic_replace_items"),
+    Used(_WRAPPER, "_get_compaction_snapshot"),
+    Defined(_SESSION, "_CompactionSnapshot"),
+    Frame(_WRAPPER, "_run_compaction_locked", ("resolved_mode", "is_automatic")),
+    Frame(_WRAPPER, "_run_compaction_locked", ("wrapper", "session_items")),
+    Frame(_WRAPPER, "_defer_compaction"),
+    Frame(_WRAPPER, "_restore_underlying_session_items"),
+    Defined(_ITEMS, "normalize_input_items_for_api"),
+    Defined(_SESSION, "_current_history_window"),
+    Defined(_SESSION, "_HistoryWindow.reader"),
+    Defined(_SESSION, "_HistoryWindow.limit"),
+)
+RUNNER = Feature(
+    "turnlog.Runner",
+    "0.28.0",
+    Frame(_TURNS, "get_model", ("agent", "run_config")),
+    Frame("agents.tool", "_on_handled_error", ("function_tool", "error", "context")),
+    Defined(_PROVIDERS, "_normalize_run_config_for_runner"),
+    Defined(_PROVIDERS, "_close_runner_owned_model_provider"),
+    Defined("agents.run", "AgentRunner"),
+    Defined("agents.lifecycle", "RunHooksBase"),
+    Defined("agents.models.openai_responses", "Converter"),
+    Used("agents.result", "_check_errors"),
+    Used("agents.result", "_stored_exception"),
+    Used("agents.run_state", "_find_nested_approval_state"),
+    Used("agents.run_state", "_context"),
+    Used("agents.agent", "_agent_instance"),
+    Used("agents.models.openai_responses", "_client"),
+)
+# Nothing requires these. Without the first a run is slower. Without the last, redacting one call of
+# an agent destroys the records of its parallel calls too. Without the others a run with a limit
+# compacts only what the model saw, or goes by that limit and not by `max_tokens`.
+HINTS = Feature(
+    "Hints",
+    "0.23.1",
+    Frame(_SESSION, "is_openai_responses_compaction_aware_session"),
+    Frame("agents.run", "_run_impl", ("run_config", "starting_agent")),
+    Frame("agents.run_internal.run_loop", "start_streaming", ("run_config", "starting_agent")),
+    Used("agents.handoffs", "_agent_ref"),
+    Frame(_SAVING, "prepare_input_with_session", ("resolved_settings",)),
+    Frame("agents.run_internal.run_loop", "get_new_response", ("context_wrapper",)),
+)
+# Nor these. Without them, a mask makes the SDK refuse to take back or to resume a write.
+COMPARISONS = Feature(
+    "Comparisons",
+    "0.28.0",
+    Frame(_SAVING, "rewind_session_items", ("items",)),
+    Frame(_SAVING, "resume_pending_session_write", ("pending",)),
+)
+# Nor these, as older versions have neither live input nor persistent reasoning. Without them, the
+# SDK does not count such a request as a turn, and its record lacks what the model class adds.
+LONG_RUNS = Feature(
+    "Long runs",
+    "0.30.0",
+    Defined(_DISPATCH, "take_model_dispatch"),
+    Defined(_DISPATCH, "defer_model_dispatch"),
+    Defined("agents.models._persistent_reasoning", "configure_request"),
+    Used("agents.items", "_ordered_output"),
+)
+
+# What the SDK's wrapper looks for on a session, and the function that looks for `run_compaction`.
+READ_HOOK = "_read_compaction_items"
+REPLACE_HOOK = "_atomic_replace_items"
+SNAPSHOT_HOOK = "_get_compaction_snapshot"
+ASKS_FOR_RUN_COMPACTION = "is_openai_responses_compaction_aware_session"
+
+Exchange = tuple[Sequence[str], Any]  # digests of a model call's items, and the reasoning id policy
+
+
+class WrappersCall(NamedTuple):
+    """What `OpenAIResponsesCompactionSession` is doing."""
+
+    mode: str | None  # None while it decides whether to compact later, or undoes a failure
+    automatic: bool = True
+    exchange: Exchange | None = None
+    items: list[Any] | None = None  # what it has summarised, once it has
+
+
+def wrappers_call() -> WrappersCall | None:
+    harmless = "_defer_compaction", "_restore_underlying_session_items"
+    for function, names in locals_of("_run_compaction_locked", *harmless):
+        if function in harmless:
+            return WrappersCall(None)
+        if "resolved_mode" in names and "is_automatic" in names:
+            exchange = last_exchange(names.get("wrapper"))
+            mode, automatic = names["resolved_mode"], names["is_automatic"]
+            return WrappersCall(mode, automatic, exchange, names.get("session_items"))
+    return None
+
+
+def snapshot(items: list[Any], complete: bool, replace_suffix: Any) -> object:
+    from agents.memory.session import _CompactionSnapshot
+
+    return _CompactionSnapshot(items, complete, replace_suffix)
+
+
+def report_window(reader: object, limit: int | None) -> None:
+    """Tells the Runner of a limit behind a wrapper, so that it drops orphaned tool outputs."""
+    from agents.memory.session import _current_history_window
+
+    window = _current_history_window.get()
+    if window is not None and window.reader == reader:
+        window.reader, window.limit = None, limit
+
+
+def is_reading_for_the_model(limit: int) -> bool:
+    """Whether the Runner is reading a run's history, and `limit` is that of its settings."""
+    calls = locals_of("prepare_input_with_session")
+    return any(
+        getattr(names.get("resolved_settings"), "limit", None) == limit for _, names in calls
+    )
+
+
+def items_looked_for() -> list[Any]:
+    """If the Runner is reading in order to find items that it stored, those."""
+    for function, names in locals_of("rewind_session_items", "resume_pending_session_write"):
+        write = names if function == "rewind_session_items" else names.get("pending") or {}
+        return list(write.get("items", ()))
+    return []
+
+
+class RunnersWrite(NamedTuple):
+    """The write that the Runner is making."""
+
+    session: object
+    wrapper: Any
+    ends_a_response: bool  # It has a response id, and no tool's output.
+    resumable: bool
+
+
+def runners_write() -> RunnersWrite | None:
+    for function, names in locals_of("save_result_to_session", "resume_pending_session_write"):
+        resumable = function == "resume_pending_session_write"
+        write = names.get("pending", {}) if resumable else names
+        if "session" not in names or not {"response_id", "has_local_tool_outputs"} <= write.keys():
+            break
+        wrapper = names.get("wrapper" if resumable else "compaction_wrapper")
+        ends_a_response = bool(write["response_id"]) and not write["has_local_tool_outputs"]
+        return RunnersWrite(names["session"], wrapper, ends_a_response, resumable)
+    return None
+
+
+def runs_setup() -> tuple[RunConfig, Agent[Any]] | None:
+    """The run's configuration, and its first agent."""
+    from agents import Agent, RunConfig
+
+    for _, names in locals_of():
+        config, start = names.get("run_config"), names.get("starting_agent")
+        if isinstance(config, RunConfig) and isinstance(start, Agent):
+            return config, start
+    return None
+
+
+def target_of(handoff: object) -> object:
+    """The agent that a handoff leads to, or the handoff itself if it does not tell."""
+    reference = getattr(handoff, "_agent_ref", None)
+    return reference() if reference else handoff
+
+
+def last_exchange(wrapper: object) -> Exchange | None:
+    return getattr(wrapper, "_session_compaction_model_exchange", None)
+
+
+def is_flagged_automatic(wrapper: object) -> bool:
+    return getattr(wrapper, "_session_compaction_is_automatic", False)
+
+
+def mark_compacted(wrapper: Any) -> None:
+    if wrapper is not None:
+        wrapper._session_compaction_completed = True
+
+
+def are_encrypted(items: Sequence[Any]) -> bool:
+    """Whether the SDK's EncryptedSession stored them."""
+    return any("__enc__" in item for item in items)
+
+
+def digests_of(item: Any, policy: Any) -> Iterator[str | None]:
+    """What stands for an item in an exchange: as it is stored, and as a policy would send it."""
+    from agents.run_internal.items import apply_reasoning_item_id_policy, digest_input_item
+
+    yield digest_input_item(item)
+    if policy:
+        yield digest_input_item(apply_reasoning_item_id_policy([item], policy)[0])
+
+
+def without_repeats(items: list[Any]) -> list[Any]:
+    from agents.run_internal.items import deduplicate_input_items_preferring_latest
+
+    return deduplicate_input_items_preferring_latest(items)
+
+
+def for_the_api(items: list[Any]) -> list[Any]:
+    from agents.run_internal.items import normalize_input_items_for_api
+
+    return normalize_input_items_for_api(items)
+
+
+def cleaned_summary(output: list[Any]) -> list[Any]:
+    from agents.memory.openai_responses_compaction_session import (
+        _normalize_compaction_output_items,
+        _strip_orphaned_assistant_ids,
+    )
+
+    return _strip_orphaned_assistant_ids(_normalize_compaction_output_items(output))
+
+
+def add_usage(wrapper: Any, usage: object) -> None:
+    from agents.usage import _response_usage_to_usage
+
+    wrapper.usage.add(_response_usage_to_usage(usage))
+
+
+def default_client() -> AsyncOpenAI | None:
+    from agents.models._openai_shared import get_default_openai_client
+
+    return get_default_openai_client()
+
+
+def default_key() -> str | None:
+    from agents.models._openai_shared import get_default_openai_key
+
+    return get_default_openai_key()
+
+
+def agent_in_need_of_a_model() -> Agent[Any] | None:
+    """If the SDK's `get_model` has called our caller, the agent that it picks a model for."""
+    names = locals_of_caller(_TURNS, "get_model", depth=2)
+    return names["agent"] if names else None
+
+
+def picked_model(agent: Agent[Any], config: RunConfig) -> Model:
+    from agents.run_internal.turn_preparation import get_model
+
+    return get_model(agent, config)
+
+
+def pass_on_dispatch(proxy: object, model: Model) -> None:
+    """The SDK leaves a callback for the very object that it calls, to hear when a request goes."""
+    if not LONG_RUNS.missing:
+        from agents.models._run_context import defer_model_dispatch, take_model_dispatch
+
+        if callback := take_model_dispatch(proxy):
+            defer_model_dispatch(model, callback)
+
+
+def add_implied_tools(tools: list[Any], settings: Any, input: Any) -> None:
+    """The Responses model adds a hosted clock to a request for persistent reasoning."""
+    if not LONG_RUNS.missing:
+        from agents import UserError
+        from agents.models._persistent_reasoning import configure_request
+
+        with suppress(UserError):  # The model raises it too, and that is recorded.
+            configure_request(settings, None, input, tools, set())
+
+
+def whole_output(response: Any) -> list[Any]:
+    """`response.output` leaves out the provider's configuration updates."""
+    return list(response.output if LONG_RUNS.missing else response._ordered_output())
+
+
+def tool_call_behind_the_run() -> str | None:
+    """If the SDK is running an agent as a tool, the id of that tool call."""
+    contexts = (names["context_wrapper"] for _, names in locals_of() if "context_wrapper" in names)
+    return getattr(next(contexts, None), "tool_call_id", None)
+
+
+def failure_for_the_model() -> tuple[Any, Any, BaseException] | None:
+    """If the SDK has called our caller while it turns a tool's error into the tool's output, the
+    tool, its context if it has one of its own, and the error."""
+    from agents import ApplyPatchTool, ComputerTool, CustomTool, ShellTool
+
+    if names := locals_of_caller("agents.tool", "_on_handled_error", depth=2):
+        return names["function_tool"], names["context"], names["error"]
+    if caught := caught_by_caller("agents.run_internal.tool_actions", depth=2):
+        error, values = caught
+        for each in values:
+            tool = getattr(each, "computer_tool", each)
+            if isinstance(tool, ApplyPatchTool | ComputerTool | CustomTool | ShellTool):
+                return tool, None, error
+    return None
+
+
+def run_config(given: Any) -> tuple[RunConfig, bool]:
+    """Also whether its model provider was made for this run, and is to be closed after it."""
+    from agents.run_internal.model_provider_lifecycle import _normalize_run_config_for_runner
+
+    return _normalize_run_config_for_runner(given)
+
+
+async def close_provider(provider: ModelProvider) -> None:
+    from agents.run_internal.model_provider_lifecycle import _close_runner_owned_model_provider
+
+    await _close_runner_owned_model_provider(provider)
+
+
+def run_on_the_sdks_loop(run: Callable[[], Awaitable[Any]]) -> Any:
+    """`run_sync` keeps a loop for each thread, as clients outlive a run and are tied to one."""
+    from agents.run import AgentRunner
+
+    class Delegating(AgentRunner):
+        async def run(self, *args: Any, **kwargs: Any) -> Any:
+            return await run()
+
+    return Delegating().run_sync(None, "")  # type: ignore[arg-type]
+
+
+def are_run_hooks(hooks: object) -> bool:
+    from agents.lifecycle import RunHooksBase
+
+    return isinstance(hooks, RunHooksBase)
+
+
+def as_responses_tools(tools: list[Any], handoffs: list[Any], **options: Any) -> list[Any]:
+    from agents.models.openai_responses import Converter
+
+    return Converter.convert_tools(tools, handoffs, **options).tools
+
+
+def streams_error(result: Any) -> BaseException | None:
+    """What the stream raises, though its task does not: too many turns, or an input guardrail."""
+    result._check_errors()
+    error: BaseException | None = result._stored_exception
+    return error
+
+
+def decision(state: RunState[Any], waiting: ToolApprovalItem) -> bool | None:
+    owner, item = state._find_nested_approval_state(waiting) or (state, waiting)
+    assert owner._context
+    return owner._context.get_approval_status(
+        item.tool_name or "",
+        item.call_id or "",
+        tool_namespace=item.tool_namespace,
+        existing_pending=item,
+    )
+
+
+def agent_behind(tool: object) -> str | None:
+    agent: Agent[Any] | None = getattr(tool, "_agent_instance", None)
+    return agent.name if agent else None
+
+
+def client_of(model: object) -> object:
+    """What has the model's `base_url` and `api_key`."""
+    return getattr(model, "_client", None) or model

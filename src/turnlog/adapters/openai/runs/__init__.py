@@ -1,0 +1,1 @@
+"""Records the runs of the Agents SDK. Importing anything here imports the SDK."""

@@ -1,0 +1,71 @@
+"""Keeps credentials out of records."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+from pydantic import BaseModel
+
+OMITTED = "[omitted]"
+
+_ALL_VALUES = re.compile(r"(.*_)?(headers|query|query_params)")
+_CREDENTIAL = re.compile(
+    r"authorization|secret|passw|credential|cookie|(^|[_-])(auth|token|apikey)$"
+    r"|(api|access|private|subscription)[_-]?key",
+    re.IGNORECASE,
+)
+_SHORTEST = 6  # A shorter value, such as a header's "true", would be found in any text.
+
+
+class Credentials:
+    """Remembers what it has left out, as an error may quote the request."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def leave_out(self, value: Any, key: str = "") -> Any:
+        """`value` as JSON. An object that is not data, such as a client, is left out too."""
+        if isinstance(value, BaseModel):
+            value = value.model_dump(mode="json", exclude_unset=True)
+        elif dataclasses.is_dataclass(value):
+            fields = ((each.name, getattr(value, each.name)) for each in dataclasses.fields(value))
+            value = {name: each for name, each in fields if each is not None}
+        if value is None or (key and _CREDENTIAL.search(key)):
+            return value and self.omit(value)
+        if isinstance(value, Mapping):
+            if _ALL_VALUES.fullmatch(key):
+                return {str(name): self.omit(each) for name, each in value.items()}
+            return {str(name): self.leave_out(each, str(name)) for name, each in value.items()}
+        if _ALL_VALUES.fullmatch(key) and not isinstance(value, str):
+            return self.omit(value)
+        if isinstance(value, list | tuple):
+            return [self.leave_out(each) for each in value]
+        if isinstance(value, str) and key.endswith(("url", "api_base")):
+            return self._url(value)
+        return value if isinstance(value, str | int | float) else OMITTED
+
+    def omit(self, value: Any) -> str:
+        if isinstance(value, str):
+            whole_and_token = value, *value.split()[-1:]  # as in "Bearer token"
+            self._seen.update(each for each in whole_and_token if len(each) >= _SHORTEST)
+        elif isinstance(value, Mapping | list | tuple):
+            for each in value.values() if isinstance(value, Mapping) else value:
+                self.omit(each)
+        return OMITTED
+
+    def scrub(self, text: str) -> str:
+        for secret in sorted(self._seen, key=len, reverse=True):
+            text = text.replace(secret, OMITTED)
+        return text
+
+    def _url(self, url: str) -> str:
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            return self.omit(url)
+        user, _, host = parts.netloc.rpartition("@")
+        self.omit([*user.split(":"), *unquote(user).split(":")])
+        query = [(name, self.omit(value)) for name, value in parse_qsl(parts.query, True)]
+        return parts._replace(netloc=host, query=urlencode(query, safe="[]")).geturl()

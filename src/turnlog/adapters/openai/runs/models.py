@@ -1,0 +1,186 @@
+"""Puts a recording proxy around each model that the SDK picks for a run.
+
+The SDK has no public place for that: a provider is not asked for a model that an agent holds as an
+instance, and hooks are told of no retry, no setting and no agent that is used as a tool. So the
+run's configuration, which such agents inherit, answers the one function that picks the model.
+Hooks are not told that a tool has failed either, but the configuration is asked how to trace that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from copy import copy
+from functools import cache, lru_cache
+from itertools import product
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from agents import Agent, Model, ModelResponse, OpenAIResponsesModel, RunConfig
+
+from turnlog.adapters.openai import private
+from turnlog.adapters.openai.runs.requests import Request, answer
+from turnlog.log.details import Details
+
+
+class Observer(Protocol):
+    async def asking(self, model: RecordedModel, request: Request, streamed: bool) -> int: ...
+
+    def answered(self, call: int, reply: Details, error: object = None) -> None: ...
+
+    def tool_fails(self, tool: Any, context: Any, error: BaseException) -> None: ...
+
+
+class RecordedModel:
+    """Passes for the model in every way, as the SDK asks it more than `Model` declares."""
+
+    def __init__(self, real: Model, named: str | None, agent: Agent[Any], run: Observer) -> None:
+        self.real, self.named, self.agent, self._run = real, named, agent, run
+        self.tool_call = private.tool_call_behind_the_run()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.real)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        call = await self._run.asking(self, Request(*args, **kwargs), False)
+        try:
+            private.pass_on_dispatch(self, self.real)
+            response = await self.real.get_response(*args, **kwargs)
+        except BaseException as error:
+            self._run.answered(call, {}, error)
+            raise
+        output = private.whole_output(response)
+        self._run.answered(call, answer(output, response.usage, response.response_id))
+        return response
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        call = await self._run.asking(self, Request(*args, **kwargs), True)
+        heard, stream = _Stream(lambda *end: self._run.answered(call, *end)), None
+        try:
+            private.pass_on_dispatch(self, self.real)
+            async for event in (stream := self.real.stream_response(*args, **kwargs)):
+                heard.hear(event)
+                yield event
+        except BaseException as error:
+            heard.end(error)
+            raise
+        finally:
+            heard.end("The stream ended before the response was complete.")
+            if close := getattr(stream, "aclose", None):
+                await close()
+
+
+class _ProxyClass(type):
+    """The SDK also looks for a model's checks on `type(model)`."""
+
+    proxied: type
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.proxied, name)
+
+
+@lru_cache
+def _proxy_class(proxied: type) -> Any:
+    return _ProxyClass(RecordedModel.__name__, (RecordedModel,), {"proxied": proxied})
+
+
+def _proxy(real: Model, named: str | None, agent: Agent[Any], run: Observer) -> Any:
+    proxied: type = type(real)
+    return _proxy_class(proxied)(real, named, agent, run)
+
+
+class _Stream:
+    """What has been streamed so far, which a user may have read though the call then fails."""
+
+    def __init__(self, on_end: Callable[[Details, object], None]) -> None:
+        self._on_end: Callable[[Details, object], None] | None = on_end
+        self._response: Any = SimpleNamespace(output=[], usage=None, id=None)
+        self._items: list[Any] = []
+        self._text: list[str] = []
+
+    def hear(self, event: Any) -> None:
+        kind = getattr(event, "type", None)
+        self._response = getattr(event, "response", None) or self._response
+        if kind == "response.output_text.delta":
+            self._text.append(event.delta)
+        elif kind == "response.output_item.done":
+            self._items.append(event.item)
+            if getattr(event.item, "type", None) == "message":
+                self._text.clear()
+        elif kind == "response.completed":
+            self.end(None)
+        elif kind in ("response.failed", "response.incomplete", "error", "response.error"):
+            causes = (getattr(self._response, key, None) for key in ("error", "incomplete_details"))
+            self.end(f"{kind}: {getattr(event, 'message', None) or next(filter(None, causes), '')}")
+
+    def end(self, error: object) -> None:
+        on_end, self._on_end = self._on_end, None
+        if on_end:
+            part = {"type": "output_text", "text": "".join(self._text), "annotations": []}
+            cut = {
+                "type": "message",
+                "role": "assistant",
+                "status": "incomplete",
+                "content": [part],
+            }
+            output = self._response.output or self._items + [cut] * bool(self._text)
+            on_end(answer(output, self._response.usage, self._response.id), error)
+
+
+def recording(config: RunConfig, current: Callable[[], Observer | None]) -> RunConfig:
+    """A copy of `config`, which is the same to everyone but the function that picks a model."""
+    recorded = copy(config)
+    base: Any = type(config)
+    recorded.__class__ = _recording_class(base, current)
+    return recorded
+
+
+@cache
+def check_the_sdk() -> None:
+    """Refuses an SDK that has every name that we rely on, yet picks a model without the proxy."""
+    unused: Any = object()
+    model = OpenAIResponsesModel("probe", unused)
+    provider: Any = SimpleNamespace(get_model=lambda name: model)
+    config = recording(RunConfig(), lambda: unused)
+    config.model_provider = provider
+    choices: list[Model | str | None] = [None, "probe", model]
+    for config.model, of_the_agent in product(choices, repeat=2):
+        picked = private.picked_model(Agent("probe", model=of_the_agent), config)
+        if getattr(picked, "real", None) is not model:
+            raise private.RUNNER.refusal("picks its models in a way that cannot be recorded")
+
+
+@cache
+def _recording_class(base: Any, current: Callable[[], Observer | None]) -> type[RunConfig]:
+    if getattr(base, "is_recording", False):
+        return base  # type: ignore[no-any-return]
+
+    def model(config: RunConfig) -> Any:
+        own = vars(config)["model"]
+        if (agent := private.agent_in_need_of_a_model()) and (run := current()):
+            chosen = agent.model if own is None else own
+            if isinstance(chosen, Model):
+                return _proxy(chosen, None, agent, run)
+        return own
+
+    def model_provider(config: RunConfig) -> Any:
+        own = vars(config)["model_provider"]
+        if (agent := private.agent_in_need_of_a_model()) and (run := current()):
+            return SimpleNamespace(
+                get_model=lambda name: _proxy(own.get_model(name), name, agent, run)
+            )
+        return own
+
+    def trace_include_sensitive_data(config: RunConfig) -> Any:
+        if (failure := private.failure_for_the_model()) and (run := current()):
+            run.tool_fails(*failure)
+        return vars(config)["trace_include_sensitive_data"]
+
+    def field(get: Callable[[RunConfig], Any]) -> property:
+        return property(get, lambda config, value: vars(config).update({get.__name__: value}))
+
+    fields = {f.__name__: field(f) for f in (model, model_provider, trace_include_sensitive_data)}
+    return type(base.__name__, (base,), {**fields, "is_recording": True})

@@ -1,0 +1,227 @@
+"""Turns what the SDK tells of a run into its records."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from agents import (
+    Agent,
+    FunctionTool,
+    InputGuardrailTripwireTriggered,
+    OutputGuardrailTripwireTriggered,
+    RunHooks,
+    ToolInputGuardrailTripwireTriggered,
+    ToolOutputGuardrailTripwireTriggered,
+)
+from pydantic_core import to_jsonable_python
+
+from turnlog.adapters.openai import private
+from turnlog.adapters.openai.runs.credentials import Credentials
+from turnlog.adapters.openai.runs.models import RecordedModel
+from turnlog.adapters.openai.runs.replay import remember
+from turnlog.adapters.openai.runs.requests import Request, describe, identify
+from turnlog.log.details import Details
+from turnlog.log.write import active_runs
+from turnlog.runs.recorder import Recorder
+
+_TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"
+_LONGEST_ERROR = 10_000
+_UNSEEN = "This agent has a run_config of its own, so its model calls were not recorded."
+
+
+class Observer(Recorder):
+    """One run, with the runs that are nested in it."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.credentials = Credentials()
+        self.failure: Exception | None = None  # of a record that had to be written
+        self.calls: Counter[str] = Counter()  # that were recorded, by agent
+        self._running: dict[object, Details] = {}  # tools, each with the facts of its steps
+        self._agents_run_by: dict[object, str | None] = {}
+        self._had_calls: set[object] = set()
+        self._guarded: dict[int, list[Details]] = {}  # tool calls that await a guardrail, by its id
+        self._tools: dict[int, list[Any]] = {}  # of calls that have no answer yet
+
+    def step(self, step: str, **facts: Any) -> None:
+        self.note("step", step=step, **facts)
+
+    async def asking(self, model: RecordedModel, request: Request, streamed: bool) -> int:
+        facts = identify(model.real, self.credentials)
+        setup, partial = describe(request, facts["model"], self.credentials)
+        remember(self.core, facts, model.real)
+        name = model.agent.name
+        within = self._tool_calls_around(model)
+        self._had_calls.update(within)
+        optional = {"named": model.named, "partial": partial, "within": within}
+        facts |= {"agent": name, "streamed": streamed} | {k: v for k, v in optional.items() if v}
+        given = request.input
+        given = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        call = await self.call(facts, setup, given)
+        self.calls[name] += 1
+        self._tools[call] = request.tools
+        return call
+
+    def answered(self, call: int, reply: Details, error: object = None) -> None:
+        self.note("reply", call=call, **reply, error=self.explain(error))
+        self.note_answers(call, reply.get("output", ()))
+        for tool in self._tools.pop(call):
+            for guardrail in getattr(tool, "tool_input_guardrails", None) or ():
+                calls = [each for each in reply.get("output", ()) if each.get("name") == tool.name]
+                self._guarded.setdefault(id(guardrail), []).extend(calls)
+
+    async def tool_starts(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+        key = _key(context, tool)
+        facts = {"agent": agent.name, "name": tool.name, "call_id": _call_id(context, tool)}
+        self.step("tool_start", **facts, text=facts["call_id"] and context.tool_arguments)
+        try:
+            await self.flush()  # A tool acts only on record, and only within the claim.
+        except Exception as error:
+            self.failure = error
+            raise
+        self._running[key] = facts
+        if isinstance(tool, FunctionTool) and (name := private.agent_behind(tool)):
+            self._agents_run_by[key] = name
+        for calls in self._guarded.values():
+            calls[:] = [each for each in calls if each.get("call_id") != key]
+
+    def tools_go_on(self, starts: list[Details]) -> None:
+        """A tool whose agent has paused does not start again when the run is resumed."""
+        keys = "agent", "name", "call_id"
+        self._running = {each["call_id"]: {key: each[key] for key in keys} for each in starts}
+
+    def tool_fails(self, tool: Any, context: Any, error: BaseException) -> None:
+        agent = getattr(context, "agent", None)
+        facts = {"agent": agent and agent.name, "call_id": _call_id(context, tool)}
+        self.tool_ends(_key(context, tool), error, name=tool.name, **facts)
+
+    def tool_ends(self, key: object, error: object = None, **facts: Any) -> None:
+        """`facts` describe a tool whose start we were not told of."""
+        is_unseen = self._agents_run_by.pop(key, None) and key not in self._had_calls
+        if facts := self._running.pop(key, facts):
+            text = self.explain(error) or (_UNSEEN if is_unseen else None)
+            self.step("tool_end" if error is None else "tool_error", **facts, text=text)
+
+    def tools_fail(self, error: BaseException) -> None:
+        for key in list(self._running):
+            self.tool_ends(key, error)
+
+    def guardrails_trip(self, outcome: Any, error: object, hooks: Hooks, seen: list[int]) -> bool:
+        """Whether one of them stopped the run. `seen` counts the tools' results before a pause."""
+        tripped = [
+            each
+            for results, skip in zip(_tool_results(outcome), seen, strict=True)
+            for each in results[skip:]
+            if each.output.behavior["type"] == "reject_content"
+        ]
+        stops = ToolInputGuardrailTripwireTriggered, ToolOutputGuardrailTripwireTriggered
+        for each in [*tripped, *([error] if isinstance(error, stops) else [])]:
+            call = (self._guarded.get(id(each.guardrail)) or [{}]).pop(0)
+            facts = {"call_id": call.get("call_id"), "text": call.get("arguments")}
+            self.step("guardrail", agent=hooks.agent, name=each.guardrail.get_name(), **facts)
+        if isinstance(error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered):
+            result = error.guardrail_result
+            blocked = hooks.output if hasattr(result, "agent_output") else hooks.input
+            text = blocked if isinstance(blocked, str | None) else _as_json(blocked)
+            self.step("guardrail", agent=hooks.agent, name=result.guardrail.get_name(), text=text)
+            return True
+        return isinstance(error, stops)
+
+    def explain(self, error: object) -> str | None:
+        if isinstance(error, asyncio.CancelledError | GeneratorExit):
+            return "It was cancelled."
+        text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
+        return None if text is None else self.credentials.scrub(str(text))[:_LONGEST_ERROR]
+
+    def _tool_calls_around(self, model: RecordedModel) -> list[object]:
+        """The one that the model is called in, or else all that it may be."""
+        if model.tool_call in self._running:
+            return [model.tool_call]
+        runners = [key for key, agent in self._agents_run_by.items() if agent == model.agent.name]
+        return runners or [key for key in self._running if isinstance(key, str)]
+
+
+def innermost() -> Observer | None:
+    """The run that a new one is nested in."""
+    return next((run for run in _active() if not run.has_ended), None)
+
+
+def current() -> Observer | None:
+    """The run that this task is part of. Once that has ended, it refuses the task's calls."""
+    return next(_active(), None)
+
+
+def _active() -> Iterator[Observer]:
+    return (run for run in reversed(list(active_runs.get().values())) if isinstance(run, Observer))
+
+
+def count_tool_results(outcome: Any) -> list[int]:
+    return list(map(len, _tool_results(outcome)))
+
+
+class Hooks(RunHooks[Any]):
+    """Those of one call of the Runner. The application's own are told first."""
+
+    def __init__(self, run: Observer, theirs: RunHooks[Any], agent: str, input: object) -> None:
+        self._run, self._theirs = run, theirs
+        self.agent, self.input = agent, input
+        self.output: object = None
+        self.has_output = False
+        self._calls_before: int | None = None
+        for name in dir(RunHooks):
+            if name.startswith("on_") and name not in vars(Hooks):
+                setattr(self, name, getattr(theirs, name))
+
+    async def on_llm_start(
+        self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: Any
+    ) -> None:
+        await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
+        self._calls_before = self._run.calls[agent.name]
+
+    async def on_llm_end(self, context: Any, agent: Agent[Any], response: Any) -> None:
+        """Stops a run whose answer came past the proxy, before the SDK acts on it or stores it."""
+        await self._theirs.on_llm_end(context, agent, response)
+        # A resumed run may be told of an answer from before its pause, which has no start here.
+        if self._calls_before == self._run.calls[agent.name]:
+            raise private.RUNNER.refusal(
+                f"made a model call for the agent {agent.name!r} that could not be recorded"
+            )
+
+    async def on_agent_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
+        self.agent, self.output, self.has_output = agent.name, output, True
+        await self._theirs.on_agent_end(context, agent, output)
+
+    async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        await self._theirs.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
+        self.agent = to_agent.name
+        self._run.step("handoff", agent=from_agent.name, name=to_agent.name)
+
+    async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+        await self._theirs.on_tool_start(context, agent, tool)
+        await self._run.tool_starts(context, agent, tool)
+
+    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: Any) -> None:
+        self._run.tool_ends(_key(context, tool))
+        await self._theirs.on_tool_end(context, agent, tool, result)
+
+
+def _call_id(context: Any, tool: Any) -> str | None:
+    """Some kinds of tool are given the run's context, which in a nested run is another tool's."""
+    return context.tool_call_id if getattr(context, "tool_name", None) == tool.name else None
+
+
+def _key(context: Any, tool: Any) -> object:
+    """Only function tools run beside another call of themselves."""
+    return (isinstance(tool, FunctionTool) and _call_id(context, tool)) or id(tool)
+
+
+def _tool_results(outcome: Any) -> list[list[Any]]:
+    return [getattr(outcome, name, []) for name in _TOOL_RESULTS]
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)

@@ -1,0 +1,154 @@
+"""Sends a recorded request again."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agents import (
+    AgentOutputSchemaBase,
+    FunctionTool,
+    Model,
+    ModelResponse,
+    ModelSettings,
+    ModelTracing,
+    MultiProvider,
+    OpenAIProvider,
+    UserError,
+)
+from openai import OpenAIError
+
+from turnlog.adapters.openai.runs.credentials import OMITTED, Credentials
+from turnlog.adapters.openai.runs.requests import SERVER_SIDE, identify, server_side
+from turnlog.log.backend import Backend
+from turnlog.log.core import SessionCore
+from turnlog.log.details import Details
+from turnlog.results import CallRecord
+
+_MODELS_KEPT = 256  # for each store
+
+# A record holds no client and no key, so only the process that made a call has its very model.
+_models: WeakKeyDictionary[Backend, dict[object, Model]] = WeakKeyDictionary()
+
+
+def remember(core: SessionCore, facts: Details, model: Model) -> None:
+    known, key = _models.setdefault(core.backend, {}), (core.ref.lookup, *_identity(facts))
+    known.pop(key, None)
+    known[key] = model
+    for oldest in list(known)[:-_MODELS_KEPT]:
+        known.pop(oldest, None)
+
+
+async def replay(
+    core: SessionCore, call: CallRecord, facts: Details, model: Model | str | None, drop: bool
+) -> ModelResponse:
+    settings = _without_omitted(call.settings)
+    functions = [tool for tool in call.tools if _is_function(tool)]
+    extras = [e for key in ("extra_args", "extra_body") if isinstance(e := settings.get(key), dict)]
+    refused = [
+        *(f"the tool {tool.get('type')}" for tool in call.tools if tool not in functions),
+        *("tools in its extra settings" for extra in extras if extra.get("tools")),
+        *server_side(settings),
+    ]
+    if refused and not drop:
+        raise ValueError(
+            f"The request has {', '.join(refused)}, through which the provider could run a tool or "
+            "change a conversation. Nothing was sent. Pass drop=True to send it without them."
+        )
+    for place in (settings, *extras):
+        for key in (*SERVER_SIDE, "tools"):
+            place.pop(key, None)
+    choices = [None, "none", *(["auto", "required"] if functions else [])]
+    if refused and settings.get("tool_choice") not in choices + [f["name"] for f in functions]:
+        del settings["tool_choice"]
+    schema = settings.pop("output_schema", None)
+    try:
+        model_settings = ModelSettings(**settings)
+    except (TypeError, ValueError) as error:
+        cause = "A redaction has altered them" if call.redacted else "This SDK does not take them"
+        raise ValueError(
+            f"The call's settings are not valid. {cause}. Nothing was sent."
+        ) from error
+    return await _model(core, facts, model).get_response(
+        call.instructions,
+        call.input,  # type: ignore[arg-type]
+        model_settings,
+        list(map(_function, functions)),
+        _Schema(**schema) if schema else None,
+        [],
+        ModelTracing.DISABLED,
+        previous_response_id=None,
+        conversation_id=None,
+        prompt=None,
+    )
+
+
+def _model(core: SessionCore, facts: Details, given: Model | str | None) -> Model:
+    if isinstance(given, Model):
+        return given
+    if isinstance(given, str):
+        return MultiProvider().get_model(given)
+    if given is not None:
+        raise TypeError(f"model must be a name or a Model, not {type(given).__name__}.")
+    if used := _models.get(core.backend, {}).get((core.ref.lookup, *_identity(facts))):
+        return used
+    try:
+        if facts["model_class"] in ("OpenAIResponsesModel", "OpenAIChatCompletionsModel"):
+            provider = OpenAIProvider(use_responses="Responses" in facts["model_class"])
+            model = provider.get_model(facts["model"])
+        else:
+            model = MultiProvider().get_model(facts.get("named"))
+        if _identity(identify(model, Credentials())) == _identity(facts):
+            return model
+    except (UserError, OpenAIError):
+        pass
+    raise ValueError(
+        f"The call went to {facts['model']} at {facts.get('endpoint', 'an unknown address')}, "
+        "which the SDK's default client does not reach. Nothing was sent. Pass model=."
+    )
+
+
+def _identity(facts: Details) -> list[object]:
+    return [facts.get(key) for key in ("model_class", "model", "endpoint")]
+
+
+def _without_omitted(settings: Details) -> Details:
+    return {
+        key: _without_omitted(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if value != OMITTED
+    }
+
+
+def _is_function(tool: Details) -> bool:
+    fields = {"name", "description", "parameters", "strict"}
+    return tool.get("type") == "function" and fields <= tool.keys()
+
+
+def _function(tool: Details) -> FunctionTool:
+    async def never(context: object, arguments: str) -> None:
+        raise AssertionError("A replay runs no tool.")
+
+    function = FunctionTool(tool["name"], tool["description"], {}, never, strict_json_schema=False)
+    # Set afterwards, as a new tool would rework a schema that is to be strict.
+    function.params_json_schema, function.strict_json_schema = tool["parameters"], tool["strict"]
+    function.output_json_schema = tool.get("output_schema")
+    return function
+
+
+class _Schema(AgentOutputSchemaBase):
+    def __init__(self, schema: Details, strict: bool) -> None:
+        self._schema, self._strict = schema, strict
+
+    def is_plain_text(self) -> bool:
+        return False
+
+    def name(self) -> str:
+        return "final_output"
+
+    def json_schema(self) -> Details:
+        return self._schema
+
+    def is_strict_json_schema(self) -> bool:
+        return self._strict
+
+    def validate_json(self, json_str: str) -> Any:
+        raise AssertionError("A replay returns the response as it is.")

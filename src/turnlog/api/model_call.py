@@ -1,0 +1,57 @@
+"""A recorded call, which can be sent again."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict
+
+from turnlog.adapters.openai import private
+from turnlog.errors import ErasedError
+from turnlog.log.core import SessionCore
+from turnlog.log.details import Details
+from turnlog.log.log import Log
+from turnlog.results import CallRecord
+from turnlog.runs import reading
+
+if TYPE_CHECKING:
+    from agents import Model, ModelResponse
+
+
+class ModelCall(CallRecord, frozen=True, kw_only=True, dict=True):
+    """One request to a model, and what came of it. `id` is the version that recorded it."""
+
+    async def replay(
+        self, model: Model | str | None = None, *, drop: bool = False
+    ) -> ModelResponse:
+        """Sends the request again, and returns the response. It runs no tool and stores nothing.
+
+        `drop` leaves out hosted tools and server-side conversations, which are otherwise refused.
+        """
+        private.RUNNER.require()
+        from turnlog.adapters.openai.runs.replay import replay
+
+        core, uid = vars(self)["_source"]
+
+        def read_again(log: Log) -> tuple[CallRecord, Details]:
+            """What has been destroyed since this object was made must not be sent."""
+            if log.uid != uid:
+                raise ErasedError("The session that made this call is gone.")
+            [call] = reading.model_calls(log, None, None, self.id - 1, 1)
+            return call, log.details_at(self.id)
+
+        call, facts = await core.read(read_again)
+        if call.redacted:
+            warnings.warn(
+                "The request has been redacted since the call, so the model is not sent what it "
+                "saw then.",
+                stacklevel=2,
+            )
+        return await replay(core, call, facts, model, drop)
+
+
+def replayable(call: CallRecord, core: SessionCore, uid: bytes) -> ModelCall:
+    made = ModelCall(**asdict(call))
+    vars(made)["_source"] = core, uid
+    return made

@@ -1,0 +1,50 @@
+"""What the server and the command need of a store beyond the public methods."""
+
+from typing import Any
+
+from turnlog.api.session import Session
+from turnlog.api.store import Store
+from turnlog.log import arguments, changes, read
+from turnlog.log.backend import Backend
+from turnlog.log.entries import transcript
+from turnlog.log.log import Log
+from turnlog.log.past import At, head_at
+from turnlog.results import Entry
+
+
+async def items_with_version(
+    session: Session, limit: int | None, offset: int, at: At | None
+) -> tuple[list[Any], int]:
+    limit, offset, at = arguments.page(limit, offset, at)
+    version, items = await session._core.show(lambda log: read.page(log, limit, offset, at), at)
+    return items(), version
+
+
+async def transcript_with_version(
+    session: Session, limit: int | None, offset: int, at: At | None
+) -> tuple[list[Entry], int]:
+    def job(log: Log) -> tuple[list[Entry], int]:
+        version = head_at(log, at).version
+        return transcript(log, limit, offset, version), version
+
+    limit, offset, at = arguments.page(limit, offset, at)
+    return await session._core.show(job, at)
+
+
+async def use_up_operation_id(session: Session, **terms: Any) -> int:
+    """For a change that is empty. It records an event that only keeps the id."""
+    checked = session._core.terms(**terms)
+    return await session._core.write(lambda log: changes.nothing(log, checked))
+
+
+def backend_of(store: Store) -> Backend:
+    return store._open()
+
+
+def count_previews_as_attempts(store: Store) -> None:
+    """The command shows a dry run before it acts, and stops there if that is refused."""
+    store._open().access.records_previews = True
+
+
+def has_unrecorded_reads(store: Store) -> bool:
+    return store._backend.access.is_unrecorded

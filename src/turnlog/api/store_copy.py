@@ -1,0 +1,62 @@
+"""A Store's method for moving it to another database."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from turnlog.api.store_base import StoreBase, TenantsBase
+from turnlog.api.telemetry import all_observed
+from turnlog.format.checkpoints import Checkpoint
+from turnlog.keys.master import Key, master_keys
+from turnlog.log import arguments
+from turnlog.results import Copied, Progress
+from turnlog.storage.connect import Location
+from turnlog.storage.tenancy import open_database
+from turnlog.transfer.copying import Order, copy_store
+from turnlog.transfer.successor import make_successor
+
+if TYPE_CHECKING:
+    from turnlog.api.tenants import Tenants
+
+
+@all_observed
+class CopyMethods(StoreBase):
+    def copy_to(
+        self,
+        database: Location | Tenants,
+        *,
+        tenant: str | None = None,
+        key: Key | Sequence[Key] | None = None,
+        backup: bool = False,
+        new_keys: bool = False,
+        checkpoint: str | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Copied:
+        """Moves the store to an empty database. If it is cut off, call it again.
+
+        Afterwards this one can only be read. With `backup`, it is the copy that can only be read.
+        """
+        source, tenant = self._open(), arguments.optional_name(tenant, "tenant")
+        masters = None if key is None else master_keys(key)
+        supplied = (
+            source.checkpoints.supplied if checkpoint is None else Checkpoint.parse(checkpoint)
+        )
+        backup, terms = arguments.flag(backup, "backup"), self._terms(actor, reason)
+        copy = make_successor if arguments.flag(new_keys, "new_keys") else copy_store
+        if isinstance(database, StoreBase):
+            raise TypeError(
+                "database must be a path or a URL, not a Store. For a tenant, pass the Tenants "
+                "and tenant=."
+            )
+        if isinstance(database, TenantsBase):
+            if tenant is None or masters:
+                raise ValueError("A copy to a Tenants needs tenant=, and takes its key from there.")
+            masters, target = database._masters(tenant), database._connect(tenant, create=True)
+        else:
+            target = open_database(database, tenant, create=True, timeout=source.database.timeout)
+        with closing(target):
+            return copy(source, target, Order(masters, backup, supplied, terms, progress))

@@ -1,0 +1,134 @@
+"""A Store's methods for sealing, verifying and evidence, and for after damage."""
+
+import logging
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from types import EllipsisType
+
+from msgspec.structs import replace
+
+from turnlog.api.store_base import StoreBase
+from turnlog.api.telemetry import all_observed
+from turnlog.audit.attestations import Trust
+from turnlog.audit.evidence import Order, export_evidence
+from turnlog.audit.feed import feed
+from turnlog.audit.index import filling
+from turnlog.audit.quarantine import quarantine
+from turnlog.audit.rebuild import rebuild
+from turnlog.audit.seal import record_restore, seal
+from turnlog.audit.verify import verify
+from turnlog.audit.witnessing import WAIT_SECONDS, witnessed
+from turnlog.errors import UnavailableError
+from turnlog.format.checkpoints import Checkpoint
+from turnlog.log import arguments
+from turnlog.log.opening import stored_fence
+from turnlog.results import (
+    Change,
+    Evidence,
+    Problem,
+    Progress,
+    Rebuilt,
+    Report,
+    Witnessed,
+)
+from turnlog.storage.files import File, open_for_writing
+from turnlog.transfer.choosing import chosen_sessions
+
+logger = logging.getLogger("turnlog")
+
+
+@all_observed
+class ProofMethods(StoreBase):
+    @property
+    def verifier_key(self) -> str:
+        """The public key that checks this store's checkpoints and bundles."""
+        return str(self._backend.keyrings.latest.signer.verifier)
+
+    def seal(
+        self,
+        *,
+        progress: Progress | None = None,
+        on_problem: Callable[[Problem], object] | None = None,
+    ) -> str:
+        """Adds new events to the tree, and returns a checkpoint to keep outside the database."""
+        if fence := self._open().database.read(stored_fence):
+            raise fence.refusal()
+        checkpoint = seal(self._open(), progress, on_problem)
+        try:
+            for _ in filling(self._backend):
+                pass
+        except UnavailableError as error:  # The checkpoint matters more, and `audit` goes on.
+            logger.warning("The audit index was not brought up to date: %s", error)
+        return str(checkpoint)
+
+    def witness(self, *, wait: float | timedelta = WAIT_SECONDS) -> Witnessed:
+        """Seals, asks the witnesses and the authority, and waits up to `wait` for their answers."""
+        seconds = arguments.interval(wait, "wait")
+        return witnessed(self._open(), Checkpoint.parse_exact(self.seal()), seconds)
+
+    def feed(self, after: int = 0, limit: int = 1000) -> list[Change]:
+        """Seals, then lists the events after position `after`."""
+        page = arguments.natural(after, "after"), arguments.natural(limit, "limit")
+        return feed(self._open(), *page)
+
+    def verify(
+        self,
+        session_id: str | int | None = None,
+        *,
+        checkpoint: str | None = None,
+        progress: Progress | None = None,
+        jobs: int = 1,
+        witnesses: Iterable[str] | None = None,
+        quorum: int | None = None,
+        tsa_certificate: str | bytes | None = None,
+    ) -> Report:
+        """Checks all that is stored, or one session and the sealed tree. It changes nothing."""
+        backend = self._open()
+        supplied = (
+            backend.checkpoints.supplied if checkpoint is None else Checkpoint.parse(checkpoint)
+        )
+        session_id = arguments.optional_session_id(session_id)
+        jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
+        with backend.database.snapshot() as snapshot:
+            return verify(backend, session_id, supplied, progress, jobs, snapshot, trust)
+
+    def export_evidence(
+        self,
+        session_id: str | int | Iterable[str | int] | EllipsisType = ...,
+        file: File | EllipsisType = ...,
+        *,
+        uid: str | Iterable[str] | EllipsisType = ...,
+        subject: str | EllipsisType = ...,
+        checkpoint: str | None = None,
+        html: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Evidence:
+        """Writes sessions' whole histories, readable, with the proof that they were sealed.
+
+        `checkpoint` is one that the auditor kept. The bundle then proves that it extends that one.
+        """
+        if file is ...:
+            raise TypeError("export_evidence() needs a file to write to.")
+        backend, terms = self._open(), self._terms(actor, reason)
+        kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
+        html = arguments.flag(html, "html")
+        with open_for_writing(file) as opened:
+            uids, quarantined = chosen_sessions(backend, session_id, uid, subject)
+            evidence = export_evidence(backend, Order(uids, terms, kept, html, progress), opened)
+        return replace(evidence, quarantined=quarantined)
+
+    def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:
+        """Puts a session's damage on record, freezes the session and frees its id."""
+        quarantine(self._open(), self._terms(actor, reason), arguments.uid(uid))
+
+    def record_restore(self, *, actor: str | None = None, reason: str | None = None) -> str:
+        """Puts a restore from backup on record, and returns the new origin's first checkpoint."""
+        return str(record_restore(self._open(), self._terms(actor, reason)))
+
+    def rebuild(
+        self, session_id: str | int | None = None, *, progress: Progress | None = None
+    ) -> Rebuilt:
+        """Checks the log of one session, or of all, and makes the projections again from it."""
+        return rebuild(self._open(), arguments.optional_session_id(session_id), progress)

@@ -1,0 +1,193 @@
+"""A store for each tenant, with one pool, one set of threads and one cache between them."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Self
+
+from turnlog.api.store import Store
+from turnlog.api.store_base import TenantsBase
+from turnlog.audit.attesters import attesters
+from turnlog.audit.background import BackgroundSealing
+from turnlog.audit.witnessing import Line, Witnessing, finish
+from turnlog.compliance.destroy import destroy
+from turnlog.compliance.guards import Act
+from turnlog.errors import ConflictError, NoStoreError, NoTenantError, WrongKeyError, no_tenant
+from turnlog.families.masks import Mask
+from turnlog.keys.master import Key, master_keys
+from turnlog.keys.providers import KeyProvider
+from turnlog.log import arguments
+from turnlog.log.backend import Backend
+from turnlog.log.cache import Memory
+from turnlog.log.checkpoints import Checkpoints
+from turnlog.log.lease import Lease
+from turnlog.log.opening import store_row, stored_fence, stored_format
+from turnlog.log.write import Terms
+from turnlog.results import Destroyed
+from turnlog.runtime.forking import ForkAware
+from turnlog.storage.connect import Location
+from turnlog.storage.database import Database
+from turnlog.storage.fence import COPYING
+from turnlog.storage.tenancy import tenancy
+
+Keys = Key | Sequence[Key]
+_KEPT_OPEN = 5000  # A store that has dropped out still works for whoever has it.
+
+
+class Tenants(TenantsBase, ForkAware):
+    """Blocking and thread-safe. `tenants[name]` is that tenant's Store."""
+
+    def __init__(
+        self,
+        database: Location,
+        *,
+        key: Keys | Callable[[str], Keys] | None = None,
+        timeout: float = 30,
+        recheck_every: float | timedelta = 300,
+        seal_every: float | timedelta | None = None,
+        on_checkpoint: Callable[[str, str], object] | None = None,
+        cache_bytes: int = 64 * 2**20,
+        mask: Callable[[str], str] | None = None,
+        witnesses: Mapping[str, str] | None = None,
+        tsa_url: str | None = None,
+        on_alarm: Callable[[str, str], object] | None = None,
+    ) -> None:
+        if callable(key) and not isinstance(key, KeyProvider):
+            self._key_of = arguments.blocking_function(key, "key")
+        else:
+            masters = master_keys(key)
+            self._key_of = lambda name: masters
+        self._recheck = arguments.interval(recheck_every, "recheck_every")
+        seconds = None if seal_every is None else arguments.interval(seal_every, "seal_every")
+        self._on_checkpoint = on_checkpoint and arguments.blocking_function(
+            on_checkpoint, "on_checkpoint"
+        )
+        self._lines = [Line(each) for each in attesters(witnesses, tsa_url)]
+        self._on_alarm = on_alarm and arguments.blocking_function(on_alarm, "on_alarm")
+        self._memory = Memory(arguments.natural(cache_bytes, "cache_bytes"))
+        self._mask = None if mask is None else Mask(mask)
+        self._place = tenancy(database, arguments.timeout(timeout))
+        self._stores: OrderedDict[str, Store] = OrderedDict()
+        self.after_fork_in_child()
+        self.watch_forks()
+        self._background = BackgroundSealing(self, seconds, Tenants._written) if seconds else None
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+
+    def create(self, name: str) -> Store:
+        """Makes a tenant's store. A name that is in use is a ConflictError."""
+        if name in self:
+            raise ConflictError("A tenant with this name exists. `tenants[name]` opens it.")
+        masters = self._masters(name)  # A missing key leaves nothing behind.
+        database = self._connect(name, create=True)
+        Backend(
+            database, lambda: masters, Checkpoints(None, None, 0), create=True, memory=Memory(0)
+        )
+        return self[name]
+
+    def __getitem__(self, name: str) -> Store:
+        """Its first use reads the database and unwraps the key. Later ones do no I/O."""
+        self._place.check_open()
+        with self._lock:
+            store = self._stores.get(arguments.name(name, "A tenant's name"))
+            if store and not store._backend.is_gone:
+                self._stores.move_to_end(name)
+                return store
+        store = Store._around(self._backend(name, self._connect(name, create=False)))
+        with self._lock:
+            self._stores[name] = store
+            if len(self._stores) > _KEPT_OPEN:
+                self._stores.popitem(last=False)
+        return store
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            return self._connect(name, create=False).read(store_row) is not None
+        except NoTenantError:
+            return False
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.list())
+
+    def destroy(
+        self,
+        name: str,
+        *,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Destroyed:
+        """Removes a tenant's keyring and all its rows, and returns a signed statement of that."""
+        reason = arguments.optional_text(reason, "reason")
+        masked = self._mask.data(reason) if self._mask else reason
+        act = Act("destroy", Terms(arguments.optional_text(actor, "actor"), masked), dry_run)
+        database = self._connect(name, create=False)
+        if database.system == "sqlite" and database.read(stored_format) is None:
+            database.drop()  # An earlier call was cut off before it removed the empty file.
+            raise no_tenant()
+        if (fence := database.read(stored_fence)) and fence.state == COPYING:
+            database.passes = fence
+        result = destroy(self._backend(name, database), name, act)
+        with self._lock:
+            store = None if dry_run else self._stores.pop(name, None)
+        if store:
+            store._backend.cache.clear()
+            store._backend.database.let_go()
+        return result
+
+    def close(self) -> None:
+        """Finishes the transactions that are under way, then closes every tenant's store."""
+        if self._background:
+            self._background.stop()
+        finish(self._lines)
+        self._place.close()
+        self._memory.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _masters(self, name: str) -> list[KeyProvider]:
+        if (key := self._key_of(name)) is None:  # It must not fall back to TURNLOG_KEY.
+            raise WrongKeyError("The key function returned None for this tenant.")
+        return master_keys(key)
+
+    def _connect(self, name: str, *, create: bool) -> Database:
+        self._place.check_open()
+        return self._place.connect(arguments.name(name, "A tenant's name"), create=create)
+
+    def _backend(self, name: str, database: Database) -> Backend:
+        on_checkpoint = self._on_checkpoint and partial(self._on_checkpoint, name)
+        try:
+            backend = Backend(
+                database,
+                partial(self._masters, name),
+                Checkpoints(None, on_checkpoint, database.timeout),
+                create=False,
+                memory=self._memory,
+                mask=self._mask,
+            )
+        except NoStoreError:
+            raise no_tenant() from None
+        if self._lines:
+            on_alarm = self._on_alarm and partial(self._on_alarm, name)
+            backend.witnessing = Witnessing(backend, self._lines, on_alarm)
+        database.before_use = Lease(backend, self._recheck).check
+        return backend
+
+    def _written(self) -> Iterator[Backend]:
+        """Sealing the idle ones too would keep opening their files."""
+        with self._lock:
+            backends = [store._backend for store in self._stores.values()]
+        for backend in backends:
+            if backend.database.has_unsealed_writes and not backend.is_gone:
+                yield backend
+
+    def list(self) -> list[str]:
+        """The names of all tenants, sorted."""
+        return self._place.names()

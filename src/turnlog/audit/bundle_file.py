@@ -1,0 +1,163 @@
+"""A bundle's lines as a file holds them, bare or embedded in a page. Reading is strict."""
+
+import base64
+import binascii
+import codecs
+import io
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+import msgspec
+
+from turnlog.errors import FormatError
+from turnlog.format import bundle, items
+from turnlog.format.bundle import FirstManifest, Line, Manifest, SessionLine
+from turnlog.format.versions import NewerFormatError
+
+_MAX_FIRST_LINE_BYTES = 4 * 2**20
+_MAX_LINE_BYTES = 3 * items.MAX_ITEM_BYTES
+_MAX_BLANK_LINES = 100
+# An item takes 85 bytes of an event's line, and is in at most two spans of a splice.
+_SPARE_COMMAS, _BYTES_FOR_A_COMMA = 200, 20
+_MAX_PAGE_LINE_BYTES = 8192
+_BYTES_IN_A_PAGE_LINE = 3072
+
+_DOCTYPE = b"<!doctype html>"
+_OPENING = b'<script type="application/x-turnlog-evidence">'
+_CLOSING = b"</script>"
+
+
+def bare(lines: Iterable[Line | FirstManifest]) -> Iterator[bytes]:
+    return (bundle.encode_line(line) + b"\n" for line in lines)
+
+
+def embedded(lines: Iterable[Line | FirstManifest]) -> Iterator[bytes]:
+    """The top of a page. In base64, no text of a user's can end the element."""
+    yield b'%s<html lang="en"><meta charset="utf-8">\n%s\n' % (_DOCTYPE, _OPENING)
+    waiting = bytearray()
+    for data in bare(lines):
+        waiting += data
+        while len(waiting) > _BYTES_IN_A_PAGE_LINE:
+            yield base64.b64encode(waiting[:_BYTES_IN_A_PAGE_LINE]) + b"\n"
+            del waiting[:_BYTES_IN_A_PAGE_LINE]
+    yield b"%s\n%s\n" % (base64.b64encode(waiting), _CLOSING)
+
+
+def read_bundle(file: IO[bytes]) -> tuple[Manifest, Iterator[Line], bool]:
+    """The manifest, the other lines as format 2 has them, and whether the file is a page."""
+    first = file.readline(_MAX_FIRST_LINE_BYTES + 1)
+    if is_page := first.removeprefix(codecs.BOM_UTF8).startswith(_DOCTYPE):
+        file = io.BufferedReader(_Embedded(file, first))
+        first = file.readline(_MAX_FIRST_LINE_BYTES + 1)
+    lines = _lines(_filled_lines(file, first))
+    manifest = next(lines)
+    assert isinstance(manifest, Manifest)
+    return manifest, lines, is_page
+
+
+def _lines(filled: Iterator[tuple[int, bytes]]) -> Iterator[Line]:
+    number, data = next(filled, (1, b""))
+    if (stated := bundle.format_of(data)) is None:
+        raise _malformed(number, "it does not start with a manifest" if data else "it is empty")
+    if stated > bundle.BUNDLE_FORMAT:
+        raise NewerFormatError(f"The evidence bundle is in format {stated}")
+    if stated == 1:
+        yield from _decoded(number, data, bundle.decode_first_manifest).as_lines()
+    else:
+        yield _decoded(number, data, bundle.decode_line)
+        number, data = next(filled, (number + 1, b""))
+        if not data or not isinstance(
+            line := _decoded(number, data, bundle.decode_line), SessionLine
+        ):
+            raise _malformed(number, "no session follows its manifest")
+        yield line
+    for number, data in filled:
+        line = _decoded(number, data, bundle.decode_line)
+        if isinstance(line, Manifest):
+            raise _malformed(number, "it has a second manifest")
+        if stated == 1 and isinstance(line, SessionLine):
+            raise _malformed(number, "format 1 has only one session")
+        yield line
+
+
+def _filled_lines(file: IO[bytes], raw: bytes) -> Iterator[tuple[int, bytes]]:
+    """`raw` is the first line, which has been read already."""
+    number, blanks, size, limit = 1, 0, 0, _MAX_FIRST_LINE_BYTES
+    while raw:
+        if len(raw) > limit:
+            raise _malformed(number, f"the line is longer than the limit of {limit >> 20} MiB")
+        if data := (raw.removeprefix(codecs.BOM_UTF8) if number == 1 else raw).strip():
+            blanks, size, limit = 0, size + len(data), _MAX_LINE_BYTES
+            if _has_long_lists(data, size):
+                raise _malformed(number, "its lists are longer than those of any bundle this size")
+            if b'{"line":'.startswith(data[:8]) and data[-1:] != b"}" and raw[-1:] != b"\n":
+                raise _malformed(number, "the file is cut short in the middle of this line")
+            yield number, data
+        elif (blanks := blanks + 1) > _MAX_BLANK_LINES:
+            raise _malformed(number, f"it has more than {_MAX_BLANK_LINES} blank lines in a row")
+        number, raw = number + 1, file.readline(limit + 1)
+
+
+def _has_long_lists(data: bytes, bytes_so_far: int) -> bool:
+    """Once decoded, they would take many times the line's size."""
+    most = _SPARE_COMMAS + bytes_so_far // _BYTES_FOR_A_COMMA
+    return not data.startswith(b'{"line":"content",') and data.count(b",") > most
+
+
+def _decoded(number: int, data: bytes, decode: Callable[[bytes], Any]) -> Any:
+    try:
+        line = decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise _malformed(number, "it is not one of a bundle's lines of UTF-8 JSON") from None
+    # A repeated key, say, could show a person one text and this check another.
+    if bundle.encode_line(line) != data:
+        raise _malformed(number, "it was reformatted")
+    return line
+
+
+class _Embedded(io.RawIOBase):
+    """The bundle in a page, of which the line `first` has been read."""
+
+    def __init__(self, page: IO[bytes], first: bytes) -> None:
+        self._page, self._number, self._waiting, self._has_ended = page, 1, b"", False
+        if len(first) > _MAX_PAGE_LINE_BYTES or self._next_line() != _OPENING:
+            raise self._malformed("it has no bundle at its top")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._waiting and not self._has_ended:
+            self._has_ended = (line := self._next_line()) == _CLOSING
+            self._waiting = b"" if self._has_ended else self._decoded(line)
+        taken, self._waiting = self._waiting[: len(buffer)], self._waiting[len(buffer) :]
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+    def _next_line(self) -> bytes:
+        self._number += 1
+        line = self._page.readline(_MAX_PAGE_LINE_BYTES + 1)
+        if len(line) > _MAX_PAGE_LINE_BYTES:
+            raise self._malformed(f"the line is longer than {_MAX_PAGE_LINE_BYTES:,} bytes")
+        if not line.endswith(b"\n") and line != _CLOSING:
+            raise self._malformed("it ends before its bundle does")
+        return line.removesuffix(b"\n").removesuffix(b"\r")
+
+    def _decoded(self, line: bytes) -> bytes:
+        try:
+            data = base64.b64decode(line)
+        except binascii.Error:
+            data = b""
+        if not data or base64.b64encode(data) != line:
+            raise self._malformed("the line is not base64")
+        return data
+
+    def _malformed(self, cause: str) -> FormatError:
+        return _malformed(self._number, cause, "page")
+
+
+def _malformed(number: int, cause: str, what: str = "bundle") -> FormatError:
+    return FormatError(
+        f"The evidence {what} is malformed at line {number}: {cause}. "
+        "Use the file just as it was exported."
+    )

@@ -1,0 +1,206 @@
+"""The rows of one session, as a check takes them: from the database, or read ahead into memory."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from typing import Protocol
+
+from sqlalchemy import Table
+
+from turnlog.errors import TamperError, damaged
+from turnlog.log.log import EVENTS_AT_ONCE, batches
+from turnlog.storage import audit_queries as queries
+from turnlog.storage import index_queries
+from turnlog.storage.queries import PAGES_AMONG
+from turnlog.storage.query import Query, Row
+from turnlog.storage.transaction import Reader
+
+_GROUP_ROWS, _GROUP_BYTES = 5000, 4 * 2**20  # Small sessions are read together, up to this.
+_HELD_ROWS, _HELD_BYTES = 50_000, 16 * 2**20  # A larger session is read a piece at a time.
+
+
+class SessionRows(Protocol):
+    """Nothing in them is trusted, not even a value's type."""
+
+    uid: bytes
+    counts: Row  # how many rows it has in each of `SESSION_TABLES`
+
+    def session(self) -> Row | None: ...
+
+    def head(self) -> Row | None: ...
+
+    def events(self) -> Iterator[list[Row]]:
+        """In order, a batch at a time, each with the hash that its leaf holds."""
+
+    def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
+        """A batch at a time."""
+
+    def snapshots(self, versions: Collection[int]) -> list[Row]: ...
+
+    def pages(self, numbers: Collection[int]) -> list[Row]: ...
+
+    def index(self, first: int, last: int) -> list[Row]:
+        """The audit index's rows for these versions, each after its leaf's uid and version."""
+
+    def last_sealed(self) -> object:
+        """The version of its last leaf, or None."""
+
+
+class StoredRows:
+    """Reads each piece when it is asked for, so a session of any size fits in memory."""
+
+    def __init__(self, transaction: Reader, uid: bytes, indexed: bool = False) -> None:
+        self._transaction, self._indexed = transaction, indexed
+        self.uid = uid
+        [self.counts] = self._rows(queries.COUNTS)
+
+    def session(self) -> Row | None:
+        return next(iter(self._rows(queries.SESSION_ROW)), None)
+
+    def head(self) -> Row | None:
+        return next(iter(self._rows(queries.HEAD_ROW)), None)
+
+    def events(self) -> Iterator[list[Row]]:
+        after = 0
+        while rows := self._rows(queries.EVENTS_WITH_LEAVES, after=after, limit=EVENTS_AT_ONCE):
+            yield rows
+            if len(rows) < EVENTS_AT_ONCE:
+                return
+            after = rows[-1][0]
+
+    def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
+        for batch in batches(self._transaction, self.uid, ids):
+            yield self._rows(queries.CONTENT_ROWS, numbers=batch)
+
+    def snapshots(self, versions: Collection[int]) -> list[Row]:
+        return self._rows(queries.SNAPSHOT_ROWS, numbers=versions)
+
+    def pages(self, numbers: Collection[int]) -> list[Row]:
+        return self._rows(PAGES_AMONG, numbers=numbers)
+
+    def index(self, first: int, last: int) -> list[Row]:
+        return (
+            self._rows(index_queries.OF_VERSIONS, first=first, last=last) if self._indexed else []
+        )
+
+    def last_sealed(self) -> object:
+        return next((row[0] for row in self._rows(queries.LAST_LEAF)), None)
+
+    def _rows(self, query: Query, **values: object) -> list[Row]:
+        return self._transaction.rows(query, uid=self.uid, **values)
+
+
+@dataclass
+class HeldRows:
+    """All of a session in memory. It needs no database, so another process can check it."""
+
+    uid: bytes
+    counts: Row
+    _session: list[Row]
+    _events: list[Row]
+    _contents: list[Row]
+    _head: list[Row]
+    _snapshots: list[Row]
+    _pages: list[Row]
+    _index: list[Row]
+    _last_sealed: object
+
+    def session(self) -> Row | None:
+        return next(iter(self._session), None)
+
+    def head(self) -> Row | None:
+        return next(iter(self._head), None)
+
+    def events(self) -> Iterator[list[Row]]:
+        for start in range(0, len(self._events), EVENTS_AT_ONCE):
+            yield self._events[start : start + EVENTS_AT_ONCE]
+
+    def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
+        by_id = self._contents_by_id
+        yield [by_id[content_id] for content_id in sorted(ids) if content_id in by_id]
+
+    def snapshots(self, versions: Collection[int]) -> list[Row]:
+        return [row for row in self._snapshots if row[0] in versions]
+
+    def pages(self, numbers: Collection[int]) -> list[Row]:
+        return [row for row in self._pages if row[0] in numbers]
+
+    def index(self, first: int, last: int) -> list[Row]:
+        return [row for row in self._index if isinstance(row[1], int) and first <= row[1] <= last]
+
+    def last_sealed(self) -> object:
+        return self._last_sealed
+
+    @cached_property
+    def _contents_by_id(self) -> dict[object, Row]:
+        return {row[0]: row for row in self._contents}
+
+
+def read_ahead(
+    snapshot: Reader, uids: Sequence[bytes], indexed: bool
+) -> Iterator[Sequence[SessionRows]]:
+    """The sessions `uids`, which are in order, in groups that are small enough to hold."""
+    counts = {uid: [0] * len(queries.SESSION_TABLES) for uid in uids}
+    sizes = dict.fromkeys(uids, 0)
+    for table, query in enumerate(queries.SIZES_IN):
+        for uid, count, size in snapshot.rows(query, first=uids[0], last=uids[-1]):
+            if uid in counts:
+                counts[uid][table] = count
+                sizes[uid] += size or 0
+    for group in _groups((uid, sum(counts[uid]), sizes[uid]) for uid in uids):
+        held = None
+        if sum(counts[group[0]]) <= _HELD_ROWS and sizes[group[0]] <= _HELD_BYTES:
+            # Read one by one, the session at fault is named.
+            with suppress(TamperError):
+                held = _hold(snapshot, {uid: tuple(counts[uid]) for uid in group}, indexed)
+        yield held or [StoredRows(snapshot, uid, indexed) for uid in group]
+
+
+def _groups(sessions: Iterable[tuple[bytes, int, int]]) -> Iterator[list[bytes]]:
+    """Takes each uid with its rows and its bytes. A session beyond a group's size is alone."""
+    group: list[bytes] = []
+    group_rows = group_bytes = 0
+    for uid, rows, size in sessions:
+        if group and (group_rows + rows > _GROUP_ROWS or group_bytes + size > _GROUP_BYTES):
+            yield group
+            group, group_rows, group_bytes = [], 0, 0
+        group.append(uid)
+        group_rows, group_bytes = group_rows + rows, group_bytes + size
+    yield group
+
+
+def _hold(snapshot: Reader, counts: dict[bytes, Row], indexed: bool) -> list[HeldRows]:
+    bounds = {"first": min(counts), "last": max(counts)}
+
+    def by_session(table: Table) -> Iterator[list[Row]]:
+        """The counts say which rows are whose."""
+        numbers = [each[queries.SESSION_TABLES.index(table)] for each in counts.values()]
+        rows = snapshot.rows(queries.IN_BULK[table], **bounds) if any(numbers) else []
+        if sum(numbers) != len(rows):
+            raise damaged("it has rows that are out of place")
+        start = 0
+        for number in numbers:
+            yield rows[start : (start := start + number)]
+
+    sessions, events, contents, heads, snapshots, pages = map(by_session, queries.IN_BULK)
+    last_sealed = {row[0]: row[1] for row in snapshot.rows(queries.LAST_SEALED_IN, **bounds)}
+    in_index = snapshot.rows(index_queries.IN_BULK, **bounds) if indexed else []
+    index = {uid: list(rows) for uid, rows in groupby(in_index, itemgetter(0))}
+    return [
+        HeldRows(
+            uid,
+            counts[uid],
+            next(sessions),
+            next(events),
+            next(contents),
+            next(heads),
+            next(snapshots),
+            next(pages),
+            index.get(uid, []),
+            last_sealed.get(uid),
+        )
+        for uid in counts
+    ]

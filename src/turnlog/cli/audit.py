@@ -1,0 +1,118 @@
+"""Commands that say who did what across the store."""
+
+import sys
+from typing import Any
+
+import click
+
+from turnlog import AuditEvent, ErasureRecord, Problem
+from turnlog.cli import output
+from turnlog.cli.browse import COUNT
+from turnlog.cli.context import TAMPERED, Context, command
+from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
+from turnlog.cli.values import Time, given
+from turnlog.format.kinds import KINDS, sentence
+from turnlog.transfer.exporting import AUDIT_COLUMNS, audit_csv_line, csv_header
+
+_PAGE = 1000
+
+
+@command()
+@click.option("--actor", "by", help="Only what this actor did.")
+@click.option("--subject", help="Only what concerns this subject's sessions.")
+@click.option("--session", "session_id", help="Only what concerns this session.")
+@click.option("--uid", help="Only what concerns the session with this uid, as of an erased one.")
+@click.option(
+    "--kind",
+    type=click.Choice(sorted(KINDS)),
+    metavar="KIND",
+    help="Only events of this kind, such as pop, erase or refusal. view gives reads and exports.",
+)
+@click.option("--since", type=Time(), help="From this time on, or an age such as 7d.")
+@click.option("--until", type=Time(), help="Before this time.")
+@click.option("--limit", type=COUNT, help="At most this many events. Default: all.")
+@click.option("--csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+def audit(context: Context, by: str | None, limit: int | None, csv: bool, **filters: Any) -> None:
+    """See who did what across the store, newest first.
+
+    It exits with 3 if damage may hide some events.
+    """
+    if csv and context.json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    if filters["since"] and filters["until"] and filters["since"] >= filters["until"]:
+        raise click.UsageError(
+            "--until must be later than --since. A date alone means the start of that day."
+        )
+    store = context.store(about=filters["subject"])
+    after, left = None, 2**62 if limit is None else limit
+    if filters["session_id"] is not None:
+        context.session(filters["session_id"], store)
+    problems: set[Problem] = set()
+    options = given(actor=by, on_problem=problems.add, **filters)
+    if csv:
+        sys.stdout.buffer.write(csv_header(AUDIT_COLUMNS))
+    with progress_bar("Indexing") as progress:
+        page = store.audit(limit=min(left, _PAGE), progress=progress, **options)
+    while page:
+        for event in page:
+            if csv:
+                sys.stdout.buffer.write(audit_csv_line(event))
+            else:
+                output.as_json(event) if context.json else _print_event(event)
+        after, left = page[-1].cursor, left - len(page)
+        page = store.audit(limit=min(left, _PAGE), after=after, **options)
+    sys.stdout.flush()
+    if after is None:
+        output.note("No events.")
+    if filters["subject"] is not None and not context.json:
+        output.note("Erased sessions have no subject any more. `turnlog erasures` finds them.")
+    for problem in problems:
+        output.note(f"Events may be missing, because of damage in {problem}", fg="red")
+    if problems:
+        raise click.exceptions.Exit(TAMPERED)
+
+
+@command()
+@click.argument("subject")
+def erasures(context: Context, subject: str) -> None:
+    """See what of a subject's was erased, and what had to be kept."""
+    store = context.store()
+    with progress_bar("Erased sessions") as progress:
+        result = store.erasures(subject, progress=progress)
+    if context.json:
+        return output.as_json(result)
+    for record in (*result.erased, *result.kept):
+        _print_erasure(record)
+    if not result.erased and not result.kept:
+        output.note("No erasure of this subject's sessions is on record, and no refusal of one.")
+
+
+def _print_event(event: AuditEvent) -> None:
+    about = "(store)" if event.subject is None else f"subject {event.subject}"
+    about = session_name(event.session_id, event.uid) if event.uid else about
+    say(
+        styled(local(event.time)),
+        styled(event.kind, bold=True),
+        styled(about, fg="magenta"),
+        "" if event.admin else styled(f"v{event.version}", dim=True),
+        styled(f"+{event.added}", fg="green") if event.added else "",
+        styled(f"-{event.removed}", fg="red") if event.removed else "",
+        styled(f"by {event.actor}", fg="cyan") if event.actor else "",
+        styled(sentence(event.kind, event.details), dim=True),
+    )
+    if event.reason:
+        say(block(event.reason, "    "))
+
+
+def _print_erasure(record: ErasureRecord) -> None:
+    say(
+        styled(local(record.time)),
+        styled(f"kept ({record.cause})" if record.cause else "erased", bold=True),
+        styled(session_name(record.session_id, record.uid), fg="magenta"),
+        styled(f"{'asked by' if record.cause else 'by'} {record.actor}") if record.actor else "",
+    )
+    if record.reason:
+        say(block(record.reason, "    "))
+
+
+COMMANDS = [audit, erasures]

@@ -1,0 +1,140 @@
+"""Commands that read the records of runs."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import click
+
+from turnlog import ModelCall, Run, Usage
+from turnlog.cli import output
+from turnlog.cli.browse import COUNT
+from turnlog.cli.context import Context, command
+from turnlog.cli.output import block, counted, local, say, styled
+from turnlog.families.display import speaker_and_text
+from turnlog.transfer.exporting import json_line
+
+_PAGE = 50
+_COLOURS = {"completed": "green", "running": "cyan", "paused": "yellow"}
+
+
+@command(reads=True)
+@click.argument("id")
+@click.option("--after", type=COUNT, default=0, help="Only runs whose id is higher.")
+@click.option("--limit", type=COUNT, help="At most this many runs.")
+def runs(context: Context, id: str, after: int, limit: int | None) -> None:
+    """See a session's runs, with their steps and usage."""
+    count, total, session = 0, Usage(), context.session(id)
+    for run in _pages(session.runs, after, limit):
+        count, total = count + 1, total + run.usage
+        output.as_json(run) if context.json else _print_run(run)
+        if run.outcome == "paused" and (session.runs(run.id, 1) or not session.pending()):
+            output.note(f"Run {run.id} can no longer be resumed: the session has changed since.")
+    _print_total(context, count, "run", total)
+
+
+@command(reads=True)
+@click.argument("id")
+@click.option("--item", type=COUNT, help="Only the call that made the item with this id.")
+@click.option("--run", type=COUNT, help="Only the calls of this run.")
+@click.option("--after", type=COUNT, default=0, help="Only calls whose id is higher.")
+@click.option("--limit", type=COUNT, help="At most this many calls.")
+def calls(context: Context, id: str, after: int, limit: int | None, **which: Any) -> None:
+    """See what the model saw in each call, and what it said."""
+    count, total, previous = 0, Usage(), None
+    for call in _pages(partial(context.session(id).model_calls, **which), after, limit):
+        count, total = count + 1, total + (call.usage or Usage())
+        output.as_json(call) if context.json else _print_call(call, previous)
+        previous = call
+    if not count and which["item"] is not None:
+        return output.note(f"No recorded call made item {which['item']}.")
+    _print_total(context, count, "call", total)
+
+
+def _pages(read: Callable[[int, int], list[Any]], after: int, limit: int | None) -> Iterator[Any]:
+    left = 2**62 if limit is None else limit
+    while page := read(after, min(left, _PAGE)):
+        yield from page
+        after, left = page[-1].id, left - len(page)
+
+
+def _print_run(run: Run) -> None:
+    say(
+        styled(f"run {run.id}", bold=True),
+        styled(run.outcome, fg=_COLOURS.get(run.outcome, "red")),
+        styled(run.agent),
+        styled(local(run.started) + (f" to {local(run.ended)}" if run.ended else "")),
+        styled(f"by {run.actor}", fg="cyan") if run.actor else "",
+        styled(_tokens(run.usage), dim=True),
+    )
+    for step in run.steps:
+        where = ", ".join(filter(None, [step.agent, step.call_id]))
+        say(
+            styled(f"    v{step.version}", dim=True),
+            styled(step.kind.replace("_", " "), bold=True),
+            styled(f"to {step.name}" if step.kind == "handoff" else step.name or ""),
+            styled(f"by {step.actor}", fg="cyan") if step.actor else "",
+            styled(f"({where})", dim=True) if where else "",
+        )
+        if step.text:
+            say(block(step.text, "        "))
+    if run.error:
+        say(block(run.error, "    ", fg="red"))
+
+
+def _print_call(call: ModelCall, previous: ModelCall | None) -> None:
+    """What repeats the call above it is named, and not printed again."""
+    say(
+        styled(f"call {call.id}", bold=True),
+        styled(f"run {call.run}  {call.agent}  {call.model}  {local(call.started)}"),
+        styled(" ".join(filter(None, [call.endpoint, call.response_id])), dim=True),
+        styled(_tokens(call.usage), dim=True) if call.usage else "",
+    )
+    for label in ("instructions", "tools", "settings"):
+        if not (value := getattr(call, label)):
+            continue
+        if previous and value == getattr(previous, label):
+            say(styled(f"  {label}: as in call {previous.id}", dim=True))
+        else:
+            lines = value if isinstance(value, list) else [value]
+            say(styled(f"  {label}:", bold=True))
+            say(block("\n".join(map(_line, lines)), "      "))
+    say(styled(f"  input: {counted(len(call.input), 'item')}", bold=True))
+    pairs = zip(call.input, previous.input if previous else (), strict=False)
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    if previous and same:
+        say(styled(f"    the first {same:,} as in call {previous.id}", dim=True))
+    _print_items(call.input[same:])
+    say(styled("  output:" if call.ended else "  The call has no end on record.", bold=True))
+    _print_items(call.output)
+    changed = "The request has been redacted since." if call.redacted else None
+    masked = "The model was sent text that is masked here." if call.masked else None
+    for warning in filter(None, [call.error, call.partial, changed, masked]):
+        say(block(warning, "  ! ", fg="red"))
+
+
+def _print_items(items: list[dict[str, Any]]) -> None:
+    for speaker, text in map(speaker_and_text, items):
+        say(styled(f"    {speaker}", fg="cyan"))
+        say(block(text, "      "))
+
+
+def _print_total(context: Context, count: int, noun: str, total: Usage) -> None:
+    line = f"{counted(count, noun)}, {counted(total.requests, 'request')}, {_tokens(total)}"
+    if not count:
+        output.note(f"No {noun}s. Only turnlog.Runner records them.")
+    else:
+        output.note(line) if context.json else say(styled(line, bold=True))
+
+
+def _tokens(usage: Usage) -> str:
+    parts = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+    return f"{counted(usage.total_tokens, 'token')} ({parts})"
+
+
+def _line(value: object) -> str:
+    return value if isinstance(value, str) else json_line(value).decode().strip()
+
+
+COMMANDS = [runs, calls]

@@ -1,0 +1,100 @@
+"""Destroys a whole store, as a tenant's is when it leaves."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from turnlog.audit.seal import seal
+from turnlog.audit.tree import unchecked_checkpoint
+from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
+from turnlog.errors import ReadOnlyError
+from turnlog.format import statements, times
+from turnlog.format.checkpoints import Verifier
+from turnlog.format.events import ADMIN_UID
+from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.log.backend import Backend
+from turnlog.log.opening import stored_fence
+from turnlog.results import Destroyed
+from turnlog.storage import audit_queries, fence, locks, queries
+from turnlog.storage.fence import COPYING, DESTROYING, Fence
+from turnlog.storage.transaction import Transaction
+
+_HELD = "The tenant has a legal hold, which `turnlog holds` lists. Nothing was destroyed."
+
+
+def destroy(backend: Backend, tenant: str, act: Act) -> Destroyed:
+    database = backend.database
+    job = partial(_condemn, backend, act)
+    try:
+        if act.dry_run:
+            found = database.read_isolated(job)
+        else:
+            with suppress(ReadOnlyError):
+                if not database.passes:  # An unfinished copy must not sign.
+                    seal(backend)
+            found = database.write([locks.FENCE], job)
+    except RefusedError as error:
+        note_refusal(backend, act, error.uid, error.cause)
+        raise
+    signer, actor, reason = backend.keyrings.latest.signer, act.terms.actor, act.terms.reason
+    time = times.to_datetime(times.now()).isoformat()
+    facts = {"tenant": tenant, "time": time, "actor": actor, "reason": reason, **found}
+    if not act.dry_run:
+        database.passes = None
+        database.drop()
+        backend.cache.clear()
+    return _result(facts, signer.verifier, None if act.dry_run else statements.sign(signer, facts))
+
+
+def verify_statement(statement: str, verifier_key: str) -> Destroyed:
+    """What a statement of destruction says. It raises TamperError unless this key signed it."""
+    if not isinstance(statement, str):
+        raise TypeError("statement must be the text of a statement.")
+    verifier = Verifier.parse(verifier_key)
+    return _result(statements.read(statement, verifier), verifier, statement)
+
+
+def _condemn(backend: Backend, act: Act, transaction: Transaction) -> dict[str, Any]:
+    """Fences the store, so that no hold comes between the check and the end."""
+    its_fence = stored_fence(transaction)
+    if not its_fence or its_fence.state not in (COPYING, DESTROYING):
+        guard = Guard(backend, transaction, act)
+        if guard.holds.on_subjects or guard.holds.on_forks:
+            raise RefusedError(_HELD)
+        for uid in _uids_with_keys(transaction):
+            if not (log := inspect_unless_quarantined(backend, transaction, uid)):
+                raise RefusedError(
+                    f"The quarantined session {uid.hex()} may be under a hold. Nothing was "
+                    "destroyed; erase that session first.",
+                    uid,
+                    "quarantined",
+                )
+            if not log.head.erased:
+                if guard.holds.names(log):
+                    raise RefusedError(_HELD, uid)
+                guard.check(log)
+    if not act.dry_run:
+        transaction.write(fence.DELETE, [{}])
+        transaction.write(fence.INSERT, [Fence(DESTROYING, b"")._asdict()])
+    sessions, events, *_ = transaction.rows(audit_queries.TOTALS)[0]
+    checkpoint = unchecked_checkpoint(transaction)
+    return {
+        "sessions": sessions - len(transaction.rows(audit_queries.SESSION_ROW, uid=ADMIN_UID)),
+        "events": events,
+        "checkpoint": checkpoint and str(checkpoint),
+    }
+
+
+def _uids_with_keys(transaction: Transaction) -> Iterator[bytes]:
+    after = ADMIN_UID
+    while rows := transaction.rows(queries.DATA_KEYS, after=after, limit=1000):
+        yield from (uid for uid, _ in rows)
+        after = rows[-1][0]
+
+
+def _result(facts: dict[str, Any], verifier: Verifier, statement: str | None) -> Destroyed:
+    known = {name: facts[name] for name in Destroyed.__struct_fields__ if name in facts}
+    known["time"] = datetime.fromisoformat(known["time"])
+    return Destroyed(**known, verifier_key=str(verifier), statement=statement)

@@ -1,0 +1,133 @@
+"""The lines of an evidence bundle: a manifest, then each session, its events and their contents."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from turnlog.format import times
+from turnlog.format.events import DIGEST_BYTES, Header, StoredEvent
+from turnlog.format.spans import Span
+
+BUNDLE_FORMAT = 2
+MAX_SESSIONS = 10_000
+MAX_TIMESTAMPS = 16
+
+_Integer = Annotated[int, Meta(gt=-(2**53), lt=2**53)]  # which JavaScript holds exactly
+_Proof = Annotated[list[bytes], Meta(max_length=64)]
+_Uid = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+_Spans = list[tuple[_Integer, _Integer]]
+_MANIFEST = "turnlog-evidence"
+
+
+class _Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class _Line(_Strict, frozen=True, tag_field="line"):
+    pass
+
+
+class StatementProof(_Strict, frozen=True):
+    """The admin log's event that says where each session ends. It is the tree's last leaf."""
+
+    version: _Integer
+    header: bytes
+    proof: _Proof
+
+
+class Consistency(_Strict, frozen=True):
+    size: _Integer  # of the earlier checkpoint
+    proof: _Proof
+
+
+class Manifest(_Line, frozen=True, tag=_MANIFEST):
+    format: Annotated[int, Meta(ge=2, le=2)]
+    checkpoint: str
+    timestamps: Annotated[list[bytes], Meta(max_length=MAX_TIMESTAMPS)]
+    sessions: Annotated[int, Meta(ge=1, le=MAX_SESSIONS)]
+    statement: StatementProof | None
+    consistency: Consistency | None
+
+
+class SessionLine(_Line, frozen=True, tag="session"):
+    uid: _Uid
+    version: _Integer
+    position: _Integer  # of the last event, whose hash covers all the others
+    proof: _Proof
+
+
+class FirstManifest(_Line, frozen=True, tag=_MANIFEST):
+    """In format 1, one line does for the manifest and the only session."""
+
+    format: Annotated[int, Meta(ge=1, le=1)]
+    uid: _Uid
+    version: _Integer
+    position: _Integer
+    checkpoint: str
+    proof: _Proof
+
+    def as_lines(self) -> tuple[Manifest, SessionLine]:
+        manifest = Manifest(BUNDLE_FORMAT, self.checkpoint, [], 1, None, None)
+        return manifest, SessionLine(self.uid, self.version, self.position, self.proof)
+
+
+class EventLine(_Line, frozen=True, tag="event"):
+    """`kind`, `time` and `splice` repeat what `header` holds, for people to read."""
+
+    version: _Integer
+    kind: str
+    time: str
+    splice: tuple[_Integer, _Spans, _Spans] | None
+    header: bytes
+
+
+class ContentLine(_Line, frozen=True, tag="content"):
+    id: _Integer
+    salt: bytes
+    text: str
+
+
+Line = Manifest | SessionLine | EventLine | ContentLine
+
+
+def event_line(event: StoredEvent, record: bytes) -> EventLine:
+    header, splice = event.header, event.header.splice
+    change = (splice.start, splice.removed, splice.added) if splice else None
+    time = times.to_datetime(header.time).isoformat()
+    return EventLine(event.version, header.kind, time, change, record)
+
+
+def has_long_lists(record: bytes, items_before: int) -> bool:
+    """Whether a header has a list with more members than its session has items.
+
+    Such a list is not decoded, as it would take many times the header's size.
+    """
+    if len(record) < 2**16:
+        return False
+    most = Meta(max_length=items_before + len(record) // DIGEST_BYTES)
+    spans: Any = Annotated[list[Span], most]
+    bounded = {"splice": tuple[int, spans, spans] | None, "replaced": Annotated[list[int], most]}
+    fields = [(name, bounded.get(name, msgspec.Raw), None) for name in Header.__struct_fields__]
+    try:
+        msgspec.msgpack.decode(record, type=msgspec.defstruct("Bounded", fields, array_like=True))
+    except (msgspec.DecodeError, RecursionError):
+        return True
+    return False
+
+
+def format_of(line: bytes) -> int | None:
+    """Of a manifest from any release, whatever other fields it has."""
+    try:
+        return msgspec.json.decode(line, type=_AnyManifest).format
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+class _AnyManifest(msgspec.Struct, tag_field="line", tag=_MANIFEST):
+    format: int
+
+
+encode_line = msgspec.json.Encoder().encode
+decode_line = msgspec.json.Decoder(Line).decode
+decode_first_manifest = msgspec.json.Decoder(FirstManifest).decode

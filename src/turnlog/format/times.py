@@ -1,0 +1,45 @@
+"""Times are stored as whole microseconds since 1970, which no database rounds or shifts."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+# Clocks that differ by more than this, in microseconds, are not both right.
+TOLERANCE = 300_000_000
+
+_A_DAY = 86_400_000_000
+_FIRST_STORE = 1_735_689_600_000_000  # 2025. A clock that says less has lost its time.
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def is_future(microseconds: int) -> bool:
+    return microseconds > now() + TOLERANCE
+
+
+def next_in_log(first: int, last: int) -> int:
+    """The time for a new event, in a log whose first and last events have these.
+
+    It is never before `last`, unless that is the wrong one of the two clocks. If the log began
+    before now, it has jumped ahead since. If it all lies ahead, only a wide gap tells.
+    """
+    time = now()
+    if last > time >= _FIRST_STORE and last - time > (TOLERANCE if first <= time else _A_DAY):
+        return time
+    return max(time, last)
+
+
+def to_datetime(microseconds: int) -> datetime:
+    return _EPOCH + microseconds * _MICROSECOND
+
+
+def from_datetime(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def since(microseconds: int) -> timedelta:
+    return (now() - microseconds) * _MICROSECOND

@@ -1,1 +1,0 @@
-"""Reading and changing the log of a session."""

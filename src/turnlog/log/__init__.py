@@ -1,0 +1,1 @@
+"""Opening a store, and reading and writing its logs."""

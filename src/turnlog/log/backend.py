@@ -1,0 +1,69 @@
+"""The parts of an open store, which all its sessions and operations share."""
+
+from typing import TYPE_CHECKING, TypeVar
+
+from turnlog.errors import FormatError
+from turnlog.families.masks import Mask
+from turnlog.log.cache import Cache, Memory
+from turnlog.log.checkpoints import Checkpoints
+from turnlog.log.keyrings import Keyrings, Masters
+from turnlog.log.opening import open_store_row, stored_fence, stored_format
+from turnlog.log.refs import SessionRef
+from turnlog.storage.database import Database
+from turnlog.storage.fence import COPYING
+
+if TYPE_CHECKING:
+    from turnlog.audit.witnessing import Witnessing
+
+T = TypeVar("T")
+
+
+class Access:
+    """What this process remembers of the reads and refusals that it has put on record."""
+
+    def __init__(self) -> None:
+        self.recent_reads: dict[object, int] = {}  # with the time of each one's record
+        self.is_unrecorded = False  # A read went unrecorded, as the store is read-only.
+        self.minute = self.strangers = 0  # refusals of the wrong subject in that minute
+        self.records_previews = False  # A dry run that is refused counts as a refusal.
+        self.missed = 0  # refusals that the next one's record has to count
+
+
+class Backend:
+    def __init__(
+        self,
+        database: Database,
+        masters: Masters,
+        checkpoints: Checkpoints,
+        *,
+        create: bool,
+        memory: Memory,
+        mask: Mask | None = None,
+    ) -> None:
+        row = open_store_row(database, masters, create=create, fresh=not checkpoints.supplied)
+        fence = database.read(stored_fence)
+        if fence and fence.state == COPYING and fence != database.passes:
+            raise FormatError(str(fence.refusal()))  # Its reads would be wrong.
+        self.database = database
+        self.keyrings = Keyrings(row, masters)
+        self.checkpoints = checkpoints
+        self.cache = Cache(memory)
+        self.mask = mask
+        self.access = Access()
+        self.admin = SessionRef(self.keyrings.latest.lookup(b"admin"), None)
+        self.witnessing: Witnessing | None = None
+        self.companions: list[object] = []  # They live as long as this does.
+        database.store_id = self.keyrings.latest.store_id
+        database.follow_format(database.read(stored_format))
+
+    @property
+    def is_gone(self) -> bool:
+        return self.database.is_gone or self.keyrings.is_replaced
+
+    def masked(self, data: T) -> T:
+        """A reason, metadata, or any other JSON with no structure to keep."""
+        return data if self.mask is None else self.mask.data(data)
+
+    def ref(self, session_id: str, subject: str | None = None) -> SessionRef:
+        lookup = self.keyrings.latest.lookup(b"session", session_id.encode())
+        return SessionRef(lookup, session_id, subject)

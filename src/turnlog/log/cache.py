@@ -1,0 +1,100 @@
+"""Decrypted content, kept by session id within a bound. It holds only what was committed."""
+
+import os
+import threading
+from collections import OrderedDict
+from typing import Any
+
+import msgspec
+
+from turnlog.format.head import Head
+from turnlog.keys.data_key import DataKey
+from turnlog.runtime.forking import ForkAware
+from turnlog.storage.query import Row
+
+# Items and details by id, and pages by digest.
+Contents = dict[Any, bytes]
+
+# What Python spends beside the bytes themselves.
+_SESSION_OVERHEAD = 8192
+_CONTENT_OVERHEAD = 128
+
+
+class Known(msgspec.Struct, frozen=True, gc=False):
+    """A session as last seen. `contents` is true of any log that holds the event of `head`."""
+
+    row: Row
+    head: Head
+    key: DataKey
+    contents: Contents
+    size: int
+
+
+class Memory(ForkAware):
+    """One bound over the caches of any number of stores."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.after_fork_in_child()
+        self.watch_forks()
+
+    def after_fork_in_child(self) -> None:
+        self.sessions: OrderedDict[bytes, Known] = OrderedDict()
+        self.size = 0
+        self.lock = threading.Lock()
+
+    def close(self) -> None:
+        with self.lock:
+            self.max_bytes = self.size = 0  # for a call that is just ending
+            self.sessions.clear()
+
+
+class Cache:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self._space = os.urandom(16)  # A store and its copy have the same lookups.
+
+    def get(self, lookup: bytes, uid: bytes) -> Known | None:
+        """`uid` is the session that has this id now. An earlier one's content is dropped."""
+        memory, key = self.memory, self._space + lookup
+        with memory.lock:
+            known = memory.sessions.get(key)
+            if known and known.row[0] == uid:
+                memory.sessions.move_to_end(key)
+                return known
+        if known:
+            self.forget(lookup)
+        return None
+
+    def remember(
+        self, row: Row, head: Head, key: DataKey, fresh: Contents, ancestors: tuple[bytes, ...]
+    ) -> None:
+        """`ancestors` are hashes of events that the log of `head` is known to hold."""
+        memory, place = self.memory, self._space + head.lookup
+        added = sum(map(len, fresh.values())) + _CONTENT_OVERHEAD * len(fresh)
+        if _SESSION_OVERHEAD + added > memory.max_bytes:
+            fresh, added = {}, 0
+        with memory.lock:
+            known = memory.sessions.pop(place, None)
+            contents: Contents = {}
+            size = _SESSION_OVERHEAD
+            if known:
+                memory.size -= known.size
+                if known.head.hash in ancestors and known.size + added <= memory.max_bytes:
+                    contents, size = known.contents, known.size
+            contents.update(fresh)
+            memory.sessions[place] = Known(row, head, key, contents, size + added)
+            memory.size += size + added
+            while memory.size > memory.max_bytes:
+                memory.size -= memory.sessions.popitem(last=False)[1].size
+
+    def forget(self, lookup: bytes) -> None:
+        with self.memory.lock:
+            if known := self.memory.sessions.pop(self._space + lookup, None):
+                self.memory.size -= known.size
+
+    def clear(self) -> None:
+        with self.memory.lock:
+            ours = [key for key in self.memory.sessions if key.startswith(self._space)]
+        for key in ours:
+            self.forget(key.removeprefix(self._space))

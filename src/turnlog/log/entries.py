@@ -1,0 +1,73 @@
+"""Items with their origin: entries, transcripts and differences."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from turnlog.format import items, times
+from turnlog.log.log import Log
+from turnlog.log.past import At, head_at
+from turnlog.log.read import window
+from turnlog.log.transcript import page as transcript_page
+from turnlog.results import Diff, Entry
+
+
+def entries(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
+    head = head_at(log, at)
+    start, stop = window(head.count, limit, offset)
+    return entries_by_position(log, dict(enumerate(log.ids(start, stop, head), start)))
+
+
+def transcript(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
+    return entries_by_position(log, transcript_page(log, head_at(log, at), limit, offset))
+
+
+def diff(log: Log, old: At, new: At | None) -> Diff:
+    # No change reorders the items that it keeps, so the ids alone tell the whole difference.
+    before, after = log.all_ids(head_at(log, old)), log.all_ids(head_at(log, new))
+    kept = set(before).intersection(after)
+    removed, added = (
+        entries_by_position(
+            log, {position: each for position, each in enumerate(ids) if each not in kept}
+        )
+        for ids in (before, after)
+    )
+    return Diff(added=added, removed=removed)
+
+
+def entries_by_position(log: Log, ids_by_position: dict[int, int]) -> list[Entry]:
+    ids = list(ids_by_position.values())
+    found = items.decode_items(log.contents(ids))
+    return [
+        Entry(id=item_id, position=position, item=item, **facts)
+        for position, item_id, item, facts in zip(
+            ids_by_position, ids, found, provenance(log, ids), strict=True
+        )
+    ]
+
+
+def provenance(log: Log, ids: Sequence[int], *, why: bool = False) -> Iterator[dict[str, Any]]:
+    """For each item, the fields of an Entry that say where it came from. `why` adds the reason."""
+    origins, replaced = log.origins(ids), log.replacements(ids)
+    events = {event.version: event for event in origins}
+    if "fork" in log.head.counts and "state" in log.head.counts:  # Later events hold its copies.
+        [events[1]] = log.events_at([1])
+    details_of = dict(zip(events, log.details(list(events.values())), strict=True))
+    first = details_of.get(1, {})  # A fork's marks are in its first event.
+    summaries, redacted = set(first.get("summaries", ())), set(first.get("redacted", ()))
+    for item_id, event in zip(ids, origins, strict=True):
+        details, index = details_of[event.version], item_id - event.header.first_id
+        time, actor = (
+            details[key][index] if key in details else None
+            for key in ("original_times", "original_actors")
+        )
+        yield {
+            "version": event.version,
+            "time": times.to_datetime(event.header.time),
+            "actor": details.get("actor"),
+            "original_time": datetime.fromisoformat(time) if time else None,
+            "original_actor": actor,
+            "summary": event.header.kind == "compact" or item_id in summaries,
+            "redacted": item_id in replaced or item_id in redacted,
+            **({"reason": details.get("reason")} if why else {}),
+        }

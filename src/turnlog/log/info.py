@@ -1,0 +1,31 @@
+"""A session in brief."""
+
+from turnlog.format import times
+from turnlog.log.holds import Holds
+from turnlog.log.log import Log
+from turnlog.results import SessionInfo
+
+
+def info(log: Log, session_id: str = "", holds: Holds | None = None) -> SessionInfo:
+    """`session_id` serves for an erased session, which no longer holds its own."""
+    head, description = log.head, log.description()
+    return SessionInfo(
+        session_id=description.get("session_id", session_id),
+        uid=log.uid.hex(),
+        subject=description.get("subject"),
+        metadata=description.get("metadata", {}),
+        version=head.version,
+        count=head.count,
+        created=times.to_datetime(min(head.created, head.updated)),
+        updated=times.to_datetime(head.updated),
+        holds=(holds or Holds(log.backend, log.transaction)).names(log),
+        cursor=f"{head.updated}-{log.uid.hex()}",
+        parent=parent(log),
+    )
+
+
+def parent(log: Log) -> str | None:
+    if "fork" not in log.head.counts or log.head.erased:
+        return None
+    uid: str | None = log.details([*log.events(1, 1)])[0].get("origin", {}).get("uid")
+    return uid

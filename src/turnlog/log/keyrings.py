@@ -1,0 +1,54 @@
+"""The store's keyring, kept up with the rotations that any process makes."""
+
+from collections.abc import Callable, Sequence
+
+from turnlog.errors import replaced
+from turnlog.keys.keyring import Keyring
+from turnlog.keys.providers import KeyProvider
+from turnlog.storage import queries
+from turnlog.storage.database import OutsideTheLock
+from turnlog.storage.query import Row
+from turnlog.storage.transaction import Reader
+
+Masters = Callable[[], Sequence[KeyProvider]]  # A tenant's may change.
+
+
+class Keyrings:
+    latest: Keyring  # Only the wrapping keys ever change, so this serves for all else.
+
+    def __init__(self, row: Row, masters: Masters) -> None:
+        self._masters = masters
+        self.is_replaced = False
+        self._unlock(row)
+
+    @property
+    def masters(self) -> Sequence[KeyProvider]:
+        return self._masters()
+
+    def unlock_again(self, rows: list[Row]) -> None:
+        self._check_is_ours(rows)
+        self._unlock(rows[0])
+
+    def stored(self, transaction: Reader) -> Keyring:
+        """The keyring as this transaction sees it."""
+        return self.with_row(transaction)[1]
+
+    def with_row(self, transaction: Reader) -> tuple[Row, Keyring]:
+        rows, unlocked = transaction.rows(queries.STORE), self._unlocked
+        if rows == [unlocked[0]]:
+            return unlocked
+        self._check_is_ours(rows)
+        if transaction.writing:  # A key service can be slow.
+            raise OutsideTheLock(lambda: self._unlock(rows[0]))
+        return self._unlock(rows[0])
+
+    def _check_is_ours(self, rows: list[Row]) -> None:
+        """Under another store's keyring, every session would look empty."""
+        if [row[0] for row in rows] != [self.latest.store_id]:
+            self.is_replaced = True
+            raise replaced()
+
+    def _unlock(self, row: Row) -> tuple[Row, Keyring]:
+        self._unlocked = unlocked = row, Keyring.unlock(row[0], row[1:], self.masters)
+        self.latest = unlocked[1]
+        return unlocked

@@ -1,0 +1,110 @@
+"""Goes through a store's sessions."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from turnlog.errors import damaged
+from turnlog.format.events import ADMIN_UID
+from turnlog.log import records
+from turnlog.log.backend import Backend
+from turnlog.log.find import inspect_log
+from turnlog.log.holds import Holds
+from turnlog.log.info import info
+from turnlog.log.log import Log
+from turnlog.results import SessionInfo
+from turnlog.storage import queries
+from turnlog.storage.query import Query, Row
+from turnlog.storage.transaction import Transaction
+
+Place = tuple[int, bytes]  # in the list of sessions: a time and a uid
+
+_BEFORE_ALL = 2**63 - 1, b""
+_SCANNED_AT_ONCE = 200
+_UIDS_AT_ONCE = 1000
+
+
+def recent_sessions(
+    backend: Backend, subject: str | None, match: str | None, limit: int, after: str | None
+) -> list[SessionInfo]:
+    """Only a decrypted description tells whether it matches, so `match` scans, a page at a time."""
+    part, size = folded(match or ""), _SCANNED_AT_ONCE if match else limit
+    found: list[SessionInfo] = []
+
+    def page(start: Place, transaction: Transaction) -> tuple[list[SessionInfo], Place | None]:
+        rows = listed_rows(backend, transaction, subject, start, size)
+        logs = (_listed_log(backend, transaction, row, subject) for row in rows)
+        holds = Holds(backend, transaction)
+        matching = (info(log, holds=holds) for log in logs if is_named(log.description(), part))
+        following = (rows[-1][-1], rows[-1][0]) if len(rows) == size else None
+        return list(islice(matching, limit - len(found))), following
+
+    place: Place | None = place_after(after)
+    while place and len(found) < limit:
+        more, place = backend.database.read(partial(page, place))
+        found += more
+    return found
+
+
+def listed_rows(
+    backend: Backend, transaction: Transaction, subject: str | None, after: Place, limit: int
+) -> list[Row]:
+    """Each is the row that a Log is opened from, and then its time in the list."""
+    return transaction.rows(
+        queries.RECENT_SESSIONS if subject is None else queries.RECENT_SESSIONS_OF_SUBJECT,
+        subject=backend.keyrings.latest.subject_lookup(subject),
+        time=after[0],
+        uid=after[1],
+        limit=limit,
+    )
+
+
+def _listed_log(backend: Backend, transaction: Transaction, row: Row, subject: str | None) -> Log:
+    log = inspect_log(backend, transaction, tuple(row[:-1]))
+    if what := misplacement(log, row, subject, log.description().get("subject")):
+        raise damaged(what, log.uid)
+    return log
+
+
+def misplacement(log: Log, listed: Row, asked_for: str | None, subject: str | None) -> str | None:
+    """What is wrong with a session's place in a list, if anything. `subject` is its own."""
+    if listed[-1] != records.listed_time(log.uid, log.head) or asked_for not in (None, subject):
+        return "it is listed under another time or subject"
+    return None
+
+
+def is_named(description: dict[str, Any], part: str) -> bool:
+    title = description.get("metadata", {}).get("title")
+    names = description.get("session_id", ""), description.get("subject"), title
+    return any(isinstance(name, str) and part in folded(name) for name in names)
+
+
+def folded(text: str) -> str:
+    """Keyboards differ in whether they compose an accent with its letter."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def all_uids(
+    backend: Backend, subject: str | None = None, query: Query = queries.UIDS_AFTER
+) -> Iterator[bytes]:
+    query = query if subject is None else queries.UIDS_OF_SUBJECT
+    lookup = backend.keyrings.latest.subject_lookup(subject)
+    values = {"subject": lookup, "after": ADMIN_UID, "limit": _UIDS_AT_ONCE}
+    while rows := backend.database.read(lambda transaction: transaction.rows(query, **values)):
+        yield from (uid for (uid,) in rows)
+        values["after"] = rows[-1][0]
+
+
+def cursor_of(listed: Row) -> str:
+    return f"{int(listed[-1])}-{listed[0].hex()}"
+
+
+def place_after(cursor: str | None) -> Place:
+    if cursor is None:
+        return _BEFORE_ALL
+    if match := re.fullmatch(r"(-?[0-9]{1,18})-([0-9a-f]{32})", cursor):
+        return int(match[1]), bytes.fromhex(match[2])
+    raise ValueError("after must be the `cursor` of a SessionInfo.")

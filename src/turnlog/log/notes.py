@@ -1,0 +1,67 @@
+"""The private part of an act in the admin log. It is encrypted under the key of the act's target,
+so erasing that session destroys it and changes no event."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from turnlog.errors import TamperError
+from turnlog.format import items
+from turnlog.format.events import StoredEvent
+from turnlog.format.kinds import PRIVATE, THE_SUBJECT
+from turnlog.keys.data_key import DataKey
+from turnlog.log.find import belongs_to
+from turnlog.log.log import Log
+from turnlog.storage import queries
+
+Details = dict[str, Any]
+
+
+def closed(admin: Log, target: bytes, details: Details, keys: Collection[str]) -> Details:
+    """With `keys` made private. They are dropped if the target has been erased meanwhile."""
+    private = {key: details[key] for key in keys if key in details}
+    public = {name: each for name, each in details.items() if name != PRIVATE}
+    if not target or not private:
+        return public
+    public = {name: each for name, each in public.items() if name not in private}
+    if (key := _key_of(admin, target)) is None:
+        return public
+    note = b64encode(key.encrypt_note(items.encode(private, "The event's details"))).decode()
+    return public | {PRIVATE: note}
+
+
+def private_parts(
+    admin: Log, events: Sequence[StoredEvent], details: Sequence[Details]
+) -> list[Details]:
+    """Empty where there is none, or no key to it any more."""
+    pairs = [(e.header.target, each.get(PRIVATE)) for e, each in zip(events, details, strict=True)]
+    keys = {target: _key_of(admin, target) for target in {t for t, note in pairs if note}}
+    return [
+        items.decode(key.decrypt_note(b64decode(note))) if note and (key := keys[target]) else {}
+        for target, note in pairs
+    ]
+
+
+def opened(log: Log, events: Sequence[StoredEvent]) -> list[Details]:
+    """As `Log.details`, with the private parts."""
+    details = log.details(events)
+    if not any(PRIVATE in each for each in details):
+        return details
+    return [a | b for a, b in zip(details, private_parts(log, events, details), strict=True)]
+
+
+def lasting_actor(target: Log, actor: str | None) -> str | None:
+    """The name for an event that outlasts the erasure of `target`."""
+    is_its_own = actor is not None and belongs_to(target, actor)
+    return THE_SUBJECT if is_its_own and target.transaction.format > 1 else actor
+
+
+def _key_of(admin: Log, uid: bytes) -> DataKey | None:
+    for _, wrapped, head, _ in admin.transaction.rows(queries.SESSION_BY_UID, uid=uid):
+        if wrapped is not None:
+            try:
+                return admin.backend.keyrings.stored(admin.transaction).data_key(uid, wrapped)
+            except TamperError:
+                if head is not None:  # A quarantined session has none, and may have a broken key.
+                    raise
+    return None

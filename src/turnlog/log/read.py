@@ -1,0 +1,72 @@
+"""Reads of a session's items and events."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from turnlog.format import items, kinds, spans, times
+from turnlog.format.events import StoredEvent
+from turnlog.format.head import Head
+from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.notes import opened
+from turnlog.log.past import At, head_at
+from turnlog.results import Event
+
+
+def window(count: int, limit: int | None, offset: int) -> tuple[int, int]:
+    """The positions of the `limit` items before the `offset` newest."""
+    stop = max(count - offset, 0)
+    return (0 if limit is None else min(max(stop - limit, 0), stop)), stop
+
+
+def page(
+    log: Log, limit: int | None, offset: int, at: At | None
+) -> tuple[int, Callable[[], list[Any]]]:
+    """The version that was read, and what gives its items."""
+    head = head_at(log, at)
+    encoded = log.contents(log.ids(*window(head.count, limit, offset), head))
+    # Objects cost least on the thread that uses them. In a burst, that would hold up its loop.
+    if not log.backend.database.has_a_backlog() and items.is_short(encoded):
+        return head.version, partial(items.decode_short, encoded)
+    return head.version, items.decode_items(encoded).copy
+
+
+def descends_from(log: Log, earlier: Head) -> bool:
+    """Whether ids mean what they did at `earlier`. A restore or a failover can end that."""
+    if earlier.version >= log.head.version:
+        return earlier.hash == log.head.hash
+    version = earlier.version
+    return not version or next(log.events(version, version)).hash == earlier.hash
+
+
+def events(log: Log, after: int, limit: int | None) -> list[Event]:
+    last = log.head.version if limit is None else min(log.head.version, after + limit)
+    stored = log.events(after + 1, last)
+    found: list[Event] = []
+    while batch := list(islice(stored, EVENTS_AT_ONCE)):
+        found += public_events(log, batch)
+    return found
+
+
+def public_events(log: Log, stored: Sequence[StoredEvent]) -> list[Event]:
+    return list(map(public_event, stored, opened(log, stored)))
+
+
+def public_event(event: StoredEvent, details: dict[str, Any]) -> Event:
+    splice = event.header.splice
+    details = kinds.shown(event.header.kind, details)
+    if event.header.target:
+        details["uid"] = event.header.target.hex()
+    return Event(
+        version=event.version,
+        kind=event.header.kind,
+        time=times.to_datetime(event.header.time),
+        actor=details.pop("actor", None),
+        reason=details.pop("reason", None),
+        details=details,
+        start=splice.start if splice else None,
+        added=spans.size(splice.added) if splice else 0,
+        removed=spans.size(splice.removed) if splice else 0,
+        hash=event.hash.hex(),
+    )

@@ -1,1 +1,0 @@
-"""The stored format and its rules, with no I/O."""

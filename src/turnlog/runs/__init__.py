@@ -1,0 +1,1 @@
+"""The records of runs: what a model saw, what the run did, and who has the session."""

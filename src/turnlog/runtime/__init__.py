@@ -1,0 +1,1 @@
+"""The store's threads, how callers wait for them, and `os.fork`."""

@@ -1,0 +1,95 @@
+"""One piece of work, shared between the caller who waits for it and the thread that does it."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from turnlog.errors import UnavailableError
+from turnlog.runtime.workers import Workers
+
+_TIME_TO_START = 0.2  # Even with a timeout of 0, a thread has this long to get to a call.
+
+
+class BlockedError(UnavailableError):
+    """Someone else holds a lock. Nothing was changed, so the call is tried until its deadline."""
+
+
+class Call:
+    """Whoever has the call's turn decides its fate: a worker runs it, or its caller withdraws it.
+
+    `locks` is None unless the work changes something.
+    """
+
+    __slots__ = (
+        "_timeout",
+        "abandoned",
+        "done",
+        "error",
+        "locks",
+        "made",
+        "notify",
+        "result",
+        "submit",
+        "turn",
+        "work",
+        "workers",
+    )
+
+    notify: Callable[[], object]
+
+    def __init__(
+        self,
+        work: Callable[..., Any],
+        submit: Callable[["Call"], None],
+        workers: Workers,
+        timeout: float,
+        locks: Sequence[bytes] | None = None,
+    ) -> None:
+        self.work = work
+        self.submit = submit
+        self.workers = workers
+        self.locks = locks
+        self.made = time.monotonic()
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.done = self.abandoned = False
+        self._timeout = timeout
+        self.turn = threading.Lock()
+
+    def time_left(self) -> float:
+        """How much longer it may wait for a thread."""
+        since = max(self.made, self.workers.last_success)
+        return since + max(self._timeout, _TIME_TO_START) - time.monotonic()
+
+    def fail_if_overdue(self) -> None:
+        if self.time_left() <= 0 and self.turn.acquire(False):
+            self.error = UnavailableError(
+                f"The store's earlier calls held this one up for more than {self._timeout:g} s. "
+                "Nothing was changed; try again, or raise timeout=."
+            )
+            self.finish()
+
+    def finish(self) -> None:
+        if self.error is None:
+            self.workers.last_success = time.monotonic()
+        self.done = True
+        self.notify()
+
+    def run(self) -> Callable[[], None] | None:
+        """As a task of `workers`."""
+        if not self.turn.acquire(False):
+            return None
+        try:
+            self.result = self.work()
+        except BaseException as error:
+            self.error = error
+        return self.finish
+
+    def outcome(self) -> Any:
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            self.error = None  # Its traceback leads back here.

@@ -1,0 +1,50 @@
+"""The fence: one row that, while it is there, stops every write to a store."""
+
+from typing import NamedTuple
+
+from sqlalchemy import false, select, true
+
+from turnlog.errors import ReadOnlyError
+from turnlog.storage.queries import STORE_FORMATS
+from turnlog.storage.query import Query, Row, insert_into
+from turnlog.storage.schema import fence, store
+
+COPYING, MOVED, BACKUP, DESTROYING = "copying", "moved", "backup", "destroying"
+_REFUSALS = {
+    COPYING: "This is a copy that is not finished. Run the same `turnlog copy` again.",
+    MOVED: "The store has moved, so this database can only be read. Use the one that it was "
+    "copied to. If that copy was cut off, run it again. To give the move up, delete the copy and "
+    "call record_restore() here.",
+    BACKUP: "The store is a backup, so it can only be read. To make it the live store, call "
+    "record_restore().",
+    DESTROYING: "The tenant is being destroyed. If that was cut off, destroy it again.",
+}
+
+
+class Fence(NamedTuple):
+    state: str
+    token: bytes  # the same in a store that has moved and in its unfinished copy
+
+    def refusal(self) -> ReadOnlyError:
+        return ReadOnlyError(
+            _REFUSALS.get(self.state, "The store is fenced, and can only be read.")
+        )
+
+
+def state_query(known_format: int) -> Query:
+    """The store's format, and from format 2 on its fence and its id."""
+    return _FORMAT_AND_FENCE if known_format > 1 else STORE_FORMATS
+
+
+def as_fence(row: Row) -> Fence | None:
+    return Fence(*row[1:3]) if row[1:] and row[1] is not None else None
+
+
+_FORMAT_AND_FENCE = Query(
+    lambda: select(store.c.format, fence.c.state, fence.c.token, store.c.store_id).select_from(
+        store.outerjoin(fence, true())
+    )
+)
+INSERT = insert_into(fence)
+DELETE = Query(fence.delete)
+PROBE = Query(lambda: fence.delete().where(false()))  # It fails where the fence cannot be set.

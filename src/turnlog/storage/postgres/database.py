@@ -1,0 +1,178 @@
+"""PostgreSQL: a lock for each session, four round trips a write, and no state on the connection."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, cast
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from turnlog.errors import ReadOnlyError, TurnlogError, UnavailableError, damaged, no_tenant
+from turnlog.runtime.calls import BlockedError
+from turnlog.storage import schema
+from turnlog.storage.database import Database, DisconnectedError
+from turnlog.storage.fence import state_query
+from turnlog.storage.locks import FENCE
+from turnlog.storage.postgres.transaction import PostgresTransaction, lock_number
+from turnlog.storage.transaction import Transaction
+from turnlog.storage.upgrades import SETTING
+
+# One for each thread that reads or writes. Each verification that is under way has one more.
+CONNECTIONS = 19
+
+
+class Postgres(Database):
+    system, driver_error, one_writer = "postgresql", psycopg.Error, False
+    schema = ""  # a tenant's. A lone store has whichever is first on the search path.
+
+    def in_schema(self, name: str) -> "Postgres":
+        """It shares this one's connections and threads."""
+        other = Postgres(self._pool, timeout=self.timeout, shared_crew=self._crew)
+        other.schema = name
+        return other
+
+    def schemas(self, prefix: str) -> list[str]:
+        """Those that hold a store."""
+        return self.read(lambda transaction: cast(PostgresTransaction, transaction).schemas(prefix))
+
+    def drop(self) -> None:
+        self.write([FENCE], lambda transaction: transaction.drop_store())
+        self.let_go()
+
+    def _drop_inherited(self, transaction: Transaction) -> None:
+        pass  # Closing the connection would end the parent's transaction.
+
+    def scrub(self) -> list[str]:
+        return self._block_on(partial(self._patiently, self._scrub))
+
+    def _scrub(self) -> list[str]:
+        tables = sorted({column.table.name for column in schema.DESTROYABLE})
+        with self._connection() as transaction:
+            cursor = psycopg.Cursor(transaction.connection, row_factory=tuple_row)
+
+            def value(sql: str) -> Any:
+                return cursor.execute(sql, prepare=False).fetchall()[0][0]
+
+            # A rewrite copies the deleted rows that an older transaction may still ask for.
+            readers = value(
+                "SELECT count(*) FROM pg_stat_activity WHERE pid <> pg_backend_pid() "
+                "AND (datname = current_database() OR datname IS NULL) "
+                "AND backend_xmin IS NOT NULL AND backend_type IS DISTINCT FROM 'autovacuum worker'"
+            )
+            for table in filter(transaction.has_table, tables):
+                file = f"SELECT pg_relation_filenode('{transaction.qualified(table)}')"
+                before = value(file)
+                transaction.command(f"VACUUM FULL {transaction.qualified(table)}")
+                if value(file) == before:  # The server only warns.
+                    raise UnavailableError(f"Only the owner of {table} can scrub it.")
+        unreached = ["PostgreSQL's WAL and its archives, and standbys until they replay the scrub"]
+        if readers:
+            unreached.append(f"rows that {readers} open transactions could see: scrub again later")
+        return unreached
+
+    def _reading(self, *, isolated: bool) -> AbstractContextManager[Transaction]:
+        level = "REPEATABLE READ" if isolated else "READ COMMITTED"
+        begin = f"BEGIN ISOLATION LEVEL {level} READ ONLY;SET LOCAL {_lock_timeout(self.timeout)}"
+        return self._connection(begin, unless_set_up=not isolated)
+
+    @contextmanager
+    def _writing(self, locks: Sequence[bytes], patience: float) -> Iterator[Transaction]:
+        # An advisory lock also covers a session that has no row yet, and each later statement
+        # sees all that the previous holder committed. Sorted, so that none deadlock.
+        space = self.store_id if self.format > 1 else b""
+        numbers = sorted(lock_number(space, lock) for lock in locks if lock != FENCE)
+        fencing = f"SELECT pg_advisory_xact_lock{'' if FENCE in locks else '_shared'}"
+        # So that a host which vanishes in mid-write does not hold its session's lock for hours.
+        idle = int(max(self.timeout, 60) * 1000)
+        begin = (
+            f"BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL {_lock_timeout(patience)};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {idle};SET LOCAL {SETTING} = 2;"
+            "SELECT set_config('synchronous_commit', 'on', true)"
+            " WHERE current_setting('synchronous_commit') = 'off';"
+            + (f"{fencing}({lock_number(space, FENCE)});" if space else "")
+            + "".join(f"SELECT pg_advisory_xact_lock({number});" for number in numbers)
+        )
+        with self._connection(writing=True) as transaction:
+            transaction.lock_space = space
+            if self.format:
+                transaction.set_state(transaction.after(begin, state_query(self.format)))
+            else:
+                transaction.command(begin)
+            yield transaction
+
+    @contextmanager
+    def _connection(
+        self, begin: str = "", *, unless_set_up: bool = False, writing: bool = False
+    ) -> Iterator[PostgresTransaction]:
+        """`unless_set_up` leaves `begin` out on a connection that has our lock timeout."""
+        pool = self._pool
+        try:
+            pooled = pool.take()
+        except psycopg.Error as error:
+            raise self._explain(error) from None
+        connection: Any = pooled.driver_connection
+        autocommit, is_new = connection.autocommit, "turnlog_direct" not in pooled.info
+        try:
+            if not autocommit:
+                connection.commit()  # whatever a borrowed Engine's listeners began
+                connection.autocommit = True
+            if is_new:
+                pooled.info["turnlog_direct"] = self._set_up(connection)
+            direct = pooled.info["turnlog_direct"]
+            transaction = PostgresTransaction(connection, direct, self.schema)
+            transaction.writing = writing
+            if begin and not (unless_set_up and direct and not pool.borrowed):
+                transaction.command(begin)
+            yield transaction
+        except psycopg.Error as error:
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) and not is_new:
+                connection.close()  # The server has become a standby. The URL may name another.
+            if connection.closed:
+                raise DisconnectedError(str(self._explain(error))) from None
+            raise self._explain(error) from None
+        finally:
+            broken = True
+            try:
+                if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                    # After a rollback, psycopg prepares each statement again.
+                    connection.rollback() if writing else connection.commit()
+                if not autocommit:
+                    connection.autocommit = False
+                broken = False
+            except psycopg.Error:
+                pass  # Closing the connection rolls back too.
+            finally:
+                pool.give_back(pooled, broken=broken)
+
+    def _set_up(self, connection: "psycopg.Connection[Any]") -> bool:
+        """Whether it leads straight to the server. A pooler announces a process id of its own."""
+        cursor = psycopg.Cursor(connection, row_factory=tuple_row)
+        [(process,)] = cursor.execute("SELECT pg_backend_pid()", prepare=False).fetchall()
+        direct: bool = process == connection.info.backend_pid
+        if direct and not self._pool.borrowed:  # Reads have no transaction to set it in.
+            cursor.execute(f"SET {_lock_timeout(self.timeout)}", prepare=False)
+        return direct
+
+    def _explain(self, error: psycopg.Error) -> TurnlogError:
+        cause = error.diag.message_primary or " ".join(str(error).split())
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return BlockedError(
+                f"Another transaction held a lock for more than {self.timeout:g} s. "
+                "Nothing was changed; try again, or raise timeout=."
+            )
+        missing = psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn
+        if self.schema and isinstance(error, missing) and schema.store.name in cause:
+            self.is_gone = True
+            return no_tenant()
+        if isinstance(error, (psycopg.IntegrityError, *missing)):
+            return damaged(f"PostgreSQL reports: {cause}")
+        refusals = psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.InsufficientPrivilege
+        return (ReadOnlyError if isinstance(error, refusals) else UnavailableError)(
+            f"PostgreSQL cannot be used: {cause}. Check the server, the URL and the role's rights."
+        )
+
+
+def _lock_timeout(seconds: float) -> str:
+    return f"lock_timeout = {max(1, int(seconds * 1000))}"

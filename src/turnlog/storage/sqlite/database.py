@@ -1,0 +1,245 @@
+"""SQLite: WAL, full durability, and one writer per file that commits waiting writes together."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import StaticPool
+
+from turnlog.errors import (
+    FormatError,
+    ReadOnlyError,
+    TurnlogError,
+    UnavailableError,
+    damaged,
+    no_tenant,
+)
+from turnlog.runtime.calls import BlockedError
+from turnlog.runtime.forking import ForkAware
+from turnlog.storage import locks, schema
+from turnlog.storage.crew import Crew
+from turnlog.storage.database import Database
+from turnlog.storage.pool import Pool
+from turnlog.storage.sqlite.transaction import SQLiteTransaction
+from turnlog.storage.sqlite.wal import WalLock, thread_lock
+from turnlog.storage.transaction import Transaction
+
+_PATIENCE = 0.05  # for one attempt. Whoever is blocked tries again until the deadline.
+_PRAGMAS = (
+    f"busy_timeout = {int(_PATIENCE * 1000)}",
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain fsync leaves the data in the drive's cache.
+    "secure_delete = ON",
+    "wal_autocheckpoint = 4000",  # A longer WAL copies each busy page to the database less often.
+    f"journal_size_limit = {20 * 2**20}",  # It shrinks again after a long read or a large write.
+)
+
+
+class SQLite(Database, ForkAware):
+    system, driver_error, one_writer = "sqlite", sqlite3.Error, True
+
+    def __init__(
+        self,
+        pool: Pool,
+        *,
+        timeout: float,
+        unlocked_file: str = "",
+        shared_crew: Crew | None = None,
+    ) -> None:
+        """`unlocked_file` is one that the Engine may read without SQLite's locks."""
+        self._file, self._unlocked_file, self._uses_wal = "", unlocked_file, False
+        self.in_memory = isinstance(pool.engine.pool, StaticPool)
+        super().__init__(pool, timeout=timeout, shared_crew=shared_crew)
+        self._turn = thread_lock("")
+        self.watch_forks()
+        self._file = self.read(_file_of)
+        if self._file:
+            self._turn = thread_lock(self._file)
+        elif not self.in_memory:
+            raise ValueError('This Engine has no file, so it keeps nothing. Pass ":memory:".')
+
+    def after_fork_in_child(self) -> None:
+        self._turn = thread_lock(self._file)
+
+    def _drop_inherited(self, transaction: Transaction) -> None:
+        transaction.connection.close()  # The parent's locks are its own, and stay.
+
+    def scrub(self) -> list[str]:
+        # Emptied first too, so that a scrub that cannot finish does not fill the WAL.
+        for step in (_empty_wal, _vacuum, _empty_wal):
+            self._block_on(partial(self._patiently, partial(self._scrub_step, step)))
+        return []
+
+    def drop(self) -> None:
+        # Emptied first, as another process may have the file open.
+        self.write([locks.FENCE], lambda transaction: transaction.drop_store())
+        with suppress(UnavailableError):
+            self._block_on(partial(self._patiently, partial(self._scrub_step, _empty_wal)))
+        self.let_go()
+        for suffix in ("-wal", "-shm", ""):
+            Path(self._file + suffix).unlink(missing_ok=True)
+
+    def let_go(self) -> None:
+        super().let_go()
+        self._pool.disconnect()
+
+    def _scrub_step(self, step: Any) -> None:
+        with self._connection(turn=True) as transaction:
+            step(transaction)
+
+    def _reading(self, *, isolated: bool) -> AbstractContextManager[Transaction]:
+        # On a memory store's one connection, a reader would see a write before its commit.
+        return self._connection("BEGIN" if isolated else None, turn=self.in_memory)
+
+    def _writing(
+        self, locks: Sequence[bytes], patience: float
+    ) -> AbstractContextManager[Transaction]:
+        return self._connection("BEGIN IMMEDIATE", turn=True, writing=True)
+
+    def _after_writers(self, locks: Sequence[bytes]) -> AbstractContextManager[Transaction]:
+        return self._reading(isolated=False)
+
+    @contextmanager
+    def _long_reading(self) -> Iterator[Transaction]:
+        if self.in_memory:
+            with closing(sqlite3.connect(":memory:", check_same_thread=False)) as copy:
+                with self._reading(isolated=False) as original:
+                    original.connection.backup(copy)
+                yield SQLiteTransaction(copy)
+        else:
+            # Not kept afterwards, as a fork may have replaced the pool that it would return to.
+            with self._connection("BEGIN", keep=False) as transaction:
+                transaction.has_table("")  # The snapshot begins with its first read.
+                yield transaction
+
+    @contextmanager
+    def _connection(
+        self,
+        begin: str | None = None,
+        *,
+        turn: bool = False,
+        writing: bool = False,
+        keep: bool = True,
+    ) -> Iterator[Transaction]:
+        """`turn` keeps every other writer out, until after any checkpoint."""
+        thread_turn, wal, pooled = self._turn, None, None
+        if turn and not thread_turn.acquire(timeout=_PATIENCE):
+            raise self._blocked()
+        try:
+            at_rest = self._unlocked_file and not os.path.exists(f"{self._file}-wal")
+            changed = at_rest and os.stat(self._unlocked_file).st_mtime_ns
+            pooled = self._pool.take()
+            if self._pool.borrowed or "turnlog" not in pooled.info:
+                self._set_up(pooled)
+            transaction = SQLiteTransaction(pooled.dbapi_connection)
+            transaction.writing = writing
+            if turn:
+                if not pooled.info["turnlog"].acquire(_PATIENCE):
+                    raise self._blocked()
+                wal = pooled.info["turnlog"]
+            if begin:
+                transaction.connection.execute(begin)
+            if writing and self.format:
+                transaction.read_state(self.format)
+            try:
+                yield transaction
+            finally:
+                if changed and changed != os.stat(self._unlocked_file).st_mtime_ns:
+                    raise BlockedError("The file changed while it was being read. Try again.")
+            if transaction.writes and not self._uses_wal:
+                self._switch_to_wal(transaction)
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+        finally:
+            if pooled:
+                if pooled.dbapi_connection.in_transaction or self._pool.borrowed:
+                    keep &= self._tidy_up(pooled)
+                if wal:
+                    wal.release()
+                self._pool.give_back(pooled, broken=not keep)
+            if turn:
+                thread_turn.release()
+
+    def _switch_to_wal(self, transaction: Transaction) -> None:
+        """Only after a write, so that reading or verifying a backup leaves it as it is."""
+        with suppress(sqlite3.Error):  # Another connection is in the way. The next write tries.
+            transaction.connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            transaction.has_table("")  # makes the WAL, which writers lock
+            self._uses_wal = True
+
+    def _set_up(self, pooled: Any) -> None:
+        """The application may change a borrowed connection's settings at any time."""
+        connection, info = pooled.dbapi_connection, pooled.info
+        if connection.in_transaction:  # a borrowed Engine with autocommit=False
+            connection.execute("ROLLBACK")
+            info["turnlog_rebegin"] = True
+        [(info["turnlog_patience"],)] = connection.execute("PRAGMA busy_timeout")
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+        if "turnlog" not in info:
+            info["turnlog"] = WalLock(self._file or _file_of(SQLiteTransaction(connection)))
+
+    def _tidy_up(self, pooled: Any) -> bool:
+        """Whether the connection can be used again. Closing it rolls back too."""
+        connection, info = pooled.dbapi_connection, pooled.info
+        try:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+            if self._pool.borrowed and "turnlog_patience" in info:
+                connection.execute(f"PRAGMA busy_timeout = {info.pop('turnlog_patience')}")
+            if info.pop("turnlog_rebegin", False):
+                connection.execute("BEGIN")
+        except sqlite3.Error:
+            return False
+        return True
+
+    def _blocked(self) -> BlockedError:
+        return BlockedError(
+            f"Another connection held {self._place!r} for more than {self.timeout:g} s. "
+            "Nothing was changed; try again, or raise timeout=."
+        )
+
+    @property
+    def _place(self) -> str:
+        return self.url.database or ":memory:"
+
+    def _explain(self, error: sqlite3.Error) -> TurnlogError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        lacks_the_store = str(error) == f"no such table: {schema.store.name}"
+        if self.is_shared and (lacks_the_store or not os.path.exists(self._file or self._place)):
+            self.is_gone = True
+            return no_tenant()
+        if code == sqlite3.SQLITE_NOTADB:
+            return FormatError(f"{self._place!r} is not a SQLite database. Check the path.")
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return self._blocked()
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CONSTRAINT):
+            return damaged(f"SQLite reports: {error}")
+        if str(error).startswith("no such"):
+            return damaged(f"SQLite reports: {error}")
+        return (ReadOnlyError if code == sqlite3.SQLITE_READONLY else UnavailableError)(
+            f"SQLite cannot use {self._place!r}: {error}. "
+            "Check the file, its permissions and the disk."
+        )
+
+
+def _file_of(transaction: Transaction) -> str:
+    return str(transaction.connection.execute("PRAGMA database_list").fetchall()[0][2])
+
+
+def _vacuum(transaction: Transaction) -> None:
+    transaction.connection.execute("VACUUM")
+
+
+def _empty_wal(transaction: Transaction) -> None:
+    [(busy, _, _)] = transaction.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    if busy:
+        raise BlockedError(
+            "The scrub did not finish: another connection has a read transaction open, so the WAL "
+            "cannot be emptied. Scrub again when it has ended. Litestream keeps one open for as "
+            "long as it runs: stop it, scrub, and start it again with a new replica."
+        )

@@ -1,0 +1,87 @@
+import pytest
+
+from support import said
+from turnlog import ConflictError, ErasedError
+from turnlog.log import set_items
+
+
+@pytest.fixture
+def chat(session):
+    session.sync.add_items(said(*"abc"))
+    return session.sync
+
+
+@pytest.fixture
+def while_comparing(monkeypatch):
+    """Runs an act between the read and the write. It would wait in vain for a lock held there."""
+
+    def arrange(act):
+        matches = set_items.matches
+
+        def late_matches(old, new):
+            monkeypatch.setattr(set_items, "matches", matches)
+            act()
+            return matches(old, new)
+
+        monkeypatch.setattr(set_items, "matches", late_matches)
+
+    return arrange
+
+
+@pytest.mark.parametrize(
+    ("act", "ids"),
+    [
+        (lambda other: other.add_items(said("z")), [0, 4, 1, 2]),
+        (lambda other: other.pop_item(), [0, 3, 1, 4]),
+        (lambda other: other.clear_session(), [3, 4, 5, 6]),
+        (lambda other: other.compact(said("summary"), stop=2), [4, 5, 6, 2]),
+        (lambda other: other.redact("b"), [0, 4, 5, 2]),
+        (lambda other: other.describe(metadata={"a": 1}), [0, 3, 1, 2]),
+    ],
+)
+def test_a_write_meanwhile_leaves_the_list_as_wanted(place, chat, while_comparing, act, ids):
+    other = place.open(timeout=2)
+    while_comparing(lambda: act(other.session("chat").sync))
+    assert chat.set_items(said(*"aXbc")) == 3
+    assert chat.get_items() == said(*"aXbc")
+    assert [entry.id for entry in chat.entries()] == ids
+    assert other.verify().ok
+
+
+def test_ids_are_not_kept_from_a_log_that_was_put_back(place, chat, while_comparing):
+    backup = place.dump()
+    chat.add_items(said("d"))
+
+    def restore_and_diverge():
+        place.restore(backup)
+        chat.add_items(said("not d"))
+        chat.add_items(said("e"))
+
+    while_comparing(restore_and_diverge)
+    chat.set_items(said(*"abcd"))
+    assert chat.get_items() == said(*"abcd")
+
+
+def test_a_session_erased_meanwhile_is_not_written_again(store, chat, while_comparing):
+    while_comparing(lambda: (store.erase("chat"), store.reopen("chat")))
+    with pytest.raises(ErasedError):
+        chat.set_items(said(*"abcd"))
+    assert store.sessions() == []
+
+
+def test_the_expected_version_is_checked_at_the_write(chat, while_comparing):
+    while_comparing(lambda: chat.add_items(said("z")))
+    with pytest.raises(ConflictError, match="changed after version 1"):
+        chat.set_items(said("a"), expected_version=1)
+    assert chat.get_items() == said(*"abcz")
+
+
+def test_a_repeat_that_overtakes_the_call_is_stored_once(chat, while_comparing):
+    while_comparing(lambda: chat.set_items(said(*"abX"), operation_id="once"))
+    assert chat.set_items(said(*"abX"), operation_id="once") == chat.version() == 2
+
+
+def test_a_repeated_item_between_changed_ones_is_kept_in_a_long_list(session):
+    for name in ("old", "new"):
+        session.sync.set_items(said(*(text for n in range(600) for text in (f"{name} {n}", "ok"))))
+    assert [entry.id for entry in session.sync.entries()][1::2] == list(range(1, 1200, 2))

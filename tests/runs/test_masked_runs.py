@@ -1,0 +1,90 @@
+"""The SDK holds the unmasked items of a turn, and the store the masked ones."""
+
+import agents
+import pytest
+from agents import ModelRetrySettings, ModelSettings, RunState, retry_policies
+
+from support import said
+from support.mock_openai import ToolCall, sent
+from support.runs import CARD, all_stored, run, script, support
+from turnlog import Compactor, ConflictError, OpenAICompactor, Runner, mask_cards
+
+either_runner = pytest.mark.parametrize("runner", [agents.Runner, Runner], ids=["sdk", "ours"])
+
+
+@pytest.fixture
+def store(sqlite_place):
+    return sqlite_place.open(mask=mask_cards)
+
+
+async def test_the_model_sees_the_turn_unmasked_and_the_record_says_so(
+    api, either_model, streamed, session
+):
+    agent = support(either_model, instructions=f"Never say {CARD}.")
+    script(api, ToolCall("track", {"order": CARD}), f"I saw {CARD}.")
+    await run(agent, f"My card is {CARD}", session=session, streamed=streamed)
+    await run(support(either_model), "Thanks", session=session, streamed=streamed)
+    assert [CARD in str(sent(body)) for body in api.model_requests] == [True, True, False]
+    assert [call.masked for call in await session.model_calls()] == [True, True, False]
+    assert CARD not in await all_stored(session)
+    assert (await session.get_items())[0] == said("My card is [card]")[0]
+
+
+@either_runner
+async def test_a_retry_stores_the_input_once(api, model, streamed, session, runner):
+    retry = ModelRetrySettings(
+        max_retries=1, policy=retry_policies.http_status([500]), backoff={"initial_delay": 0}
+    )
+    script(api, 500, "Done.")
+    agent = support(model, model_settings=ModelSettings(retry=retry))
+    await run(agent, CARD, session=session, streamed=streamed, runner=runner)
+    assert len(api.model_requests) == 2
+    assert [item["role"] for item in await session.get_items()] == ["user", "assistant"]
+    assert CARD not in await all_stored(session)
+
+
+@either_runner
+async def test_an_approval_is_resumed_with_a_card_in_the_input(
+    api, either_model, streamed, store, session, runner
+):
+    refunds = []
+    agent = support(either_model, refunds)
+    script(api, ToolCall("refund", {"order": "A1"}, "call_r"), "Done.")
+    paused = await run(agent, f"Refund {CARD}", session=session, streamed=streamed, runner=runner)
+    elsewhere = store.session("chat")
+    if runner is Runner:
+        await Runner.resume(agent, session=elsewhere, approve=["call_r"])
+    else:
+        state = await RunState.from_json(agent, paused.to_state().to_json())
+        state.approve(state.get_interruptions()[0])
+        await run(agent, state, session=elsewhere, streamed=streamed, runner=runner)
+    assert (refunds, await session.count()) == (["A1"], 4)
+    assert CARD not in await all_stored(session)
+
+
+async def test_a_masked_argument_never_reaches_the_tool(api, model, session):
+    refunds = []
+    script(api, ToolCall("refund", {"order": CARD}, "call_r"))
+    await run(support(model, refunds), "Refund it", session=session)
+    with pytest.raises(ConflictError):
+        await Runner.resume(support(model, refunds), session=session, approve=["call_r"])
+    assert (refunds, CARD in await all_stored(session)) == ([], False)
+
+
+@either_runner
+@pytest.mark.parametrize("native", [False, True])
+async def test_compaction_still_happens(api, model, client, store, runner, native):
+    async def summarize(items):
+        return said(f"They gave {CARD}", role="system")
+
+    options = {"trigger": 4}
+    compactor = (
+        OpenAICompactor(client=client, model="gpt-4.1", **options)
+        if native
+        else Compactor(summarize, **options)
+    )
+    session = store.session("chat", compactor=compactor)
+    for _ in range(4):
+        await run(support(model), CARD, session=session, runner=runner)
+    assert "compact" in [event.kind for event in await session.events()]
+    assert CARD not in await all_stored(session)
