@@ -1,11 +1,10 @@
 """The page of evidence in real Chromium. TURNLOG_SCREENSHOTS names a folder for pictures of it."""
 
 import os
-import shutil
 
 from playwright.async_api import async_playwright
 
-from support import require, said
+from support import chromium, said
 from support.mock_openai import ToolCall
 from support.runs import CARD, run, script, support
 from turnlog import verify_bundle
@@ -14,7 +13,6 @@ HOSTILE = '</script></p><img src="hostile.png" onerror="alert(1)"><script>alert(
 
 
 async def test_the_page_tells_the_story_and_loads_nothing(api, model, sqlite_place, tmp_path):
-    require(chromium := shutil.which("chromium"), "needs the `chromium` program")
     store, path = sqlite_place.open(), tmp_path / "evidence.html"
     chat = store.session("ticket-981", subject="ann", actor="support-bot")
     script(api, ToolCall("track", {"order": "A-1042"}), "I can refund you in full.")
@@ -39,7 +37,7 @@ async def test_the_page_tells_the_story_and_loads_nothing(api, model, sqlite_pla
     assert verify_bundle(path, store.verifier_key).complete
 
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
+        browser = await playwright.chromium.launch(**chromium())
         page, seen = await browser.new_page(offline=True), []
         page.on("request", lambda request: seen.append(request.url))
         for event in ("console", "pageerror", "dialog"):

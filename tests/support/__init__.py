@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -19,6 +20,13 @@ def rounds(quick, long):
 def require(present, message):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+
+
+def chromium():
+    """Options for Playwright's `launch`. No name resolves, as Chromium looks up its maker's."""
+    require(program := shutil.which("chromium"), "needs the `chromium` program")
+    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    return {"executable_path": program, "args": [loopback_only]}
 
 
 def said(*texts, role="user"):

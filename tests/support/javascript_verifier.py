@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from support import ROOT, require
+from support import ROOT, chromium, require
 
 FOLDER = ROOT / "src/turnlog-js/verifier"
 
@@ -25,9 +25,8 @@ def command(file, key, *arguments, **options):
 @contextmanager
 def opened_page():
     """Fails if the page asks for anything outside its folder, or breaks its own policy."""
-    require(chromium := shutil.which("chromium"), "needs the `chromium` program")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(**chromium())
         page = browser.new_page(offline=True, timezone_id="Asia/Tokyo")
         faults = []
         own = FOLDER.as_uri()

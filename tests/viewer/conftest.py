@@ -1,11 +1,10 @@
-import shutil
 from datetime import datetime, timedelta
 from itertools import count
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import require, said
+from support import chromium, said
 from support.browsing import Viewer
 from support.serving import serving
 from turnlog.format import times
@@ -23,10 +22,8 @@ def server(place, store):
 
 @pytest.fixture
 def viewer(server):
-    require(chromium := shutil.which("chromium"), "needs the `chromium` program")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        browser = playwright.chromium.launch(**chromium())
         page = browser.new_page(
             timezone_id="Asia/Tokyo", locale="en-GB", viewport={"width": 1200, "height": 800}
         )
