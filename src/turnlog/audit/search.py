@@ -15,7 +15,7 @@ from turnlog.log.access import Reader, record_read_now
 from turnlog.log.admin import admin_log, inspect_unless_quarantined
 from turnlog.log.backend import Backend
 from turnlog.log.details import Details, edited, serialized_in, with_details
-from turnlog.log.entries import provenance
+from turnlog.log.entries import sources
 from turnlog.log.find import find_log
 from turnlog.log.listing import all_uids
 from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
@@ -122,12 +122,12 @@ def _in_items(pattern: re.Pattern[str], log: Log, removals: Removals, first: int
         listed = [(a, b) for a, b in log.spans(0, log.head.count) if a <= ids[-1] and b > ids[0]]
         removed = [each for each in hits if not any(a <= each < b for a, b in listed)]
         removed_by = removals.of(log, removed) if removed else {}
-        for (each, (item, match)), facts in zip(
-            hits.items(), provenance(log, [*hits], why=True), strict=True
+        for (each, (item, match)), (_, details, facts) in zip(
+            hits.items(), sources(log, [*hits]), strict=True
         ):
             del facts["summary"], facts["redacted"]
             facts |= {"removed": each in removed_by, "removed_by": removed_by.get(each)}
-            matches.append(_match(log, each, item, match, **facts))
+            matches.append(_match(log, each, item, match, reason=details.get("reason"), **facts))
     following = ids[-1] + 1 if ids[-1] + 1 < log.head.next_id else None
     return matches, following, sum(map(has_serialized_part, found))
 

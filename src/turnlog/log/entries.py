@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any
 
 from turnlog.format import items, times
+from turnlog.format.events import StoredEvent
+from turnlog.log.details import Details
 from turnlog.log.log import Log
 from turnlog.log.past import At, head_at
 from turnlog.log.read import window
@@ -46,8 +48,13 @@ def entries_by_position(log: Log, ids_by_position: dict[int, int]) -> list[Entry
     ]
 
 
-def provenance(log: Log, ids: Sequence[int], *, why: bool = False) -> Iterator[dict[str, Any]]:
-    """For each item, the fields of an Entry that say where it came from. `why` adds the reason."""
+def provenance(log: Log, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """For each item, the fields of an Entry that say where it came from."""
+    return (facts for _, _, facts in sources(log, ids))
+
+
+def sources(log: Log, ids: Sequence[int]) -> Iterator[tuple[StoredEvent, Details, dict[str, Any]]]:
+    """For each item, the event that stored it, that event's details, and its `provenance`."""
     origins, replaced = log.origins(ids), log.replacements(ids)
     events = {event.version: event for event in origins}
     if "fork" in log.head.counts and "state" in log.head.counts:  # Later events hold its copies.
@@ -61,7 +68,7 @@ def provenance(log: Log, ids: Sequence[int], *, why: bool = False) -> Iterator[d
             details[key][index] if key in details else None
             for key in ("original_times", "original_actors")
         )
-        yield {
+        facts = {
             "version": event.version,
             "time": times.to_datetime(event.header.time),
             "actor": details.get("actor"),
@@ -69,5 +76,5 @@ def provenance(log: Log, ids: Sequence[int], *, why: bool = False) -> Iterator[d
             "original_actor": actor,
             "summary": event.header.kind == "compact" or item_id in summaries,
             "redacted": item_id in replaced or item_id in redacted,
-            **({"reason": details.get("reason")} if why else {}),
         }
+        yield event, details, facts

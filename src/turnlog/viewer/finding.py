@@ -48,10 +48,13 @@ class Search:
             self._exact()
         total = consult(self._backend, lambda c: c.transaction.rows(queries.LISTED_COUNT)[0][0])
         for each in _STAGES[_STAGES.index(stage) :]:
-            look = self._in_names if each == "names" else self._in_words
-            for done, (row, named, cursor_after) in enumerate(self._walk(cursor, int(began))):
+            walk = self._walk(cursor, int(began), with_names=each == "names")
+            for done, (row, named, cursor_after) in enumerate(walk):
                 self._tell(progress={"stage": each, "done": done, "total": not cursor and total})
-                look(row[0], named)
+                if each == "names":
+                    self._in_names(row[0], named)
+                else:
+                    self._in_words(row[0])
                 if self._hits >= _HITS and cursor_after:
                     return f"{each}/{began}/{cursor_after}"
             cursor = ""
@@ -81,13 +84,15 @@ class Search:
             if known or erasures(backend, person, tick, lambda uid: None).erased:
                 self._tell(person=person)
 
-    def _walk(self, cursor: str, began: int) -> Iterator[tuple[Row, Shown | None, str | None]]:
+    def _walk(
+        self, cursor: str, began: int, with_names: bool
+    ) -> Iterator[tuple[Row, Shown | None, str | None]]:
         """Newest first, and then those that have moved to the front since the search began."""
         start = cursor or None
-        while page := consult(self._backend, partial(_described, start)):
+        while page := consult(self._backend, partial(_listed, with_names, start)):
             for row, named in page:
                 yield row, named, (start := listing.cursor_of(row))
-        for row, named in consult(self._backend, partial(_moved_since, began)):
+        for row, named in consult(self._backend, partial(_moved_since, with_names, began)):
             yield row, named, None
 
     def _in_names(self, uid: bytes, named: Shown | None) -> None:
@@ -97,7 +102,7 @@ class Search:
             if self._part in listing.folded(named.get("subject", "")):
                 self._tell(person=named["subject"])
 
-    def _in_words(self, uid: bytes, named: Shown | None) -> None:
+    def _in_words(self, uid: bytes) -> None:
         matches: list[Match] = []
         try:
             for match in islice(search_session(self._backend, self._sought, uid), _SNIPPETS):
@@ -133,24 +138,29 @@ def _either_form(word: str) -> str:
     return f"(?:{'|'.join(map(re.escape, forms))})"
 
 
-def _described(
-    after: str | None, catalogue: Catalogue, oldest: int = 0
+def _listed(
+    with_names: bool, after: str | None, catalogue: Catalogue, oldest: int = 0
 ) -> list[tuple[Row, Shown | None]]:
     backend, transaction, found = catalogue.backend, catalogue.transaction, []
     place = listing.place_after(after)
     for row in listing.listed_rows(backend, transaction, None, place, _SESSIONS_AT_ONCE):
         if row[-1] >= oldest:
             description = None
-            with suppress(TamperError):  # The search for words reports it.
-                description = inspect_log(backend, transaction, tuple(row[:-1])).description()
+            if with_names:
+                with suppress(TamperError):  # The search for words reports it.
+                    description = inspect_log(backend, transaction, tuple(row[:-1])).description()
             found.append((row, description))
     return found
 
 
-def _moved_since(began: int, catalogue: Catalogue) -> list[tuple[Row, Shown | None]]:
+def _moved_since(
+    with_names: bool, began: int, catalogue: Catalogue
+) -> list[tuple[Row, Shown | None]]:
     """All in one snapshot, or one that moved again would slip past a second time."""
-    found = _described(None, catalogue, began)
-    while found and (page := _described(listing.cursor_of(found[-1][0]), catalogue, began)):
+    found = _listed(with_names, None, catalogue, began)
+    while found and (
+        page := _listed(with_names, listing.cursor_of(found[-1][0]), catalogue, began)
+    ):
         found += page
     return found
 

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from turnlog.errors import TamperError
-from turnlog.format import items, spans
+from turnlog.format import items
 from turnlog.format.head import Head
 from turnlog.log import read
-from turnlog.log.entries import provenance
+from turnlog.log.entries import sources
 from turnlog.log.log import Log, batches
 from turnlog.log.past import head_at
 from turnlog.viewer.catalogue import Shown
@@ -58,7 +58,7 @@ def removals(log: Log, head: Head, ids: Iterable[int]) -> dict[int, Shown | None
     """
 
     def gone(among: Iterable[int], at: Head) -> set[int]:
-        return set(among).difference(spans.ids(log.spans(0, at.count, at)))
+        return set(among).difference(log.all_ids(at))
 
     found: dict[int, Shown | None] = {}
     with suppress(TamperError):
@@ -76,11 +76,7 @@ def removals(log: Log, head: Head, ids: Iterable[int]) -> dict[int, Shown | None
 
 
 def _origins(log: Log, ids: Sequence[int]) -> Iterator[Shown]:
-    events = log.origins(ids)
-    distinct = {event.version: event for event in events}
-    details_of = dict(zip(distinct, log.details([*distinct.values()]), strict=True))
-    for item_id, event, facts in zip(ids, events, provenance(log, ids), strict=True):
-        details = details_of[event.version]
+    for item_id, (event, details, facts) in zip(ids, sources(log, ids), strict=True):
         call = next((call for made, call in details.get("made_by", ()) if made == item_id), None)
         origin = "import" if "source_rows" in details else event.header.kind
         yield {**facts, "origin": origin, "call": call}
