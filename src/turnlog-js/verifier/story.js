@@ -68,6 +68,7 @@ const turnlogStory = (() => {
     };
   }
 
+  const byWhom = (actor) => (actor == null ? "no one named" : `by ${words(actor)}`);
   const folded = (title, text) => ({ title, text, folded: true });
   const record = (json) => ({ ...folded("Whole record", json), tone: "record" });
 
@@ -105,8 +106,7 @@ const turnlogStory = (() => {
     #origin(id, { kind, splice, version, time }) {
       const onlyAdded = kind === "add" || (["state", "result"].includes(kind) && !splice?.[1].length);
       const { actor } = this.#details(version);
-      const who = actor == null ? "no one named" : `by ${words(actor)}`;
-      const texts = onlyAdded ? [] : [`${PUT_IN.get(kind) ?? "Put in by a change"} in version ${version}, at ${when(time)}, ${who}.`];
+      const texts = onlyAdded ? [] : [`${PUT_IN.get(kind) ?? "Put in by a change"} in version ${version}, at ${when(time)}, ${byWhom(actor)}.`];
       this.#forked ??= ["summaries", "redacted"].map((key) => new Set(listed(this.#details(1)[key])));
       if (this.#forked[0].has(id)) texts.push("A summary put it in before it was copied.");
       if (this.#forked[1].has(id)) texts.push("Redacted before it was copied. Its wording may be the operator's.");
@@ -190,7 +190,7 @@ const turnlogStory = (() => {
       const isAddition = event.kind === "add";
       return {
         title: isAddition ? `${count(added.length, "message")} added` : joined([title, name != null && words(name)], ": "),
-        note: joined([when(event.time), actor == null ? "no one named" : `by ${words(actor)}`, `version ${event.version}`]),
+        note: joined([when(event.time), byWhom(actor), `version ${event.version}`]),
         marks: this.#marks(-event.version),
         version: event.version,
         text: joined([reason != null && `Reason: ${words(reason)}`, redacted.length && `It replaced ${redacted.map(this.#name).join(", ")}.`], "\n"),

@@ -162,6 +162,10 @@ const turnlogVerify = (() => {
     return sha256(EVENT, ...[storeId, uid, bigEndian(version, 8), header].flatMap((part) => [bigEndian(part.length, 4), part]));
   }
 
+  function leafData(uid, version, hash) {
+    return join([uid, bigEndian(version, 8), hash]);
+  }
+
   /** The walk that both proofs of RFC 9162 share. Returns the roots of the tree up to `index`, and of the whole. */
   async function climb(hash, index, last, proof) {
     let [part, whole] = [hash, hash];
@@ -547,7 +551,7 @@ const turnlogVerify = (() => {
       await this.bundle.pending.settle();
       const { uid, version, position, proof } = this.claim;
       if (!this.#version || this.#version !== version) this.#fail(`it has ${this.#version} of its ${version} events`, 0);
-      const leaf = join([this.uid, bigEndian(version, 8), await this.#hash]);
+      const leaf = leafData(this.uid, version, await this.#hash);
       if (!(await includes(this.bundle.checkpoint, BigInt(position), leaf, proof))) {
         if (this.#unreadable) this.#fail("the event's header cannot be read", this.#unreadable);
         this.#fail("its events are not the ones that the checkpoint seals", 0);
@@ -566,7 +570,7 @@ const turnlogVerify = (() => {
   /** Check 3, up to the comparison with the sessions. Returns the statement's header. */
   async function stated({ version, header, proof }, { storeId, checkpoint }) {
     const admin = new Uint8Array(16);
-    const leaf = join([admin, bigEndian(version, 8), await eventHash(storeId, admin, version, header)]);
+    const leaf = leafData(admin, version, await eventHash(storeId, admin, version, header));
     if (version < 1 || !(await includes(checkpoint, checkpoint.size, leaf, proof))) {
       tampered("The statement of completeness is not the last thing that the checkpoint seals.");
     }

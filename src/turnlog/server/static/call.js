@@ -1,6 +1,6 @@
 // What the model saw in one request.
 import { expandAll, fold, message, text } from "./chat.js";
-import { counted, el, fact, fill, heading, link, name, notice, number, quiet, time } from "./elements.js";
+import { counted, el, fact, fill, heading, href, link, name, notice, number, quiet, time } from "./elements.js";
 import { watch } from "./watching.js";
 import { conversationLink } from "./rows.js";
 import { get } from "./server.js";
@@ -43,6 +43,6 @@ export async function callPage({ show, signal, go }, { uid, version }) {
   watch(body, signal, () => [about], (now, wasDestroyed) => {
     if (!wasDestroyed) return;
     fill(body);
-    go(now.erased ? `#/session?uid=${about.uid}` : location.hash, { replace: true });
+    go(now.erased ? href("session", { uid: about.uid }) : location.hash, { replace: true });
   });
 }

@@ -1,5 +1,5 @@
 // Messages, as a chat.
-import { act, badge, el, fill, focus, link, name, notice, time } from "./elements.js";
+import { act, badge, el, fill, focus, link, name, notice, quiet, time } from "./elements.js";
 import { attempt, button, get } from "./server.js";
 
 const SPEAKERS = { user: "User", assistant: "Assistant", tool: "Tool", system: "System", developer: "Developer", summary: "Summary", record: "Record" };
@@ -41,7 +41,7 @@ export function message(shown, uid, signal) {
     { class: `message ${side} ${shown.change ?? ""}`, "data-id": shown.id },
     el("div", { class: "head" }, head),
     shown.damaged && notice("red", damage, " Tell whoever runs Turnlog."),
-    parts.length || shown.damaged ? parts : el("p", { class: "quiet" }, "It has no text."),
+    parts.length || shown.damaged ? parts : quiet("It has no text."),
     shown.id != null && footer(shown, uid, to),
     record,
   );
@@ -89,13 +89,13 @@ function part(shown, whole) {
     case "result": return fold(tool(shown.name ? "Result of" : "Result of a tool"), data());
     case "reasoning": return fold("Reasoning", text(shown, whole));
     case "image": return image(shown, whole);
-    case "note": return el("p", { class: "quiet" }, name(shown.text));
+    case "note": return quiet(name(shown.text));
     default: return fold(tool("Data"), data());
   }
 }
 
 function image(shown, whole) {
-  const onerror = () => node.replaceWith(el("p", { class: "quiet" }, "[an image that the browser cannot show]"));
+  const onerror = () => node.replaceWith(quiet("[an image that the browser cannot show]"));
   const node = el("img", { alt: "An image in the conversation", src: shown.source, onerror });
   if (shown.cut) attempt(async () => (node.src = (await whole()).source));
   return node;

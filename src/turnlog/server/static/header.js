@@ -1,5 +1,5 @@
 // The top of a page about one conversation.
-import { counted, el, fill, heading, joined, link, name } from "./elements.js";
+import { counted, el, fill, heading, joined, link, name, quiet } from "./elements.js";
 import { badges, conversationLink, personLink, states, titleOf } from "./rows.js";
 
 export function header() {
@@ -26,7 +26,7 @@ export function header() {
     ];
     fill(
       facts,
-      el("p", { class: "quiet" }, joined(line)),
+      quiet(joined(line)),
       origin && !shown.erased && el("p", {}, "Forked from ", conversationLink(origin, { at: origin.at }), ` as it was after event ${origin.at}.`),
       total > 0 && el("p", {}, `${counted(total, "fork")}: `, joined(forks.map((each) => conversationLink(each)), ", "), total > forks.length && ", and more"),
       states(shown),

@@ -1,5 +1,5 @@
 // A conversation in a list, and what is said of one that is held, erased, quarantined or damaged.
-import { act, badge, counted, el, joined, link, name, notice, time } from "./elements.js";
+import { act, badge, counted, el, joined, link, name, notice, quiet, time } from "./elements.js";
 import { get, pager } from "./server.js";
 
 export function titleOf(about) {
@@ -87,5 +87,5 @@ export const states = (about) => [
   about.damage &&
     notice("red", el("strong", {}, "This conversation is damaged. "),
       "Its records were changed outside Turnlog. What can still be read is below, and may not be all of it.",
-      el("p", {}, WHAT_TO_DO), about.damage !== true && el("p", { class: "quiet" }, `For them: ${about.damage}.`)),
+      el("p", {}, WHAT_TO_DO), about.damage !== true && quiet(`For them: ${about.damage}.`)),
 ];

@@ -44,7 +44,7 @@ const or = (code, promise) =>
 export const get = async (...request) => or("unexpected", (await send(...request)).json());
 
 // `hear` is given each line before the result.
-export async function stream(path, values, options, hear) {
+async function stream(path, values, options, hear) {
   const reader = (await send(path, values, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {
     const { done, value } = await or("cut", reader.read());

@@ -1,6 +1,6 @@
 // A conversation's events. Those of a run are folded into one line.
 import { NOTED, text } from "./chat.js";
-import { badge, counted, el, fill, href, joined, name, quiet, time } from "./elements.js";
+import { badge, counted, el, fill, href, joined, link, name, quiet, time } from "./elements.js";
 import { get, pager } from "./server.js";
 
 export function timeline(place, page, filter, current, signal) {
@@ -21,7 +21,7 @@ export function timeline(place, page, filter, current, signal) {
       event.says && el("div", {}, name(event.says)),
       event.reason && el("div", {}, "Reason: ", name(event.reason)),
       event.text && text(event, null, "data"),
-      event.kind === "call" && el("div", {}, el("a", { href: href("call", { uid: filter.uid, version: event.version }) }, "What the model saw")),
+      event.kind === "call" && el("div", {}, link("call", { uid: filter.uid, version: event.version }, "What the model saw")),
       el("div", { class: "quiet" }, joined(facts)),
     );
   }
