@@ -94,3 +94,8 @@ def damaged(what: str, uid: bytes | None = None) -> TamperError:
 def what_is_wrong(error: TamperError) -> str:
     """The cause alone, for a report."""
     return error._what or str(error)
+
+
+def safe_to_log(error: Exception) -> str:
+    """Of others' errors only the class, as their messages may quote content or a secret."""
+    return str(error) if isinstance(error, TurnlogError) else type(error).__name__

@@ -198,6 +198,10 @@ class Problem(Struct, frozen=True, kw_only=True):
         return f"{place}{'' if self.version is None else f', version {self.version}'}: {self.what}"
 
 
+def store_problem(what: str) -> Problem:
+    return Problem(uid=None, version=None, session_id=None, what=what)
+
+
 class Attestation(Struct, frozen=True, kw_only=True):
     """Someone's word that the first `size` events existed by `time`.
 

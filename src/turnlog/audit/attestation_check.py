@@ -10,7 +10,7 @@ from turnlog.errors import TamperError
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.keys.keyring import Keyring
 from turnlog.log.opening import stored_format
-from turnlog.results import Problem
+from turnlog.results import store_problem
 from turnlog.storage import attestation_queries as queries
 from turnlog.storage.transaction import Reader
 
@@ -64,7 +64,7 @@ def check_stored_attestations(
                 f"The attestations cover the first {size:,} of the {latest.size:,} sealed events."
             )
     if damage:
-        findings.problems.append(Problem(uid=None, version=None, session_id=None, what=damage))
+        findings.problems.append(store_problem(damage))
     return findings
 
 

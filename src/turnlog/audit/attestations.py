@@ -17,7 +17,7 @@ from turnlog.errors import FormatError
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.cosignatures import WitnessKey
 from turnlog.log import arguments
-from turnlog.results import Attestation, Problem
+from turnlog.results import Attestation, Problem, store_problem
 
 
 class Trust:
@@ -137,7 +137,7 @@ class Tally:
         return Findings(
             sorted(self._found.values(), key=attrgetter("time", "by")),
             None if wrong else max(times, default=None),
-            [Problem(uid=None, version=None, session_id=None, what=what) for what in wrong],
+            list(map(store_problem, wrong)),
             notes,
         )
 

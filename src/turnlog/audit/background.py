@@ -8,7 +8,7 @@ from typing import Any
 
 from turnlog.audit.index import filling
 from turnlog.audit.seal import seal
-from turnlog.errors import ClosedError, TurnlogError
+from turnlog.errors import ClosedError, safe_to_log
 from turnlog.log.backend import Backend
 from turnlog.runtime.forking import ForkAware
 
@@ -63,5 +63,6 @@ def _seal_all(owner: Any, due: Due, stopped: threading.Event) -> None:
             return
         except Exception as error:  # A tenant's key function may raise anything.
             backend.database.has_unsealed_writes = True
-            cause = error if isinstance(error, TurnlogError) else type(error).__name__
-            logger.error("Background sealing failed, and will be tried again: %s", cause)
+            logger.error(
+                "Background sealing failed, and will be tried again: %s", safe_to_log(error)
+            )

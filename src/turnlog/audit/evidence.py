@@ -169,7 +169,7 @@ class _Export:
                     "The session has events that are not sealed, and the store is read-only. "
                     "Seal the store, or export from the live one."
                 )
-            if not is_sealed or next(log.events(version, version)).hash != digest:
+            if not is_sealed or not log.holds_event(version, digest):
                 raise damaged("it could not be sealed to its end", found.uid)
             ends.append(End(found.uid, version, digest, position))
         if self._order.kept:  # before anything is on record

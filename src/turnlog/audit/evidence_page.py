@@ -1,8 +1,7 @@
 """The part of an evidence page that people read. It loads nothing, and runs nothing."""
 
 import json
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from html import escape
 from itertools import islice
@@ -10,17 +9,16 @@ from typing import Any
 
 from turnlog.audit.page_parts import CHANGES, REDACTED, RESTORED, as_name, as_time
 from turnlog.families.display import speaker_and_text
-from turnlog.format import items, kinds, times
+from turnlog.format import kinds, times
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kept_actors import KeptActors
-from turnlog.format.spans import Span
+from turnlog.format.spans import Span, span_with
 from turnlog.log.details import Details
-from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
+from turnlog.log.log import EVENTS_AT_ONCE, Log
 from turnlog.log.past import head_at
+from turnlog.log.short_reads import Read, decoded_contents
 from turnlog.results import Covered, Evidence
-
-Read = Callable[[Callable[[Log], Any]], Any]  # runs a job on the session's log
 
 _IDS_AT_ONCE = 500
 _TOP = """<meta name="viewport" content="width=device-width">
@@ -168,7 +166,7 @@ class _Session:
         ids = (item_id for span in self._list for item_id in range(*span))
         while some := list(islice(ids, _IDS_AT_ONCE)):
             origins = self._read(partial(self._origins, some))
-            for (item_id, item), origin in zip(self._contents(iter(some)), origins, strict=True):
+            for (item_id, item), origin in zip(self._contents(some), origins, strict=True):
                 yield self._item(item_id, item, origin)
 
     def _origins(self, ids: list[int], log: Log) -> list[str]:
@@ -199,25 +197,14 @@ class _Session:
         if self._is_erased:
             return []
         stored = () if event.header.replaced else event.item_ids
-        gone = [each for each in stored if not self._is_listed(each)]
+        gone = [each for each in stored if not span_with(self._listed, each)]
         return [details_id(event.version)] * bool(event.header.details) + gone
-
-    def _is_listed(self, item_id: int) -> bool:
-        index = bisect_right(self._listed, item_id, key=lambda span: span[0]) - 1
-        return index >= 0 and item_id < self._listed[index][1]
 
     def _lasting(self, version: int) -> Details:
         return self._erasure if version == self._last else self._kept.details(version)
 
-    def _contents(self, ids: Iterator[int]) -> Iterator[tuple[int, Any]]:
-        def first_batch(wanted: Sequence[int], log: Log) -> list[bytes]:
-            return log.contents(next(batches(log.transaction, log.uid, wanted)), keep=False)
-
-        waiting: list[int] = []
-        while waiting := [*waiting, *islice(ids, _IDS_AT_ONCE - len(waiting))]:
-            found = self._read(partial(first_batch, waiting))
-            yield from zip(waiting, map(items.decode, found), strict=False)
-            waiting = waiting[len(found) :]
+    def _contents(self, ids: Iterable[int]) -> Iterator[tuple[int, Any]]:
+        return decoded_contents(self._read, ids, _IDS_AT_ONCE)
 
     def _change(self, event: StoredEvent, details: Details) -> Iterator[str]:
         kind, splice = event.header.kind, event.header.splice

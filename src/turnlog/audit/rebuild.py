@@ -39,7 +39,7 @@ def rebuild(backend: Backend, session_id: str | None, progress: Progress | None)
     elif database.read(lambda tx: tx.rows(audit_queries.SESSION_ROW, uid=ADMIN_UID)):
         database.write([backend.admin.lookup, *_LOCKS], partial(_rebuild, backend, ADMIN_UID, ()))
     reopened, frozen = (
-        database.read(partial(_targets, backend, kind)) for kind in ("reopen", "quarantine")
+        database.read(partial(targets_of, backend, kind=kind)) for kind in ("reopen", "quarantine")
     )
     sessions = events = 0
     failures: list[TamperError] = []
@@ -65,10 +65,6 @@ def rebuild(backend: Backend, session_id: str | None, progress: Progress | None)
             f"their log is damaged. The first: {failures[0]}"
         )
     return Rebuilt(sessions=sessions, events=events)
-
-
-def _targets(backend: Backend, kind: str, transaction: Transaction) -> set[bytes]:
-    return targets_of(backend, transaction, kind)
 
 
 def _logged_lookup(backend: Backend, uid: bytes, transaction: Transaction) -> bytes:

@@ -166,8 +166,7 @@ def push(frontier: merkle.Frontier, leaf: bytes) -> list[Values]:
 def check_not_cut(log: Log, uid: bytes) -> None:
     """Raises unless `log` still holds the last event that was sealed of `uid`."""
     for version, digest, _ in log.transaction.rows(queries.LAST_LEAF, uid=uid):
-        held = isinstance(version, int) and 1 <= version <= log.head.version
-        if not held or next(log.events(version, version)).hash != digest:
+        if not (isinstance(version, int) and log.holds_event(version, digest)):
             raise damaged("its log lacks an event that was sealed", uid)
 
 

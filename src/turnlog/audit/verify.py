@@ -28,7 +28,7 @@ from turnlog.keys.keyring import Keyring, Secrets
 from turnlog.log import arguments
 from turnlog.log.backend import Backend
 from turnlog.log.opening import store_row, stored_fence, stored_format
-from turnlog.results import Problem, Progress, Report
+from turnlog.results import Problem, Progress, Report, store_problem
 from turnlog.runtime.processes import Processes, finished
 from turnlog.storage import audit_queries, index_queries, queries
 from turnlog.storage.connect import Location
@@ -151,14 +151,10 @@ def _key_mismatch(
     return None
 
 
-def _store_problem(what: str) -> Problem:
-    return Problem(uid=None, version=None, session_id=None, what=what)
-
-
 def _stopped_by(what: str) -> Report:
     return Report(
         ok=False,
-        problems=[_store_problem(what)],
+        problems=[store_problem(what)],
         unchecked=["Nothing else was checked."],
         quarantined=[],
         sessions=0,
@@ -248,19 +244,19 @@ class _Check:
             self._collect(leave=0)
         if self._indexed and not tree_problems:
             tree_problems += extent_problems(transaction, self._totals[-2])
-        self._problems[:0] = map(_store_problem, tree_problems)
+        self._problems[:0] = map(store_problem, tree_problems)
         if only is None:
             tables = zip(audit_queries.SESSION_TABLES, self._counted, self._totals, strict=False)
             for table, counted, total in tables:
                 if counted != total:
                     what = f"{table.name} has rows with a malformed uid"
-                    self._problems.append(_store_problem(what))
+                    self._problems.append(store_problem(what))
         self._note_limits(checkpoint)
         keyring = self._scope.keyring
         attested = check_stored_attestations(
             transaction, keyring, verifier, checkpoint, self._trust
         )
-        self._problems += [*attested.problems, *map(_store_problem, self.alarms)]
+        self._problems += [*attested.problems, *map(store_problem, self.alarms)]
         self.unchecked += attested.unchecked
         return Report(
             ok=not self._problems,
@@ -348,7 +344,7 @@ class _Check:
         if finding.format > self._format:
             self._format = finding.format
             what = "it has events in a later format than it says that it is in"
-            self._problems.append(_store_problem(what))
+            self._problems.append(store_problem(what))
         if problems and uid != ADMIN_UID and (unproven := self._unproven_acts.get(uid)):
             excuse = f"{unproven[-1].kind} in the admin log"
             problems.append((None, only_unsealed("it is not as it was sealed", excuse)))
@@ -370,7 +366,7 @@ class _Check:
         state = fence and fence.state
         if state not in (BACKUP, COPYING, DESTROYING, MOVED if admin.has_moved else None):
             what = "its fence is missing, or does not agree with its admin log on whether it moved"
-            self._problems.append(_store_problem(what))
+            self._problems.append(store_problem(what))
 
     def _accept(self, act: Header) -> None:
         if act.kind == "reopen":

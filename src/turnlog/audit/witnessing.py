@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnlog.audit.attestation_rows import from_row
 from turnlog.audit.attesters import AnotherHistoryError, Attester
-from turnlog.errors import ClosedError, ReadOnlyError, TurnlogError
+from turnlog.errors import ClosedError, ReadOnlyError, safe_to_log
 from turnlog.format.checkpoints import Checkpoint, Note
 from turnlog.format.versions import needs_upgrade
 from turnlog.log.backend import Backend
@@ -194,8 +194,7 @@ class Witnessing:
         except AnotherHistoryError as error:
             question.failure = _alarm(attester, error)
         except Exception as error:  # A tenant's key function may raise anything.
-            cause = error if isinstance(error, TurnlogError) else type(error).__name__
-            question.failure = _absent(attester, cause)
+            question.failure = _absent(attester, safe_to_log(error))
         else:
             self._reached[place] = max(size, reached)
             self._failures.pop(attester, None)

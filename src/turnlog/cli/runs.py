@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import block, counted, local, say, styled
 from turnlog.families.display import speaker_and_text
+from turnlog.log.matching import shared_start
 from turnlog.transfer.exporting import json_line
 
 _PAGE = 50
@@ -101,8 +101,7 @@ def _print_call(call: ModelCall, previous: ModelCall | None) -> None:
             say(styled(f"  {label}:", bold=True))
             say(block("\n".join(map(_line, lines)), "      "))
     say(styled(f"  input: {counted(len(call.input), 'item')}", bold=True))
-    pairs = zip(call.input, previous.input if previous else (), strict=False)
-    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    same = shared_start(call.input, previous.input if previous else ())
     if previous and same:
         say(styled(f"    the first {same:,} as in call {previous.id}", dim=True))
     _print_items(call.input[same:])

@@ -24,15 +24,14 @@ from turnlog.log.backend import Backend
 from turnlog.log.details import Details, edited, serialized_in, settled, with_details
 from turnlog.log.find import find_log
 from turnlog.log.fork import forks_of
-from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
+from turnlog.log.log import EVENTS_AT_ONCE, Log
 from turnlog.log.refs import SessionRef
+from turnlog.log.short_reads import Read, decoded_contents
 from turnlog.log.write import Terms, record
 from turnlog.results import Redaction
 from turnlog.runs.copies import Copies, without_quotations
 from turnlog.storage import locks, queries
 from turnlog.storage.transaction import Transaction
-
-Read = Callable[[Callable[[Log], Any]], Any]  # runs a job on the session's log
 
 _IDS_AT_ONCE = 2000
 # After so many passes, a few items that were added since the last are searched under the lock.
@@ -344,14 +343,7 @@ def _details(read: Read, versions: range) -> Iterator[tuple[StoredEvent, Details
 
 
 def _contents(read: Read, ids: Sequence[int]) -> Iterator[tuple[int, Any]]:
-    def first_batch(run: Sequence[int], log: Log) -> list[bytes]:
-        return log.contents(next(batches(log.transaction, log.uid, run)), keep=False)
-
-    done = 0
-    while done < len(ids):
-        found = read(partial(first_batch, ids[done : done + _IDS_AT_ONCE]))
-        yield from zip(ids[done : done + len(found)], map(items.decode, found), strict=True)
-        done += len(found)
+    return decoded_contents(read, ids, _IDS_AT_ONCE)
 
 
 def encode_redacted(value: object) -> bytes:

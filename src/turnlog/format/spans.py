@@ -1,6 +1,7 @@
 """A list of item ids, held as half-open spans. Long lists fold into a tree of immutable pages."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
@@ -32,6 +33,11 @@ def size(parts: Iterable[Part]) -> int:
     for part in parts:
         total += part.count if isinstance(part, Page) else part[1] - part[0]
     return total
+
+
+def span_with(ordered: Sequence[Span], number: int) -> Span | None:
+    index = bisect_right(ordered, number, key=lambda span: span[0])
+    return ordered[index - 1] if index and number < ordered[index - 1][1] else None
 
 
 def ids(spans: Iterable[Span]) -> list[int]:

@@ -159,6 +159,10 @@ class Log:
                 previous = event.hash
                 yield event
 
+    def holds_event(self, version: int, digest: bytes) -> bool:
+        is_there = 1 <= version <= self.head.version
+        return is_there and next(self.events(version, version)).hash == digest
+
     def events_at(self, versions: Sequence[int]) -> list[StoredEvent]:
         """In that order."""
         if not all(isinstance(each, int) and each <= self.head.version for each in versions):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from operator import eq
 from typing import TypeVar
@@ -14,11 +14,16 @@ _ROUNDS = 3  # Each round looks again at the gaps that the one before it left.
 _RUN_LENGTHS = (4, 32)
 
 
+def shared_start(old: Iterable[T], new: Iterable[T]) -> int:
+    """How many items the two begin with alike."""
+    return sum(takewhile(bool, map(eq, old, new)))
+
+
 def differing_middle(old: Sequence[T], new: Sequence[T]) -> tuple[int, Sequence[T], Sequence[T]]:
     """Where the two first differ, and what is left of each without their common ends."""
-    start = sum(takewhile(bool, map(eq, old, new)))
+    start = shared_start(old, new)
     old, new = old[start:], new[start:]
-    tail = sum(takewhile(bool, map(eq, reversed(old), reversed(new))))
+    tail = shared_start(reversed(old), reversed(new))
     return start, old[: len(old) - tail], new[: len(new) - tail]
 
 

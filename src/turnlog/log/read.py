@@ -36,8 +36,7 @@ def descends_from(log: Log, earlier: Head) -> bool:
     """Whether ids mean what they did at `earlier`. A restore or a failover can end that."""
     if earlier.version >= log.head.version:
         return earlier.hash == log.head.hash
-    version = earlier.version
-    return not version or next(log.events(version, version)).hash == earlier.hash
+    return not earlier.version or log.holds_event(earlier.version, earlier.hash)
 
 
 def events(log: Log, after: int, limit: int | None) -> list[Event]:

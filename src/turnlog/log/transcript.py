@@ -19,7 +19,7 @@ from turnlog.log import records
 from turnlog.log.append import Draft
 from turnlog.log.log import Log
 from turnlog.log.read import window
-from turnlog.storage.transcript_queries import LAST_EVENT_OF_KIND
+from turnlog.storage.queries import LAST_EVENT_OF_KIND
 
 _TALLIED_KINDS = ("compact", "edit", "clear", "revert", "rewind")
 _ORIGINS_AT_ONCE = 32

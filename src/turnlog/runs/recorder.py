@@ -237,7 +237,7 @@ class Recorder:
             )
         notes = list(self._notes)
         for note in notes:
-            if not (note.event and _holds(log, note.event)):
+            if not (note.event and log.holds_event(note.event.version, note.event.hash)):
                 note.event = append(log, Draft(note.kind, details=note.details))
 
         def forget() -> None:
@@ -256,11 +256,6 @@ def _keys(item: dict[str, Any]) -> tuple[object, object]:
     """Its id tells it from an equal answer of another agent, but the session may not get the id."""
     alike = identity(item)
     return (alike, str(item.get("encrypted_content") or item.get("id"))), alike
-
-
-def _holds(log: Log, event: StoredEvent) -> bool:
-    version = event.version
-    return version <= log.head.version and next(log.events(version, version)).hash == event.hash
 
 
 def _recent_calls(log: Log, agent: str) -> list[tuple[int, Details]]:

@@ -8,13 +8,13 @@ parts, so that its size does not grow with the conversation.
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 from turnlog.format import items
 from turnlog.format.events import details_id
 from turnlog.log.details import Details
 from turnlog.log.log import Log
+from turnlog.log.matching import shared_start
 
 Part = list[int]
 Place = tuple[int, int]  # a part's first number, and one index
@@ -40,8 +40,7 @@ def refer(log: Log, given: Sequence[bytes], earlier: tuple[int, Details] | None 
     found: Details = {"input": parts, **({"copies": copies} if copies else {})}
     if earlier and len(parts) >= _SHARED_AT_LEAST:
         base = earlier[1].get("base", earlier)[0]
-        pairs = zip(parts, log.details_at(base)["input"], strict=False)
-        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        shared = shared_start(parts, log.details_at(base)["input"])
         if shared >= _SHARED_AT_LEAST and len(parts) - shared <= _OWN_AT_MOST:
             found |= {"base": [base, shared], "input": parts[shared:]}
     return found

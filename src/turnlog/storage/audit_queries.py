@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import LargeBinary, Select, Table, and_, cast, func, select
+from sqlalchemy import Select, Table, and_, func, select
 
 from turnlog.storage.queries import first, of_session, update_session
-from turnlog.storage.query import Among, Query, constant, given, insert_into
+from turnlog.storage.query import Among, Query, as_declared, constant, given, insert_into
 from turnlog.storage.schema import (
     checkpoint,
     contents,
@@ -69,8 +69,7 @@ _FINGERPRINTED = {
 def _rows_of(table: Table) -> Query:
     """A page of a session's rows, whatever types they hold."""
     key, *columns = (table.c[name] for name in _FINGERPRINTED[table].split())
-    values = [cast(c, LargeBinary) if isinstance(c.type, LargeBinary) else c for c in columns]
-    later = select(key, *values).where(of_session(table), key > given("after"))
+    later = select(key, *map(as_declared, columns)).where(of_session(table), key > given("after"))
     return Query(lambda: first(later.order_by(key), given("limit")))
 
 
@@ -174,7 +173,7 @@ FINGERPRINTED_ROWS = [_rows_of(table) for table in _FINGERPRINTED]
 
 _SESSION_COLUMNS = sessions.c.name, sessions.c.subject, sessions.c.origin, sessions.c.data_key
 SESSION_BYTES = Query(
-    lambda: select(*(cast(c, LargeBinary) for c in _SESSION_COLUMNS)).where(of_session(sessions))
+    lambda: select(*map(as_declared, _SESSION_COLUMNS)).where(of_session(sessions))
 )
 _HEAD_COLUMNS = heads.c.version, heads.c.sealed, heads.c.time, heads.c.state
 _CONTENT_COLUMNS = contents.c.id, contents.c.version, contents.c.ciphertext

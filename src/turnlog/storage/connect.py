@@ -72,11 +72,11 @@ def _read_only(path: Path) -> Any:
     """To read a file at rest under its locks, SQLite would have to make two files beside it."""
     import sqlite3
 
-    uri = f"{path.as_uri()}?mode=ro&immutable={int(not _in_use(path))}"
+    uri = f"{path.as_uri()}?mode=ro&immutable={int(not is_in_use(path))}"
     return sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)
 
 
-def _in_use(path: Path) -> bool:
+def is_in_use(path: Path) -> bool:
     return any(os.path.exists(f"{path.resolve()}-{suffix}") for suffix in ("wal", "journal"))
 
 
@@ -87,7 +87,7 @@ def without_changing(location: Location) -> Location:
     url = to_url(location)
     if url.drivername.startswith("sqlite") and url.database and "uri" not in url.query:
         path = Path(url.database).expanduser().absolute()
-        if path.is_file() and _in_use(path):
+        if path.is_file() and is_in_use(path):
             return URL.create("sqlite", database=path.as_uri(), query={"mode": "ro", "uri": "true"})
     return location
 

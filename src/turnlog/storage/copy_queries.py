@@ -2,18 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import Column, LargeBinary, Table, cast, func, null, select, tuple_
+from sqlalchemy import Table, func, null, select, tuple_
 
 from turnlog.storage.queries import first, of_session
-from turnlog.storage.query import Query, constant, given
+from turnlog.storage.query import Query, as_declared, constant, given
 from turnlog.storage.schema import contents, events, heads, leaves, sessions, store
 
 _UNLESS_THERE = " ON CONFLICT DO NOTHING"
-
-
-def _as_stored(column: Column[Any]) -> Any:
-    """A quarantined session on SQLite may hold text in place of bytes."""
-    return cast(column, LargeBinary) if isinstance(column.type, LargeBinary) else column
 
 
 class Pages:
@@ -41,7 +36,7 @@ class Pages:
         until = key <= tuple_(*(given(f"until_{name}") for name in self.key))
         self.rows = Query(
             lambda: (
-                select(*map(_as_stored, table.c)).where(until, *where).order_by(*table.primary_key)
+                select(*map(as_declared, table.c)).where(until, *where).order_by(*table.primary_key)
             )
         )
         self.last = Query(
@@ -54,7 +49,7 @@ class Pages:
 
 
 def _states(*where: Any) -> Any:
-    columns = map(_as_stored, (*sessions.c, *list(heads.c)[1:]))
+    columns = map(as_declared, (*sessions.c, *list(heads.c)[1:]))
     joined = sessions.outerjoin(heads, heads.c.uid == sessions.c.uid)
     later = select(*columns).select_from(joined).where(sessions.c.uid > given("after"), *where)
     return later.order_by(sessions.c.uid)

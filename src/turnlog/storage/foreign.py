@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -29,6 +28,7 @@ from sqlalchemy import (
 
 from turnlog.errors import FormatError, UnavailableError
 from turnlog.storage import schema
+from turnlog.storage.connect import is_in_use
 from turnlog.storage.urls import postgres_url, sqlite_path
 
 NO_BRANCH = "(no branch)"
@@ -105,7 +105,7 @@ def _connect(url: URL, stack: ExitStack) -> tuple[Connection, Callable[[], None]
 
     path = sqlite_path(url).resolve()
     # Even a reader would leave -wal and -shm files beside a database that is at rest.
-    at_rest = not any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
+    at_rest = not is_in_use(path)
     before = path.stat()
 
     def open_file() -> sqlite3.Connection:

@@ -85,6 +85,11 @@ def _events() -> Select[Any, Any, Any]:
     return select(events.c.version, events.c.header, events.c.mac).where(of_session(events))
 
 
+def _events_of_kind() -> Select[Any, Any, Any]:
+    so_far = events.c.version <= given("version")
+    return _events().where(is_uncommon, events.c.kind == given("kind"), so_far)
+
+
 def _contents() -> Select[Any, Any]:
     return select(contents.c.id, contents.c.ciphertext).where(of_session(contents))
 
@@ -172,12 +177,9 @@ EVENT_RANGE = Query(
     )
 )
 EVENTS_AMONG = Query(lambda: _events().where(Among(events.c.version)))
-EVENTS_OF_KIND = Query(
-    lambda: (
-        _events()
-        .where(is_uncommon, events.c.kind == given("kind"), events.c.version <= given("version"))
-        .order_by(events.c.version)
-    )
+EVENTS_OF_KIND = Query(lambda: _events_of_kind().order_by(events.c.version))
+LAST_EVENT_OF_KIND = Query(
+    lambda: first(_events_of_kind().order_by(events.c.version.desc()), constant(1))
 )
 VERSIONS_OF_KIND = Query(
     lambda: first(

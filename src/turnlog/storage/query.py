@@ -14,8 +14,10 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Dialect,
+    LargeBinary,
     Table,
     bindparam,
+    cast,
     literal_column,
 )
 from sqlalchemy.ext.compiler import compiles
@@ -57,6 +59,11 @@ def given(name: str) -> BindParameter[Any]:
 
 def constant(number: int) -> ColumnElement[int]:
     return literal_column(str(number))
+
+
+def as_declared(column: Column[Any]) -> Any:
+    """A quarantined session on SQLite may hold text in place of bytes."""
+    return cast(column, LargeBinary) if isinstance(column.type, LargeBinary) else column
 
 
 class Among(ColumnElement[bool]):

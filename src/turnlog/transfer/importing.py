@@ -188,7 +188,8 @@ def _clear_if_unconverted(
 
 
 def _write(log: Log, terms: Terms, conversation: Conversation, include_expired: bool) -> int:
-    added = 0
+    given = {"subject": conversation.subject, "metadata": conversation.metadata or None}
+    given, added = {key: value for key, value in given.items() if value is not None}, 0
     for rows in _in_runs(_not_yet_imported(log, conversation, include_expired)):
         draft = replacing(log, "add", log.head.count, log.head.count, [row.item for row in rows])
         assert draft
@@ -196,16 +197,12 @@ def _write(log: Log, terms: Terms, conversation: Conversation, include_expired: 
         if any(row.time for row in rows):
             draft.details["original_times"] = [row.time and row.time.isoformat() for row in rows]
         if not log.row:
-            described = {"subject": conversation.subject, "metadata": conversation.metadata or None}
-            draft.details |= {key: value for key, value in described.items() if value is not None}
+            draft.details |= given
         record(log, terms, draft)
         added += len(rows)
         log.fresh = {}  # Few of these will be read soon, and all of them may not fit in memory.
     described = log.description() if log.row else {}
-    given = {"subject": conversation.subject, "metadata": conversation.metadata or None}
-    if missing := {
-        k: value for k, value in given.items() if value is not None and k not in described
-    }:
+    if missing := {key: value for key, value in given.items() if key not in described}:
         describe(log, terms, Changes(missing, {}, frozenset()))
     return added
 

@@ -9,8 +9,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog.adapters.langgraph.values import Node, Packed, lists_under
 from turnlog.errors import damaged
+from turnlog.format.spans import span_with
 from turnlog.log.details import Details
-from turnlog.log.keyed.reading import Key, Record, fetch, filed_under, pruned, span_with, states
+from turnlog.log.keyed.reading import Key, Record, fetch, filed_under, pruned, states
 from turnlog.log.log import Log
 
 CARRIED = "carried"  # The node of a channel whose value is in an earlier checkpoint.
@@ -67,8 +68,8 @@ def unpack_writes(serde: SerializerProtocol, writes: Sequence[PackedWrite]) -> l
 def find(log: Log, namespace: str, name: str | None) -> Found | None:
     """With no `name`, the checkpoint that was stored last."""
     if name is None:
-        newest = next(states(log, namespace), None)
-        return read(log, Record(log, newest.version)) if newest else None
+        newest = _newest(log, namespace)
+        return read(log, newest) if newest else None
     state, results = filed_under(log, Key(namespace, name))
     is_hidden = state is None or span_with(pruned(log), state.version)
     return read(log, state, results) if state and not is_hidden else None
@@ -122,11 +123,9 @@ def delta_history(
     log: Log, namespace: str, name: str | None, channels: Sequence[str]
 ) -> tuple[dict[str, list[PackedWrite]], dict[str, Packed]]:
     """For each channel, its writes since it last had a value, and that value."""
-    if name is None:
-        newest = next(states(log, namespace), None)
-        state = Record(log, newest.version) if newest else None
-    else:
-        state = filed_under(log, Key(namespace, name)).state
+    state = (
+        _newest(log, namespace) if name is None else filed_under(log, Key(namespace, name)).state
+    )
     history: dict[str, list[PackedWrite]] = {channel: [] for channel in channels}
     seeds: dict[str, Packed] = {}
     for ancestor, its_writes in _ancestors(log, state) if state and channels else ():
@@ -139,6 +138,10 @@ def delta_history(
         if len(seeds) == len(history):
             break
     return {channel: found[::-1] for channel, found in history.items()}, seeds
+
+
+def _newest(log: Log, namespace: str) -> Record | None:
+    return next((Record(log, event.version) for event in states(log, namespace)), None)
 
 
 def _ancestors(log: Log, state: Record) -> Iterator[tuple[Record, list[Write]]]:

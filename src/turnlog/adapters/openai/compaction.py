@@ -12,7 +12,7 @@ from turnlog.adapters.openai.compactors import Compactor, Request, Summarize
 from turnlog.adapters.openai.features import sdk_is_loaded
 from turnlog.adapters.openai.memory import logger, memory_of, warn_once
 from turnlog.adapters.openai.seen import Caller
-from turnlog.errors import TurnlogError
+from turnlog.errors import safe_to_log
 from turnlog.families.turns import Turns, has_result, starts_turn, worth_compacting
 from turnlog.format.items import decode
 from turnlog.log.excerpts import Excerpt, read_newest, summaries_among, summarize
@@ -245,11 +245,11 @@ def _failure_logged() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # Others' messages may quote the conversation.
-        cause = error if isinstance(error, TurnlogError) else type(error).__name__
         status = getattr(error, "status_code", None)
         http = f" (HTTP {status})" if status else ""
-        logger.warning("Compaction was skipped and the history kept: %s%s", cause, http)
+        logger.warning(
+            "Compaction was skipped and the history kept: %s%s", safe_to_log(error), http
+        )
 
 
 def _warn_once(caller: Caller, reason: str) -> None:

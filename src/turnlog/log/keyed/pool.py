@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from turnlog.format import items
 from turnlog.log.log import Log
-from turnlog.log.matching import differing_middle, matches
+from turnlog.log.matching import matches, shared_start
 
 _RECENT = 64  # items, beside twice as many as the record has
 
@@ -41,7 +41,7 @@ class Pool:
     def place_list(self, given: Sequence[bytes]) -> list[int]:
         """For the session's list, which holds no id twice and never reorders those it keeps."""
         wanted = self._as_redacted(given)
-        start = differing_middle(self._stored_list, wanted)[0]
+        start = shared_start(self._stored_list, wanted)
         pairs = matches(self._stored_list[start:], wanted[start:])
         kept = {new: self.listed[start + old] for old, new in pairs}
         taken, ids = set(self.listed), self.listed[:start]

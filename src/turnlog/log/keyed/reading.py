@@ -1,6 +1,5 @@
 """Finds records by their key or by their age, and reads the items that they refer to."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from turnlog.errors import damaged
 from turnlog.format import spans
 from turnlog.format.events import StoredEvent, details_id
-from turnlog.format.spans import Span
+from turnlog.format.spans import Span, span_with
 from turnlog.log import records
 from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
@@ -17,8 +16,8 @@ from turnlog.log.listing import all_uids
 from turnlog.log.log import EVENTS_AT_ONCE, Log
 from turnlog.log.past import head_at
 from turnlog.storage.keyed_queries import ANY_BY_OPERATIONS, EVENTS_BY_OPERATIONS
+from turnlog.storage.queries import LAST_EVENT_OF_KIND
 from turnlog.storage.transaction import Transaction
-from turnlog.storage.transcript_queries import LAST_EVENT_OF_KIND
 
 MAIN_GROUP = ""
 
@@ -128,11 +127,6 @@ def pruned(log: Log) -> list[Span]:
         if event.header.kind == "prune" and details["number"] == count:
             return [(start, stop) for start, stop in details["versions"]]
     raise damaged("its prune events are not those that its head counts", log.uid)
-
-
-def span_with(ordered: Sequence[Span], version: int) -> Span | None:
-    index = bisect_right(ordered, version, key=lambda span: span[0])
-    return ordered[index - 1] if index and version < ordered[index - 1][1] else None
 
 
 def list_at(log: Log, version: int) -> list[int]:

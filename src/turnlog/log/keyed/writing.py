@@ -18,7 +18,7 @@ from turnlog.log.details import Details
 from turnlog.log.fork import fork
 from turnlog.log.keyed.reading import MAIN_GROUP, Key, Record, list_at, prefix, pruned, states
 from turnlog.log.log import Log
-from turnlog.log.matching import differing_middle
+from turnlog.log.matching import shared_start
 from turnlog.log.refs import SessionRef
 from turnlog.log.write import Terms, record
 
@@ -55,7 +55,7 @@ def save(
 
 def _reference(ids: Sequence[int], listed: Sequence[int], version: int) -> list[Any]:
     own = spans.from_ids(ids)
-    if len(own) > _PLAIN_SPANS and (shared := differing_middle(listed, ids)[0]):
+    if len(own) > _PLAIN_SPANS and (shared := shared_start(listed, ids)):
         return [version, shared, *map(list, spans.from_ids(ids[shared:]))]
     return [0, 0, *map(list, own)]
 
