@@ -105,6 +105,18 @@ def server(*, durable: bool) -> Iterator[str]:
 
 
 @contextmanager
+def database(server_url: str, options: str = "") -> Iterator[str]:
+    """The URL of a new database. `options` are those of CREATE DATABASE."""
+    name = f"turnlog_test_{secrets.token_hex(6)}"
+    with psycopg.connect(server_url, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name} {options}")
+        try:
+            yield make_url(server_url).set(database=name).render_as_string(hide_password=False)
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
 def schema(server_url: str) -> Iterator[tuple[str, str]]:
     """A URL whose connections work in a new schema, and that schema's name."""
     name = f"turnlog_test_{secrets.token_hex(6)}"

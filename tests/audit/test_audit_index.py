@@ -1,11 +1,10 @@
 """The index behind `Store.audit`: keyed, checked, rebuilt, and cleared by erasure."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import said
+from support import eventually, said
 from turnlog import TamperError
 from turnlog.audit import index
 
@@ -71,10 +70,7 @@ def test_filling_goes_on_where_it_was_cut_off(place, store, monkeypatch):
 
 def test_sealing_in_the_background_fills_it(place):
     place.open(seal_every=0.01).session("chat").sync.add_items(said("a"), actor="ann")
-    deadline = time.monotonic() + 30
-    while not indexed_actors(place):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually(lambda: indexed_actors(place))
 
 
 def test_erasure_clears_its_actors_even_while_it_is_being_filled(place, store):

@@ -1,11 +1,9 @@
-import time
-
 import psycopg
 import pytest
 from click.testing import CliRunner
 
 import throwaway_postgres
-from support import said
+from support import eventually, said
 from turnlog import Store, TamperError, UnavailableError, generate_key, verify_log
 from turnlog.cli.main import main
 
@@ -18,10 +16,7 @@ def value(server, sql):
 
 
 def wait_until(server, sql):
-    deadline = time.monotonic() + 30
-    while not value(server, sql):
-        assert time.monotonic() < deadline, sql
-        time.sleep(0.02)
+    eventually(lambda: value(server, sql), sql)
 
 
 def pause(standby):

@@ -1,18 +1,17 @@
 """Databases that are read-only, copied, shared with other programs or in other encodings."""
 
 import os
-import secrets
 import shutil
 import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 from click.testing import CliRunner
 from sqlalchemy import Pool, event, make_url
 
+import throwaway_postgres
 from support import python, said
 from turnlog import Store, UnavailableError, generate_key, verify_log
 from turnlog.cli.main import main
@@ -100,19 +99,15 @@ def test_a_scrub_beside_a_lasting_reader_says_why_it_cannot_finish(sqlite_place)
 
 @pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1", "EUC_JP"])
 def test_a_postgres_database_in_any_encoding_works(postgres_server, encoding):
-    name = f"turnlog_test_{secrets.token_hex(6)}"
-    url = make_url(postgres_server).set(database=name)
-    with psycopg.connect(postgres_server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0 LOCALE 'C'")
-        try:
-            with Store(url, key=generate_key()) as store:
-                store.session("ча́т").sync.add_items(said("é 日本 🙂"))
-                assert store.session("ча́т").sync.get_items() == said("é 日本 🙂")
-                checkpoint = store.seal()
-                assert store.seal() == checkpoint
-                assert verify_log(url, checkpoint=checkpoint, verifier_key=store.verifier_key)
-        finally:
-            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    options = f"ENCODING '{encoding}' TEMPLATE template0 LOCALE 'C'"
+    with throwaway_postgres.database(postgres_server, options) as text:
+        url = make_url(text)
+        with Store(url, key=generate_key()) as store:
+            store.session("ча́т").sync.add_items(said("é 日本 🙂"))
+            assert store.session("ча́т").sync.get_items() == said("é 日本 🙂")
+            checkpoint = store.seal()
+            assert store.seal() == checkpoint
+            assert verify_log(url, checkpoint=checkpoint, verifier_key=store.verifier_key)
 
 
 def test_a_write_to_a_read_only_server_tries_one_new_connection(postgres_place):

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 from sqlalchemy import create_engine, make_url
 
+import throwaway_postgres
 from support import in_background, said
 from support.proxy import Relay
 from throwaway_postgres import free_port
@@ -102,20 +103,15 @@ def test_a_store_opens_and_imports_through_a_libpq_url(postgres_place, form):
 
 @pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
 def test_a_database_in_another_encoding_is_opened_and_imported(postgres_server, encoding):
-    name = f"turnlog_test_{free_port()}"
-    url = make_url(postgres_server).set(database=name).render_as_string(hide_password=False)
-    with psycopg.connect(postgres_server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} ENCODING {encoding} LOCALE 'C' TEMPLATE template0")
-        try:
-            with psycopg.connect(url, client_encoding="UTF8") as source:
-                source.execute("CREATE TABLE messages (id int, session_id text, message_data text)")
-                source.execute("""INSERT INTO messages VALUES (1, 'é', '{"text": "é"}')""")
-            assert add_and_read(url) == said("é")
-            with Store(":memory:", key=KEY) as store:
-                store.import_from(url)
-                assert store.session("é").sync.get_items() == [{"text": "é"}]
-        finally:
-            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    options = f"ENCODING '{encoding}' TEMPLATE template0 LOCALE 'C'"
+    with throwaway_postgres.database(postgres_server, options) as url:
+        with psycopg.connect(url, client_encoding="UTF8") as source:
+            source.execute("CREATE TABLE messages (id int, session_id text, message_data text)")
+            source.execute("""INSERT INTO messages VALUES (1, 'é', '{"text": "é"}')""")
+        assert add_and_read(url) == said("é")
+        with Store(":memory:", key=KEY) as store:
+            store.import_from(url)
+            assert store.session("é").sync.get_items() == [{"text": "é"}]
 
 
 @pytest.mark.parametrize(

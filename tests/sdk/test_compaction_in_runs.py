@@ -13,14 +13,16 @@ from agents import (
     OpenAIResponsesCompactionSession,
     OpenAIResponsesModel,
     RunConfig,
+    Runner,
     RunState,
 )
 from agents.extensions.memory import EncryptedSession
 from openai import AsyncOpenAI, BadRequestError
 
 from support import said
-from support.agents import Forwarding, FourMethods, hide_secrets, refund, run, track
+from support.agents import Forwarding, FourMethods, hide_secrets, refund, track
 from support.mock_openai import ToolCall, sent
+from support.runs import run
 from turnlog import Compactor, OpenAICompactor, Store, generate_key
 
 [SUMMARY] = said("So far.", role="system")
@@ -48,7 +50,9 @@ class Chat:
     async def say(self, *inputs, **options):
         for each in inputs:
             session = self.proxy(self.session())
-            result = await run(self.agent, each, session=session, streamed=self.streamed, **options)
+            result = await run(
+                self.agent, each, session=session, streamed=self.streamed, runner=Runner, **options
+            )
         return result
 
     def items(self):

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,6 +32,13 @@ def chromium():
 
 def said(*texts, role="user"):
     return [{"role": role, "content": str(text)} for text in texts]
+
+
+def eventually(condition, message="It never came true."):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, message
+        time.sleep(0.01)
 
 
 def python(code, *arguments, **options):

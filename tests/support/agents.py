@@ -45,15 +45,6 @@ def kinds(session):
     return [event.kind for event in session.sync.events()]
 
 
-async def run(agent, input, *, streamed=False, **options):
-    if not streamed:
-        return await Runner.run(agent, input, **options)
-    result = Runner.run_streamed(agent, input, **options)
-    async for _ in result.stream_events():
-        pass
-    return result
-
-
 class Forwarding:
     """An application's proxy that forwards every attribute, and runs each call in a new task."""
 

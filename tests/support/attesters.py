@@ -5,11 +5,10 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from support import ROOT, in_background, require
+from support import ROOT, eventually, in_background, require
 
 _WITNESS = shutil.which("aics-witness") or shutil.which(ROOT / ".venv/witness/bin/aics-witness")
 _OPENSSL_CONFIG = """
@@ -28,13 +27,6 @@ ess_cert_id_alg = sha256
 
 def _run(folder, *command, **options):
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, **options).stdout
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "It never came true."
-        time.sleep(0.01)
 
 
 class Witness:

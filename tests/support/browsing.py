@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from support import ROOT, require
 from support.serving import READ
+from throwaway_postgres import free_port
 
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="alert(1)"><script>alert(1)</script>'
 _AXE = ROOT / "src/turnlog-js/node_modules/axe-core/axe.min.js"
@@ -86,8 +87,7 @@ class Viewer:
 def behind_nginx(url, folder):
     nginx = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
     require(nginx, "needs the `nginx` program")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     (settings := folder / "nginx.conf").write_text(_NGINX.format(port=port, url=url))
     with subprocess.Popen([nginx, "-p", folder, "-c", settings, "-e", "stderr"]) as process:
         try:

@@ -285,7 +285,7 @@ def _proofs(vectors, data, lines):
     vectors.ok("statement_removed", changed(lines, top, statement=None), complete=False)
 
 
-def _witness(name, seed):
+def cosigner(name, seed):
     """Its key, and a function that makes its line for a checkpoint."""
     private = Ed25519PrivateKey.from_private_bytes(bytes([seed]) * 32)
     public = b"\4" + private.public_key().public_bytes_raw()
@@ -300,7 +300,7 @@ def _witness(name, seed):
 
 
 def _witnesses(vectors, lines):
-    (one, first), (two, second) = _witness("one.example", 1), _witness("two.example", 2)
+    (one, first), (two, second) = cosigner("one.example", 1), cosigner("two.example", 2)
     note, both = lines[0]["checkpoint"], [one, two]
 
     def signed(*added):

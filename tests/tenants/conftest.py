@@ -1,10 +1,8 @@
-import secrets
 from contextlib import ExitStack
 
-import psycopg
 import pytest
-from sqlalchemy import make_url
 
+import throwaway_postgres
 from turnlog import Tenants, generate_key
 
 
@@ -14,11 +12,8 @@ def home(kind, request, tmp_path):
     if kind == "sqlite":
         yield str(tmp_path / "tenants")
         return
-    server, name = request.getfixturevalue("postgres_server"), f"t{secrets.token_hex(6)}"
-    with psycopg.connect(server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        yield make_url(server).set(database=name).render_as_string(hide_password=False)
-        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    with throwaway_postgres.database(request.getfixturevalue("postgres_server")) as url:
+        yield url
 
 
 @pytest.fixture

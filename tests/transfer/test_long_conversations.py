@@ -3,7 +3,6 @@ import io
 import json
 import sqlite3
 import tempfile
-import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import make_url
 
+from bench.measure import peak_bytes
 from support import require, said
 from turnlog import ConflictError, FormatError, UnavailableError
 from turnlog.storage import foreign
@@ -33,15 +33,6 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
 
 
-def peak_of(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 class Interrupted(io.BytesIO):
     """A file whose first write lets something else happen."""
 
@@ -61,7 +52,7 @@ def test_a_conversation_is_imported_without_being_held_in_memory(sqlite_place, t
     store, items = sqlite_place.open(), said(*(f"{n}{'x' * 2**15}" for n in range(512)))
     (tmp_path / "long.json").write_text(form(items))
     for _ in ("the first run", "the second, which compares"):
-        peak = peak_of(lambda: store.import_from(tmp_path / "long.json", session_id="chat"))
+        peak = peak_bytes(lambda: store.import_from(tmp_path / "long.json", session_id="chat"))
         assert peak < 12 * MEBIBYTE
         assert store.session("chat").sync.count() == len(items)
     assert store.session("chat").sync.get_items() == items
@@ -74,7 +65,7 @@ def test_a_session_of_the_sdk_is_imported_without_being_held_in_memory(sqlite_pl
         old.executemany(
             "INSERT INTO messages VALUES (NULL, 'chat', ?)", zip(map(json.dumps, items))
         )
-    assert peak_of(lambda: store.import_from(tmp_path / "old.db")) < 12 * MEBIBYTE
+    assert peak_bytes(lambda: store.import_from(tmp_path / "old.db")) < 12 * MEBIBYTE
     assert store.session("chat").sync.get_items() == items
 
 
@@ -97,7 +88,7 @@ def test_sorting_a_sqlite_source_opens_no_temporary_file(tmp_path, id_column):
 def test_a_session_is_exported_without_being_held_in_memory(sqlite_place, tmp_path, which):
     store = sqlite_place.open(cache_bytes=0)
     store.session("chat").sync.add_items(said(*["x" * 2**11] * 8192))
-    assert peak_of(lambda: store.export_items(tmp_path / "out", **which)) < 12 * MEBIBYTE
+    assert peak_bytes(lambda: store.export_items(tmp_path / "out", **which)) < 12 * MEBIBYTE
     assert (tmp_path / "out").stat().st_size > 16 * MEBIBYTE
 
 

@@ -1,34 +1,27 @@
-import hashlib
 import json
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from playwright.sync_api import expect
 
 from support import said
-from support.bundle_vectors import b64, joined, parsed
+from support.bundle_vectors import cosigner, joined, parsed
 from support.javascript_verifier import check, command, opened_page
 
 NOON = 1_800_014_400
 
 
 class Witness:
-    def __init__(self, name):
-        self.name, self.private = name, Ed25519PrivateKey.generate()
-        public = b"\4" + self.private.public_key().public_bytes_raw()
-        self.id = hashlib.sha256(f"{name}\n".encode() + public).digest()[:4]
-        self.key = f"{name}+{self.id.hex()}+{b64(public)}"
+    def __init__(self, name, seed):
+        self.name = name
+        self.key, self._line = cosigner(name, seed)
 
     def cosign(self, file, time, *, claimed=None):
         manifest, *rest = parsed(file.read_bytes())
-        body = manifest["checkpoint"].partition("\n\n")[0]
-        signature = self.private.sign(f"cosignature/v1\ntime {time}\n{body}\n".encode())
-        line = b64(self.id + (claimed or time).to_bytes(8) + signature)
-        manifest["checkpoint"] += f"— {self.name} {line}\n"
+        manifest["checkpoint"] += self._line(manifest["checkpoint"], time, claimed)
         file.write_bytes(joined([manifest, *rest]))
 
 
-ANN, BOB, CY = map(Witness, ("ann.example", "bob.example", "cy.example"))
+ANN, BOB, CY = map(Witness, ("ann.example", "bob.example", "cy.example"), (1, 2, 3))
 
 
 @pytest.fixture

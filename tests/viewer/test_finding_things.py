@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from support import said
+from support import eventually, said
 from support.serving import READ
 from turnlog import HoldError
 
@@ -100,8 +100,7 @@ def test_the_server_stops_a_search_whose_reader_has_gone(server, place, store):
         connection.close()
         for _ in range(3):
             assert server.call("/v1/sessions")[0] == 200
-    while not store.admin_events():
-        time.sleep(0.01)
+    eventually(store.admin_events)
     time.sleep(0.5)
     assert reads(store) == []
 

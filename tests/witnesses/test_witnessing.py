@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from support import ROOT, said
-from support.attesters import Authority, eventually, serving
+from support import ROOT, eventually, said
+from support.attesters import Authority, serving
 from support.shell import run, values
 from turnlog import FormatError, Store, Tenants, UnavailableError, generate_key, verify_log
 from turnlog.audit.attestations import Trust, check_attestations
