@@ -74,7 +74,7 @@ class Session:
 
     def _like_this(self, session_id: str | int, seen_uid: bytes = b"") -> Session:
         core = SessionCore(
-            self._backend, session_id, self._core.subject, self._core.actor, self._core.purpose
+            self._backend, session_id, self._core.owner, self._core.actor, self._core.purpose
         )
         core.ref.seen_uid = seen_uid
         return Session(core, self._sdk.settings, self._sdk.compactor, self._sdk.budget)

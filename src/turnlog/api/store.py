@@ -137,7 +137,7 @@ class Store(
         self,
         session_id: str | int,
         *,
-        subject: str | None = None,
+        subject: str | EllipsisType | None = ...,
         actor: str | Callable[[RunContextWrapper[Any]], str | None] | None = None,
         session_settings: SessionSettings | dict[str, Any] | None = None,
         compactor: Compactor | Summarize | None = None,
@@ -147,7 +147,8 @@ class Store(
     ) -> Session:
         """A handle on a session, whether or not it exists yet. This does no I/O.
 
-        With a `purpose`, what is read through the handle is on record as read, by `actor`.
+        With a `subject`, it opens only that subject's session, and with None only one that has no
+        subject. With a `purpose`, what is read through it is on record as read, by `actor`.
         """
         core = SessionCore(self._open(), session_id, subject, actor, purpose)
         return Session(core, session_settings, compactor, Budget(max_tokens, count_tokens))

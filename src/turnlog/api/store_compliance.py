@@ -42,7 +42,7 @@ class ComplianceMethods(StoreBase):
         With `subject`, it raises SubjectError if the session is someone else's.
         """
         backend, owner = self._open(), arguments.left_out_or_name(subject, "subject")
-        ref = backend.ref(arguments.session_id(session_id), owner)
+        ref = backend.ref(arguments.session_id(session_id), ... if owner is None else owner)
         act = Act("erase", self._terms(actor, reason), dry_run)
         forks = arguments.flag(forks, "forks")
         return erase.erase(backend, ref, act, Keeper(keep_actors), forks=forks)

@@ -75,7 +75,7 @@ class _Sweep:
         try:
             session_id, cause = self._backend.database.read(partial(self._look_at, uid))
             if session_id is not None:
-                ref = self._backend.ref(session_id, self._subject)
+                ref = self._backend.ref(session_id, ... if self._subject is None else self._subject)
                 result = run_redaction(self._backend, ref, self._act, self._search)
                 self.add(uid, session_id, result)
         except RefusedError as error:

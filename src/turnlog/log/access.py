@@ -93,7 +93,8 @@ async def record_refusal(
     subject: str | None = None,
 ) -> None:
     """`subject` is who asked for someone else's session. The refusal stands whatever happens."""
-    if backend.database.format < 2 or (subject is not None and not _has_room(backend)):
+    is_a_stranger = subject is not None or call in ("read", "write")
+    if backend.database.format < 2 or (is_a_stranger and not _has_room(backend)):
         return
     actor = None if terms.actor == subject else terms.actor
     details: Details = {"call": call, "cause": cause, "subject": subject}

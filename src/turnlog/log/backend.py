@@ -8,7 +8,7 @@ from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
 from turnlog.log.opening import open_store_row, stored_fence, stored_format
-from turnlog.log.refs import SessionRef
+from turnlog.log.refs import Owner, SessionRef
 from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
 
@@ -64,6 +64,6 @@ class Backend:
         """A reason, metadata, or any other JSON with no structure to keep."""
         return data if self.mask is None else self.mask.data(data)
 
-    def ref(self, session_id: str, subject: str | None = None) -> SessionRef:
+    def ref(self, session_id: str, owner: Owner = ...) -> SessionRef:
         lookup = self.keyrings.latest.lookup(b"session", session_id.encode())
-        return SessionRef(lookup, session_id, subject)
+        return SessionRef(lookup, session_id, owner)

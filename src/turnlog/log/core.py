@@ -14,6 +14,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.find import WrongSubjectError, find_log
 from turnlog.log.log import Log
 from turnlog.log.past import At
+from turnlog.log.refs import Owner
 from turnlog.log.write import Terms, active_runs
 from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, Waiter
 from turnlog.storage.transaction import Transaction
@@ -33,7 +34,7 @@ class SessionCore:
         self,
         backend: Backend,
         session_id: str | int,
-        subject: str | None,
+        owner: Owner,
         actor: Actor | None,
         purpose: str | None = None,
     ) -> None:
@@ -42,12 +43,12 @@ class SessionCore:
         # The newest items that the mask changed, by what it made of them. A framework that
         # compares its own items with the stored ones has to be shown these.
         self.unmasked: dict[bytes, bytes] = {}
-        self.subject = arguments.optional_name(subject, "subject")
+        self.owner: Owner = ... if owner is ... else arguments.optional_name(owner, "subject")
         self.actor = actor if callable(actor) else arguments.optional_text(actor, "actor")
         self.point_at(session_id)
 
     def point_at(self, session_id: str | int) -> None:
-        self.ref = self.backend.ref(arguments.session_id(session_id), self.subject)
+        self.ref = self.backend.ref(arguments.session_id(session_id), self.owner)
 
     def terms(
         self,
@@ -168,7 +169,7 @@ class SessionCore:
     async def _record_refusal(self, call: str, error: WrongSubjectError) -> None:
         terms = Terms(self.terms().actor, self.purpose or None)
         await record_refusal(
-            self.backend, self.waiter, terms, error.uid, call, "subject", self.subject
+            self.backend, self.waiter, terms, error.uid, call, "subject", self.ref.subject
         )
 
 

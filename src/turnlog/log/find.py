@@ -48,10 +48,12 @@ def find_log(
             backend.cache.remember(log.row, log.head, log.key, log.fresh, log.ancestors)
 
     transaction.after_commit.append(remember)
-    if log.row and ref.subject is not None and not belongs_to(log, ref.subject):
+    if log.row and ref.owner is not ... and not belongs_to(log, ref.owner):
         raise WrongSubjectError(
             "The session exists and does not belong to this handle's subject. "
-            "Check the session id and the subject.",
+            "Check the session id and the subject."
+            + " With subject=None, only a session that has no subject opens."
+            * (ref.owner is None),
             log.uid,
         )
     if log.head.erased and not erased_too:
@@ -66,10 +68,12 @@ def erased_subject_lookup(keyring: Keyring, uid: bytes, subject: str) -> str:
     return keyring.lookup(b"erased-subject", uid, subject.encode(errors="surrogatepass")).hex()
 
 
-def belongs_to(log: Log, subject: str) -> bool:
+def belongs_to(log: Log, subject: str | None) -> bool:
+    """Whether the session has this subject, or for None whether it has none."""
     if log.head.erased:
         [details] = log.details(list(log.events(log.head.version, log.head.version)))
-        return details.get("subject_mark") == erased_subject_lookup(log.keyring, log.uid, subject)
+        mark = None if subject is None else erased_subject_lookup(log.keyring, log.uid, subject)
+        return details.get("subject_mark") == mark
     return log.description().get("subject") == subject
 
 

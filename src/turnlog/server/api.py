@@ -148,7 +148,7 @@ TheStore = Annotated[Store, Depends(store_of)]
 
 
 async def _session(store: TheStore, session_id: SessionId, subject: Subject = None) -> Session:
-    return store.session(session_id, subject=subject)
+    return store.session(session_id, subject=... if subject is None else subject)
 
 
 async def _writer(token: TheToken) -> str:
@@ -172,7 +172,8 @@ async def _on_record(
 ) -> Session:
     """An agent's own reads are free. An auditor's token is on record, as it is in the viewer."""
     purpose = purpose if token.may_write else purpose or ""
-    return store.session(session_id, subject=subject, actor=token.name, purpose=purpose)
+    owner = ... if subject is None else subject
+    return store.session(session_id, subject=owner, actor=token.name, purpose=purpose)
 
 
 ReadSession = Annotated[Session, Depends(_on_record)]
@@ -209,7 +210,7 @@ def list_sessions(
 ) -> Response:
     """Last updated first. With `session_id`, just that session, even if it was erased."""
     if session_id is not None:
-        info = store.session(session_id, subject=subject).sync.info()
+        info = store.session(session_id, subject=... if subject is None else subject).sync.info()
         return reply({"sessions": [info] if info else []})
     found = store.sessions(subject=... if subject is None else subject, limit=limit, after=after)
     return reply({"sessions": found})

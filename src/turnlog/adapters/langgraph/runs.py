@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from turnlog.log.backend import Backend
 from turnlog.log.core import SessionCore
+from turnlog.log.refs import Owner
 
 # LangGraph leaves keys with this prefix out of what it stores and streams.
 _RUN, _RUNTIME = "__pregel_turnlog", "__pregel_runtime"
@@ -40,21 +41,21 @@ class Runs:
         self._backend = backend
         self._by_control: WeakValueDictionary[tuple[int, bytes], Run] = WeakValueDictionary()
 
-    def of(self, configurable: dict[str, Any], subject: str | None) -> Run:
+    def of(self, configurable: dict[str, Any], owner: Owner) -> Run:
         """A run's `configurable` is LangGraph's own copy, and keeps the Run until the run ends."""
         thread = str(configurable["thread_id"])
         run: Run | None = configurable.get(_RUN)
-        wanted = self._backend, thread, subject
-        if run and (run.core.backend, run.core.ref.session_id, run.core.subject) == wanted:
+        wanted = self._backend, thread, owner
+        if run and (run.core.backend, run.core.ref.session_id, run.core.owner) == wanted:
             return run
         control = getattr(configurable.get(_RUNTIME), "control", None)
-        new = Run(SessionCore(self._backend, thread, subject, None), control)
+        new = Run(SessionCore(self._backend, thread, owner, None), control)
         if control is None:
             return new
         # A subgraph's config does not always come from the one that its parent read with.
         place = id(control), new.core.ref.lookup
         known = self._by_control.get(place) if configurable.get("checkpoint_ns") else None
-        if known is None or known.core.subject != subject:
+        if known is None or known.core.owner != owner:
             known = self._by_control[place] = new
         configurable[_RUN] = known
         return known

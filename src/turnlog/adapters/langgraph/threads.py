@@ -33,6 +33,7 @@ from turnlog.log.core import BlockingCore, SessionCore
 from turnlog.log.keyed import writing
 from turnlog.log.keyed.reading import Key, Record, sessions_with_states, states
 from turnlog.log.log import Log
+from turnlog.log.refs import Owner
 from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP
 
 _LISTED_AT_ONCE = 20
@@ -155,8 +156,8 @@ class Threads:
             return name in (None, key.name) and (not older_than or key.name < older_than)
 
         is_one = config is not None and "thread_id" in given
-        subject = _name(config, self._subject_key) if config else None
-        cores = [self._run(config).core] if config and is_one else await self._all(subject)
+        owner = self._owner(config) if config else ...
+        cores = [self._run(config).core] if config and is_one else await self._all(owner)
         for core in map(self._waiting, cores):
             last, seen, order = None, set(), list[int]()
             while left > 0:
@@ -209,27 +210,32 @@ class Threads:
         def hide(core: SessionCore, log: Log) -> None:
             writing.prune(log, core.terms(), of_the_runs(log))
 
-        for core in map(self._waiting, await self._all(None) if names else ()):
+        for core in map(self._waiting, await self._all(...) if names else ()):
             with suppress(ErasedError):
                 if await core.read(of_the_runs):
                     await core.write(partial(hide, core))
 
-    async def _all(self, subject: str | None) -> list[SessionCore]:
+    async def _all(self, owner: Owner) -> list[SessionCore]:
         backend = self._backend
         backend.database.check_open()
-        call = backend.database.task_call(lambda: sessions_with_states(backend, subject))
+        call = backend.database.task_call(lambda: sessions_with_states(backend, owner))
         names = await (BLOCKING if self._blocking else ON_THE_LOOP).run(call)
-        return [SessionCore(backend, name, subject, None) for name in names]
+        return [SessionCore(backend, name, owner, None) for name in names]
 
     def _run(self, config: RunnableConfig) -> Run:
         if config.get("configurable", {}).get("thread_id") is None:
             raise ValueError('The config needs a thread: {"configurable": {"thread_id": ...}}.')
-        return self._runs.of(config["configurable"], _name(config, self._subject_key))
+        return self._runs.of(config["configurable"], self._owner(config))
+
+    def _owner(self, config: RunnableConfig) -> Owner:
+        """A key that is there with the value None opens only a thread that has no subject."""
+        is_given = self._subject_key in config.get("configurable", {})
+        return _name(config, self._subject_key) if is_given else ...
 
     def _core(self, thread: object) -> SessionCore:
         if thread is None:
             raise TypeError("thread_id must not be None.")
-        return self._waiting(SessionCore(self._backend, str(thread), None, None))
+        return self._waiting(SessionCore(self._backend, str(thread), ..., None))
 
     def _waiting(self, core: SessionCore) -> SessionCore:
         return BlockingCore(core) if self._blocking else core

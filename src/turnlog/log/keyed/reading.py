@@ -12,9 +12,11 @@ from turnlog.log import records
 from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
 from turnlog.log.details import Details
+from turnlog.log.find import belongs_to
 from turnlog.log.listing import all_uids
 from turnlog.log.log import EVENTS_AT_ONCE, Log
 from turnlog.log.past import head_at
+from turnlog.log.refs import Owner
 from turnlog.storage.keyed_queries import ANY_BY_OPERATIONS, EVENTS_BY_OPERATIONS
 from turnlog.storage.queries import LAST_EVENT_OF_KIND
 from turnlog.storage.transaction import Transaction
@@ -133,10 +135,13 @@ def list_at(log: Log, version: int) -> list[int]:
     return log.all_ids(log.head if version >= log.head.changed_version else head_at(log, version))
 
 
-def sessions_with_states(backend: Backend, subject: str | None) -> list[str]:
+def sessions_with_states(backend: Backend, owner: Owner) -> list[str]:
     def its_id(uid: bytes, transaction: Transaction) -> str | None:
         log = inspect_unless_quarantined(backend, transaction, uid)
-        return log.description().get("session_id") if log and "state" in log.head.counts else None
+        if log and "state" in log.head.counts and (owner is ... or belongs_to(log, owner)):
+            return log.description().get("session_id")
+        return None
 
+    subject = None if owner is ... else owner
     found = (backend.database.read(partial(its_id, uid)) for uid in all_uids(backend, subject))
     return [each for each in found if each is not None]
