@@ -1,5 +1,8 @@
 """Turnlog's errors. A message names the cause and the remedy, and holds no content or secret."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class TurnlogError(Exception):
     """The base of every error that Turnlog defines."""
@@ -13,6 +16,13 @@ class TamperError(TurnlogError):
     """The database holds something that Turnlog did not write, or lacks something that it did."""
 
     _what = ""
+
+
+class IncompleteError(TamperError):
+    """A call went on past damaged sessions. `problems` names them, and `results` is the rest."""
+
+    problems: Sequence[Any] = ()
+    results: Sequence[Any] = ()
 
 
 class ConflictError(TurnlogError):

@@ -301,7 +301,7 @@ class Erased(Struct, frozen=True, kw_only=True):
 
 
 class Kept(Struct, frozen=True, kw_only=True):
-    """A session not erased. `cause` is hold, retention, damaged, quarantined, future or subject."""
+    """A session that may still hold what was to be destroyed. docs/erasure.md lists each cause."""
 
     uid: str
     session_id: str | None
@@ -319,7 +319,10 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
 
 class Redaction(Struct, frozen=True, kw_only=True):
-    """How many items, and details of events, a redaction changed. `forks` may hold copies."""
+    """How many items, and details of events, a redaction changed in the session itself.
+
+    `redacted` gives the same for its forks, and `kept` says where the text may be left.
+    """
 
     items: int
     events: int
@@ -328,6 +331,8 @@ class Redaction(Struct, frozen=True, kw_only=True):
     unsearched: list[int]  # encrypted summaries of items that it never held, and serialized values
     dry_run: bool
     checkpoint: str | None = None  # that covers the redaction, unless sealing it failed
+    redacted: "list[Redacted]" = []
+    kept: list[Kept] = []
 
 
 class Redacted(Struct, frozen=True, kw_only=True):
@@ -439,9 +444,13 @@ class Destroyed(Struct, frozen=True, kw_only=True):
 
 
 class Scrubbed(Struct, frozen=True, kw_only=True):
-    """The places where destroyed data may still lie."""
+    """The places where destroyed data may still lie. It is true unless `held_back` has any."""
 
     unreached: list[str]
+    held_back: list[str] = []  # what kept it in the database's own files, so that a repeat is due
+
+    def __bool__(self) -> bool:
+        return not self.held_back
 
 
 class BadRow(Struct, frozen=True, kw_only=True):

@@ -219,7 +219,7 @@ class Program(click.Group):
         except (TurnlogError, ValueError, OSError) as error:
             output.note(f"Error: {_in_command_terms(error)}", fg="red")
             codes: dict[type, int] = {TamperError: TAMPERED, WrongKeyError: WRONG_KEY}
-            ctx.exit(codes.get(type(error), FAILED))
+            ctx.exit(next((codes[each] for each in codes if isinstance(error, each)), FAILED))
 
 
 _TRANSLATIONS = {
