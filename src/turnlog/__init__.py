@@ -27,7 +27,7 @@ from turnlog.errors import (
     UnsupportedSdkError,
     WrongKeyError,
 )
-from turnlog.families.masks import mask_cards
+from turnlog.families.cards import mask_cards
 from turnlog.keys.master import generate_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, VaultKey
 from turnlog.results import (

@@ -34,6 +34,7 @@ from turnlog import (
     verify_log,
 )
 from turnlog.families import Redactor, blank
+from turnlog.families.matcher import matcher_for
 
 HOUR = timedelta(hours=1)
 steps = st.sampled_from([TICK, timedelta(0), HOUR, -timedelta(seconds=5)])
@@ -398,7 +399,7 @@ class Compliance(Machine):
 
         def redacted(item):
             # A matching link to an image becomes a text part. tests/units checks such rules.
-            changed = Redactor(re.compile(mark), "#").item(item)
+            changed = Redactor(matcher_for(re.compile(mark)), "#").item(item)
             assert mark not in json.dumps(changed)
             return changed if mark in json.dumps(item) else item
 

@@ -11,6 +11,7 @@ from openai.types.responses import ResponseInputItemParam
 
 from support.typed_items import CIPHERTEXT, MARKER, build, objects, validate
 from turnlog.families import Redactor, blank, first_match
+from turnlog.families.matcher import matcher_for
 
 APIS = ResponseInputItemParam, ChatCompletionMessageParam
 KINDS = [kind for api in APIS for kind in get_args(api)]
@@ -54,18 +55,22 @@ def test_blanking_leaves_no_content_and_a_valid_item(kind):
 
 
 def test_redaction_removes_what_search_finds_and_leaves_a_valid_item(kind):
-    redactor = Redactor(SMITH, "[redacted]")
+    redactor = Redactor(matcher_for(SMITH), "[redacted]")
     for item in examples(kind):
         left = redactor.item(item)
-        assert bool(first_match(SMITH, item)) == ("Smith" in json.dumps(item)) == (left != item)
+        assert (
+            bool(first_match(matcher_for(SMITH), item))
+            == ("Smith" in json.dumps(item))
+            == (left != item)
+        )
         assert "Smith" not in json.dumps(left)
-        assert first_match(SMITH, left) is None
+        assert first_match(matcher_for(SMITH), left) is None
         assert redactor.item(left) == left
         check_still_valid(kind, item, left)
 
 
 def test_a_pattern_that_matches_every_word_spares_the_structure(kind):
-    redactor = Redactor(re.compile("[A-Za-z0-9]+"), "#")
+    redactor = Redactor(matcher_for(re.compile("[A-Za-z0-9]+")), "#")
     for item in examples(kind):
         check_still_valid(kind, item, redactor.item(item))
 
@@ -80,5 +85,7 @@ def test_text_in_the_place_of_structure_is_content(kind):
         else:
             holder[key] = random.choice([{"alice_jones": 1}, [["alice_jones"]]])
         pattern = re.compile("alice_jones")
-        assert first_match(pattern, item)
-        assert "jones" not in json.dumps([Redactor(pattern, "#").item(item), blank(item, "#")])
+        assert first_match(matcher_for(pattern), item)
+        assert "jones" not in json.dumps(
+            [Redactor(matcher_for(pattern), "#").item(item), blank(item, "#")]
+        )

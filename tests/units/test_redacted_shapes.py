@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from support.strategies import json_values
 from support.typed_items import objects
 from turnlog.families import Redactor, blank, first_match
-from turnlog.families.text import compile_pattern
+from turnlog.families.matcher import matcher_for
 
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,4111", "detail": "low"}
 CITATION = {"type": "url_citation", "url": "u", "title": "4111", "start_index": 1, "end_index": 2}
@@ -47,8 +47,12 @@ ITEMS = [
 API = TypeAdapter(ResponseInputItemParam | ChatCompletionMessageParam)
 
 
+def matched(found):
+    return found.text[found.start : found.stop]
+
+
 def redacted(item, pattern):
-    return Redactor(compile_pattern(pattern), "[redacted]").item(item)
+    return Redactor(matcher_for(pattern), "[redacted]").item(item)
 
 
 def links(item):
@@ -131,7 +135,7 @@ def test_the_text_is_gone_however_it_was_wrapped(noise, secret, depth, as_key):
     for _ in range(depth):
         value = json.dumps(value)
     left = redacted({"type": "function_call_output", "output": value}, secret)
-    assert first_match(compile_pattern(f"x{secret}y"), left) is None
+    assert first_match(matcher_for(f"x{secret}y"), left) is None
     assert json.dumps(redacted(left, secret)) == json.dumps(left)
 
 
@@ -160,7 +164,7 @@ ZOE = tokens(b"Z", b"o\xc3", b"\xab")
     ],
 )
 def test_a_text_that_is_split_over_tokens_is_found_and_removed(item):
-    assert first_match(compile_pattern("Zoë"), item)[0] == "Zoë"
+    assert matched(first_match(matcher_for("Zoë"), item)) == "Zoë"
     for left in (redacted(item, "Zoë"), blank(item, "#")):
         assert "token" not in json.dumps(left)
 
@@ -178,7 +182,7 @@ def test_a_text_that_is_split_over_tokens_is_found_and_removed(item):
 )
 def test_escapes_hide_nothing_in_json_that_does_not_parse_whole(text):
     item = {"role": "user", "content": text}
-    assert first_match(compile_pattern("Zoë"), item)
+    assert first_match(matcher_for("Zoë"), item)
     assert redacted(item, "Zoë")["content"] == text.replace("Zo\\u00eb", "[redacted]")
 
 
@@ -190,7 +194,7 @@ def test_digits_in_an_escape_do_not_spoil_the_arguments():
 
 def test_a_long_number_is_content_even_where_the_api_has_a_number():
     item = {"type": "shell_call", "action": {"commands": [], "timeout_ms": 4111111111111111}}
-    assert first_match(compile_pattern("4111"), item)
+    assert first_match(matcher_for("4111"), item)
     assert redacted(item, "4111")["action"]["timeout_ms"] == 0
 
 
@@ -241,19 +245,19 @@ def test_any_json_in_any_field_is_searched_as_it_is_redacted(item, data, value, 
     holder = data.draw(st.sampled_from(list(objects(item))))
     holder[data.draw(st.sampled_from([*holder, "extra"]))] = value
     pattern = re.compile(pattern)
-    left = Redactor(pattern, "#").item(item)
+    left = Redactor(matcher_for(pattern), "#").item(item)
     if left != item:
-        assert first_match(pattern, item)
+        assert first_match(matcher_for(pattern), item)
     # Search also sees ids and tools' names, which even blanking keeps. And JSON that a match
     # broke is put in a wrapper, which has a key and escapes of its own.
-    if match := first_match(pattern, left):
+    if match := first_match(matcher_for(pattern), left):
         kept = json.dumps(blank(item, "#"))
-        assert json.dumps(match.string) in kept or '{"redacted": ' in match.string
+        assert json.dumps(match.text) in kept or '{"redacted": ' in match.text
     json.dumps(blank(item, "#"))
 
 
 @pytest.mark.parametrize("arguments", ['{"a": 4111}', '{"a": "4111"}', '{"a": "[4111]"}'])
 def test_an_anchored_pattern_matches_a_whole_value_inside_json(arguments):
     item = {"type": "function_call", "arguments": arguments}
-    assert first_match(re.compile("^4111$"), item)
+    assert first_match(matcher_for(re.compile("^4111$")), item)
     assert "4111" not in redacted(item, re.compile("^4111$"))["arguments"]

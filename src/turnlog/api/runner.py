@@ -99,7 +99,7 @@ def _running(agent: Agent[Any], input: Input, options: dict[str, Any]) -> Runnin
 
 
 def _core(session: object) -> SessionCore:
-    from turnlog.adapters.openai.runs.running import unwrapped
+    from turnlog.adapters.openai.runs.observer import unwrapped
 
     found = unwrapped(session)
     if not isinstance(found, Session):
@@ -126,11 +126,16 @@ def _terms(options: dict[str, Any]) -> Terms:
         raise ValueError(
             f"claim_seconds must be from {claims.SHORTEST_SECONDS} to {claims.LONGEST_SECONDS}."
         )
-    actor = arguments.optional_text(options.pop("actor", None), "actor")
+    actor = arguments.actor(options.pop("actor", None))
     return Terms(actor, math.inf if wait is True else wait, seconds)
 
 
 def _call_ids(given: Iterable[str], label: str) -> set[str]:
     if isinstance(given, str):
         raise TypeError(f"{label} must be a list of call ids, not one str.")
+    if hasattr(given, "keys"):  # Its values would be ignored, also one that says no.
+        raise TypeError(
+            f"{label} must be a list of call ids, not a mapping. Nothing was decided; list the "
+            "calls that may run in approve=, and the others in reject=."
+        )
     return {arguments.text(each, f"Each call id in {label}") for each in given}

@@ -33,7 +33,7 @@ async def transcript_with_version(
 
 async def use_up_operation_id(session: Session, **terms: Any) -> int:
     """For a change that is empty. It records an event that only keeps the id."""
-    checked = session._core.terms(**terms)
+    checked = await session._core.terms(**terms)
     return await session._core.write(lambda log: changes.nothing(log, checked))
 
 

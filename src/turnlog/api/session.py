@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -12,13 +12,14 @@ from turnlog.adapters.openai.hooks import Hooks
 from turnlog.adapters.openai.protocol import with_the_sdks_hooks
 from turnlog.api.model_call import ModelCall, replayable
 from turnlog.api.telemetry import all_observed
-from turnlog.compliance.redact import redact, redact_item
-from turnlog.families.text import Pattern, compile_pattern
+from turnlog.compliance.redact_forks import redact, redact_item
+from turnlog.families import REPLACEMENT
+from turnlog.families.matcher import Pattern, matcher_for
 from turnlog.log import arguments, branches, changes, entries, read
 from turnlog.log.backend import Backend
 from turnlog.log.budget import Budget
 from turnlog.log.core import BlockingCore, SessionCore
-from turnlog.log.describe import checked_changes, describe
+from turnlog.log.describe import checked_changes, describe, masked_changes
 from turnlog.log.fork import fork
 from turnlog.log.info import info
 from turnlog.log.past import At, head_at
@@ -98,7 +99,7 @@ class Session:
         """Skips the `offset` newest items and gives the `limit` before them, oldest first."""
         budgeted = self._sdk.is_within_the_budget(limit, at)
         limit, offset, at = arguments.page(self._sdk.before_read(self, limit, at), offset, at)
-        core = self._core
+        core = self._sdk.core_for(self._core, wrapper)
         is_recorded = core.purpose is not None and not self._sdk.is_the_runners(wrapper)
         if budgeted and limit != 0:
             if is_recorded:
@@ -106,7 +107,7 @@ class Session:
             return await self._sdk.budget.window(core, limit, offset)
         reading = core.show if is_recorded else core.read
         _, items = await reading(lambda log: read.page(log, limit, offset, at), at)
-        return self._sdk.as_the_sdk_expects(core, items()) if core.backend.mask else items()
+        return await self._sdk.as_the_sdk_expects(core, items()) if core.backend.mask else items()
 
     async def add_items(
         self,
@@ -119,9 +120,10 @@ class Session:
         operation_id: str | None = None,
     ) -> None:
         """Appends all of `items`, or none."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id, wrapper)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
         encoded = await self._core.encode(items)
-        await self._core.write(lambda log: changes.add(log, terms, encoded))
+        core = self._sdk.core_for(self._core, wrapper)
+        await core.write(lambda log: changes.add(log, terms, encoded))
         if self._sdk.compactor is not None:
             await self._sdk.after_add(self, self._core, encoded, wrapper)
 
@@ -135,12 +137,12 @@ class Session:
         operation_id: str | None = None,
     ) -> TResponseInputItem | None:
         """Takes the newest item off the list and returns it. It stays in the log."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id, wrapper)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
         await self._core.note_read()
         item: TResponseInputItem | None = await self._core.write(
             lambda log: changes.pop(log, terms)
         )
-        return item and self._sdk.as_the_sdk_expects(self._core, [item])[0]
+        return item and (await self._sdk.as_the_sdk_expects(self._core, [item]))[0]
 
     async def clear_session(
         self,
@@ -152,7 +154,7 @@ class Session:
         operation_id: str | None = None,
     ) -> None:
         """Empties the list. The items stay in the log."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id, wrapper)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
         await self._sdk.wrapper.check_clear(self._core)
         await self._core.write(lambda log: changes.clear(log, terms))
 
@@ -168,7 +170,7 @@ class Session:
         operation_id: str | None = None,
     ) -> int:
         """Replaces positions `start:stop` with the summary `items`, and returns the version."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
         summary = await self._core.encode_summary(items)
         return await self._core.write(
@@ -187,9 +189,9 @@ class Session:
         operation_id: str | None = None,
     ) -> int:
         """Replaces positions `start:stop` with `items`, and returns the version."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
-        new = await self._core.encode(items)
+        new = await self._core.encode(items, anywhere=True)
         return await self._core.write(lambda log: changes.replace(log, terms, "edit", new, *span))
 
     async def set_items(
@@ -207,8 +209,9 @@ class Session:
                 "set_items would drop the items that this handle's limit hides. "
                 "Use a handle without session_settings.limit or max_tokens."
             )
-        terms = self._core.terms(actor, reason, expected_version, operation_id)
-        ref, wanted = self._core.ref, await self._core.encode(items)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id)
+        ref, given = self._core.ref, await self._core.encode(items, masked=False)
+        wanted = await self._core.mask_items(given, anywhere=True, are_history=True)
         return await self._core.run(lambda: set_items(self._backend, ref, terms, wanted))
 
     async def replace_suffix(
@@ -222,9 +225,9 @@ class Session:
         operation_id: str | None = None,
     ) -> int:
         """Replaces the newest items with `items` if they are `expected`. Returns the version."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id)
         given = await self._core.encode(expected, masked=False)
-        lists = given, list(map(self._core.mask, given)), await self._core.encode(items)
+        lists = given, await self._core.mask_items(given), await self._core.encode(items)
         return await self._core.write(lambda log: changes.replace_suffix(log, terms, *lists))
 
     async def revert(
@@ -237,7 +240,7 @@ class Session:
         operation_id: str | None = None,
     ) -> int:
         """Brings back the list of an earlier version or time, and returns the new version."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id)
         to = arguments.moment(to, "to")
         return await self._core.write(lambda log: changes.revert(log, terms, to))
 
@@ -252,7 +255,7 @@ class Session:
         operation_id: str | None = None,
     ) -> int:
         """Cuts back to before an entry of the transcript, or with `keep` to just after it."""
-        terms = self._core.terms(actor, reason, expected_version, operation_id)
+        terms = await self._core.terms(actor, reason, expected_version, operation_id)
         id, keep = arguments.natural(id, "id"), arguments.flag(keep, "keep")
         return await self._core.write(lambda log: branches.rewind(log, terms, id, keep))
 
@@ -271,11 +274,8 @@ class Session:
     ) -> Session:
         """Copies the list into a new session, and returns a handle like this one on it."""
         forked = self._like_this(new_session_id)
-        terms, at, ref = (
-            self._core.terms(actor, reason),
-            arguments.optional_moment(at, "at"),
-            forked._core.ref,
-        )
+        terms = await self._core.terms(actor, reason)
+        at, ref = arguments.optional_moment(at, "at"), forked._core.ref
         metadata = arguments.flag(metadata, "metadata")
         await self._core.note_read()
         await self._core.write(lambda log: fork(log, terms, ref, at, metadata), ref.lookup)
@@ -292,8 +292,10 @@ class Session:
         reason: str | None = None,
     ) -> int:
         """Sets the subject, or changes all or some of the metadata, and returns the version."""
-        described = checked_changes(subject, metadata, update, remove, self._backend.masked)
-        terms = self._core.terms(actor, reason)
+        described = checked_changes(subject, metadata, update, remove)
+        if self._backend.mask:
+            described = await self._core.waiter.call(partial(masked_changes, self._core, described))
+        terms = await self._core.terms(actor, reason)
         # A new subject could take the session out of a hold, which is in the admin log.
         held = [] if subject is ... else [self._backend.admin.lookup]
         return await self._core.write(lambda log: describe(log, terms, described), *held)
@@ -302,32 +304,31 @@ class Session:
         self,
         pattern: Pattern,
         *,
-        replacement: str = "[redacted]",
+        ignore_case: bool = False,
+        replacement: str = REPLACEMENT,
         dry_run: bool = False,
         actor: str | None = None,
         reason: str | None = None,
     ) -> Redaction:
-        """Destroys a literal string, or a compiled regex's matches, in every version."""
-        core, terms, compiled = (
-            self._core,
-            self._core.terms(actor, reason),
-            compile_pattern(pattern),
-        )
-        ref, text = core.ref, core.backend.masked(arguments.text(replacement, "replacement"))
-        return await core.run(lambda: redact(core.backend, ref, terms, compiled, text, dry_run))
+        """Destroys a literal string, or a compiled regex's matches, in every version and copy."""
+        core, matcher = self._core, matcher_for(pattern, ignore_case)
+        terms = await core.terms(actor, reason)
+        ref, text = core.ref, await core.masked(arguments.text(replacement, "replacement"))
+        return await core.run(lambda: redact(core.backend, ref, terms, matcher, text, dry_run))
 
     async def redact_item(
         self,
         id: int,
         *,
-        replacement: str = "[redacted]",
+        replacement: str = REPLACEMENT,
         dry_run: bool = False,
         actor: str | None = None,
         reason: str | None = None,
     ) -> Redaction:
         """Destroys an item's content in every version, and that of its summaries and copies."""
-        core, terms, id = self._core, self._core.terms(actor, reason), arguments.integer(id, "id")
-        ref, text = core.ref, core.backend.masked(arguments.text(replacement, "replacement"))
+        core, id = self._core, arguments.integer(id, "id")
+        terms = await core.terms(actor, reason)
+        ref, text = core.ref, await core.masked(arguments.text(replacement, "replacement"))
         return await core.run(lambda: redact_item(core.backend, ref, terms, id, text, dry_run))
 
     async def run_compaction(
@@ -340,7 +341,7 @@ class Session:
     ) -> None:
         """Compacts with the session's compactor, if it has one and compaction is due."""
         if self._sdk.compactor is not None:
-            terms = self._core.terms(actor, reason, context=wrapper)
+            terms = await self._core.terms(actor, reason, context=wrapper)
             await self._sdk.run_compaction(self, self._core, args or {}, terms, wrapper)
 
     async def version(self) -> int:

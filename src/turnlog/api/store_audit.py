@@ -8,7 +8,7 @@ from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.audit.search import Sought, search
 from turnlog.audit.trail import Question, audit
-from turnlog.families.text import Pattern, compile_pattern
+from turnlog.families.matcher import Pattern, matcher_for
 from turnlog.log import arguments, read
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.admin import admin_log
@@ -57,26 +57,30 @@ class AuditMethods(StoreBase):
         *,
         session_id: str | int | EllipsisType = ...,
         subject: str | EllipsisType = ...,
+        ignore_case: bool = False,
         everywhere: bool = False,
         purpose: str | None = None,
         actor: str | None = None,
         progress: Progress | None = None,
         unsearched: Callable[[int], object] | None = None,
+        on_problem: Callable[[Problem], object] | None = None,
     ) -> Iterator[Match]:
         """Yields each item ever stored, and each record of a run, that holds a string or a regex.
 
         With `everywhere`, it also looks in reasons and metadata, and so wherever `redact` does.
         With a `purpose`, each session that it shows is on record as read.
-        `unsearched` is called with a count whenever serialized values had to be skipped.
+        `unsearched` is called with a count whenever a serialized value cannot be read whole.
+        If a session is damaged, IncompleteError follows the last match, unless `on_problem` is
+        there to be told.
         """
         sought = Sought(
-            compile_pattern(pattern),
+            matcher_for(pattern, ignore_case),
             arguments.left_out_or_session_id(session_id),
             arguments.left_out_or_name(subject, "subject"),
             everywhere,
             unsearched,
         )
-        return search(self._open(), sought, self._reader(actor, purpose), progress)
+        return search(self._open(), sought, self._reader(actor, purpose), progress, on_problem)
 
     def events(
         self,
@@ -104,6 +108,6 @@ class AuditMethods(StoreBase):
         return backend.database.read(lambda tx: read.events(admin_log(backend, tx), *page))
 
     def _reader(self, actor: str | None, purpose: str | None) -> Reader | None:
-        actor = arguments.optional_text(actor, "actor")
-        purpose = self._backend.masked(arguments.optional_text(purpose, "purpose"))
+        actor = arguments.actor(actor)
+        purpose = self._backend.masked(arguments.reason(purpose, "purpose"))
         return None if purpose is None else Reader(actor, purpose)

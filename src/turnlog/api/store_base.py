@@ -21,8 +21,7 @@ class StoreBase:
         return self._backend.ref(arguments.session_id(session_id))
 
     def _terms(self, actor: str | None, reason: str | None) -> Terms:
-        actor = arguments.optional_text(actor, "actor")
-        return Terms(actor, self._backend.masked(arguments.optional_text(reason, "reason")))
+        return Terms(arguments.actor(actor), self._backend.masked(arguments.reason(reason)))
 
 
 class TenantsBase(ABC):

@@ -11,7 +11,8 @@ from turnlog.compliance.guards import Act
 from turnlog.compliance.keeping import KeepActors, Keeper
 from turnlog.compliance.redact_store import redact_store
 from turnlog.compliance.rotate import rotate_key
-from turnlog.families.text import Pattern, compile_pattern
+from turnlog.families import REPLACEMENT
+from turnlog.families.matcher import Pattern, matcher_for
 from turnlog.log import arguments
 from turnlog.log.admin import record_alone
 from turnlog.results import (
@@ -107,7 +108,8 @@ class ComplianceMethods(StoreBase):
         pattern: Pattern,
         *,
         subject: str | EllipsisType = ...,
-        replacement: str = "[redacted]",
+        ignore_case: bool = False,
+        replacement: str = REPLACEMENT,
         dry_run: bool = False,
         actor: str | None = None,
         reason: str | None = None,
@@ -117,7 +119,7 @@ class ComplianceMethods(StoreBase):
         return redact_store(
             self._open(),
             self._terms(actor, reason),
-            compile_pattern(pattern),
+            matcher_for(pattern, ignore_case),
             self._backend.masked(arguments.text(replacement, "replacement")),
             arguments.left_out_or_name(subject, "subject"),
             dry_run,

@@ -1,15 +1,16 @@
 """Finds text in all that sessions ever stored. No connection is held between two results."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 from turnlog.audit.removals import Removals
-from turnlog.families import first_match, first_match_in, has_serialized_part
+from turnlog.errors import TamperError
+from turnlog.families import Found, first_match, first_match_in, has_unreadable_part
+from turnlog.families.matcher import Matcher
 from turnlog.families.walk import Walk
 from turnlog.format import items, times
-from turnlog.format.events import StoredEvent
+from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.format.kinds import RECORD_KINDS, shown
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.admin import admin_log, inspect_unless_quarantined
@@ -20,18 +21,20 @@ from turnlog.log.find import find_log
 from turnlog.log.listing import all_uids
 from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
 from turnlog.log.notes import opened
+from turnlog.log.problems import OnProblem, Problems
 from turnlog.results import Match, Progress
 from turnlog.storage.transaction import Transaction
 
 # The matches in one batch, where the next batch starts if there is one, and how many serialized
-# values it skipped. A start is a content's id: items count up from 0, then details down from -1.
+# values it could not read. A start is a content's id: items count up from 0, then details down from
+# -1.
 Batch = tuple[list[Match], int | None, int]
 
 _ITEMS_AT_ONCE = 500
 
 
 class Sought(NamedTuple):
-    pattern: re.Pattern[str]
+    matcher: Matcher
     session_id: str | None
     subject: str | None
     everywhere: bool
@@ -39,20 +42,31 @@ class Sought(NamedTuple):
 
 
 def search(
-    backend: Backend, sought: Sought, reader: Reader | None, progress: Progress | None
+    backend: Backend,
+    sought: Sought,
+    reader: Reader | None,
+    progress: Progress | None,
+    on_problem: OnProblem | None,
 ) -> Iterator[Match]:
     """With a `reader`, each session that has a match is on record as read before it is shown."""
-    pattern, session_id, subject, everywhere, _ = sought
+    matcher, session_id, subject, everywhere, _ = sought
     database, searched = backend.database, set[bytes]()
     is_narrowed = session_id is not None or subject is not None
 
     def in_admin_log(start: int, transaction: Transaction) -> Batch:
-        return _in_details(pattern, True, admin_log(backend, transaction), -start, applies)
+        return _in_details(matcher, True, admin_log(backend, transaction), -start, applies)
 
     def applies(event: StoredEvent, details: Details) -> bool:
         names_them = session_id is None and details.get("subject") == subject
         return not is_narrowed or event.header.target in searched or names_them
 
+    def until_damage(uid: bytes, matches: Iterator[Match]) -> Iterator[Match]:
+        try:
+            yield from matches
+        except TamperError as error:
+            problems.add(uid, error)
+
+    problems = Problems(on_problem)
     uids: Iterable[bytes] = all_uids(backend, subject)
     if session_id is not None:
         ref = backend.ref(session_id)
@@ -61,21 +75,23 @@ def search(
     elif reader:  # No session's erasure would reach this record, so it holds no purpose.
         record_read_now(backend, Reader(reader.actor, None), b"", "search")
     for done, uid in enumerate(uids, 1):
-        for match in search_session(backend, sought, uid, searched if is_narrowed else None):
+        found = search_session(backend, sought, uid, searched if is_narrowed else None)
+        for match in until_damage(uid, found):
             if reader:
                 record_read_now(backend, reader, uid, "search")
             yield match
         if progress:
             progress(done, None)
     if everywhere:
-        yield from _batched(backend, sought, in_admin_log, -1)
+        yield from until_damage(ADMIN_UID, _batched(backend, sought, in_admin_log, -1))
+    problems.raise_unless_told()
 
 
 def search_session(
     backend: Backend, sought: Sought, uid: bytes, searched: set[bytes] | None = None
 ) -> Iterator[Match]:
     """`searched` gains the uid, unless the session is quarantined or another subject's."""
-    pattern, _, subject, everywhere, _ = sought
+    matcher, _, subject, everywhere, _ = sought
     removals = Removals()
 
     def step(start: int, transaction: Transaction) -> Batch:
@@ -85,10 +101,10 @@ def search_session(
         if searched is not None:
             searched.add(uid)
         if log.head.erased:
-            return _in_details(pattern, everywhere, log, log.head.version)
+            return _in_details(matcher, everywhere, log, log.head.version)
         if start < 0:
-            return _in_details(pattern, everywhere, log, -start)
-        matches, following, skipped = _in_items(pattern, log, removals, start)
+            return _in_details(matcher, everywhere, log, -start)
+        matches, following, skipped = _in_items(matcher, log, removals, start)
         has_more = everywhere or not RECORD_KINDS.isdisjoint(log.head.counts)
         return matches, -1 if following is None and has_more else following, skipped
 
@@ -105,7 +121,7 @@ def _batched(
         yield from matches
 
 
-def _in_items(pattern: re.Pattern[str], log: Log, removals: Removals, first: int) -> Batch:
+def _in_items(matcher: Matcher, log: Log, removals: Removals, first: int) -> Batch:
     if first >= log.head.next_id:
         return [], None, 0
     run = range(first, min(first + _ITEMS_AT_ONCE, log.head.next_id))
@@ -115,7 +131,7 @@ def _in_items(pattern: re.Pattern[str], log: Log, removals: Removals, first: int
     hits = {
         item_id: (item, match)
         for item_id, item in zip(wanted, found, strict=True)
-        if (match := first_match(pattern, item))
+        if (match := first_match(matcher, item))
     }
     matches = []
     if hits:
@@ -129,11 +145,11 @@ def _in_items(pattern: re.Pattern[str], log: Log, removals: Removals, first: int
             facts |= {"removed": each in removed_by, "removed_by": removed_by.get(each)}
             matches.append(_match(log, each, item, match, reason=details.get("reason"), **facts))
     following = ids[-1] + 1 if ids[-1] + 1 < log.head.next_id else None
-    return matches, following, sum(map(has_serialized_part, found))
+    return matches, following, sum(map(has_unreadable_part, found))
 
 
 def _in_details(
-    pattern: re.Pattern[str],
+    matcher: Matcher,
     everywhere: bool,
     log: Log,
     first: int,
@@ -149,8 +165,8 @@ def _in_details(
     matches, skipped = [], 0
     for each, details in zip(ids, opened(log, [events[each] for each in ids]), strict=True):
         event, kind = events[each], events[each].header.kind
-        skipped += sum(map(has_serialized_part, serialized_in(kind, details)))
-        match = applies(event, details) and first_match_in(pattern, partial(look, kind, details))
+        skipped += sum(map(has_unreadable_part, serialized_in(kind, details)))
+        match = applies(event, details) and first_match_in(matcher, partial(look, kind, details))
         if match:
             facts = {key: details.get(key) for key in ("actor", "reason")}
             facts |= {"version": event.version, "time": times.to_datetime(event.header.time)}
@@ -160,14 +176,14 @@ def _in_details(
     return matches, -last - 1 if last < log.head.version else None, skipped
 
 
-def _match(log: Log, id: int, item: Details, match: re.Match[str], **facts: Any) -> Match:
+def _match(log: Log, id: int, item: Details, match: Found, **facts: Any) -> Match:
     return Match(
         session_id=log.description().get("session_id"),
         uid=log.uid.hex(),
         id=id,
         item=item,
-        text=match.string,
-        start=match.start(),
-        stop=match.end(),
+        text=match.text,
+        start=match.start,
+        stop=match.stop,
         **facts,
     )

@@ -6,15 +6,23 @@ from typing import Any
 
 import click
 
-from turnlog import Erasure, Kept, Redaction, StoreRedaction
+from turnlog import Erasure, Kept, Redacted, Redaction, Store, StoreRedaction
+from turnlog.api import serving
 from turnlog.cli.context import FAILED, Context, command
 from turnlog.cli.output import counted, note, progress_bar, session_name
-from turnlog.cli.values import Age, Moment, compile_typed, given
+from turnlog.cli.values import Age, Moment, given, pattern_of
+from turnlog.compliance.erase import with_forks_kept
+from turnlog.compliance.erasures import erasures
+from turnlog.log.listing import all_uids
 
 _NAMES_SHOWN = 20
 _CAUSES = {
     "future": "its last change is dated in the future",
     "erased": "the text is in the reason for its erasure, which cannot be changed",
+    "subject": "it is a fork that belongs to someone else",
+    "unsearched": "a part of it cannot be searched",
+    "id": "the text is in an id or a tool's name, which only an erasure destroys",
+    "size": "an item would pass the size limit, so give a shorter --replacement",
 }
 _KEEP_ACTOR = click.option(
     "--keep-actor",
@@ -74,20 +82,24 @@ def redact(
     """Destroy a text, or one item, in every version.
 
     Leave PATTERN out to be asked for it, which keeps it out of your shell's history.
-    Across sessions, it exits with 1 if a hold, the minimum retention or damage keeps the text.
+    It exits with 1 if the text may be left anywhere, or if nobody ever had the subject.
     """
     if whole_store or subject is not None:
         if pattern is not None or item is not None or (whole_store and subject is not None):
             raise click.UsageError(
                 "Give --whole-store or --subject, a PATTERN, and no ID or --item."
             )
-        store = context.store(about=subject)
-        compiled = compile_typed(_ask_for_the_text() if id is None else id, regex, ignore_case)
+        store = context.store()
+        if subject is not None and not _has_sessions(store, subject):
+            _erased_before(store, subject)
+        sought = pattern_of(_ask_for_the_text() if id is None else id, regex)
 
         def everywhere(dry_run: bool) -> StoreRedaction:
-            options = given(subject=subject, replacement=replacement) | context.who
+            options = given(subject=subject, replacement=replacement, ignore_case=ignore_case)
             with progress_bar("Sessions") as progress:
-                return store.redact(compiled, dry_run=dry_run, progress=progress, **options)
+                return store.redact(
+                    sought, dry_run=dry_run, progress=progress, **options, **context.who
+                )
 
         if context.destroy(everywhere, _describe_store_redaction).kept:
             raise click.exceptions.Exit(FAILED)
@@ -111,25 +123,28 @@ def redact(
         options = {"replacement": replacement, "dry_run": dry_run, **context.who}
         if item is not None:
             return session.redact_item(item, **options)
-        return session.redact(compile_typed(pattern or "", regex, ignore_case), **options)
+        return session.redact(pattern_of(pattern or "", regex), ignore_case=ignore_case, **options)
 
     def describe(result: Redaction) -> tuple[bool, list[str]]:
-        unsearched = _unsearched([f"Item {n}" for n in result.unsearched])
-        notes = _forks(result.forks) + unsearched
-        if not result.items and not result.events:
-            return False, [_no_match(unsearched), *notes]
-        what = (
-            f"{counted(result.items, 'item')} and the details of {counted(result.events, 'event')}"
-        )
+        unsearched = [f"Item {n}" for n in result.unsearched] + _items_of(result.redacted)
+        notes = _kept(result.kept) + _unsearched(unsearched)
+        changed: dict[str, Redaction | Redacted] = {id: result}
+        changed |= {f"its fork {each.session_id}": each for each in result.redacted}
         verb = "Would redact" if result.dry_run else "Redacted"
-        return True, [f"{verb} {what} in {id}.", *notes, *_if_unsealed(result)]
+        if lines := [
+            f"{verb} {_amount(n)} in {name}." for name, n in changed.items() if n.items or n.events
+        ]:
+            return True, [*lines, *notes, *_if_unsealed(result)]
+        return False, [_nothing_redacted(result.kept), *notes]
 
-    context.destroy(act, describe)
+    result = context.destroy(act, describe)
     if pattern is not None:
-        compiled = compile_typed(pattern, regex, ignore_case)
-        left = store.search(compiled, session_id=id, everywhere=True)
+        sought = pattern_of(pattern, regex)
+        left = store.search(sought, ignore_case=ignore_case, session_id=id, everywhere=True)
         if any(match.session_id is None for match in left):
             note("The admin log has this text too. --subject or --whole-store reaches it there.")
+    if result.kept:
+        raise click.exceptions.Exit(FAILED)
 
 
 @command(destroys=True)
@@ -150,21 +165,24 @@ def erase(
 ) -> None:
     """Destroy the content of a session, or of a subject's sessions.
 
-    It exits with 1 if a hold, the minimum retention or damage keeps any of them.
+    It exits with 1 if any of them is kept, if someone else's fork has a copy of a subject's
+    session, or if nobody ever had the subject.
     """
     if sum(each is not None for each in (id, subject, quarantined)) != 1:
         raise click.UsageError("Give one of ID, --subject and --quarantined.")
     if forks and id is None:
         raise click.UsageError("--forks goes with an ID.")
-    store = context.store(about=subject)
+    store = context.store()
+    earlier = [] if subject is None else _erased_before(store, subject)
 
     def act(dry_run: bool) -> Erasure:
         options = {"dry_run": dry_run, **context.who}
         if subject is not None:
             with progress_bar("Sessions") as progress:
-                return store.erase_subject(
+                result = store.erase_subject(
                     subject, keep_actors=keep or None, progress=progress, **options
                 )
+            return with_forks_kept(serving.backend_of(store), result, earlier)
         if quarantined is not None:
             return store.erase_quarantined(quarantined, force=force, **options)
         session_id = context.session(str(id), store).session_id
@@ -210,6 +228,22 @@ def scrub(context: Context) -> None:
     context.done(result, f"Scrubbed. Out of reach: {'; '.join(result.unreached)}.")
 
 
+def _has_sessions(store: Store, subject: str) -> bool:
+    return any(all_uids(serving.backend_of(store), subject))
+
+
+def _erased_before(store: Store, subject: str) -> list[bytes]:
+    """The uids of a subject's erased sessions. A mistyped subject must not pass for done."""
+    with progress_bar("Erased sessions") as progress:
+        found = erasures(serving.backend_of(store), subject, progress, lambda uid: None).erased
+    if not found and not _has_sessions(store, subject):
+        raise ValueError(
+            f"No session has the subject {subject!r}, and none that was erased had it. "
+            "Check its spelling, capitals and spaces."
+        )
+    return [bytes.fromhex(each.uid) for each in found]
+
+
 def _ask_for_the_text() -> str:
     return str(click.prompt("Text to redact", hide_input=True, err=True))
 
@@ -220,31 +254,39 @@ def _describe_erasure(result: Erasure) -> tuple[bool, list[str]]:
     if not result.erased:
         lines = ["Nothing can be erased." if result.kept else "Nothing to erase."]
     lines += _some([f"{each.session_id or ''}  (uid {each.uid})" for each in result.erased])
-    lines += _kept(result.kept) + _forks(result.forks)
+    named = {each.session_id or each.uid for each in result.kept}
+    lines += _kept(result.kept) + _forks([each for each in result.forks if each not in named])
     return bool(result.erased), lines + (_if_unsealed(result) if result.erased else [])
 
 
 def _describe_store_redaction(result: StoreRedaction) -> tuple[bool, list[str]]:
     changed = [each for each in result.redacted if each.items or each.events]
-    unsearched = _unsearched(
-        [f"Item {n} of {each.session_id}" for each in result.redacted for n in each.unsearched]
-    )
-    notes = _kept(result.kept) + _forks(result.forks) + unsearched
+    unsearched = _unsearched(_items_of(result.redacted))
+    notes = _kept(result.kept) + unsearched
     if not changed:
-        return False, ["Nothing can be redacted." if result.kept else _no_match(unsearched), *notes]
-    what = f"{counted(result.items, 'item')} and the details of {counted(result.events, 'event')}"
+        return False, [_nothing_redacted(result.kept), *notes]
     names = _some([session_name(each.session_id, each.uid) for each in changed])
     verb = "Would redact" if result.dry_run else "Redacted"
-    return True, [f"{verb} {what}, in:", *names, *notes, *_if_unsealed(result)]
+    return True, [f"{verb} {_amount(result)}, in:", *names, *notes, *_if_unsealed(result)]
 
 
-def _no_match(unsearched: list[str]) -> str:
-    return "No match in what could be searched." if unsearched else "Nothing matches."
+def _amount(result: Redaction | Redacted | StoreRedaction) -> str:
+    return f"{counted(result.items, 'item')} and the details of {counted(result.events, 'event')}"
+
+
+def _items_of(sessions: list[Redacted]) -> list[str]:
+    return [f"Item {n} of {each.session_id}" for each in sessions for n in each.unsearched]
+
+
+def _nothing_redacted(kept: list[Kept]) -> str:
+    if any(each.cause != "unsearched" for each in kept):
+        return "Nothing can be redacted."
+    return "No match in what could be searched." if kept else "Nothing matches."
 
 
 def _unsearched(names: list[str]) -> list[str]:
     warning = (
-        f"The text may still be in {counted(len(names), 'item')} with a serialized part or an "
+        f"The text may still be in {counted(len(names), 'item')} with binary data or an "
         "encrypted summary, which cannot be searched. Destroy each with `redact ID --item NUMBER`:"
     )
     return [warning, *_some(names)] if names else []

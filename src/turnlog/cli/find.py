@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from turnlog import Match
+from turnlog import Match, Problem
 from turnlog.cli import output
-from turnlog.cli.context import Context, command
+from turnlog.cli.context import TAMPERED, Context, command
 from turnlog.cli.output import block, counted, local, progress_bar, say, styled
-from turnlog.cli.values import compile_typed, given
+from turnlog.cli.values import given, pattern_of
 
 _REMOVALS = {"compact": "summarised", "edit": "edited out", "rewind": "rewound"}
 
@@ -63,21 +63,27 @@ def _search(
     store, found, skipped = context.store(about=subject), False, list[int]()
     if session is not None:
         context.session(session, store)
-    compiled = compile_typed(pattern, regex, ignore_case)
+    sought, problems = pattern_of(pattern, regex), list[Problem]()
     options = given(session_id=session, subject=subject, unsearched=skipped.append)
-    options |= context.reader
+    options |= context.reader | {"ignore_case": ignore_case, "on_problem": problems.append}
     with progress_bar("Sessions", beside_output=True) as progress:
-        for match in store.search(compiled, everywhere=True, progress=progress, **options):
+        for match in store.search(sought, everywhere=True, progress=progress, **options):
             found = True
             output.as_json(match) if context.json else show(match)
     left_out = session is None and context.say_what_is_left_out(store, subject, "was not searched")
     if not found:
         output.note(
-            "No matches in what could be searched." if skipped or left_out else "No matches."
+            "No matches in what could be searched."
+            if skipped or left_out or problems
+            else "No matches."
         )
     if skipped:
         values = counted(sum(skipped), "serialized value")
         output.note(f"{values} could not be searched, and may hold the text.")
+    for problem in problems:
+        output.note(f"Not searched to its end: {problem}", fg="red")
+    if problems:
+        raise click.exceptions.Exit(TAMPERED)
 
 
 def _print_match(match: Match) -> None:

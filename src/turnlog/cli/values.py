@@ -108,9 +108,9 @@ class TextOrFile(click.ParamType):  # type: ignore[type-arg]  # not generic in c
         return value if is_key else TextFile().convert(value, param, ctx)
 
 
-def compile_typed(pattern: str, regex: bool, ignore_case: bool) -> re.Pattern[str]:
+def pattern_of(text: str, is_regex: bool) -> str | re.Pattern[str]:
     try:
-        return re.compile(pattern if regex else re.escape(pattern), re.IGNORECASE * ignore_case)
+        return re.compile(text) if is_regex else text
     except (re.error, OverflowError) as error:
         raise click.UsageError(f"The pattern is not a regular expression: {error}.") from None
 

@@ -28,7 +28,7 @@ from turnlog.log.admin import admin_log, inspect_unless_quarantined, record_act
 from turnlog.log.append import Draft
 from turnlog.log.backend import Backend
 from turnlog.log.find import WrongSubjectError, erased_subject_lookup, find_log
-from turnlog.log.fork import descendants, forks_of
+from turnlog.log.fork import descendants, forks_of, live_forks
 from turnlog.log.info import parent
 from turnlog.log.log import Log
 from turnlog.log.notes import lasting_actor
@@ -108,7 +108,19 @@ def erase_subject(
         terms = Terms(reason="An erasure took a subject's name out of these events.")
         if kept := forget_subject(backend, act._replace(terms=terms), subject):
             result = replace(result, kept=kept)
-    return result
+    return with_forks_kept(backend, result, [bytes.fromhex(each.uid) for each in result.erased])
+
+
+def with_forks_kept(backend: Backend, result: Erasure, erased: Sequence[bytes]) -> Erasure:
+    """Adds to `kept` each fork of a subject's `erased` sessions that the erasure has left."""
+    known = {each.uid for each in result.erased} | {each.uid for each in result.kept}
+    forks = backend.database.read(lambda transaction: live_forks(backend, transaction, erased))
+    kept = [
+        Kept(uid=uid.hex(), session_id=name, cause="damaged" if name is None else "subject")
+        for uid, name in forks.items()
+        if uid.hex() not in known
+    ]
+    return replace(result, kept=result.kept + kept)
 
 
 def expire(

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from turnlog.compliance.guards import Act, Guard, RefusedError
-from turnlog.compliance.redact import Search, encode_redacted, run_redaction
+from turnlog.compliance.redact import run_redaction
+from turnlog.compliance.searches import Search, encode_redacted
 from turnlog.errors import TamperError
 from turnlog.families import Redactor
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
@@ -91,7 +92,7 @@ def redact_reasons(
         return edited(event.header.kind, old, redactor.item, redactor.data) if applies else old
 
     kept: dict[bytes, str] = {}
-    result = run_redaction(backend, backend.admin, act, partial(_AdminSearch, rewrite, (), kept))
+    result = run_redaction(backend, backend.admin, act, _AdminSearch(rewrite, (), kept))
     return result, _listed(kept)
 
 
@@ -104,7 +105,7 @@ def forget_subject(backend: Backend, act: Act, subject: str) -> list[Kept]:
         return {key: value for key, value in old.items() if key not in ("subject", "reason")}
 
     kept: dict[bytes, str] = {}
-    run_redaction(backend, backend.admin, act, partial(_AdminSearch, rewrite, _NAMING_KINDS, kept))
+    run_redaction(backend, backend.admin, act, _AdminSearch(rewrite, _NAMING_KINDS, kept))
     return _listed(kept)
 
 

@@ -1,102 +1,115 @@
 """What is structure in each family of items, and the search and redaction that follow from it.
 
-To add a family, declare it in a module of its own and list it in `_FAMILIES`. No SDK is imported.
+No SDK is imported.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
-from turnlog.families import anthropic, chat, langchain, responses, walk
-from turnlog.families.shapes import (
-    ENCRYPTED,
-    SERIALIZED,
-    TEXT,
-    Catalogue,
-    Data,
-    Many,
-    OneOf,
-    Put,
-    Rule,
-    Shape,
-    label,
-    typed,
-)
-from turnlog.families.walk import Item
+from turnlog.families import serialized, walk
+from turnlog.families.catalogue import CATALOGUE
+from turnlog.families.matcher import Literal, Matcher
+from turnlog.families.shapes import SERIALIZED, Shape
+from turnlog.families.walk import Item, Walk
 
-_FAMILIES = (responses.FAMILY, chat.FAMILY, anthropic.FAMILY, langchain.FAMILY)
+REPLACEMENT = "[redacted]"  # unless the caller gives another
 
 
-def _message(
-    roles: str, fields: Mapping[str, Rule], parts: Sequence[Shape], blank: Literal["each", "text"]
-) -> Shape:
-    return Shape(
-        {**fields, "role": label(roles), "content": Many(OneOf(*parts), blank)},
-        tag="role",
-        needs={"content": Put.REPLACEMENT},
-    )
+class Redactor(Walk):
+    """Replaces each match. `item` and `data` return an equal value if nothing matches."""
+
+    def __init__(self, matcher: Matcher, replacement: str) -> None:
+        super().__init__(partial(matcher.replace, replacement=replacement), replacement)
+        self._matcher = matcher
+        self.has_left_an_id = False  # An id or a tool's name has the text as whole words.
+
+    def _see_link(self, link: str) -> None:
+        # A regex, or a part of a word, would be found in most ids by chance.
+        for start, stop in self._matcher.spans(link) if isinstance(self._matcher, Literal) else ():
+            self.has_left_an_id |= not re.search(r"[\w-]", link[:start][-1:] + link[stop:][:1])
+
+    def _across(self, parts: list[str]) -> list[str]:
+        return self._matcher.replace_across(parts, self._replacement)
 
 
-_CATALOGUE = Catalogue(
-    item=OneOf(
-        *(shape for family in _FAMILIES for shape in family.items),
-        _message(
-            "user system developer",
-            {key: rule for family in _FAMILIES for key, rule in family.input_fields.items()},
-            [part for family in _FAMILIES for part in family.input_parts],
-            blank="text",
-        ),
-        _message(
-            "assistant",
-            {key: rule for family in _FAMILIES for key, rule in family.assistant_fields.items()},
-            [part for family in _FAMILIES for part in family.assistant_parts],
-            blank="each",
-        ),
-        typed(SERIALIZED, {SERIALIZED: ENCRYPTED}),
-        # An unknown type or role may be newer than we are, so what it leaves is valid input.
-        *(Shape({key: TEXT}, tag=key, blank=responses.NOTE) for key in ("type", "role")),
-        otherwise=Data({"content": Put.REPLACEMENT}),
-    ),
-    tokens=chat.TOKENS,
-)
+class Found(NamedTuple):
+    """A match, in the text as a person would read it."""
+
+    text: str
+    start: int
+    stop: int
 
 
-class Redactor(walk.Walk):
-    """`item` and `data` return a value equal to their argument if nothing matches."""
-
-    def __init__(self, pattern: re.Pattern[str], replacement: str) -> None:
-        super().__init__(_CATALOGUE, walk.replacing(pattern, replacement), replacement)
+class _FoundError(Exception):
+    pass
 
 
-def editing(edit: Callable[[str], str], replacement: str) -> walk.Walk:
-    """`replacement` stands for a signed block, which cannot be changed in part."""
-    return walk.Walk(_CATALOGUE, edit, replacement)
+class _Search(Walk):
+    """Stops at the first match."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        super().__init__(self._look_at, "")
+        self._matcher = matcher
+
+    def _look_at(self, text: str) -> str:
+        for span in self._matcher.spans(text):
+            raise _FoundError(Found(text, *span))
+        return text
+
+    def _see_link(self, link: str) -> None:
+        self._look_at(link)
+
+    def _across(self, parts: list[str]) -> list[str]:
+        for span in self._matcher.spans_across(parts):
+            self._look_at("".join(parts))
+            raise _FoundError(Found("\n".join(parts), *span))
+        return parts
 
 
-def first_match(pattern: re.Pattern[str], item: Item) -> re.Match[str] | None:
-    return first_match_in(pattern, lambda search: search.item(item))
+def first_match(matcher: Matcher, item: Item) -> Found | None:
+    return first_match_in(matcher, lambda search: search.item(item))
 
 
-def first_match_in(
-    pattern: re.Pattern[str], look: Callable[[walk.Walk], object]
-) -> re.Match[str] | None:
+def first_match_in(matcher: Matcher, look: Callable[[Walk], object]) -> Found | None:
     """`look` shows the search each item and each piece of data."""
-    return walk.first_match(_CATALOGUE, pattern, look)
+    try:
+        look(_Search(matcher))
+    except _FoundError as error:
+        found: Found = error.args[0]
+        return found
+    return None
+
+
+def texts_of(value: object) -> Iterator[str]:
+    """Every string in an item or in data, with its keys and what its serialized values hold."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for each in value:
+            yield from texts_of(each)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield key
+            is_serialized = key == SERIALIZED and isinstance(each, str)
+            yield from serialized.texts_in(each)[0] if is_serialized else texts_of(each)
 
 
 def blank(item: Item, replacement: str) -> Item:
     """The item with all its content gone."""
-    blanked: Item = walk.blank(item, _CATALOGUE.item, replacement)
+    blanked: Item = walk.blank(item, CATALOGUE.item, replacement)
     return blanked
 
 
 def is_opaque_summary(item: Item) -> bool:
     """The model can read it and we cannot, so it has to be destroyed whole."""
-    shape = _CATALOGUE.item.choose(item)
+    shape = CATALOGUE.item.choose(item)
     return isinstance(shape, Shape) and shape.opaque_summary
 
 
-def has_serialized_part(item: Item) -> bool:
-    """Search and redaction cannot look into that part, so it has to be destroyed whole."""
-    shape = SERIALIZED in item and _CATALOGUE.item.choose(item)
-    return isinstance(shape, Shape) and SERIALIZED in shape.fields
+def has_unreadable_part(item: Item) -> bool:
+    """True if it has a serialized value that search cannot read whole, such as binary data."""
+    shape = isinstance(item.get(SERIALIZED), str) and CATALOGUE.item.choose(item)
+    is_serialized = isinstance(shape, Shape) and SERIALIZED in shape.fields
+    return is_serialized and not serialized.texts_in(item[SERIALIZED])[1]

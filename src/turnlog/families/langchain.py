@@ -3,15 +3,16 @@
 from turnlog.families import anthropic, chat, responses
 from turnlog.families.shapes import (
     BASE64,
-    ENCRYPTED,
     ID,
     LINK,
     NUMBER,
     OBJECT,
     SERIALIZED,
+    SERIALIZED_VALUE,
     TEXT,
     Data,
     Family,
+    Label,
     Many,
     OneOf,
     Put,
@@ -70,7 +71,7 @@ def _message(types: str, fields: dict[str, Rule]) -> Shape:
         "name": _OPTIONAL,
         "additional_kwargs": Shape(chat.FAMILY.assistant_fields, blank={}),
         "response_metadata": OBJECT,
-        SERIALIZED: ENCRYPTED,
+        SERIALIZED: SERIALIZED_VALUE,
     }
     return typed(types, common | fields, needs={"content": Put.REPLACEMENT})
 
@@ -99,6 +100,12 @@ FAMILY = Family(
     ]
 )
 
+MESSAGE_TYPES = [
+    each
+    for shape in FAMILY.items
+    if isinstance(types := shape.fields["type"], Label)
+    for each in types.values
+]
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 
 

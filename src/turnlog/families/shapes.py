@@ -170,5 +170,6 @@ BASE64 = Verbatim(
     re.compile(r"(data:[\w.+/-]*(;[\w-]+=[\w-]+)*;base64,)?[A-Za-z0-9+/=\r\n]*", re.ASCII),
     Put.NOTHING,
 )
-# The key, in any item, of what JSON cannot hold. Only a framework's serializer can read it.
+# The key, in any item, of what JSON cannot hold. A framework's serializer wrote it.
 SERIALIZED = "serialized"
+SERIALIZED_VALUE = Verbatim(ENCRYPTED.form, Put.NOTHING)

@@ -1,70 +1,116 @@
-"""Patterns, and the text in a string as a person would read it."""
+"""The text in a string as a person would read it, behind the escapes of JSON and of Python."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container
 
-Pattern = str | re.Pattern[str]
 Edit = Callable[[str], str]
 
-# The closing quote is optional, because tools' outputs are often cut short.
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?P<closed>")?', re.DOTALL)
+_ESCAPE = r"""\\(?:[\\'"/bfnrt]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4})"""
+_ESCAPES = re.compile(rf"\\u[dD][89abAB][0-9a-fA-F]{{2}}\\u[dD][c-fC-F][0-9a-fA-F]{{2}}|{_ESCAPE}")
+_PYTHONS_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*+\\['xU]")
 _NUMBER = "-?[0-9][0-9.eE+-]*"
-_STRING_OR_NUMBER = re.compile(f"{_STRING.pattern}|{_NUMBER}", re.DOTALL)
+# The closing quote is optional, because tools' outputs are often cut short. An apostrophe in a
+# word opens nothing.
+_STRING = re.compile(
+    r"""(?P<bytes>(?<!\w)b)?(?:"(?P<double>(?:[^"\\]++|\\.)*+)"?"""
+    r"""|(?(bytes)|(?<!\w))'(?P<single>(?:[^'\\\n]++|\\.)*+)'?)""",
+    re.DOTALL,
+)
+_WELL_ESCAPED = re.compile(rf"(?:[^\\]++|{_ESCAPE})*+(?:\\[xuU][0-9a-fA-F]*\W*)?")
+_STRING_OR_NUMBER = re.compile(f"{_STRING.pattern}|{_NUMBER}")
 _PLAIN_VALUE = re.compile(f'"([^"]*)"|({_NUMBER})')
+_SUBSCRIPTS = {ord("0") + digit: 0x2080 + digit for digit in range(10)}
 _MAX_QUOTINGS = 32  # Each quoting doubles the backslashes, so no encoder gets this far.
 
 
-def compile_pattern(pattern: object) -> re.Pattern[str]:
-    """A string is literal."""
-    compiled = re.compile(re.escape(pattern)) if isinstance(pattern, str) else pattern
-    if not isinstance(compiled, re.Pattern) or not isinstance(compiled.pattern, str):
-        raise TypeError("pattern must be a str, or a regular expression compiled from one.")
-    if not compiled.pattern:
-        raise ValueError("pattern is empty, so it would match everything.")
-    return compiled
-
-
 def rewrite(text: str, edit: Edit, quotings: int = 0) -> str:
-    """Applies `edit` to the text, and to the JSON values in it, where escapes can hide a match.
+    """Applies `edit` to the text, and to the quoted values in it, where escapes can hide a match.
 
-    JSON stays JSON, and keeps its layout.
+    JSON stays JSON, and keeps its layout. No piece is edited twice if that would change it again.
     """
-
-    def rewrite_value(match: re.Match[str]) -> str:
-        source = match[0]
-        if source[0] != '"':
-            edited = edit(source)
-            return source if edited == source else _quote(edited)
-        if "\\" not in source and not is_json:
-            return source
-        try:
-            value = json.loads(source if match["closed"] else f'{source}"', strict=False)
-        except ValueError:
-            return source
-        edited = rewrite(value, edit, quotings + 1)
-        # A pattern for digits can match inside an escape, so that is written as its character.
-        if edited == value and ("\\u" not in source or _is_json(edit(source)) or not is_json):
-            return source
-        return _quote(edited) if match["closed"] else _quote(edited)[:-1]
-
     edited = edit(text)
-    if quotings == _MAX_QUOTINGS:
-        return edited
     is_json = _is_json(text)
-    if not is_json:
-        return _STRING.sub(rewrite_value, edited) if "\\" in edited else edited
+    if quotings == _MAX_QUOTINGS or not (is_json or "\\" in text):
+        return edited
     if edited == text and "\\" not in text:
         # Most JSON has no escape and no match, and testing its values in bulk is much faster.
         values = {string or number for string, number in _PLAIN_VALUE.findall(text)}
         if all(edit(each) == each and not _is_json(each) for each in values):
             return text
-    by_value = _STRING_OR_NUMBER.sub(rewrite_value, text)
-    if by_value != text:
-        edited = edit(by_value)
-    if edited == by_value or _is_json(edited):
+
+    # The text with its values rewritten, cut around those that the last edit has to leave out.
+    stretches, left_out, done = [list[str]()], [], 0
+    for match in (_STRING_OR_NUMBER if is_json else _STRING).finditer(text):
+        if rewritten := _rewrite_value(match, edit, is_json, quotings):
+            source, value = rewritten
+            stretches[-1].append(text[done : match.start()])
+            done = match.end()
+            if edit(value) == value:
+                stretches[-1].append(source)
+            else:
+                left_out.append(source)
+                stretches.append([])
+    if done:
+        stretches[-1].append(text[done:])
+        around = (edit(joined) if (joined := "".join(each)) else "" for each in stretches)
+        edited = "".join(a + b for a, b in zip(around, [*left_out, ""], strict=True))
+    if not is_json or edited == text or _is_json(edited):
         return edited
     return f'{{"redacted": {_quote(edited)}}}'  # The match took in JSON's own punctuation.
+
+
+def _rewrite_value(
+    match: re.Match[str], edit: Edit, in_json: bool, quotings: int
+) -> tuple[str, str] | None:
+    """The new source of a string or a number, and the text that it stands for. None if it stays."""
+    source, body = match[0], match["single"] if match["double"] is None else match["double"]
+    if body is None:
+        edited = edit(source)
+        return None if edited == source else (_quote(edited), edited)
+    if not in_json and not ("\\" in body and _WELL_ESCAPED.fullmatch(body)):
+        return None
+    value = unescaped(body)
+    is_bytes = bool(match["bytes"]) and max(value, default="") <= "\xff"
+    if is_bytes:
+        value = value.encode("latin-1").decode(errors="surrogateescape")
+    edited = rewrite(value, edit, quotings + 1)
+    # A pattern for digits can match inside an escape, so that is written as its character.
+    if edited == value and (not in_json or "\\u" not in body or _is_json(edit(source))):
+        return None
+    if is_bytes:
+        quoted = repr(edited.encode(errors="surrogateescape"))
+    elif match["double"] is None or _PYTHONS_ESCAPE.search(body):
+        quoted = repr(edited)
+    else:
+        quoted = _quote(edited)
+    is_closed = match.end() > max(match.end("single"), match.end("double"))
+    return quoted if is_closed else quoted[:-1], edited
+
+
+def renamed(key: str, edit: Edit, old: Container[str], new: Collection[str]) -> str | None:
+    """The edited name of a key on its way from `old` to `new`. None if no name is free for it."""
+    name = edit(key)
+    if name != key and (name in old or name in new):
+        # Keys that are redacted alike are numbered, in digits that `\d` does not match.
+        name += str(len(new)).translate(_SUBSCRIPTS)
+        if name in old or edit(name) != name:
+            return None
+    return name
+
+
+def unescaped(text: str) -> str:
+    """The text with each escape of JSON or of Python turned into its character."""
+
+    def character(match: re.Match[str]) -> str:
+        if match[0][1] in "xU":
+            return chr(int(match[0][2:], 16))
+        return "'" if match[0] == "\\'" else str(json.loads(f'"{match[0]}"'))
+
+    try:
+        return str(json.loads(f'"{text}"', strict=False))
+    except ValueError:
+        return _ESCAPES.sub(character, text)
 
 
 def _is_json(text: str) -> bool:

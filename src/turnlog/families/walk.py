@@ -4,13 +4,13 @@ Search and redaction are one walk with two different edits, so each reaches what
 Search also sees ids and tools' names, which redaction has to keep.
 """
 
-import re
-from collections.abc import Callable
 from typing import Any
 
+from turnlog.families import serialized
+from turnlog.families.catalogue import CATALOGUE
 from turnlog.families.shapes import (
     EXTRA,
-    Catalogue,
+    SERIALIZED_VALUE,
     Data,
     Label,
     Many,
@@ -21,31 +21,46 @@ from turnlog.families.shapes import (
     Shape,
     Verbatim,
 )
-from turnlog.families.text import Edit, rewrite
+from turnlog.families.text import Edit, renamed, rewrite
 
 Item = dict[str, Any]
 
-_SUBSCRIPTS = {ord("0") + digit: 0x2080 + digit for digit in range(10)}
-
 
 class Walk:
-    """Edits every text that is data. The result equals the argument if `edit` changes nothing."""
+    """Edits every text that is data. The result equals the argument if `edit` changes nothing.
 
-    def __init__(self, catalogue: Catalogue, edit: Edit, replacement: str) -> None:
-        self._catalogue = catalogue
+    `replacement` stands for a block that cannot be changed in part, such as a signed one.
+    """
+
+    def __init__(self, edit: Edit, replacement: str) -> None:
         self._edit = edit
         self._replacement = replacement
 
-    def _see_link(self, link: str) -> None:
-        """An id or a tool's name, which is never edited."""
-
     def item(self, item: Item) -> Item:
-        edited: Item = self._value(item, self._catalogue.item)
+        edited: Item = self._value(item, CATALOGUE.item)
         return edited
 
     def data(self, value: Any) -> Any:
         """Any JSON, with no structure to keep."""
         return self._value(value, EXTRA)
+
+    def _text(self, text: str) -> str:
+        """Edits one string of an item or of data."""
+        return rewrite(text, self._edit)
+
+    def _typed(self, text: str) -> str:
+        """Edits the text of a date, an id or the like, which any change destroys."""
+        return self._edit(text)
+
+    def _across(self, parts: list[str]) -> list[str]:
+        """Edits what runs from one text part of a message into another."""
+        return parts
+
+    def _serialized(self, stored: str) -> str:
+        return serialized.Editor(self._text, self._typed).edited(stored)
+
+    def _see_link(self, link: str) -> None:
+        """Is shown an id or a tool's name, which is never edited."""
 
     def _value(self, value: Any, rule: Rule) -> Any:
         rule = _chosen(rule, value)
@@ -54,16 +69,17 @@ class Walk:
         if isinstance(rule, (Label, Verbatim, Number)) and rule.fits(value):
             if isinstance(rule, Verbatim) and rule.blank is Put.ITSELF:
                 self._see_link(value)
-            return value
+            return self._serialized(value) if rule is SERIALIZED_VALUE else value
         if isinstance(value, str):
-            return rewrite(value, self._edit)
+            return self._text(value)
         if isinstance(value, dict):
             return self._object(value, rule if isinstance(rule, Shape) else _NO_SHAPE)
         if isinstance(value, list):
-            if any(rewrite(text, self._edit) != text for text in self._spelt_by(value)):
+            if any(self._text(text) != text for text in _spelt_by(value)):
                 return []
-            member = rule.each if isinstance(rule, Many) else EXTRA
-            return [self._value(each, member) for each in value]
+            if not isinstance(rule, Many):
+                return [self._value(each, EXTRA) for each in value]
+            return [self._value(each, rule.each) for each in self._parts(value, rule.each)]
         if (edited := self._edit(str(value))) == str(value):
             return value
         return 0 if isinstance(rule, Number) else edited
@@ -71,79 +87,67 @@ class Walk:
     def _object(self, value: Item, shape: Shape) -> Any:
         edited: Item = {}
         for key, each in value.items():
-            name = key if key in shape.fields else rewrite(key, self._edit)
-            if name != key and (name in value or name in edited):
-                # Keys that are redacted alike are numbered, in digits that `\d` does not match.
-                name += str(len(edited)).translate(_SUBSCRIPTS)
-                if name in value or self._edit(name) != name:
-                    continue
-            edited[name] = self._value(each, shape.fields.get(key, EXTRA))
+            name = key if key in shape.fields else renamed(key, self._text, value, edited)
+            if name is not None:
+                edited[name] = self._value(each, shape.fields.get(key, EXTRA))
         if (shape.whole or shape.echoes) and edited != value:
             if shape.whole:
                 return blank(value, shape, self._replacement)
             edited |= {key: [] for key in shape.echoes if edited.get(key)}
         return edited
 
-    def _spelt_by(self, members: list[Any]) -> list[str]:
-        """The text that a list of tokens spells, by its strings and by its bytes."""
-        keys = self._catalogue.tokens
-        tokens = [
-            each
-            for each in members
-            if isinstance(each, dict)
-            and keys.text in each
-            and (keys.score in each or keys.utf8 in each)
-        ]
-        if not tokens:
-            return []
-        codes = (
-            code
-            for each in tokens
-            if isinstance(each.get(keys.utf8), list)
-            for code in each[keys.utf8]
-            if isinstance(code, int) and 0 <= code < 256
-        )
-        strings = (each[keys.text] for each in tokens if isinstance(each[keys.text], str))
-        return ["".join(strings), bytes(codes).decode(errors="replace")]
+    def _parts(self, members: list[Any], rule: Rule) -> list[Any]:
+        """The members of a list, with the text that runs across its text parts edited."""
+        if len(members) < 2:
+            return members
+        texts = {n: t for n, each in enumerate(members) if (t := _text_of(each, rule)) is not None}
+        if len(texts) < 2:
+            return members
+        edited = list(members)
+        for (n, old), new in zip(texts.items(), self._across([*texts.values()]), strict=True):
+            if new != old:
+                is_bare = isinstance(members[n], str)
+                edited[n] = new if is_bare else _without_tokens(members[n]) | {"text": new}
+        return edited
+
+
+def _text_of(member: Any, rule: Rule) -> str | None:
+    """The text of a list's member, if that is a text part."""
+    if isinstance(shape := _chosen(rule, member), Shape) and isinstance(member, dict):
+        member = member.get("text") if shape.tag == "type" and "text" in shape.fields else None
+    return member if isinstance(member, str) else None
+
+
+def _without_tokens(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_tokens(each) for key, each in value.items()}
+    return [] if isinstance(value, list) and _spelt_by(value) else value
+
+
+def _spelt_by(members: list[Any]) -> list[str]:
+    """The text that a list of tokens spells, by its strings and by its bytes."""
+    keys = CATALOGUE.tokens
+    tokens = [
+        each
+        for each in members
+        if isinstance(each, dict)
+        and keys.text in each
+        and (keys.score in each or keys.utf8 in each)
+    ]
+    if not tokens:
+        return []
+    codes = (
+        code
+        for each in tokens
+        if isinstance(each.get(keys.utf8), list)
+        for code in each[keys.utf8]
+        if isinstance(code, int) and 0 <= code < 256
+    )
+    strings = (each[keys.text] for each in tokens if isinstance(each[keys.text], str))
+    return ["".join(strings), bytes(codes).decode(errors="replace")]
 
 
 _NO_SHAPE = Shape({})
-
-
-def replacing(pattern: re.Pattern[str], replacement: str) -> Edit:
-    def replace(match: re.Match[str]) -> str:
-        # A match inside an earlier replacement is left, so that a repeat changes nothing.
-        reach = len(replacement) - len(match[0])
-        around = match.string[max(match.start() - reach, 0) : match.end() + reach]
-        is_earlier = reach >= 0 and replacement in around
-        return match[0] if is_earlier or not match[0] else replacement
-
-    return lambda text: pattern.sub(replace, text)
-
-
-class _Found(Exception):
-    def __init__(self, match: re.Match[str]) -> None:
-        self.match = match
-
-
-class _Search(Walk):
-    def _see_link(self, link: str) -> None:
-        self._edit(link)
-
-
-def first_match(
-    catalogue: Catalogue, pattern: re.Pattern[str], look: Callable[[Walk], object]
-) -> re.Match[str] | None:
-    def stop_at_a_match(text: str) -> str:
-        if match := pattern.search(text):
-            raise _Found(match)
-        return text
-
-    try:
-        look(_Search(catalogue, stop_at_a_match, ""))
-    except _Found as found:
-        return found.match
-    return None
 
 
 def blank(value: Any, rule: Rule, replacement: str) -> Any:

@@ -106,7 +106,7 @@ KINDS = {
     "call": _record(
         "keeps",
         "{agent} called {model}",
-        "agent model model_class named endpoint streamed partial within masked",
+        "agent model model_class named endpoint streamed partial within masked redacted",
         "input base setup",
         "copies",
     ),

@@ -43,6 +43,9 @@ def append(log: Log, draft: Draft) -> StoredEvent:
     assert kind.changes_list or not draft.splice
     if transaction.format < kind.store_format:
         raise needs_upgrade(f"An event of the kind {draft.kind!r}", kind.store_format)
+    if log.memory:
+        draft.items = log.memory.items(log, draft.items)
+        draft.details = log.memory.details(log, draft.kind, draft.details)
     session_rows = [] if log.row else [_new_session(log, draft)]
     uid, version = log.uid, before.version + 1
 
@@ -94,6 +97,8 @@ def append(log: Log, draft: Draft) -> StoredEvent:
     wrapped_key = log.row[1] if log.row else session_rows[0]["data_key"]
     log.row, log.head = (uid, wrapped_key, head_row["state"], version), head
     log.ancestors += (head.hash,)
+    if log.memory:
+        log.memory.note(log, plaintexts.items())
     if details_digest and not header.describes and draft.kind != "state":  # Those are read next.
         del plaintexts[details_id(version)]
     log.fresh.update(plaintexts)

@@ -11,6 +11,7 @@ from typing import Any
 from turnlog.format import times
 
 MAX_NAME_CHARACTERS = 1024
+MAX_REASON_CHARACTERS = 65_536
 
 _LARGEST = 2**62  # past any real count or version, and within both databases' integers
 
@@ -25,13 +26,24 @@ def optional_text(value: object, label: str) -> str | None:
     return None if value is None else text(value, label)
 
 
+def _limited(value: object, label: str, most: int) -> str:
+    if len(checked := text(value, label)) > most:
+        raise ValueError(f"{label} has {len(checked):,} characters, past the limit of {most:,}.")
+    return checked
+
+
+def actor(value: object, label: str = "actor") -> str | None:
+    return None if value is None else _limited(value, label, MAX_NAME_CHARACTERS)
+
+
+def reason(value: object, label: str = "reason") -> str | None:
+    """A reason or a purpose."""
+    return None if value is None else _limited(value, label, MAX_REASON_CHARACTERS)
+
+
 def name(value: object, label: str) -> str:
     """A session id, a subject, or another string that things are found by."""
-    checked = text(value, label)
-    if len(checked) > MAX_NAME_CHARACTERS:
-        raise ValueError(
-            f"{label} has {len(checked):,} characters, past the limit of {MAX_NAME_CHARACTERS:,}."
-        )
+    checked = _limited(value, label, MAX_NAME_CHARACTERS)
     try:
         return checked.encode().decode()  # a plain str, also for a subclass such as an enum
     except UnicodeEncodeError:

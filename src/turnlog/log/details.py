@@ -10,8 +10,9 @@ from turnlog.log.log import Log
 
 Details = dict[str, Any]
 
-# A paused run's state holds digests of its tool calls, so it cannot outlast a change to one.
+# What a paused run loses if it can no longer go on.
 _GO_WITH_THE_CALLS = "state", "texts", "input", "copies"
+_DIGESTS = "tool_invocations"  # the key in its state of each tool call's digest, by the call's id
 
 
 def with_details(first: int, last: int, log: Log) -> dict[int, StoredEvent]:
@@ -54,6 +55,28 @@ def _with_numbers(old: Any, new: Any) -> Any:
 
 
 def settled(old: Details, new: Details) -> Details:
+    """Takes the digests of changed tool calls out of a paused run's state, or drops the state.
+
+    A digest would betray the old text. The run can go on without those of calls that have ended.
+    """
     if old.get("calls") == new.get("calls"):
         return new
+    pairs = zip(old["calls"], new["calls"], strict=True)
+    changed = {before.get("call_id") for before, after in pairs if before != after}
+    ended: dict[str, bool] = {}
+
+    def without_digests(value: Any, key: str) -> Any:
+        if isinstance(value, list):
+            return [without_digests(each, key) for each in value]
+        if not isinstance(value, dict):
+            return value
+        if key != _DIGESTS:
+            return {name: without_digests(each, name) for name, each in value.items()}
+        for name in changed & value.keys():
+            ended[name] = ended.get(name, True) and value[name].get("completed") is True
+        return {name: each for name, each in value.items() if name not in changed}
+
+    state = without_digests(new.get("state"), "")
+    if all(map(ended.get, changed)):
+        return new | {"state": state}
     return {key: value for key, value in new.items() if key not in _GO_WITH_THE_CALLS}

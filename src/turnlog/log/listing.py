@@ -1,13 +1,13 @@
 """Goes through a store's sessions."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from turnlog.errors import damaged
+from turnlog.families.matcher import Matcher, typed
 from turnlog.format.events import ADMIN_UID
 from turnlog.log import records
 from turnlog.log.backend import Backend
@@ -31,7 +31,7 @@ def recent_sessions(
     backend: Backend, subject: str | None, match: str | None, limit: int, after: str | None
 ) -> list[SessionInfo]:
     """Only a decrypted description tells whether it matches, so `match` scans, a page at a time."""
-    part, size = folded(match or ""), _SCANNED_AT_ONCE if match else limit
+    part, size = typed(match or ""), _SCANNED_AT_ONCE if match else limit
     found: list[SessionInfo] = []
 
     def page(start: Place, transaction: Transaction) -> tuple[list[SessionInfo], Place | None]:
@@ -76,15 +76,11 @@ def misplacement(log: Log, listed: Row, asked_for: str | None, subject: str | No
     return None
 
 
-def is_named(description: dict[str, Any], part: str) -> bool:
+def is_named(description: dict[str, Any], part: Matcher | None) -> bool:
+    """True if the id, the subject or the title has a match, or if nothing is sought."""
     title = description.get("metadata", {}).get("title")
     names = description.get("session_id", ""), description.get("subject"), title
-    return any(isinstance(name, str) and part in folded(name) for name in names)
-
-
-def folded(text: str) -> str:
-    """Keyboards differ in whether they compose an accent with its letter."""
-    return unicodedata.normalize("NFKC", text).casefold()
+    return part is None or any(isinstance(name, str) and part.is_in(name) for name in names)
 
 
 def all_uids(

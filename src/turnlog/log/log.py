@@ -1,7 +1,7 @@
 """One session's log as one job sees it. All that it returns is authenticated."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnlog.errors import damaged
 from turnlog.format import items, replacements, spans
@@ -19,6 +19,9 @@ from turnlog.storage import queries
 from turnlog.storage.query import Query, Row
 from turnlog.storage.transaction import Reader, Transaction
 
+if TYPE_CHECKING:
+    from turnlog.log.writer_memory import WriterMemory
+
 EVENTS_AT_ONCE = 500
 
 _DESCRIBING = ("session_id", "subject", "metadata")
@@ -31,6 +34,7 @@ class Log:
 
     key: DataKey
     ref: SessionRef  # if it was found by its id
+    memory: "WriterMemory | None" = None  # of the run whose job this is
 
     def __init__(self, backend: Backend, transaction: Transaction, row: Row | None) -> None:
         self.backend = backend
@@ -72,6 +76,16 @@ class Log:
 
     def contents(self, ids: Sequence[int], *, keep: bool = True) -> list[bytes]:
         """The plaintexts of `ids`, in that order. `keep` lets them into the cache."""
+        found = self._contents(ids, keep)
+        if self.memory and ids:
+            self.memory.note(self, zip(ids, found, strict=True))
+        return found
+
+    def without_destroyed_text(self, given: Sequence[bytes]) -> Sequence[bytes]:
+        """The items as `append` would store them, for a writer that first looks for equal ones."""
+        return self.memory.items(self, given) if self.memory else given
+
+    def _contents(self, ids: Sequence[int], keep: bool) -> list[bytes]:
         known = self.known
         try:
             return list(map(known.__getitem__, ids))

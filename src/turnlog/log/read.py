@@ -13,6 +13,8 @@ from turnlog.log.notes import opened
 from turnlog.log.past import At, head_at
 from turnlog.results import Event
 
+_NEARBY = 64  # items, beside a few for each one that is looked for
+
 
 def window(count: int, limit: int | None, offset: int) -> tuple[int, int]:
     """The positions of the `limit` items before the `offset` newest."""
@@ -30,6 +32,19 @@ def page(
     if not log.backend.database.has_a_backlog() and items.is_short(encoded):
         return head.version, partial(items.decode_short, encoded)
     return head.version, items.decode_items(encoded).copy
+
+
+def nearby_ids(log: Log, count: int) -> list[int]:
+    """The part of the list in which to look for so many items, at a cost in step with them."""
+    start = max(log.head.count - 4 * count - _NEARBY, 0)
+    # A token budget keeps the list's opening, however far back that is.
+    return log.ids(0, min(count, start)) + log.ids(start, log.head.count)
+
+
+def newest_ids(log: Log, count: int) -> set[int]:
+    """The items that were stored last, listed or not, in which to look for so many."""
+    ids = range(max(log.head.next_id - 2 * count - _NEARBY, 0), log.head.next_id)
+    return set(ids) - log.replacement_ids()
 
 
 def descends_from(log: Log, earlier: Head) -> bool:

@@ -13,6 +13,8 @@ from turnlog.format.kinds import KEYED_KINDS
 from turnlog.log import records
 from turnlog.log.append import Draft, append
 from turnlog.log.log import Log
+from turnlog.log.writer_memory import WriterMemory
+from turnlog.runtime.waiting import Waiter
 from turnlog.storage import queries
 
 
@@ -20,8 +22,11 @@ class ActiveRun(Protocol):
     """A run that is being recorded, as the session's other writes need it."""
 
     has_begun: bool
+    memory: WriterMemory
 
     async def begin(self) -> None: ...
+
+    async def prepare_write(self, waiter: Waiter) -> None: ...
 
     def before_write(self, log: Log) -> None: ...
 

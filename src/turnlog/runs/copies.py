@@ -11,7 +11,7 @@ from typing import Any
 
 from turnlog.families import blank
 from turnlog.families.display import speaker_and_text
-from turnlog.log.details import Details
+from turnlog.log.details import Details, settled
 from turnlog.runs.recorder import identity
 
 _OPENING = 40  # characters
@@ -54,9 +54,11 @@ class Copies:
                     new["instructions"] = new["instructions"].replace(text, self._replacement)
         if "state" in details:
             new["texts"] = [self._replacement if self._quotes(t) else t for t in details["texts"]]
-            if any(call.get("call_id") in self._call_ids for call in details["calls"]):
+            is_doomed = any(call.get("call_id") in self._call_ids for call in details["calls"])
+            if is_doomed and "state" not in settled(details, new):
+                # The call had not ended, so the others may be those of an agent that it started.
                 new["calls"] = [blank(call, self._replacement) for call in details["calls"]]
-        return new
+        return settled(details, new)
 
     def _is_copy(self, item: Any, details: Details) -> bool:
         if details.get("call") in self._listed_calls:  # It goes or stays with the session's item.
@@ -77,9 +79,10 @@ class Copies:
         return False
 
 
-def without_quotations(item: Any, replacement: str) -> Callable[[str], str]:
-    """An edit that takes out the item's texts. A short one counts only as a whole value."""
-    texts = sorted({*_said(item)} - {replacement}, key=len, reverse=True)
+def without_quotations(doomed: Iterable[Any], replacement: str) -> Callable[[str], str]:
+    """An edit that takes out the items' texts. A short one counts only as a whole value."""
+    said = {text for item in doomed for text in _said(item)}
+    texts = sorted(said - {replacement}, key=len, reverse=True)
 
     def edit(value: str) -> str:
         for text in texts:

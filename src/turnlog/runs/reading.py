@@ -92,6 +92,10 @@ def pause(log: Log) -> Pause | None:
     return Pause(head.paused, agent, head.redactions, details, given, answers, [*started.values()])
 
 
+def arguments_of(paused: Pause, waiting: Details) -> str:
+    return _arguments(paused.details["calls"][waiting["index"]])
+
+
 def asked_before(log: Log) -> set[str]:
     """The tool calls that any run has paused for."""
     pauses = log.details(log.events_of_kind("pause"))
@@ -188,5 +192,6 @@ def _call(log: Log, run: int, event: StoredEvent, details: Details, reply: Detai
         partial=details.get("partial"),
         masked=details.get("masked", False),
         # Ids only grow, so a replacement with a later id was made after the call.
-        redacted=any(replaced.get(each, -1) >= event.header.first_id for each in sources),
+        redacted=details.get("redacted", False)
+        or any(replaced.get(each, -1) >= event.header.first_id for each in sources),
     )

@@ -5,19 +5,23 @@ next commit of the run.
 """
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import takewhile
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from turnlog.errors import ClosedError, ConflictError
+from turnlog.errors import ClosedError, ConflictError, InvalidItemError
 from turnlog.families.display import speaker_and_text
 from turnlog.format import items, times
 from turnlog.format.events import StoredEvent, details_id
-from turnlog.format.kinds import KINDS
+from turnlog.format.kinds import KINDS, without_content
 from turnlog.format.versions import needs_upgrade
 from turnlog.log.append import Draft, append
 from turnlog.log.core import SessionCore
@@ -25,8 +29,10 @@ from turnlog.log.details import Details, edited
 from turnlog.log.find import find_log
 from turnlog.log.log import Log
 from turnlog.log.write import active_runs
+from turnlog.log.writer_memory import WriterMemory
 from turnlog.runs import claims
 from turnlog.runs.references import refer
+from turnlog.runtime.waiting import Waiter
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
@@ -45,6 +51,7 @@ class _BusyError(ConflictError):
 class _Note(msgspec.Struct, eq=False):
     kind: str
     details: Details
+    is_masked: bool = False
     event: StoredEvent | None = None  # once a transaction has taken it, which may yet fail
 
 
@@ -52,7 +59,8 @@ class Recorder:
     def __init__(
         self, core: SessionCore, opening: Opening, wait: float, claim_seconds: float
     ) -> None:
-        self.core, self._ref = core, core.ref
+        self.memory = WriterMemory()
+        self.core, self._ref = core.remembering(self.memory), core.ref
         self.has_begun = self.has_ended = False
         self._opening, self._wait = opening, wait
         self._claim_for = int(claim_seconds * 1_000_000)
@@ -61,6 +69,8 @@ class Recorder:
         self._beginning = asyncio.Lock()
         self._refusal: Exception | None = None
         self._notes: deque[_Note] = deque()
+        self._masking = threading.Lock()
+        self._mask_error: Exception | None = None  # that the run has yet to raise
         self._answers: dict[object, int] = {}  # the call that gave each item of output
 
     @contextmanager
@@ -88,14 +98,25 @@ class Recorder:
             finally:
                 active_runs.reset(token)
 
+    async def prepare_write(self, waiter: Waiter) -> None:
+        """Takes the claim, and masks the notes that the next write will store."""
+        if not self.has_begun:
+            await self.begin()
+        if self.core.backend.mask and not all(note.is_masked for note in list(self._notes)):
+            await waiter.call(self._mask_notes)
+        if error := self._mask_error:
+            self._mask_error = None
+            raise error
+
     def note(self, kind: str, **details: Any) -> None:
         given = {key: value for key, value in details.items() if value is not None}
-        encoded = items.encode({**given, "at": times.now()}, "The record of a run")
-        self._notes.append(_Note(kind, self._masked(kind, items.decode(encoded))))
+        note = _Note(kind, _plain({**given, "at": times.now()}))
+        if not self.core.backend.mask:
+            self._make_ready(note, note.details)
+        self._notes.append(note)
 
     def note_answers(self, call: int, output: Sequence[dict[str, Any]]) -> None:
-        if mask := self.core.backend.mask:
-            output = list(map(mask.item, output))
+        """`output` is as it is stored."""
         self._answers.update((key, call) for item in output for key in _keys(item))
 
     async def flush(self) -> None:
@@ -104,7 +125,8 @@ class Recorder:
     async def call(self, facts: Details, setup: Details, given: Sequence[object]) -> int:
         """Records a request, and returns its id. Each value in `setup` is stored once."""
         sent = await self.core.encode(given, masked=False)
-        encoded, kept = list(map(self.core.mask, sent)), self._masked("setup", setup)
+        encoded = await self.core.mask_items(sent, are_history=True)
+        kept = await self._masked("setup", setup)
         pieces = {key: items.encode({key: value}, f"The {key}") for key, value in kept.items()}
         if encoded != sent or kept is not setup:
             facts = {**facts, "masked": True}
@@ -113,38 +135,79 @@ class Recorder:
             recent = _recent_calls(log, facts["agent"])
             stored = {key: _store_once(log, key, piece, recent) for key, piece in pieces.items()}
             earlier = recent[-1] if recent and recent[-1][1]["agent"] == facts["agent"] else None
-            details = {**facts, "setup": stored, **refer(log, encoded, earlier)}
+            left = log.without_destroyed_text(encoded)
+            details = {**facts, "setup": stored, **refer(log, left, earlier)}
+            details |= {} if left == encoded else {"redacted": True}
             return append(log, Draft("call", details=details)).version
 
         call: int = await self._write(job)
         return call
 
-    async def end(self, kind: str, details: Details, given: Sequence[object] | None = None) -> None:
-        """Gives up the claim. `given` are items that the record refers to."""
+    async def pause(self, details: Details, given: Sequence[object]) -> None:
+        """Gives up the claim, and keeps the state that refers to `given`, or raises."""
+        encoded = await self.core.encode(given, masked=False)
+        encoded = await self.core.mask_items(encoded, are_history=True)
+        masked = await self._masked("pause", details)
+        if "state" not in masked:
+            raise InvalidItemError(
+                "The store's mask changes the arguments of a tool call that needs approval, so "
+                "the run cannot wait for one, and the tool has not run. Give the tool a reference "
+                "to that data in place of the data, or narrow the mask."
+            )
 
+        def draft(log: Log) -> Draft:
+            if "state" not in (left := self.memory.details(log, "pause", masked)):
+                raise ConflictError(
+                    "A tool call that needs approval has text that was redacted during this run, "
+                    "so the run cannot wait for one, and the tool has not run. Begin a new run."
+                )
+            return Draft("pause", details=left | refer(log, log.without_destroyed_text(encoded)))
+
+        await self._give_up_claim(draft)
+
+    async def end(self, outcome: str, error: str | None = None) -> None:
+        """Gives up the claim. What the mask refuses is left out, so that the run still ends."""
+        details: Details = {"outcome": outcome}
+        if self.has_begun and outcome == "failed":
+            with suppress(Exception):
+                details = await self._masked("end", {**details, "error": error})
+        if self.has_begun:
+            with suppress(Exception):
+                await self.prepare_write(self.core.waiter)
+            await self._give_up_claim(lambda log: Draft("end", details=details))
+
+    async def _give_up_claim(self, draft: Callable[[Log], Draft]) -> None:
         def job(log: Log) -> None:
-            referred = {} if given is None else refer(log, encoded)
-            append(log, Draft(kind, details=details | referred))
+            append(log, draft(log))
             log.transaction.after_commit.append(lambda: setattr(self, "has_ended", True))
 
-        if self.has_begun:
-            encoded, details = await self.core.encode(given or ()), self._masked(kind, details)
-            await self._write(job)
+        await self._write(job)
 
-    async def fail(self, error: str | None) -> None:
-        """What the mask refuses is left out, so that the run still ends."""
-        details: Details = {"outcome": "failed"}
-        with suppress(Exception):
-            details = self._masked("end", {**details, "error": error})
-        await self.end("end", details)
+    async def _masked(self, kind: str, details: Details) -> Details:
+        """Masks off the event loop. It gives the same object if the mask changes nothing."""
+        if self.core.backend.mask:
+            details = await self.core.waiter.call(partial(self._mask, kind, details))
+        return details
 
-    def _masked(self, kind: str, details: Details) -> Details:
-        """The same object, if the mask changes nothing."""
-        if not (mask := self.core.backend.mask):
-            return details
-        plain = items.decode(items.encode(details, "The record of a run"))
-        masked = edited(kind, plain, mask.item, mask.data)
+    def _mask(self, kind: str, details: Details) -> Details:
+        assert self.core.backend.mask
+        mask = self.core.backend.mask.sparing(lambda: map(items.decode, self.core.stored_items(0)))
+        masked = edited(kind, plain := _plain(details), mask.item, mask.data)
         return details if masked == plain else masked
+
+    def _mask_notes(self) -> None:
+        with self._masking:
+            for note in [each for each in list(self._notes) if not each.is_masked]:
+                try:
+                    self._make_ready(note, self._mask(note.kind, note.details))
+                except Exception as error:
+                    self._mask_error = error
+                    self._make_ready(note, without_content(note.kind, note.details))
+
+    def _make_ready(self, note: _Note, details: Details) -> None:
+        if note.kind == "reply":
+            self.note_answers(details["call"], details.get("output", ()))
+        note.details, note.is_masked = details, True
 
     def stop_renewing(self) -> None:
         claims.KEEPER.drop(self)
@@ -167,7 +230,11 @@ class Recorder:
         now, oldest = times.now(), self._notes[0] if self._notes else None
         renews = not 0 <= now - self._renewed < self._claim_for // 3
         is_due = renews or (oldest and now - oldest.details["at"] > _LONGEST_DEFERRAL)
-        if self._catching_up or not is_due:
+        if oldest and is_due and not oldest.is_masked and not self._masking.locked():
+            masking = self.core.backend.database.task_call(self._mask_notes)
+            with suppress(ClosedError):  # A later tick writes them.
+                masking.submit(masking)
+        if self._catching_up or not (renews or (is_due and oldest and oldest.is_masked)):
             return
 
         def job(transaction: Transaction) -> None:
@@ -215,8 +282,7 @@ class Recorder:
         log.transaction.after_commit.append(begun)
 
     async def _write(self, job: Callable[[Log], Any]) -> Any:
-        if not self.has_begun:
-            await self.begin()
+        await self.prepare_write(self.core.waiter)
 
         def within_the_claim(log: Log) -> Any:
             self._catch_up(log)
@@ -235,7 +301,7 @@ class Recorder:
                 "This run has lost its claim on the session, so it writes nothing more. The claim "
                 "was not renewed in time, or the run has ended. Begin a new run."
             )
-        notes = list(self._notes)
+        notes = list(takewhile(attrgetter("is_masked"), list(self._notes)))
         for note in notes:
             if not (note.event and log.holds_event(note.event.version, note.event.hash)):
                 note.event = append(log, Draft(note.kind, details=note.details))
@@ -245,6 +311,12 @@ class Recorder:
                 self._notes.popleft()
 
         log.transaction.after_commit.append(forget)
+
+
+def _plain(details: Details) -> Details:
+    """A copy that holds only JSON."""
+    copy: Details = items.decode(items.encode(details, "The record of a run"))
+    return copy
 
 
 def identity(item: dict[str, Any]) -> tuple[object, ...]:

@@ -15,6 +15,7 @@ from turnlog.format.events import details_id
 from turnlog.log.details import Details
 from turnlog.log.log import Log
 from turnlog.log.matching import shared_start
+from turnlog.log.read import nearby_ids
 
 Part = list[int]
 Place = tuple[int, int]  # a part's first number, and one index
@@ -75,9 +76,7 @@ def _among_the_items(log: Log, given: Sequence[bytes]) -> Sequence[int | None]:
     ids = log.ids(max(count - len(given), 0), count)
     if log.contents(ids) == given:
         return ids
-    start = max(count - 4 * len(given) - 64, 0)
-    # A token budget keeps the list's opening, however far back that is.
-    ids = log.ids(0, min(len(given), start)) + log.ids(start, count)
+    ids = nearby_ids(log, len(given))
     positions = defaultdict(list)
     for position, item in enumerate(log.contents(ids)):
         positions[item].append(position)

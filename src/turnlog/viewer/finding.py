@@ -1,7 +1,6 @@
 """One search for uids, ids, people, titles and words. It gives its hits as it finds them."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from itertools import islice
 from turnlog.audit.search import Sought, search_session
 from turnlog.compliance.erasures import erasures
 from turnlog.errors import TamperError
+from turnlog.families.matcher import typed
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log import arguments, listing
@@ -33,11 +33,10 @@ class Search:
 
     def __init__(self, backend: Backend, reader: Reader, text: str, tell: Callable[..., None]):
         self._backend, self._reader, self._tell = backend, reader, tell
-        if not (words := text.split()):
+        if not (matcher := typed(text)):
             raise ValueError("Type something to search for.")
-        self._given, self._part = text, listing.folded(text.strip())
-        pattern = re.compile(r"\s+".join(map(_either_form, words)), re.IGNORECASE)
-        self._sought = Sought(pattern, None, None, everywhere=True)
+        self._given, self._lower, self._part = text, text.strip().lower(), matcher
+        self._sought = Sought(matcher, None, None, everywhere=True)
         self._hits = 0
 
     def run(self, after: str | None) -> str | None:
@@ -66,8 +65,8 @@ class Search:
         """These find erased and quarantined sessions too, which are in no list."""
         backend, uids = self._backend, []
         rows = partial(_rows, backend)
-        if re.fullmatch("[0-9a-f]{8,32}", self._part):
-            first, last = (bytes.fromhex(self._part.ljust(32, digit)) for digit in "0f")
+        if re.fullmatch("[0-9a-f]{8,32}", self._lower):
+            first, last = (bytes.fromhex(self._lower.ljust(32, digit)) for digit in "0f")
             uids += rows(queries.UIDS_BETWEEN, first=first, last=last, limit=_HITS)
         for name in dict.fromkeys([self._given, self._given.strip()]):
             with suppress(ValueError):  # It is too long to be a name.
@@ -77,7 +76,7 @@ class Search:
         for uid in {row[0] for row in uids} - {ADMIN_UID}:
             self._tell(hit=brief_of(self._backend, uid))
         for person in dict.fromkeys(
-            [self._given, self._given.strip(), self._part, self._part.title()]
+            [self._given, self._given.strip(), self._lower, self._lower.title()]
         ):
             tick = partial(self._progress, "erasures")
             known = any(listing.all_uids(backend, person))
@@ -99,7 +98,7 @@ class Search:
         if named and listing.is_named(named, self._part):
             self._hits += 1
             self._tell(hit=brief_of(self._backend, uid))
-            if self._part in listing.folded(named.get("subject", "")):
+            if self._part.is_in(named.get("subject", "")):
                 self._tell(person=named["subject"])
 
     def _in_words(self, uid: bytes) -> None:
@@ -130,12 +129,6 @@ class Search:
 
 def _rows(backend: Backend, query: Query, **values: object) -> list[Row]:
     return backend.database.read(lambda transaction: transaction.rows(query, **values))
-
-
-def _either_form(word: str) -> str:
-    """Keyboards differ in whether they compose an accent with its letter."""
-    forms = dict.fromkeys([word, *(unicodedata.normalize(form, word) for form in ("NFC", "NFD"))])
-    return f"(?:{'|'.join(map(re.escape, forms))})"
 
 
 def _listed(

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from turnlog.audit.page_parts import CHANGES
+from turnlog.families.matcher import typed
 from turnlog.format.events import StoredEvent
 from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS, sentence
 from turnlog.log import read
-from turnlog.log.listing import folded
 from turnlog.log.log import EVENTS_AT_ONCE, Log
 from turnlog.results import Event
 from turnlog.viewer.catalogue import Shown
@@ -52,7 +52,8 @@ class Filter(NamedTuple):
         return self.kind in (None, kind, "edit" if is_graphs_edit else kind)
 
     def passes_actor(self, event: Event) -> bool:
-        return not self.actor or folded(self.actor.strip()) in folded(event.actor or "")
+        actor = typed(self.actor or "")
+        return actor is None or actor.is_in(event.actor or "")
 
 
 def shown_event(event: Event) -> Shown:

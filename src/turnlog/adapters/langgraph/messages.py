@@ -11,6 +11,7 @@ import msgspec
 from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from turnlog.adapters.langgraph.models import mend
 from turnlog.errors import InvalidItemError
 from turnlog.families.shapes import SERIALIZED
 from turnlog.format import items
@@ -68,7 +69,8 @@ def serialize(serde: SerializerProtocol, value: Any) -> str:
 
 def deserialize(serde: SerializerProtocol, text: str) -> Any:
     name, _, data = text.rpartition(":")
-    return serde.loads_typed((name, b64decode(data)))
+    mend(value := serde.loads_typed((name, b64decode(data))))
+    return value
 
 
 def to_items(serde: SerializerProtocol, messages: Sequence[lc.BaseMessage]) -> list[bytes]:

@@ -1,6 +1,6 @@
 """Reads checkpoints, their writes and the history of delta channels from a session's records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -92,6 +92,13 @@ def read(log: Log, state: Record, results: Sequence[Record] | None = None) -> Fo
             for each in writes(log, results)
         ],
     )
+
+
+def stored_values(places: Iterable[tuple[str, str | None]], log: Log) -> list[object]:
+    """All that the checkpoints at these namespaces and names hold, with their tasks' writes."""
+    found = filter(None, (find(log, *place) for place in places))
+    values = (v for e in found for v in (*e.channels.values(), *(w[2] for w in e.writes)))
+    return [each.as_stored() for each in values]
 
 
 def packed(record: Record, node: Node) -> Packed:

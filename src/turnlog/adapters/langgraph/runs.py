@@ -11,29 +11,31 @@ from weakref import WeakValueDictionary
 from turnlog.log.backend import Backend
 from turnlog.log.core import SessionCore
 from turnlog.log.refs import Owner
+from turnlog.log.writer_memory import WriterMemory
 
 # LangGraph leaves keys with this prefix out of what it stores and streams.
 _RUN, _RUNTIME = "__pregel_turnlog", "__pregel_runtime"
 
 # `update_state` is no run, and only its context ties its writes to its read.
-_last_read: ContextVar[tuple[bytes, int]] = ContextVar("turnlog_last_read", default=(b"", 0))
+_last_read: ContextVar[tuple[bytes, WriterMemory] | None] = ContextVar("turnlog_read", default=None)
 
 
 class Run:
     def __init__(self, core: SessionCore, control: object) -> None:
-        self.core = core
+        self.core = core.remembering(WriterMemory())
         self.control = control  # LangGraph's, which a run shares with its subgraphs. None outside.
-        self.read_at: int | None = None  # the session's next id when the run first read it
         self.uid = b""  # of the first session that it found under the thread's id
         self.last: dict[str, int] = {}  # by namespace, the version of the checkpoint it last had
-        if control is None and _last_read.get()[0] == core.ref.lookup:
-            self.read_at = _last_read.get()[1]
 
-    def note_read(self, next_id: int) -> None:
-        if self.control is None:
-            _last_read.set((self.core.ref.lookup, next_id))
-        elif self.read_at is None:
-            self.read_at = next_id
+    def note_read(self) -> None:
+        if self.control is None and self.core.memory:
+            _last_read.set((self.core.ref.lookup, self.core.memory))
+
+    def recall_read(self) -> None:
+        """Outside a run, takes over what this context read last, as a write may be made from it."""
+        last = _last_read.get()
+        if self.control is None and last and last[0] == self.core.ref.lookup:
+            self.core.memory = last[1]
 
 
 class Runs:

@@ -27,14 +27,15 @@ from turnlog.compliance.erase import erase
 from turnlog.compliance.guards import Act
 from turnlog.compliance.keeping import Keeper
 from turnlog.errors import ConflictError, ErasedError
+from turnlog.format import items
 from turnlog.log import arguments
 from turnlog.log.backend import Backend
 from turnlog.log.core import BlockingCore, SessionCore
 from turnlog.log.keyed import writing
-from turnlog.log.keyed.reading import Key, Record, sessions_with_states, states
+from turnlog.log.keyed.reading import MAIN_GROUP, Key, Record, sessions_with_states, states
 from turnlog.log.log import Log
 from turnlog.log.refs import Owner
-from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP
+from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, run_blocking
 
 _LISTED_AT_ONCE = 20
 
@@ -53,10 +54,8 @@ class Threads:
 
     async def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         run, (namespace, name) = self._run(config), _place(config)
-        next_id, found = await self._waiting(run.core).read(
-            lambda log: (log.head.next_id, reading.find(log, namespace, name))
-        )
-        run.note_read(next_id)
+        found = await self._waiting(run.core).read(lambda log: reading.find(log, namespace, name))
+        run.note_read()
         if found:
             run.last[namespace] = found.version
         return found.unpack(self._serde) if found else None
@@ -83,7 +82,7 @@ class Threads:
     ) -> RunnableConfig:
         run, (namespace, parent) = self._run(config), _place(config)
         key, values = Key(namespace, checkpoint["id"]), checkpoint["channel_values"]
-        pending = PendingCheckpoint(self._packer(), key, run.read_at)
+        pending = PendingCheckpoint(self._packer(), key)
         pending.add(
             checkpoint, get_checkpoint_metadata(config, metadata), parent, self._messages_key
         )
@@ -99,7 +98,7 @@ class Threads:
     ) -> None:
         run, (namespace, name) = self._run(config), _place(config)
         key = Key(namespace, arguments.text(name, "checkpoint_id"))
-        pending = PendingWrites(self._packer(), key, run.read_at)
+        pending = PendingWrites(self._packer(), key)
         pending.add(writes, task, path)
         await self._save(run, config, pending)
 
@@ -112,11 +111,21 @@ class Threads:
                 )
             return pending.save(log, terms, run.control is not None)
 
+        def stored_values() -> list[object]:
+            """The values of the checkpoints that the run may have begun with."""
+            places = {_place(config), (pending.key.group, None), (MAIN_GROUP, None)}
+            return run_blocking(BlockingCore(core).read(partial(reading.stored_values, places)))
+
+        run.recall_read()
         core, mask = self._waiting(run.core), self._backend.mask
         run.uid = run.uid or core.ref.seen_uid
-        terms = core.terms(_name(config, self._actor_key))
-        stored = await core.read(lambda log: pending.pool(log).ids) if mask else ()
-        pending.finish(mask, stored)
+        terms = core.own_terms(_name(config, self._actor_key))
+        if mask:
+            stored = await core.read(lambda log: pending.pool(log).ids)
+            once = mask.sparing(lambda: [*map(items.decode, stored), *stored_values()])
+            await core.waiter.call(partial(pending.finish, once, stored))
+        else:
+            pending.finish(None)
         return await core.write(save)
 
     async def search(
@@ -183,12 +192,12 @@ class Threads:
 
     async def delete(self, thread: object, actor: str | None, reason: str | None) -> None:
         core = self._core(thread)
-        act = Act("erase", core.terms(actor, reason), dry_run=False, frees=True)
+        act = Act("erase", await core.terms(actor, reason), dry_run=False, frees=True)
         await core.run(lambda: erase(self._backend, core.ref, act, Keeper(None), forks=False))
 
     async def copy(self, source: object, target: object) -> None:
         core, ref = self._core(source), self._core(target).ref
-        await core.write(lambda log: writing.copy(log, core.terms(), ref), ref.lookup)
+        await core.write(lambda log: writing.copy(log, core.own_terms(), ref), ref.lookup)
 
     async def prune(self, threads: Sequence[object], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
@@ -197,7 +206,7 @@ class Threads:
             if strategy == "delete":
                 await self.delete(core.ref.session_id, None, None)
             else:
-                await core.write(partial(writing.keep_newest, terms=core.terms()))
+                await core.write(partial(writing.keep_newest, terms=core.own_terms()))
 
     async def delete_for_runs(self, run_ids: Sequence[object]) -> None:
         names = set(map(str, _several(run_ids, "run_ids")))
@@ -208,7 +217,7 @@ class Threads:
             return {e.version for e, d in pairs if d["form"]["metadata"].get("run_id") in names}
 
         def hide(core: SessionCore, log: Log) -> None:
-            writing.prune(log, core.terms(), of_the_runs(log))
+            writing.prune(log, core.own_terms(), of_the_runs(log))
 
         for core in map(self._waiting, await self._all(...) if names else ()):
             with suppress(ErasedError):

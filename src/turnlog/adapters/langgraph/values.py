@@ -202,6 +202,10 @@ class Packed:
     def __init__(self, node: Node, details: Details, lists: dict[int, Sequence[bytes]]) -> None:
         self._node, self._details, self._lists = node, details, lists
 
+    def as_stored(self) -> list[object]:
+        """The details of its record, and its items."""
+        return [self._details, *map(items.decode_items, self._lists.values())]
+
     @property
     def is_destroyed(self) -> bool:
         return self._is_lost(self._node)

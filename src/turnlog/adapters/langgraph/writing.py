@@ -34,12 +34,12 @@ _TEXT_VERSION = re.compile(r"([0-9]{32})(\..*)?")
 
 
 class Pending:
-    """A record that is yet to be saved. `read_at` is as a Pool takes it."""
+    """A record that is yet to be saved."""
 
     kind: str
 
-    def __init__(self, packer: Packer, key: Key, read_at: int | None) -> None:
-        self.packer, self.key, self._read_at = packer, key, read_at
+    def __init__(self, packer: Packer, key: Key) -> None:
+        self.packer, self.key = packer, key
         self._labels: Details = {}
         self._ready: tuple[list[list[bytes]], Details] = [], {}
 
@@ -47,16 +47,17 @@ class Pending:
         """What is `stored` has been through the mask, and a second time could change it again."""
         packer, lists = self.packer, self.packer.lists
         texts: Details = {"values": packer.values, "labels": self._labels}
+        texts["serialized"] = packer.serialized
         if mask:
             known = set(stored)
             lists = [[e if e in known else mask.encoded(e) for e in each] for each in lists]
             texts = edited(self.kind, texts, mask.item, mask.data)
-            for index in packer.typed:  # One UUID in 800 looks like a card, and would be lost.
+            for index in packer.typed:  # A date or an id would be lost whole.
                 texts["values"][index] = packer.values[index]
-        self._ready = lists, texts | {"serialized": packer.serialized}
+        self._ready = lists, texts
 
     def pool(self, log: Log, near: Sequence[int] = ()) -> Pool:
-        return Pool(log, near, sum(map(len, self.packer.lists)), self._read_at)
+        return Pool(log, near, sum(map(len, self.packer.lists)))
 
     def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
         """Returns the channels that have to be packed first, if there are any."""

@@ -116,7 +116,7 @@ class Compaction:
             if resumable is None:
                 resumable = any(has_result(decode(item)) for item in added)
             tail = 2 * len(added) + 1 if resumable else 0
-            terms = caller.core.terms(context=run.wrapper)
+            terms = caller.core.own_terms(context=run.wrapper)
             await self._in_a_run(caller, run, {}, terms, added=len(added), tail=tail)
 
     async def _in_a_run(
@@ -222,7 +222,8 @@ class Compaction:
         start, stop = covered[0], covered[-1] + 1
         # Waiting turns go ahead of the summary, where the next compaction need not move them.
         waiting = [whole.items[index] for index in sorted(set(range(start, stop)) - set(covered))]
-        encoded = await caller.core.encode(waiting) + await caller.core.encode_summary(summary)
+        encoded = await caller.core.encode(waiting, masked=False)  # They are stored already.
+        encoded += await caller.core.encode_summary(summary)
 
         def commit(log: Log) -> None:
             summarize(log, terms, whole.part(start, stop), encoded, details)

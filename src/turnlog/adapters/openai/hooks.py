@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.compaction import Compaction
@@ -13,13 +14,17 @@ from turnlog.adapters.openai.features import sdk_is_loaded
 from turnlog.adapters.openai.seen import Caller, unmasked
 from turnlog.adapters.openai.settings import as_settings
 from turnlog.adapters.openai.wrapper import WrapperHooks
-from turnlog.format import items
 from turnlog.log.budget import Budget
 from turnlog.log.core import SessionCore
 from turnlog.log.write import Terms
+from turnlog.log.writer_memory import WriterMemory
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings
+
+
+class _Run:
+    """Stands for one run, and lives as long as its context."""
 
 
 class Hooks:
@@ -34,6 +39,7 @@ class Hooks:
     ) -> None:
         self.compactor, self.budget = compactor, budget
         self.wrapper = WrapperHooks(core, as_settings(settings), budget)
+        self._memories: WeakKeyDictionary[_Run, WriterMemory] = WeakKeyDictionary()
         self._compaction = None if compactor is None else Compaction(compactor)
 
     @property
@@ -67,12 +73,19 @@ class Hooks:
         """Whether a read is. If that cannot be told, it is not."""
         return sdk_is_loaded() and isinstance(wrapper, sys.modules["agents"].RunContextWrapper)
 
-    def as_the_sdk_expects(self, core: SessionCore, stored: list[Any]) -> list[Any]:
+    def core_for(self, core: SessionCore, wrapper: object) -> SessionCore:
+        """Gives the calls of one run of the SDK's Runner a memory. Its context tells the run."""
+        if wrapper is None or not self.is_the_runners(wrapper):
+            return core
+        # The context may be pickled, or be of a class that has no hash.
+        run = vars(wrapper).setdefault("_turnlog_run", _Run())
+        return core.remembering(self._memories.setdefault(run, WriterMemory()))
+
+    async def as_the_sdk_expects(self, core: SessionCore, stored: list[Any]) -> list[Any]:
         """The Runner finds a write of its own by its items, and knows nothing of the mask."""
         if not core.backend.mask or not (wanted := private.items_looked_for()):
             return stored
-        for item in items.encode_each(wanted):
-            core.mask(item)
+        await core.encode(wanted)
         return unmasked(core, stored)
 
     def _caller(self, session: object, core: SessionCore) -> Caller:

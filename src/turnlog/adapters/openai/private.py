@@ -22,6 +22,7 @@ _DISPATCH = "agents.models._run_context"
 _ITEMS = "agents.run_internal.items"
 _PROVIDERS = "agents.run_internal.model_provider_lifecycle"
 _TURNS = "agents.run_internal.turn_preparation"
+_LOOP = "agents.run_internal.run_loop"
 _SAVING = "agents.run_internal.session_persistence"
 _SESSION = "agents.memory.session"
 _WRAPPER = "agents.memory.openai_responses_compaction_session"
@@ -77,6 +78,8 @@ RUNNER = Feature(
     "turnlog.Runner",
     "0.28.0",
     Frame(_TURNS, "get_model", ("agent", "run_config")),
+    Frame(_LOOP, "get_new_response", ("session",)),
+    Frame(_LOOP, "run_single_turn_streamed", ("session",)),
     Frame("agents.tool", "_on_handled_error", ("function_tool", "error", "context")),
     Defined(_PROVIDERS, "_normalize_run_config_for_runner"),
     Defined(_PROVIDERS, "_close_runner_owned_model_provider"),
@@ -98,10 +101,10 @@ HINTS = Feature(
     "0.23.1",
     Frame(_SESSION, "is_openai_responses_compaction_aware_session"),
     Frame("agents.run", "_run_impl", ("run_config", "starting_agent")),
-    Frame("agents.run_internal.run_loop", "start_streaming", ("run_config", "starting_agent")),
+    Frame(_LOOP, "start_streaming", ("run_config", "starting_agent")),
     Used("agents.handoffs", "_agent_ref"),
     Frame(_SAVING, "prepare_input_with_session", ("resolved_settings",)),
-    Frame("agents.run_internal.run_loop", "get_new_response", ("context_wrapper",)),
+    Frame(_LOOP, "get_new_response", ("context_wrapper",)),
 )
 # Nor these. Without them, a mask makes the SDK refuse to take back or to resume a write.
 COMPARISONS = Feature(
@@ -326,6 +329,12 @@ def tool_call_behind_the_run() -> str | None:
     """If the SDK is running an agent as a tool, the id of that tool call."""
     contexts = (names["context_wrapper"] for _, names in locals_of() if "context_wrapper" in names)
     return getattr(next(contexts, None), "tool_call_id", None)
+
+
+def session_of_the_turn() -> object:
+    """If the SDK is picking the model for a turn, the session that the turn's run was given."""
+    turns = locals_of("get_new_response", "run_single_turn_streamed")
+    return next((names["session"] for _, names in turns), None)
 
 
 def failure_for_the_model() -> tuple[Any, Any, BaseException] | None:

@@ -168,7 +168,7 @@ class WrapperHooks:
 
     async def _replace(self, excerpt: Excerpt, summary: list[Any]) -> None:
         encoded = await self._core.encode_summary(summary)
-        terms = self._core.terms()
+        terms = self._core.own_terms()
         await self._core.write(lambda log: summarize(log, terms, excerpt, encoded, {}))
 
 

@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from itertools import count, groupby
+from itertools import chain, count, groupby
 from operator import itemgetter
 from typing import Any
 
 from turnlog.errors import ConflictError
 from turnlog.format import spans
+from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.framing import integer
 from turnlog.format.kinds import KEYED_KINDS
 from turnlog.format.spans import Span
@@ -89,18 +90,8 @@ def copy(source: Log, terms: Terms, ref: SessionRef) -> None:
     """Makes a fork that has all of the records. The caller holds the locks of both."""
     if "state" not in source.head.counts:
         return
-    events = [e for e in source.events(1, source.head.version) if e.header.kind in KEYED_KINDS]
-    records = [Record(source, event.version) for event in events]
-    new_ids: dict[int, int] = {}
-    stored: list[list[int]] = []  # by each record in the copy
-    for event, old, details in zip(events, records, source.details(events), strict=True):
-        old.details = details
-        added = spans.ids(event.header.splice.added) if event.header.splice else []
-        # A record may also use an item that the session stored before it had any records.
-        used = {*event.item_ids, *added}.union(*_referred(old))
-        stored.append(sorted(each for each in used if each not in new_ids))
-        new_ids.update(zip(stored[-1], count(len(new_ids))))
-
+    events, records, stored = _to_copy(source, source.head.version)
+    new_ids = _numbered(stored)
     log = fork(source, terms, ref, None, metadata=False, later=list(new_ids))
     versions, first = [event.version for event in events], log.head.version + 1
     listed: list[int] = []
@@ -123,6 +114,32 @@ def copy(source: Log, terms: Terms, ref: SessionRef) -> None:
         own["uses"] = list(map(moved, details.get("uses", ())))
         new = source.contents(lacking, keep=False)
         save(log, terms, event.header.kind, old.key, own, lists, new, listed)
+
+
+def copied_ids(source: Log, version: int) -> dict[int, int]:
+    """For each item and record, the id that it has in a copy that was made at `version`."""
+    events, _, stored = _to_copy(source, version)
+    # The copy's first event is its fork.
+    records = {details_id(event.version): details_id(n) for n, event in enumerate(events, 2)}
+    return _numbered(stored) | records
+
+
+def _to_copy(source: Log, version: int) -> tuple[list[StoredEvent], list[Record], list[list[int]]]:
+    """The events and records up to `version`, and the items that each will store in a copy."""
+    events = [e for e in source.events(1, version) if e.header.kind in KEYED_KINDS]
+    records = [Record(source, event.version) for event in events]
+    stored, seen = list[list[int]](), set[int]()
+    for event, old, details in zip(events, records, source.details(events), strict=True):
+        old.details = details
+        added = spans.ids(event.header.splice.added) if event.header.splice else []
+        # A record may also use an item that the session stored before it had any records.
+        stored.append(sorted({*event.item_ids, *added}.union(*_referred(old)) - seen))
+        seen.update(stored[-1])
+    return events, records, stored
+
+
+def _numbered(stored: list[list[int]]) -> dict[int, int]:
+    return dict(zip(chain(*stored), count()))
 
 
 def _referred(saved: Record) -> list[list[int]]:

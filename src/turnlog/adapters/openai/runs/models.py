@@ -36,6 +36,7 @@ class RecordedModel:
     def __init__(self, real: Model, named: str | None, agent: Agent[Any], run: Observer) -> None:
         self.real, self.named, self.agent, self._run = real, named, agent, run
         self.tool_call = private.tool_call_behind_the_run()
+        self.session = private.session_of_the_turn()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -12,6 +12,7 @@ from agents import (
     Agent,
     FunctionTool,
     InputGuardrailTripwireTriggered,
+    OpenAIResponsesCompactionSession,
     OutputGuardrailTripwireTriggered,
     RunHooks,
     ToolInputGuardrailTripwireTriggered,
@@ -31,6 +32,7 @@ from turnlog.runs.recorder import Recorder
 _TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"
 _LONGEST_ERROR = 10_000
 _UNSEEN = "This agent has a run_config of its own, so its model calls were not recorded."
+_FOREIGN = "This agent has a session of its own, so its input and output are not recorded here."
 
 
 class Observer(Recorder):
@@ -45,6 +47,7 @@ class Observer(Recorder):
         self._agents_run_by: dict[object, str | None] = {}
         self._had_calls: set[object] = set()
         self._guarded: dict[int, list[Details]] = {}  # tool calls that await a guardrail, by its id
+        self._foreign: dict[int, list[object]] = {}  # calls on another session, with their tools
         self._tools: dict[int, list[Any]] = {}  # of calls that have no answer yet
 
     def step(self, step: str, **facts: Any) -> None:
@@ -57,18 +60,24 @@ class Observer(Recorder):
         name = model.agent.name
         within = self._tool_calls_around(model)
         self._had_calls.update(within)
+        is_foreign = not self._is_its_session(model.session)
+        partial = _FOREIGN if is_foreign else partial
         optional = {"named": model.named, "partial": partial, "within": within}
         facts |= {"agent": name, "streamed": streamed} | {k: v for k, v in optional.items() if v}
         given = request.input
         given = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        call = await self.call(facts, setup, given)
+        call = await self.call(facts, setup, [] if is_foreign else given)
+        if is_foreign:
+            self._foreign[call] = within
         self.calls[name] += 1
         self._tools[call] = request.tools
         return call
 
     def answered(self, call: int, reply: Details, error: object = None) -> None:
+        if call in self._foreign:  # The answer goes into that session, and an error may quote it.
+            reply = {key: value for key, value in reply.items() if key != "output"}
+            error = type(error).__name__ if isinstance(error, Exception) else error and "It failed."
         self.note("reply", call=call, **reply, error=self.explain(error))
-        self.note_answers(call, reply.get("output", ()))
         for tool in self._tools.pop(call):
             for guardrail in getattr(tool, "tool_input_guardrails", None) or ():
                 calls = [each for each in reply.get("output", ()) if each.get("name") == tool.name]
@@ -88,6 +97,10 @@ class Observer(Recorder):
             self._agents_run_by[key] = name
         for calls in self._guarded.values():
             calls[:] = [each for each in calls if each.get("call_id") != key]
+
+    def waits_within_another_session(self) -> bool:
+        """True if a tool that has not ended runs an agent on a session of its own."""
+        return any(key in self._running for within in self._foreign.values() for key in within)
 
     def tools_go_on(self, starts: list[Details]) -> None:
         """A tool whose agent has paused does not start again when the run is resumed."""
@@ -137,12 +150,21 @@ class Observer(Recorder):
         text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
         return None if text is None else self.credentials.scrub(str(text))[:_LONGEST_ERROR]
 
+    def _is_its_session(self, session: object) -> bool:
+        core = getattr(unwrapped(session), "_core", None)
+        return session is None or (core is not None and core.ref.lookup == self.core.ref.lookup)
+
     def _tool_calls_around(self, model: RecordedModel) -> list[object]:
         """The one that the model is called in, or else all that it may be."""
         if model.tool_call in self._running:
             return [model.tool_call]
         runners = [key for key, agent in self._agents_run_by.items() if agent == model.agent.name]
         return runners or [key for key in self._running if isinstance(key, str)]
+
+
+def unwrapped(session: object) -> object:
+    is_wrapped = isinstance(session, OpenAIResponsesCompactionSession)
+    return getattr(session, "underlying_session", None) if is_wrapped else session
 
 
 def innermost() -> Observer | None:

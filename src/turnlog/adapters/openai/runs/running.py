@@ -15,9 +15,10 @@ from agents import Agent, RunContextWrapper, RunHooks, RunResultStreaming, RunSt
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs import models, observer
+from turnlog.adapters.openai.runs.kept_state import KeptState
 from turnlog.adapters.openai.runs.observer import Hooks, Observer
 from turnlog.adapters.openai.runs.state import Parts, put_together
-from turnlog.errors import ConflictError
+from turnlog.errors import ConflictError, InvalidItemError
 from turnlog.format import times
 from turnlog.log.append import Draft
 from turnlog.log.core import SessionCore
@@ -33,7 +34,7 @@ Decisions = Mapping[str, bool | None]  # by call id. None leaves a call waiting.
 _OPTIONS = inspect.signature(agents.Runner.run).parameters.keys() - {"starting_agent", "input"}
 _NOT_PAUSED = (
     "No paused run waits for this decision. Someone else has resumed it, or it was voided by a "
-    "newer run, a change to the list, or a redaction or mask of a tool's arguments."
+    "newer run, a change to the list, or a redaction of a tool's arguments."
 )
 
 
@@ -69,6 +70,7 @@ class Running:
         config, self._owns_provider = private.run_config(config)
         self._config = models.recording(config, observer.current)
         self._decisions = _decisions(input) if isinstance(input, RunState) else {}
+        self._kept = KeptState(input) if isinstance(input, RunState) and not pause else None
         self._seen = [0, 0]
 
         outer = active_runs.get().get(core.ref.lookup) if core else observer.innermost()
@@ -81,7 +83,7 @@ class Running:
             context = (
                 context if isinstance(context, RunContextWrapper) else RunContextWrapper(context)
             )
-            self._actor = core.terms(terms.actor, context=context).actor
+            self._actor = core.own_terms(terms.actor, context=context).actor
             self._run = Observer(core, self._open, terms.wait, terms.claim_seconds)
         blockable = None if isinstance(input, RunState) else input
         self._hooks = Hooks(self._run, theirs, agent.name, blockable)
@@ -137,9 +139,13 @@ class Running:
         if pause is None or waiting.keys() != self._decisions.keys():
             if self._decisions and reading.asked_before(log) & self._decisions.keys():
                 raise ConflictError(_NOT_PAUSED)
+            if self._kept:
+                self._kept.check_against_list(log, self._decisions)
             return [Draft("run", details={"agent": self._agent.name, **who})]
         if self._pause and pause.redactions != self._pause.redactions:
             raise _RedactedMeanwhileError
+        if self._kept:
+            self._kept.check_against_pause(log, pause)
         self._seen = pause.details["guardrails"]
         self._run.tools_go_on(pause.unfinished)
         for call, output in pause.answers:
@@ -147,7 +153,7 @@ class Running:
         steps = [
             {"step": "approval_given" if approved else "approval_refused", "at": times.now()}
             | {"agent": waiting[call_id]["agent"], "name": waiting[call_id]["tool"]}
-            | {"call_id": call_id, **who}
+            | {"call_id": call_id, "text": reading.arguments_of(pause, waiting[call_id]), **who}
             for call_id, approved in self._decisions.items()
             if approved is not None
         ]
@@ -166,14 +172,15 @@ class Running:
             if error:
                 run.tools_fail(error)
             if is_paused:
-                await run.end("pause", *_pause(outcome, run))
+                await run.pause(*_pause(outcome, run))
             elif isinstance(error, Exception) and not was_stopped:
-                await run.fail(run.explain(error))
+                await run.end("failed", run.explain(error))
             else:
-                how = "guardrail" if was_stopped else "cancelled" if error else "completed"
-                await run.end("end", {"outcome": how})
+                await run.end("guardrail" if was_stopped else "cancelled" if error else "completed")
         except Exception as failure:
             if is_paused:
+                with suppress(Exception):
+                    await run.end("failed", run.explain(failure))
                 raise
             logger.warning("A run's end was not recorded, so it reads as lost: %s", failure)
         finally:
@@ -194,11 +201,6 @@ class _Ending(asyncio.Task[None]):
 
     def cancel(self, msg: Any = None) -> bool:
         return self._followed.cancel(msg)
-
-
-def unwrapped(session: object) -> object:
-    is_wrapped = isinstance(session, agents.OpenAIResponsesCompactionSession)
-    return getattr(session, "underlying_session", None) if is_wrapped else session
 
 
 async def resume(
@@ -256,6 +258,12 @@ def _decisions(state: RunState[Any]) -> Decisions:
 
 
 def _pause(result: Any, run: Observer) -> tuple[Details, list[Any]]:
+    if run.waits_within_another_session():
+        raise InvalidItemError(
+            "An agent that is used as a tool has a session of its own, so the run cannot wait for "
+            "its approval: the paused state would copy that session's history into this one. The "
+            "tool has not run. Give that agent no session, or run it with turnlog.Runner."
+        )
     parts = Parts(result.to_state(), run.credentials)
     pending = [
         {"call_id": each.call_id, "tool": each.name, "agent": each.agent.name}

@@ -1,0 +1,66 @@
+"""Gives a Pydantic model its nested models back, after a redaction or a mask has made it invalid.
+
+LangGraph then builds the model without validation, which leaves each nested model as a dict.
+"""
+
+from contextlib import suppress
+from dataclasses import is_dataclass
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+
+
+def mend(value: Any) -> None:
+    """Mends the models in a value that was just loaded, in place."""
+    if isinstance(value, BaseModel):
+        for name, field in type(value).model_fields.items():
+            if _lacks_models(field.annotation, vars(value).get(name)):
+                vars(value)[name] = _as_declared(field.annotation, vars(value)[name])
+    if isinstance(value, BaseModel) or (is_dataclass(value) and hasattr(value, "__dict__")):
+        value = vars(value)
+    members = value.values() if isinstance(value, dict) else value
+    for each in members if isinstance(value, dict | list | tuple) else ():
+        mend(each)
+
+
+def _lacks_models(annotation: Any, value: Any) -> bool:
+    """True if a dict stands where only a model is declared."""
+    if isinstance(value, list | tuple) and (member := _member(annotation, list, tuple)):
+        return any(_lacks_models(member, each) for each in value)
+    if isinstance(value, dict) and (member := _member(annotation, dict)):
+        return any(_lacks_models(member, each) for each in value.values())
+    return isinstance(value, dict) and bool(_models(annotation))
+
+
+def _as_declared(annotation: Any, value: Any) -> Any:
+    with suppress(ValidationError, PydanticUserError):
+        return TypeAdapter(annotation).validate_python(value)
+    if isinstance(value, list | tuple) and (member := _member(annotation, list, tuple)):
+        return type(value)(_as_declared(member, each) for each in value)
+    if isinstance(value, dict) and (member := _member(annotation, dict)):
+        return {key: _as_declared(member, each) for key, each in value.items()}
+    if isinstance(value, dict) and (models := _models(annotation)):
+        nearest = max(models, key=lambda model: len(model.model_fields.keys() & value.keys()))
+        return nearest.model_construct(**value)
+    return value
+
+
+def _choices(annotation: Any) -> list[Any]:
+    """The types that a union or an annotated type stands for."""
+    is_plain = get_origin(annotation) in (None, list, tuple, dict)
+    return [annotation] if is_plain else [c for e in get_args(annotation) for c in _choices(e)]
+
+
+def _models(annotation: Any) -> list[type[BaseModel]]:
+    choices = _choices(annotation)
+    if any(each in (dict, Any) or get_origin(each) is dict for each in choices):
+        return []
+    classes = (each for each in choices if isinstance(each, type) and not get_origin(each))
+    return [each for each in classes if issubclass(each, BaseModel)]
+
+
+def _member(annotation: Any, *containers: type) -> Any:
+    """The type of a container's members, or of a dict's values. None if it declares none."""
+    found = (each for each in _choices(annotation) if get_origin(each) in containers)
+    arguments = get_args(next(found, None))
+    return arguments[-1 if dict in containers else 0] if arguments else None

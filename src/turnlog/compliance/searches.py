@@ -1,0 +1,297 @@
+"""Finds what a redaction has to replace in one session: a text, an item, or an event's details.
+
+The session is searched in short reads, with no lock held.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from turnlog.compliance.guards import Guard
+from turnlog.families import Redactor, blank, has_unreadable_part, is_opaque_summary
+from turnlog.families.display import speaker_and_text
+from turnlog.families.matcher import Matcher
+from turnlog.families.walk import Walk
+from turnlog.format import items, spans
+from turnlog.format.events import StoredEvent, details_id
+from turnlog.format.head import Head
+from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS
+from turnlog.log.details import Details, edited, serialized_in, with_details
+from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.short_reads import Read, decoded_contents
+from turnlog.runs.copies import Copies, without_quotations
+
+_IDS_AT_ONCE = 2000
+
+_Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
+
+
+class RedactedMeanwhileError(Exception):
+    pass
+
+
+class Scope(NamedTuple):
+    """The contents that a search is for."""
+
+    ids: Collection[int] | None = None  # None stands for all.
+    is_in_a_fork: bool = False  # They are copies.
+    redacted: Collection[int] = ()  # copies whose originals have been redacted
+    is_traced: bool = True  # If not, `ids` are all the copies, as a session between is unreadable.
+
+
+class Search:
+    """What is to be replaced, up to `head`. Each pass takes in what was stored since the last."""
+
+    def __init__(self, replacement: str, scope: Scope | None = None) -> None:
+        self.replacement, self._scope = replacement, scope or Scope()
+        self.restart()
+
+    def restart(self) -> None:
+        self.uid, self.head = b"", Head()
+        self.changes: dict[int, bytes] = {}
+        self.changed: Collection[int] = ()  # the ids that the redaction changed, once it is over
+        self.summaries: dict[int, Any] = {}  # encrypted ones, which cannot be searched
+        self.summary_copies: dict[int, bytes] = {}  # records that hold one, with it blanked
+        self.unreadable: list[int] = []  # items and details with a part that cannot be searched
+        self.is_in_an_id = False  # The text is where redaction has to leave it.
+        self._sought = self._scope.ids  # with the summaries that covered them
+
+    def again(self, scope: Scope) -> Self:
+        """The same search, for another session."""
+        other = copy(self)
+        other._scope = scope  # noqa: SLF001
+        other.restart()
+        return other
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other.changes, other.summaries = dict(self.changes), dict(self.summaries)
+        other.summary_copies = dict(self.summary_copies)
+        other.unreadable = list(self.unreadable)
+        return other
+
+    def is_for(self, content_id: int) -> bool:
+        return self._sought is None or content_id in self._sought
+
+    def advance(self, read: Read) -> None:
+        uid, head = read(lambda log: (log.uid, log.head))
+        if self.head.version:
+            read(self.check)
+        earlier, self.uid, self.head = self.head, uid, head
+
+        def checked(job: Callable[[Log], Any]) -> Any:
+            return read(lambda log: job(self.check(log)))
+
+        replacements = checked(Log.replacement_ids)
+        ids = [each for each in range(earlier.next_id, head.next_id) if each not in replacements]
+        self._search(checked, ids, range(earlier.version + 1, head.version + 1))
+
+    def check(self, log: Log) -> Log:
+        if (log.uid, log.head.redactions) != (self.uid, self.head.redactions):
+            raise RedactedMeanwhileError
+        return log
+
+    def with_summaries(self, log: Log) -> dict[int, bytes]:
+        """An encrypted summary that was stored with a changed item, or after it, may hold it."""
+        changed = [each for each in self.changes if each >= 0]
+        earliest = log.origins([min(changed)])[0].item_ids.start if changed else self.head.next_id
+        summaries = {
+            each: encode_redacted(blank(item, self.replacement))
+            for each, item in self.summaries.items()
+            if each >= earliest
+        }
+        return self.changes | summaries | (self.summary_copies if summaries else {})
+
+    def unsearched(self, log: Log, changes: dict[int, bytes]) -> list[int]:
+        return []
+
+    def permitted(
+        self, guard: Guard, log: Log, changes: dict[int, bytes]
+    ) -> tuple[dict[int, bytes], Details]:
+        """The changes that may be made, and details for their event."""
+        return changes, guard.check(log)
+
+    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+        raise NotImplementedError
+
+    def _rewrite(self, read: Read, ids: Sequence[int], rewrite: Callable[[int, Any], Any]) -> None:
+        for content_id, value in _contents(read, ids):
+            if content_id >= 0 and is_opaque_summary(value):
+                self.summaries[content_id] = value
+            if content_id >= 0 and has_unreadable_part(value):
+                self.unreadable.append(content_id)
+            if (rewritten := rewrite(content_id, value)) != value:
+                self.changes[content_id] = encode_redacted(rewritten)
+
+    def _rewrite_details(
+        self, read: Read, versions: range, rewrite: Callable[[str, int, Details], Details]
+    ) -> None:
+        def without_summary(item: Any) -> Any:
+            return blank(item, self.replacement) if is_opaque_summary(item) else item
+
+        for event, details in _details(read, versions):
+            kind, content_id = event.header.kind, details_id(event.version)
+            if any(map(has_unreadable_part, serialized_in(kind, details))):
+                self.unreadable.append(content_id)
+            if (new := rewrite(kind, event.version, details)) != details:
+                self.changes[content_id] = encode_redacted(new)
+            if (blanked := edited(kind, new, without_summary, lambda data: data)) != new:
+                self.summary_copies[content_id] = encode_redacted(blanked)
+
+    def _compactions(self, read: Read) -> list[_Compaction]:
+        return [
+            (event.item_ids, spans.ids(event.header.splice.removed))
+            for event in read(lambda log: log.events_of_kind("compact", self.head))
+            if event.header.splice
+        ]
+
+
+class TextSearch(Search):
+    """For a text. In a fork it looks at the copies, and at what repeats them if they match."""
+
+    def __init__(self, matcher: Matcher, replacement: str) -> None:
+        super().__init__(replacement)
+        self._matcher = matcher
+
+    def unsearched(self, log: Log, changes: dict[int, bytes]) -> list[int]:
+        made_here = {each for event in log.events_of_kind("compact") for each in event.item_ids}
+        foreign = [each for each in self.summaries if each not in changes and each not in made_here]
+        # The search in its origin has dealt with a summary that a fork copied.
+        is_settled = self._scope.is_in_a_fork and self._scope.is_traced
+        return [*filter(self.is_for, ([] if is_settled else foreign) + self.unreadable)]
+
+    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+        redactor, scope = Redactor(self._matcher, self.replacement), self._scope
+        if scope.ids is not None:  # The first event has the metadata that was copied.
+            self._sought = _with_summaries({*scope.ids, details_id(1)}, self._compactions(read))
+
+        def rewrite_item(item_id: int, item: Any) -> Any:
+            if item_id in scope.redacted and is_opaque_summary(item):
+                return blank(item, self.replacement)
+            return redactor.item(item) if self.is_for(item_id) else item
+
+        def rewrite_details(kind: str, version: int, old: Details) -> Details:
+            is_reached = self.changes or self.is_for(details_id(version))
+            return edited(kind, old, redactor.item, redactor.data) if is_reached else old
+
+        self._rewrite(read, ids, rewrite_item)
+        self._rewrite_details(read, versions, rewrite_details)
+        self.is_in_an_id |= redactor.has_left_an_id
+
+
+class DetailsSearch(Search):
+    """For all that users wrote in one event's details, or only for its serialized values."""
+
+    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+        def emptied(value: Any) -> Any:
+            return self.replacement if isinstance(value, str) else value and type(value)()
+
+        def rewrite(kind: str, _: int, old: Details) -> Details:
+            # A program goes on from the values beside them, and a text redaction reaches those.
+            if serialized := serialized_in(kind, old):
+                return old | {"serialized": list(map(item, serialized))}
+            return edited(kind, old, item, emptied)
+
+        item = partial(blank, replacement=self.replacement)
+        self._sought = (self._scope.ids or ()) if self._scope.is_traced else ()
+        for version in map(details_id, self._sought):
+            if version >= versions.stop:
+                raise ValueError(f"The session has no event {version}. Take the id from a Match.")
+            self._rewrite_details(read, range(max(version, versions.start), version + 1), rewrite)
+
+
+class ItemSearch(Search):
+    """For whole items, the summaries that covered them, and their copies in records."""
+
+    _originals: Sequence[Any] = ()  # as they were in the session that the call named
+
+    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+        scope, wanted = self._scope, sorted(each for each in self._scope.ids or () if each >= 0)
+        if versions.start == 1 and not scope.is_in_a_fork and wanted[0] not in ids:
+            raise ValueError(
+                f"The session has no item {wanted[0]}. Take the id from an Entry or a Match."
+            )
+        found = _contents(read, wanted)
+        named = {n: item for n, item in found if scope.is_traced or item in self._originals}
+        self._sought = doomed = _with_copies_and_summaries(read, named, self._compactions(read))
+        if not doomed:
+            return
+        old = dict(_contents(read, sorted(doomed)))
+        self._originals = self._originals or list(old.values())
+        self._rewrite(
+            read, ids, lambda each, item: blank(item, self.replacement) if each in doomed else item
+        )
+        if "state" in self.head.counts:
+            self._search_saved_states(read, ids, versions, list(named.values()))
+        if self.head.counts.get("run"):
+            since = read(partial(_start_of_its_run, min(doomed)))
+            all_since = range(since, versions.stop)
+            made_by = {
+                item_id: call
+                for _, details in _details(read, all_since)
+                for item_id, call in details.get("made_by", ())
+            }
+            copies = Copies(old, made_by, self.replacement)
+
+            def rewrite(kind: str, version: int, old: Details) -> Details:
+                return copies.without(version, old) if kind in RECORD_KINDS else old
+
+            self._rewrite_details(read, all_since, rewrite)
+
+    def _search_saved_states(
+        self, read: Read, ids: Sequence[int], versions: range, doomed: list[Any]
+    ) -> None:
+        """A framework may have stored the message again, or copied its text into another value."""
+        walk = Walk(without_quotations(doomed, self.replacement), self.replacement)
+        messages = [(each["id"], speaker_and_text(each)) for each in doomed if each.get("id")]
+
+        def unless_a_copy(_: int, item: Any) -> Any:
+            is_copy = (item.get("id"), speaker_and_text(item)) in messages
+            return blank(item, self.replacement) if is_copy else item
+
+        def rewrite(kind: str, _: int, old: Details) -> Details:
+            return edited(kind, old, walk.item, walk.data) if kind in KEYED_KINDS else old
+
+        self._rewrite(read, ids, unless_a_copy)
+        self._rewrite_details(read, versions, rewrite)
+
+
+def _with_copies_and_summaries(
+    read: Read, named: dict[int, Any], compactions: Sequence[_Compaction]
+) -> set[int]:
+    # A summary may repeat a message that it covered, and then the original has to go too.
+    doomed, said = set(named), set(map(speaker_and_text, named.values()))
+    for summary, covered in reversed(compactions):
+        if doomed.intersection(summary):
+            doomed.update(n for n, old in _contents(read, covered) if speaker_and_text(old) in said)
+    return _with_summaries(doomed, compactions)
+
+
+def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[int]:
+    """Adds to `ids`, as a summary can quote or paraphrase whatever it covered."""
+    for summary, covered in compactions:
+        if ids.intersection(covered):
+            ids.update(summary)
+    return ids
+
+
+def _start_of_its_run(item_id: int, log: Log) -> int:
+    """No earlier record can hold a copy of the item."""
+    stored = log.origins([item_id])[0].version
+    return max((each for each in log.versions_of_kind("run") if each < stored), default=stored)
+
+
+def _details(read: Read, versions: range) -> Iterator[tuple[StoredEvent, Details]]:
+    for first in versions[::EVENTS_AT_ONCE]:
+        last = min(first + EVENTS_AT_ONCE, versions.stop) - 1
+        events = read(partial(with_details, first, last))
+        yield from ((events[each], details) for each, details in _contents(read, list(events)))
+
+
+def _contents(read: Read, ids: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    return decoded_contents(read, ids, _IDS_AT_ONCE)
+
+
+def encode_redacted(value: object) -> bytes:
+    return items.encode(value, "A redacted item")
