@@ -91,7 +91,10 @@ def test_erasing_a_subject_says_what_it_left_and_which_forks_hold_copies(store, 
     result = store.erase_subject("customer-7")
     for each in (planned, result):
         assert (ids(each.erased), each.forks) == (["a", "theirs too"], ["passed on"])
-        assert [(kept.session_id, kept.cause) for kept in each.kept] == [("b", "hold")]
+        assert [(k.session_id, k.cause) for k in each.kept] == [
+            ("b", "hold"),
+            ("passed on", "subject"),
+        ]
     assert (planned.dry_run, result.dry_run) == (True, False)
     assert ids(store.sessions()) == ["b", "c", "passed on"]
     with pytest.raises(ValueError, match="is None"):

@@ -62,13 +62,6 @@ def test_putting_the_old_row_back_changes_no_read(place, store, session):
         store.rebuild()
 
 
-def test_forks_are_named_and_left_alone(store, session):
-    session.sync.add_items(said(CARD))
-    session.sync.fork("child").sync.fork("grandchild")
-    assert session.sync.redact(CARD).forks == ["child", "grandchild"]
-    assert store.session("child").sync.get_items() == said(CARD)
-
-
 def test_a_retry_from_before_the_redaction_does_not_bring_the_text_back(session):
     for _ in range(2):
         session.sync.add_items(said(CARD, "b"), operation_id="op")

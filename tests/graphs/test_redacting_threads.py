@@ -36,6 +36,11 @@ class Address:
     street: str
 
 
+@dataclass
+class Scan:
+    image: bytes = b"\xff\0Mill Lane"
+
+
 class Colour(StrEnum):
     RED = "red"
 
@@ -196,13 +201,14 @@ def test_a_tool_call_that_was_sent_to_a_node_keeps_its_id(store, saver):
     assert (last.tool_call_id, last.content) == ("call_34", "done [redacted]")
 
 
-def test_serialized_values_are_listed_as_unsearched_and_can_be_destroyed(store, saver):
+def test_binary_values_are_reported_as_kept_and_can_be_destroyed(store, saver):
     graph, session = chain(saver, answer), store.session("chat").sync
-    result = ToolMessage("at Mill Lane", tool_call_id="1", artifact=Address("Mill Lane"))
-    graph.invoke({"messages": [result], "note": Address("Mill Lane")}, CHAT)
+    result = ToolMessage("at Mill Lane", tool_call_id="1", artifact=Scan())
+    graph.invoke({"messages": [result], "note": Scan()}, CHAT)
     redaction = session.redact("Mill Lane")
     assert graph.get_state(CHAT).values["messages"][0].content == "at [redacted]"
-    assert graph.get_state(CHAT).values["note"] == Address("Mill Lane")
+    assert graph.get_state(CHAT).values["note"] == Scan()
+    assert [(each.session_id, each.cause) for each in redaction.kept] == [("chat", "unsearched")]
     assert min(redaction.unsearched) < 0 <= max(redaction.unsearched)
     for each in redaction.unsearched:
         session.redact_item(each)
@@ -214,9 +220,9 @@ def test_serialized_values_are_listed_as_unsearched_and_can_be_destroyed(store, 
 class Account(Model):
     plan: Literal["free", "gold"] = "free"
     balance: int = 0
-    details: dict[str, Address | bool] = {}
-    home: Address | None = None
-    earlier: list[Address] = []
+    details: dict[str, Scan | bool] = {}
+    home: Scan | None = None
+    earlier: list[Scan] = []
 
 
 def destroy_unsearched(session):
@@ -227,7 +233,7 @@ def destroy_unsearched(session):
 
 def test_destroying_serialized_values_keeps_the_values_beside_them(store, saver):
     graph, session = chain(saver, lambda _: {}, state=Account), store.session("chat").sync
-    home, plain = Address("Mill Lane"), {"plan": "gold", "balance": 250}
+    home, plain = Scan(), {"plan": "gold", "balance": 250}
     graph.invoke(
         ask("a", home=home, earlier=[home], details={"at": home, "ok": True}, **plain), CHAT
     )
@@ -240,8 +246,7 @@ def test_destroying_serialized_values_keeps_the_values_beside_them(store, saver)
 
 
 @pytest.mark.parametrize(
-    "argument",
-    [Address("Mill Lane"), {"at": Address("Mill Lane")}, Model(messages=[HumanMessage("a")])],
+    "argument", [Scan(), {"at": Scan()}, Account(messages=[HumanMessage("a")], home=Scan())]
 )
 def test_a_task_whose_argument_is_destroyed_is_dropped_and_the_others_go_on(store, saver, argument):
     ran = []
@@ -279,15 +284,15 @@ def test_dates_amounts_and_uuids_are_searched_and_redacted(store, saver, value, 
     assert "note" not in graph.invoke(ask("again"), CHAT)
 
 
-def test_the_command_gives_no_all_clear_over_serialized_values(place, store, saver, monkeypatch):
+def test_the_command_gives_no_all_clear_over_binary_values(place, store, saver, monkeypatch):
     monkeypatch.setenv("TURNLOG_DB", place.url)
     monkeypatch.setenv("TURNLOG_KEY", place.key)
-    result = ToolMessage("", tool_call_id="1", artifact=Address("Mill Lane"))
-    chain(saver, answer).invoke({"messages": [result], "note": Address("Mill Lane")}, CHAT)
+    result = ToolMessage("", tool_call_id="1", artifact=Scan())
+    chain(saver, answer).invoke({"messages": [result], "note": Scan()}, CHAT)
     for command in ("grep Mill", "blame Mill", "grep answer"):
         assert "4 serialized values could not be searched" in shell.run(command, stream="stderr")
     for where in ("chat", "--whole-store"):
-        said = shell.run(f"redact {where} Mill --dry-run")
+        said = shell.run(f"redact {where} Mill --dry-run", code=1)
         assert ("Nothing matches" in said, "may still be in 4 items" in said) == (False, True)
     destroy_unsearched(store.session("chat").sync)
     assert shell.run("grep Mill", stream="stderr") == "No matches.\n"
@@ -350,10 +355,9 @@ def test_a_mask_covers_messages_values_and_interrupts(place):
     assert graph.invoke(Command(resume="done"), CHAT)["note"] == ["[card]"]
 
 
-def test_a_mask_leaves_a_uuid_that_looks_like_a_card(place):
-    graph = chain(TurnlogSaver(place.open(mask=mask_cards)), answer)
+def test_a_mask_leaves_a_uuid_that_it_would_damage(place):
+    graph = chain(TurnlogSaver(place.open(mask=lambda text: text.replace("4111", "*"))), answer)
     graph.invoke(ask("hello", note=(note := UUID("41111111-1111-1111-abcd-abcdefabcdef"))), CHAT)
-    assert mask_cards(str(note)) != str(note)
     assert graph.get_state(CHAT).values["note"] == note
 
 

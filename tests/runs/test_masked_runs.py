@@ -7,7 +7,7 @@ from agents import ModelRetrySettings, ModelSettings, RunState, retry_policies
 from support import said
 from support.mock_openai import ToolCall, sent
 from support.runs import CARD, all_stored, run, script, support
-from turnlog import Compactor, ConflictError, OpenAICompactor, Runner, mask_cards
+from turnlog import Compactor, ConflictError, InvalidItemError, OpenAICompactor, Runner, mask_cards
 
 either_runner = pytest.mark.parametrize("runner", [agents.Runner, Runner], ids=["sdk", "ours"])
 
@@ -62,13 +62,19 @@ async def test_an_approval_is_resumed_with_a_card_in_the_input(
     assert CARD not in await all_stored(session)
 
 
-async def test_a_masked_argument_never_reaches_the_tool(api, model, session):
-    refunds = []
+async def test_a_run_raises_if_the_mask_changes_a_call_that_needs_approval(
+    api, model, streamed, store, session
+):
+    refunds, agent = [], support(model, [])
     script(api, ToolCall("refund", {"order": CARD}, "call_r"))
-    await run(support(model, refunds), "Refund it", session=session)
+    with pytest.raises(InvalidItemError, match="mask changes the arguments"):
+        await run(support(model, refunds), "Refund it", session=session, streamed=streamed)
+    assert [each.outcome for each in await session.runs()] == ["failed"]
+    assert await session.pending_approvals() == []
     with pytest.raises(ConflictError):
         await Runner.resume(support(model, refunds), session=session, approve=["call_r"])
     assert (refunds, CARD in await all_stored(session)) == ([], False)
+    assert (await run(agent, "Never mind", session=session)).final_output
 
 
 @either_runner
