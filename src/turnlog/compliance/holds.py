@@ -18,7 +18,7 @@ from turnlog.log.admin import (
 from turnlog.log.append import Draft
 from turnlog.log.backend import Backend
 from turnlog.log.find import find_log
-from turnlog.log.holds import Holds, Placed, on_the_session
+from turnlog.log.holds import Holds, Placed, has_hold, on_the_session
 from turnlog.log.listing import all_uids
 from turnlog.log.notes import lasting_actor
 from turnlog.log.refs import SessionRef
@@ -40,13 +40,12 @@ def set_hold(
         if not log.row:
             raise ValueError("No session has this id, so nothing is held.")
         check_not_cut(log, log.uid)
-        on_forks = Holds(backend, transaction).on_forks
-        covers_forks = any((e.header.target, d["name"]) == (log.uid, name) for e, d in on_forks)
+        covers_forks = name in Holds(backend, transaction).on_forks_of(log.uid)
         if (forks and not covers_forks) or (covers_forks and not held):
             kind, admin = "hold_forks" if held else "release_forks", admin_log(backend, transaction)
             said = {"name": name, "actor": lasting_actor(log, terms.actor), "reason": terms.reason}
             record_about(admin, log.uid, kind, said)
-        if any(details["name"] == name for _, details in on_the_session(log)) != held:
+        if has_hold(log, name) != held:
             record(log, terms, Draft("hold" if held else "release", details={"name": name}))
         return log.uid
 

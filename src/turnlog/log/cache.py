@@ -53,6 +53,7 @@ class Cache:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self._space = os.urandom(16)  # A store and its copy have the same lookups.
+        self.holds: dict[str, Any] = {}  # the last reading of each kind of hold, with its `head`
 
     def get(self, lookup: bytes, uid: bytes) -> Known | None:
         """`uid` is the session that has this id now. An earlier one's content is dropped."""
@@ -89,11 +90,15 @@ class Cache:
                 memory.size -= memory.sessions.popitem(last=False)[1].size
 
     def forget(self, lookup: bytes) -> None:
+        for kind, reading in self.holds.copy().items():
+            if reading.head.lookup == lookup:
+                self.holds.pop(kind, None)
         with self.memory.lock:
             if known := self.memory.sessions.pop(self._space + lookup, None):
                 self.memory.size -= known.size
 
     def clear(self) -> None:
+        self.holds.clear()
         with self.memory.lock:
             ours = [key for key in self.memory.sessions if key.startswith(self._space)]
         for key in ours:

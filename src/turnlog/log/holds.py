@@ -1,18 +1,38 @@
 """Which legal holds are in force: on a session, on a subject, and on a session's forks."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from turnlog.errors import TamperError, damaged
 from turnlog.format.events import StoredEvent
+from turnlog.format.head import Head
 from turnlog.log.admin import admin_log
 from turnlog.log.backend import Backend
-from turnlog.log.fork import descendants
+from turnlog.log.find import inspect_uid
 from turnlog.log.log import Log
+from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
 Placed = tuple[StoredEvent, dict[str, Any]]
+Names = frozenset[str]
+
+_LIFTED_BY = {"hold": "release", "hold_subject": "release_subject", "hold_forks": "release_forks"}
+_ORIGINS_REMEMBERED = 250_000
+
+
+class _InForce(NamedTuple):
+    """The holds of one kind in one log, as of `head`. Threads share it, so `held` never changes."""
+
+    head: Head
+    held: dict[Any, dict[str, Placed]]  # by the subject or the uid that they are on, then by name
+    inherited: dict[bytes, Names]  # what is known to cover the forks with each origin
+    walks: list[dict[bytes, Names]]  # `Holds._by_origin`, once it has been needed
+
+    def placed(self) -> list[Placed]:
+        found = (each for by_name in self.held.values() for each in by_name.values())
+        return sorted(found, key=lambda each: each[0].version)
 
 
 class Holds:
@@ -20,66 +40,171 @@ class Holds:
 
     def __init__(self, backend: Backend, transaction: Transaction) -> None:
         self._backend, self._transaction = backend, transaction
+        self._origin_of = backend.keyrings.latest.origin_lookup
+
+    def read(self) -> "Holds":
+        """Reads the admin log now, so that damage to it is not later blamed on a session."""
+        _ = self._subjects, self._forks
+        return self
 
     def names(self, log: Log) -> list[str]:
-        """Of all the holds that cover a session."""
+        """The names of all the holds that cover a session."""
         names = {details["name"] for _, details in on_the_session(log)}
         if not log.head.erased:
             names.update(self.of_subject(log.description().get("subject")))
-            if "fork" in log.head.counts and self.on_forks:
-                names.update(self.inherited(next(log.events(1, 1)).header.origin))
+            if "fork" in log.head.counts and self._forks.held:
+                names.update(self._from_ancestors(log))
         return sorted(names)
 
     def of_subject(self, subject: str | None) -> list[str]:
-        return self._by_subject.get(subject, [])
+        return list(self._subjects.held.get(subject, ()))
 
-    def inherited(self, origin: bytes) -> list[str]:
-        """Those that cover a fork with this origin."""
-        return self._by_origin.get(origin, [])
+    def on_subject(self, subject: str | None) -> list[Placed]:
+        return list(self._subjects.held.get(subject, {}).values())
 
-    @cached_property
+    def on_forks_of(self, uid: bytes) -> dict[str, Placed]:
+        """The holds that were placed on this session with its forks, by name."""
+        return self._forks.held.get(uid, {})
+
+    def inherited(self, origin: bytes) -> Names:
+        """The holds that cover a fork with this origin, as the index of forks has it."""
+        return self._by_origin.get(origin, frozenset())
+
+    @property
     def on_subjects(self) -> list[Placed]:
-        return list(_in_force(self._admin, "hold_subject", "release_subject"))
+        return self._subjects.placed()
 
-    @cached_property
+    @property
     def on_forks(self) -> list[Placed]:
-        return list(_in_force(self._admin, "hold_forks", "release_forks"))
+        return self._forks.placed()
 
     @cached_property
     def _admin(self) -> Log:
         return admin_log(self._backend, self._transaction)
 
     @cached_property
-    def _by_subject(self) -> dict[str | None, list[str]]:
-        found = defaultdict(list)
-        for _, details in self.on_subjects:
-            found[details["subject"]].append(details["name"])
-        return found
+    def _subjects(self) -> _InForce:
+        return _remembered(self._admin, "hold_subject")
 
     @cached_property
-    def _by_origin(self) -> dict[bytes, list[str]]:
-        found = defaultdict(list)
-        for event, details in self.on_forks:
-            root = event.header.target
-            for uid in (root, *descendants(self._backend, self._transaction, [root])):
-                found[self._admin.keyring.origin_lookup(uid)].append(details["name"])
+    def _forks(self) -> _InForce:
+        return _remembered(self._admin, "hold_forks")
+
+    def _from_ancestors(self, log: Log) -> Names:
+        """Climbs from a fork to its ancestors, and stops at one whose holds are known."""
+        known, climbed, names = self._forks.inherited, [], frozenset[str]()
+        if len(known) > _ORIGINS_REMEMBERED:
+            known.clear()
+        origin = _origin(log)
+        while origin:
+            if (found := known.get(origin)) is not None:
+                names = found
+                break
+            if not (step := self._parent(log, origin)):
+                names = known[origin] = self._from_above(log, origin)
+                break
+            climbed.append((origin, step[0].uid))
+            log, origin = step
+        for origin, uid in reversed(climbed):
+            own = self.on_forks_of(uid)
+            names = known[origin] = names.union(own) if own else names
+        return names
+
+    def _parent(self, log: Log, origin: bytes) -> tuple[Log, bytes] | None:
+        """A fork's parent and the parent's own origin. None if erasure or damage hides them."""
+        with suppress(TamperError):
+            [details] = log.details([*log.events(1, 1)])
+            uid = bytes.fromhex(details.get("origin", {}).get("uid", ""))
+            if self._origin_of(uid) == origin:
+                found = inspect_uid(self._backend, self._transaction, uid)
+                return found, _origin(found)
+        return None
+
+    def _from_above(self, log: Log, origin: bytes) -> Names:
+        """The holds that cover a fork whose parent cannot be found from it."""
+        if not log.head.erased:
+            return self.inherited(origin)
+        # A covered fork cannot be erased, so this one is either older than the holds or outside
+        # them. An earlier walk therefore still has the answer.
+        if not (walks := self._forks.walks):
+            walks.append(self._by_origin)
+        return walks[0].get(origin, frozenset())
+
+    @cached_property
+    def _by_origin(self) -> dict[bytes, Names]:
+        """Walks down from each held session to all that descend from it."""
+        found: dict[bytes, Names] = {}
+        pending = [(uid, frozenset[str]()) for uid in self._forks.held]
+        while pending:
+            uid, names = pending.pop()
+            before = found.get(origin := self._origin_of(uid), frozenset())
+            if (names := names.union(before, self.on_forks_of(uid))) != before:
+                found[origin] = names
+                rows = self._transaction.rows(queries.FORKS, origin=origin)
+                pending += [(fork, names) for fork, _ in rows if isinstance(fork, bytes)]
         return found
 
 
 def on_the_session(log: Log) -> Iterator[Placed]:
-    return _in_force(log, "hold", "release")
+    return iter(_in_force(log, "hold").placed())
 
 
-def _in_force(log: Log, placing: str, lifting: str) -> Iterator[Placed]:
-    """A name is only ever held when it is free, and released when it is held."""
-    if log.head.counts.get(placing, 0) == log.head.counts.get(lifting, 0):
-        return
-    events = log.events_of_kind(placing) + log.events_of_kind(lifting)
+def has_hold(log: Log, name: str) -> bool:
+    """Whether the session itself has this hold. Asking again reads only the newer events."""
+    return name in _remembered(log, "hold").held.get(b"", ())
+
+
+def _origin(log: Log) -> bytes:
+    return next(log.events(1, 1)).header.origin if "fork" in log.head.counts else b""
+
+
+def _remembered(log: Log, placing: str) -> _InForce:
+    """Goes on from the last reading, unless a redaction or a restore has made that untrue."""
+    readings = log.backend.cache.holds
+    last = readings.get(placing)
+    if last and last.head.hash != log.head.hash:
+        old = last.head
+        if old.redactions != log.head.redactions or not log.holds_event(old.version, old.hash):
+            last = None
+    readings[placing] = found = _in_force(log, placing, last)
+    return found
+
+
+def _in_force(log: Log, placing: str, last: _InForce | None = None) -> _InForce:
+    """Applies the events since `last`. A name is only held when free, and released when held."""
+    kinds, counts = (placing, _LIFTED_BY[placing]), log.head.counts
+    if counts.get(kinds[0], 0) == counts.get(kinds[1], 0):
+        return _InForce(log.head, {}, {}, [])
+    last = last or _InForce(Head(), {}, {}, [])
+    events = [event for kind in kinds for event in _events_since(log, kind, last.head)]
+    if not events:
+        return last._replace(head=log.head)
     events.sort(key=lambda event: event.version)
-    last = {
-        (event.header.target, details.get("subject"), details["name"]): (event, details)
-        for event, details in zip(events, log.details(events), strict=True)
+    changed: dict[Any, dict[str, Placed]] = {}
+    for event, details in zip(events, log.details(events), strict=True):
+        on = details.get("subject") if placing == "hold_subject" else event.header.target
         # An erasure takes a session's names of holds, and the subject of one that was lifted.
-        if "name" in details and ("subject" in details or placing != "hold_subject")
-    }
-    yield from (each for each in last.values() if each[0].header.kind == placing)
+        if on is not None and "name" in details:
+            if on not in changed:
+                changed[on] = dict(last.held.get(on, ()))
+            if event.header.kind == placing:
+                changed[on][details["name"]] = event, details
+            else:
+                changed[on].pop(details["name"], None)
+    held = last.held | changed
+    for on in [on for on, by_name in changed.items() if not by_name]:
+        del held[on]
+    return _InForce(log.head, held, {}, [])
+
+
+def _events_since(log: Log, kind: str, earlier: Head) -> list[StoredEvent]:
+    """The events of one kind after `earlier`. The heads' counts show that none is left out."""
+    if not earlier.version:
+        return log.events_of_kind(kind)
+    if not (count := log.head.counts.get(kind, 0) - earlier.counts.get(kind, 0)):
+        return []
+    rows = log.rows(queries.VERSIONS_OF_KIND, kind=kind, version=log.head.version, limit=count)
+    events = log.events_at(list({version for (version,) in rows}))
+    if [e.header.kind for e in events if e.version > earlier.version] != [kind] * count:
+        raise damaged(f"its {kind} events are not those that its head counts", log.uid)
+    return events

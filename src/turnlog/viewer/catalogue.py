@@ -97,8 +97,7 @@ class Catalogue:
         """None if the admin log is too damaged to tell."""
         if self._holds is None:
             return None
-        placed = self._holds.on_subjects
-        return [_hold(each, "person") for each in placed if each[1]["subject"] == subject]
+        return [_hold(each, "person") for each in self._holds.on_subject(subject)]
 
     @cached_property
     def quarantines(self) -> dict[str, list[Event]]:
@@ -114,9 +113,7 @@ class Catalogue:
     def _holds(self) -> Holds | None:
         """Read apart from any session, so that damage to the admin log is not laid on one."""
         with suppress(TamperError):
-            holds = Holds(self.backend, self.transaction)
-            _ = holds.on_subjects, holds.on_forks
-            return holds
+            return Holds(self.backend, self.transaction).read()
         return None
 
     def _holds_on(self, log: Log, subject: str | None) -> list[Shown]:
