@@ -284,7 +284,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """An event in the feed. `event` is None only where a quarantined session has lost it."""
+    """An event in the feed. `event` is None only where damage has made it unreadable."""
 
     position: int
     origin: str

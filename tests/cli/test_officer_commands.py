@@ -51,8 +51,8 @@ def test_lists_and_searches_name_the_sessions_that_they_leave_out(place, store):
     uid = other.info().uid
     place.tamper("DELETE FROM turnlog_heads WHERE uid = :uid", uid=bytes.fromhex(uid))
     notes = partial(run, stream="stderr")
-    assert "other is not listed, because it is damaged" in notes("ls")
-    assert [each["session_id"] for each in values("ls")] == ["chat"]
+    assert "other is not listed, because it is damaged" in run("ls", 3)
+    assert "chat  " in run("ls", 3)
     assert "other" not in notes("ls --subject customer-7")
     store.quarantine(uid)
     assert "other is not listed, because it is quarantined" in notes("ls --subject customer-8")

@@ -35,6 +35,7 @@ from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.core import SessionCore
 from turnlog.log.listing import recent_sessions
 from turnlog.log.opening import stored_format
+from turnlog.log.problems import OnProblem
 from turnlog.log.upgrade import upgrade
 from turnlog.results import (
     SessionInfo,
@@ -167,10 +168,12 @@ class Store(
         match: str | None = None,
         limit: int = 100,
         after: str | None = None,
+        on_problem: OnProblem | None = None,
     ) -> list[SessionInfo]:
         """A page of sessions, last updated first. `after` is the previous page's last cursor.
 
-        `match` is a part of the id, the subject or the title, in any letter case.
+        `match` is a part of the id, the subject or the title, in any letter case. If it meets a
+        damaged session, it raises IncompleteError with the page, unless `on_problem` is told.
         """
         return recent_sessions(
             self._open(),
@@ -178,6 +181,7 @@ class Store(
             arguments.optional_text(match, "match"),
             arguments.natural(limit, "limit"),
             arguments.optional_text(after, "after"),
+            on_problem,
         )
 
     @property

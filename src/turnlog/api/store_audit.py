@@ -35,7 +35,7 @@ class AuditMethods(StoreBase):
     ) -> list[AuditEvent]:
         """A page of the events of all logs, newest first. `after` is the last page's last cursor.
 
-        It raises TamperError if damage may hide an event, unless `on_problem` is there to be told.
+        If damage may hide an event, it raises IncompleteError, unless `on_problem` is told.
         """
         if actor is None:
             raise ValueError("actor is None. Pass a value, or leave the argument out.")

@@ -9,6 +9,7 @@ from turnlog.api.telemetry import all_observed
 from turnlog.compliance import guards
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
 from turnlog.log import arguments
+from turnlog.log.problems import OnProblem
 from turnlog.results import Hold, Progress
 
 
@@ -67,9 +68,14 @@ class HoldMethods(StoreBase):
         names = arguments.name(subject, "subject"), arguments.name(name, "name")
         return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=False)
 
-    def holds(self, *, progress: Progress | None = None) -> Iterator[Hold]:
-        """Yields every hold that is in force: first those on subjects, then those on sessions."""
-        return all_holds(self._open(), progress)
+    def holds(
+        self, *, progress: Progress | None = None, on_problem: OnProblem | None = None
+    ) -> Iterator[Hold]:
+        """Yields every hold that is in force: first those on subjects, then those on sessions.
+
+        If it met a damaged session, it then raises IncompleteError, unless `on_problem` is told.
+        """
+        return all_holds(self._open(), progress, on_problem)
 
     def set_retention(
         self,

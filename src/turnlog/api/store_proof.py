@@ -66,10 +66,19 @@ class ProofMethods(StoreBase):
         seconds = arguments.interval(wait, "wait")
         return witnessed(self._open(), Checkpoint.parse_exact(self.seal()), seconds)
 
-    def feed(self, after: int = 0, limit: int = 1000) -> list[Change]:
-        """Seals, then lists the events after position `after`."""
+    def feed(
+        self,
+        after: int = 0,
+        limit: int = 1000,
+        *,
+        on_problem: Callable[[Problem], object] | None = None,
+    ) -> list[Change]:
+        """Seals, then lists the events after position `after`.
+
+        If it meets damage, it raises IncompleteError with the page, unless `on_problem` is told.
+        """
         page = arguments.natural(after, "after"), arguments.natural(limit, "limit")
-        return feed(self._open(), *page)
+        return feed(self._open(), *page, on_problem)
 
     def verify(
         self,

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain, islice, product
@@ -21,15 +21,15 @@ from turnlog.log.admin import admin_log, inspect_unless_quarantined, targets_of
 from turnlog.log.backend import Backend
 from turnlog.log.find import inspect_uid
 from turnlog.log.log import Log
-from turnlog.log.notes import opened
+from turnlog.log.notes import opened_past_damage
 from turnlog.log.opening import stored_format
+from turnlog.log.problems import OnProblem, Problems
 from turnlog.log.read import public_event
-from turnlog.results import AuditEvent, Problem, Progress
+from turnlog.results import AuditEvent, Progress
 from turnlog.storage import audit_queries, index_queries, queries
 from turnlog.storage.transaction import Transaction
 
 Place = tuple[int, bytes, int]  # an event's time, the uid of its log, and its version
-OnProblem = Callable[[Problem], object]
 
 _LATEST = 2**62
 _SUBJECT_HOLDS = "hold_subject", "release_subject"
@@ -53,7 +53,7 @@ def audit(
     progress: Progress | None = None,
     on_problem: OnProblem | None = None,
 ) -> list[AuditEvent]:
-    """Without `on_problem`, it raises if damage may have kept an event from the answer."""
+    """A page of events. Damage that may hide one is an IncompleteError, or goes to `on_problem`."""
     if question.kind not in (None, *kinds.KINDS):
         raise ValueError(f"kind must be one of {', '.join(sorted(kinds.KINDS))}.")
     before = (_LATEST if question.until is None else question.until, b"", 0)
@@ -63,13 +63,13 @@ def audit(
         for done in index.filling(backend):
             if progress:
                 progress(done, None)
-    found, problems = backend.database.read_isolated(
+    found, damage = backend.database.read_isolated(
         lambda transaction: _Page(backend, transaction, question, before, limit).read()
     )
-    for uid, what in problems.items():
-        if on_problem is None:
-            raise damaged(what, uid)
-        on_problem(Problem(uid=uid.hex(), version=None, session_id=None, what=what))
+    problems = Problems(on_problem)
+    for uid, what in damage.items():
+        problems.add(uid, damaged(what, uid))
+    problems.raise_unless_told(found)
     return found
 
 
@@ -220,7 +220,8 @@ class _Page:
                 if len(set(versions)) < len(versions):
                     raise damaged("the audit index has one of its events twice", uid)
                 events = log.events_at(versions)
-                for place, event, details in zip(its, events, opened(log, events), strict=True):
+                said = opened_past_damage(log, events, lambda u, e: self._note(u, what_is_wrong(e)))
+                for place, event, details in zip(its, events, said, strict=True):
                     row = _row(log, event, details)
                     if row[:3] != place or not (place in holds or self._is_wanted(row)):
                         raise damaged("the audit index differs from its log", uid)

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from turnlog import AuditEvent, ErasureRecord, Problem
+from turnlog import AuditEvent, ErasureRecord
 from turnlog.cli import output
 from turnlog.cli.browse import COUNT
-from turnlog.cli.context import TAMPERED, Context, command
+from turnlog.cli.context import Context, command
+from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
 from turnlog.cli.values import Time, given
 from turnlog.format.kinds import KINDS, sentence
@@ -47,29 +48,25 @@ def audit(context: Context, by: str | None, limit: int | None, csv: bool, **filt
     after, left = None, 2**62 if limit is None else limit
     if filters["session_id"] is not None:
         context.session(filters["session_id"], store)
-    problems: set[Problem] = set()
-    options = given(actor=by, on_problem=problems.add, **filters)
     if csv:
         sys.stdout.buffer.write(csv_header(AUDIT_COLUMNS))
-    with progress_bar("Indexing") as progress:
-        page = store.audit(limit=min(left, _PAGE), progress=progress, **options)
-    while page:
-        for event in page:
-            if csv:
-                sys.stdout.buffer.write(audit_csv_line(event))
-            else:
-                output.as_json(event) if context.json else _print_event(event)
-        after, left = page[-1].cursor, left - len(page)
-        page = store.audit(limit=min(left, _PAGE), after=after, **options)
-    sys.stdout.flush()
-    if after is None:
-        output.note("No events.")
-    if filters["subject"] is not None and not context.json:
-        output.note("Erased sessions have no subject any more. `turnlog erasures` finds them.")
-    for problem in problems:
-        output.note(f"Events may be missing, because of damage in {problem}", fg="red")
-    if problems:
-        raise click.exceptions.Exit(TAMPERED)
+    with past_damage("Events") as on_problem:
+        options = given(actor=by, on_problem=on_problem, **filters)
+        with progress_bar("Indexing") as progress:
+            page = store.audit(limit=min(left, _PAGE), progress=progress, **options)
+        while page:
+            for event in page:
+                if csv:
+                    sys.stdout.buffer.write(audit_csv_line(event))
+                else:
+                    output.as_json(event) if context.json else _print_event(event)
+            after, left = page[-1].cursor, left - len(page)
+            page = store.audit(limit=min(left, _PAGE), after=after, **options)
+        sys.stdout.flush()
+        if after is None:
+            output.note("No events.")
+        if filters["subject"] is not None and not context.json:
+            output.note("Erased sessions have no subject any more. `turnlog erasures` finds them.")
 
 
 @command()

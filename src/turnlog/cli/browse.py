@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from turnlog import Entry, Event
+from turnlog import Change, Entry, Event, SessionInfo
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
+from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, say, styled
-from turnlog.cli.values import Moment
+from turnlog.cli.values import Moment, given
 from turnlog.families.display import speaker_and_text
 from turnlog.format.kinds import RECORD_KINDS, sentence
 from turnlog.transfer.exporting import json_line
@@ -26,29 +27,18 @@ _COLOURS = {"user": "cyan", "assistant": "green", "system": "magenta", "develope
 @click.option("--match", help="Only those with this in the id, subject or title, in any case.")
 @click.option("--limit", type=COUNT, help="At most this many. Default: all.")
 def ls(context: Context, subject: str | None, match: str | None, limit: int | None) -> None:
-    """List sessions, last updated first."""
+    """List sessions, last updated first.
+
+    It goes on past a damaged session, names it, and exits with 3.
+    """
     store, after, left = context.store(about=subject), None, 2**62 if limit is None else limit
-    of = ... if subject is None else subject
-    while page := store.sessions(subject=of, match=match, limit=min(left, _PAGE), after=after):
-        if context.json:
-            for info in page:
-                output.as_json(info)
-        else:
-            rows = [
-                (
-                    i.session_id,
-                    i.subject or "",
-                    i.count,
-                    i.version,
-                    local(i.updated),
-                    ",".join(i.holds),
-                )
-                for i in page
-            ]
-            output.table(("SESSION", "SUBJECT", "ITEMS", "VERSION", "UPDATED", "HOLDS"), rows)
-        after, left = page[-1].cursor, left - len(page)
-    if left:  # With a limit that was reached, nobody expects the list to be whole.
-        context.say_what_is_left_out(store, subject, "is not listed")
+    with past_damage("Sessions") as on_problem:
+        options = given(subject=subject, match=match, on_problem=on_problem)
+        while page := store.sessions(limit=min(left, _PAGE), after=after, **options):
+            _print_sessions(context, page)
+            after, left = page[-1].cursor, left - len(page)
+        if left:  # With a limit that was reached, nobody expects the list to be whole.
+            context.say_what_is_left_out(store, subject, "is not listed")
     if after is None:
         output.note("No sessions.")
 
@@ -111,20 +101,37 @@ def diff(context: Context, id: str, old: Any, new: Any) -> None:
 @click.option("--after", type=COUNT, default=0, help="Start after this position.")
 @click.option("--follow", "-f", is_flag=True, help="Keep waiting for new events.")
 def feed(context: Context, after: int, follow: bool) -> None:
-    """Seal, then list all sessions' events in one order."""
+    """Seal, then list all sessions' events in one order.
+
+    It goes on past a damaged session, names it, and exits with 3.
+    """
     store = context.store()
-    while (changes := store.feed(after)) or follow:
-        for change in changes:
-            if context.json:
-                output.as_json(change)
-                continue
-            name = change.uid if change.session_id is None else change.session_id
-            summary = _summary(change.event) if change.event else ["(lost)"]
-            say(styled(change.position), styled(name, fg="magenta"), *summary)
-        if changes:
-            after = changes[-1].position
-        else:
-            time.sleep(0.5)
+    with past_damage("Events") as on_problem:
+        while (changes := store.feed(after, on_problem=on_problem)) or follow:
+            for change in changes:
+                output.as_json(change) if context.json else _print_change(change)
+            if changes:
+                after = changes[-1].position
+            else:
+                time.sleep(0.5)
+
+
+def _print_sessions(context: Context, page: list[SessionInfo]) -> None:
+    if context.json:
+        for info in page:
+            output.as_json(info)
+        return
+    rows = [
+        (i.session_id, i.subject or "", i.count, i.version, local(i.updated), ",".join(i.holds))
+        for i in page
+    ]
+    output.table(("SESSION", "SUBJECT", "ITEMS", "VERSION", "UPDATED", "HOLDS"), rows)
+
+
+def _print_change(change: Change) -> None:
+    name = change.uid if change.session_id is None else change.session_id
+    summary = _summary(change.event) if change.event else ["(lost)"]
+    say(styled(change.position), styled(name, fg="magenta"), *summary)
 
 
 def _print_entry(entry: Entry, mark: str = "", **style: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from turnlog import Erasure, Kept, Redaction, StoreRedaction
-from turnlog.cli.context import FAILED, Context, command
+from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, note, progress_bar, session_name
 from turnlog.cli.values import Age, Moment, compile_typed, given
 
@@ -178,7 +178,10 @@ def erase(
 @click.argument("idle_for", type=Age())
 @_KEEP_ACTOR
 def expire(context: Context, idle_for: timedelta, keep: tuple[str, ...]) -> None:
-    """Erase the sessions that have been idle for an age such as 90d."""
+    """Erase the sessions that have been idle for an age such as 90d.
+
+    It goes on past a damaged session, names it, and exits with 3.
+    """
     store, start = context.store(), time.monotonic()
 
     def act(dry_run: bool) -> Erasure:
@@ -189,7 +192,8 @@ def expire(context: Context, idle_for: timedelta, keep: tuple[str, ...]) -> None
                 age, keep_actors=keep or None, dry_run=dry_run, progress=progress, **context.who
             )
 
-    context.destroy(act, _describe_erasure)
+    if any(each.cause == "damaged" for each in context.destroy(act, _describe_erasure).kept):
+        raise click.exceptions.Exit(TAMPERED)
 
 
 @command(records=True)

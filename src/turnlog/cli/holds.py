@@ -1,17 +1,21 @@
 """Commands that keep conversations from being destroyed."""
 
 from datetime import timedelta
-from itertools import takewhile
 
 import click
 
 from turnlog import Store
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
+from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, progress_bar, say, styled
 from turnlog.cli.values import Age
 from turnlog.compliance.guards import DESTRUCTIVE_CALLS
 from turnlog.format.kinds import sentence
+from turnlog.log.find import find_log
+from turnlog.log.holds import Holds, on_the_session
+from turnlog.storage.transaction import Transaction
 
 _NAME = click.option("--name", default="default", show_default=True, help="The hold's name.")
 
@@ -40,7 +44,7 @@ def hold(context: Context, id: str | None, subject: str | None, forks: bool, nam
 def release(context: Context, id: str | None, subject: str | None, name: str) -> None:
     """Lift a legal hold."""
     store = _store_for(context, id, subject)
-    own = [h.name for h in store.holds() if (h.session_id, h.subject) == (id, subject)]
+    own = _own_holds(store, id, subject)
     if name not in own:
         raise ValueError(
             f"{id or subject} has no hold {name!r} of its own. It has: {', '.join(own) or 'none'}. "
@@ -56,10 +60,16 @@ def release(context: Context, id: str | None, subject: str | None, name: str) ->
 
 @command()
 def holds(context: Context) -> None:
-    """List the legal holds that are in force."""
+    """List the legal holds that are in force.
+
+    It goes on past a damaged session, names it, and exits with 3.
+    """
     store, found = context.store(), False
-    with progress_bar("Sessions", beside_output=True) as progress:
-        for each in store.holds(progress=progress):
+    with (
+        past_damage("Holds") as on_problem,
+        progress_bar("Sessions", beside_output=True) as progress,
+    ):
+        for each in store.holds(progress=progress, on_problem=on_problem):
             found = True
             if context.json:
                 output.as_json(each)
@@ -114,14 +124,26 @@ def _store_for(context: Context, id: str | None, subject: str | None) -> Store:
     return store
 
 
+def _own_holds(store: Store, id: str | None, subject: str | None) -> list[str]:
+    """The names of the holds on this session or subject itself. It reads no other session."""
+    backend = serving.backend_of(store)
+
+    def job(transaction: Transaction) -> list[str]:
+        if id is None:
+            return Holds(backend, transaction).of_subject(subject)
+        log = find_log(backend, transaction, backend.ref(id), erased_too=True)
+        return [details["name"] for _, details in on_the_session(log)]
+
+    return sorted(backend.database.read(job))
+
+
 def _report(
     context: Context, store: Store, id: str | None, subject: str | None, checkpoint: str
 ) -> None:
     if id is not None and (info := store.session(id).sync.info()):
         names = info.holds
     else:
-        on_subjects = takewhile(lambda each: each.subject is not None, store.holds())
-        names = sorted(each.name for each in on_subjects if each.subject == subject)
+        names = _own_holds(store, None, subject)
     message = f"Holds on {id or subject}: {', '.join(names) or 'none'}."
     context.done({"holds": names, "checkpoint": checkpoint}, message)
 

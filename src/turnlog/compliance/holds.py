@@ -6,6 +6,7 @@ from itertools import islice
 
 from turnlog.audit.seal import seal_act
 from turnlog.audit.tree import check_not_cut
+from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.admin import (
@@ -21,6 +22,7 @@ from turnlog.log.find import find_log
 from turnlog.log.holds import Holds, Placed, has_hold, on_the_session
 from turnlog.log.listing import all_uids
 from turnlog.log.notes import lasting_actor
+from turnlog.log.problems import OnProblem, Problems
 from turnlog.log.refs import SessionRef
 from turnlog.log.write import Terms, record
 from turnlog.results import Hold, Progress
@@ -63,40 +65,54 @@ def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *,
     return seal_act(backend, ADMIN_UID)
 
 
-def all_holds(backend: Backend, progress: Progress | None) -> Iterator[Hold]:
-    def of_sessions(uids: list[bytes], transaction: Transaction) -> list[Hold]:
-        on_forks = {(e.header.target, d["name"]) for e, d in Holds(backend, transaction).on_forks}
-        logs = filter(None, (inspect_unless_quarantined(backend, transaction, uid) for uid in uids))
-        return [
-            _hold(
-                placed,
-                session_id=log.description()["session_id"],
-                uid=log.uid.hex(),
-                subject=None,
-                forks=(log.uid, placed[1]["name"]) in on_forks,
-            )
-            for log in logs
-            for placed in on_the_session(log)
-        ]
+def all_holds(
+    backend: Backend, progress: Progress | None, on_problem: OnProblem | None
+) -> Iterator[Hold]:
+    """Yields the holds in force. A damaged session is reported, as it may have more."""
+
+    def on_its_forks(holds: Holds, uid: bytes) -> list[Hold]:
+        """The admin log still has these of a session that cannot be read."""
+        placed = holds.on_forks_of(uid).values()
+        return [_hold(p, session_id=None, uid=uid.hex(), subject=None, forks=True) for p in placed]
+
+    def of_sessions(
+        uids: list[bytes], transaction: Transaction
+    ) -> tuple[list[Hold], dict[bytes, TamperError]]:
+        holds, found, damage = Holds(backend, transaction).read(), [], {}
+        for uid in uids:
+            try:
+                if log := inspect_unless_quarantined(backend, transaction, uid):
+                    found += [
+                        _hold(
+                            placed,
+                            session_id=log.description()["session_id"],
+                            uid=uid.hex(),
+                            subject=None,
+                            forks=placed[1]["name"] in holds.on_forks_of(uid),
+                        )
+                        for placed in on_the_session(log)
+                    ]
+            except TamperError as error:
+                found += on_its_forks(holds, uid)
+                damage[uid] = error
+        return found, damage
 
     def of_quarantined_sessions(transaction: Transaction) -> list[Hold]:
-        quarantined = targets_of(backend, transaction, "quarantine")
-        return [
-            _hold(
-                placed, session_id=None, uid=placed[0].header.target.hex(), subject=None, forks=True
-            )
-            for placed in Holds(backend, transaction).on_forks
-            if placed[0].header.target in quarantined
-        ]
+        holds, uids = Holds(backend, transaction), targets_of(backend, transaction, "quarantine")
+        return [hold for uid in sorted(uids) for hold in on_its_forks(holds, uid)]
 
     for placed in backend.database.read(lambda tx: Holds(backend, tx).on_subjects):
         yield _hold(placed, session_id=None, uid=None, subject=placed[1]["subject"], forks=False)
     yield from backend.database.read(of_quarantined_sessions)
-    uids, done = all_uids(backend, query=queries.UIDS_EVER_HELD), 0
+    uids, done, problems = all_uids(backend, query=queries.UIDS_EVER_HELD), 0, Problems(on_problem)
     while some := list(islice(uids, _SESSIONS_AT_ONCE)):
-        yield from backend.database.read(partial(of_sessions, some))
+        found, damage = backend.database.read_isolated(partial(of_sessions, some))
+        yield from found
+        for uid, error in damage.items():
+            problems.add(uid, error)
         if progress:
             progress(done := done + len(some), None)
+    problems.raise_unless_told()
 
 
 def _hold(

@@ -4,23 +4,26 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from turnlog.errors import damaged
+from turnlog.errors import TamperError, damaged
 from turnlog.format.events import ADMIN_UID
 from turnlog.log import records
+from turnlog.log.admin import targets_of
 from turnlog.log.backend import Backend
 from turnlog.log.find import inspect_log
 from turnlog.log.holds import Holds
 from turnlog.log.info import info
 from turnlog.log.log import Log
+from turnlog.log.opening import stored_format
+from turnlog.log.problems import OnProblem, Problems
 from turnlog.results import SessionInfo
 from turnlog.storage import queries
 from turnlog.storage.query import Query, Row
 from turnlog.storage.transaction import Transaction
 
 Place = tuple[int, bytes]  # in the list of sessions: a time and a uid
+_Damage = dict[bytes, TamperError]  # by uid
 
 _BEFORE_ALL = 2**63 - 1, b""
 _SCANNED_AT_ONCE = 200
@@ -28,25 +31,60 @@ _UIDS_AT_ONCE = 1000
 
 
 def recent_sessions(
-    backend: Backend, subject: str | None, match: str | None, limit: int, after: str | None
+    backend: Backend,
+    subject: str | None,
+    match: str | None,
+    limit: int,
+    after: str | None,
+    on_problem: OnProblem | None,
 ) -> list[SessionInfo]:
-    """Only a decrypted description tells whether it matches, so `match` scans, a page at a time."""
+    """A page of sound sessions. It is filled past any damage, so only the last page is short.
+
+    Only a decrypted description tells whether it matches, so `match` scans, a batch at a time.
+    """
     part, size = folded(match or ""), _SCANNED_AT_ONCE if match else limit
     found: list[SessionInfo] = []
 
-    def page(start: Place, transaction: Transaction) -> tuple[list[SessionInfo], Place | None]:
+    def batch(
+        start: Place, transaction: Transaction
+    ) -> tuple[list[SessionInfo], _Damage, Place | None]:
         rows = listed_rows(backend, transaction, subject, start, size)
-        logs = (_listed_log(backend, transaction, row, subject) for row in rows)
-        holds = Holds(backend, transaction)
-        matching = (info(log, holds=holds) for log in logs if is_named(log.description(), part))
-        following = (rows[-1][-1], rows[-1][0]) if len(rows) == size else None
-        return list(islice(matching, limit - len(found))), following
+        holds, sound, damage = Holds(backend, transaction).read(), [], _Damage()
+        for row in rows:
+            try:
+                log = _listed_log(backend, transaction, row, subject)
+                if is_named(log.description(), part):
+                    sound.append(info(log, holds=holds))
+            except TamperError as error:
+                damage[row[0] if isinstance(row[0], bytes) else b""] = error
+            if len(found) + len(sound) == limit:
+                break
+        if len(rows) < size and len(found) + len(sound) < limit:
+            damage = _unlisted(backend, transaction, subject) | damage
+        if damage:  # Another store's rows, or a newer release's, would all look damaged.
+            backend.database.follow_format(stored_format(transaction))
+            backend.keyrings.stored(transaction)
+        return sound, damage, (rows[-1][-1], rows[-1][0]) if len(rows) == size else None
 
+    problems = Problems(on_problem)
     place: Place | None = place_after(after)
     while place and len(found) < limit:
-        more, place = backend.database.read(partial(page, place))
+        # On one snapshot, or a write between two statements would pass for damage.
+        more, damage, place = backend.database.read_isolated(partial(batch, place))
         found += more
+        for uid, error in damage.items():
+            problems.add(uid, error)
+    problems.raise_unless_told(found)
     return found
+
+
+def _unlisted(backend: Backend, transaction: Transaction, subject: str | None) -> _Damage:
+    """The sessions that damage keeps off every page. A quarantined one's is on record already."""
+    query = queries.UNLISTED if subject is None else queries.UNLISTED_OF_SUBJECT
+    rows = transaction.rows(query, subject=backend.keyrings.latest.subject_lookup(subject))
+    uids = {uid for (uid,) in rows} - {ADMIN_UID}
+    known = targets_of(backend, transaction, "quarantine") if uids else set()
+    return {uid: damaged("it is missing from the list", uid) for uid in sorted(uids - known)}
 
 
 def listed_rows(

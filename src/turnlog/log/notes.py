@@ -2,7 +2,8 @@
 so erasing that session destroys it and changes no event."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from turnlog.errors import TamperError
@@ -48,6 +49,21 @@ def opened(log: Log, events: Sequence[StoredEvent]) -> list[Details]:
     if not any(PRIVATE in each for each in details):
         return details
     return [a | b for a, b in zip(details, private_parts(log, events, details), strict=True)]
+
+
+def opened_past_damage(
+    log: Log, events: Sequence[StoredEvent], note: Callable[[bytes, TamperError], object]
+) -> list[Details]:
+    """As `opened`. An act whose target's key is damaged lacks its private part, and is noted."""
+    with suppress(TamperError):
+        return opened(log, events)
+    found = log.details(events)
+    for event, details in zip(events, found, strict=True):
+        try:
+            details |= private_parts(log, [event], [details])[0]
+        except TamperError as error:
+            note(event.header.target, error)
+    return found
 
 
 def lasting_actor(target: Log, actor: str | None) -> str | None:

@@ -18,10 +18,10 @@ from pydantic import (
 )
 from starlette.concurrency import run_in_threadpool
 
-from turnlog import Change, Entry, Event, Session, SessionInfo, Store, Tenants
+from turnlog import Change, Entry, Event, IncompleteError, Session, SessionInfo, Store, Tenants
 from turnlog.api import serving
 from turnlog.server.guard import Token
-from turnlog.server.replies import WrongTenantError, reply
+from turnlog.server.replies import WrongTenantError, error_reply, reply
 
 Item = dict[str, Any]
 # A reply names only the first fault, and a record of each would take 600 times the body's size.
@@ -35,10 +35,13 @@ At = Annotated[str | None, Query(description="A version, or an RFC 3339 time wit
 class Error(BaseModel):
     code: str
     message: str
+    problems: list[dict[str, Any]] | None = Field(
+        None, description="The damaged sessions that a list went past. The page comes with it."
+    )
 
 
 class FeedEvent(Struct):
-    """All but `position` and `uid` are null where a quarantined session has lost the event."""
+    """All but `position` and `uid` are null where damage has made the event unreadable."""
 
     position: int
     uid: str
@@ -212,8 +215,11 @@ def list_sessions(
     if session_id is not None:
         info = store.session(session_id, subject=... if subject is None else subject).sync.info()
         return reply({"sessions": [info] if info else []})
-    found = store.sessions(subject=... if subject is None else subject, limit=limit, after=after)
-    return reply({"sessions": found})
+    try:
+        page = store.sessions(subject=... if subject is None else subject, limit=limit, after=after)
+    except IncompleteError as error:
+        return error_reply(error, problems=error.problems, sessions=error.results)
+    return reply({"sessions": page})
 
 
 @router.get("/items", **returns("GetItems", items=list[Item], version=int))
@@ -247,7 +253,11 @@ def get_feed(
     store: TheStore, after: Natural = 0, limit: Annotated[int, Query(ge=0, le=1000)] = 1000
 ) -> Response:
     """Seals, then lists all logs' events after position `after`, with no content and no reasons."""
-    return reply({"events": list(map(_feed_event, store.feed(after, limit)))})
+    try:
+        return reply({"events": list(map(_feed_event, store.feed(after, limit)))})
+    except IncompleteError as error:
+        events = list(map(_feed_event, error.results))
+        return error_reply(error, problems=error.problems, events=events)
 
 
 def _feed_event(change: Change) -> FeedEvent:

@@ -50,9 +50,9 @@ def reply(value: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(body, status, headers, "application/json")
 
 
-def error_reply(error: Exception) -> Response:
+def error_reply(error: Exception, **more: Any) -> Response:
     status, body = error_body(error)
-    return reply(body, status, getattr(error, "headers", None))
+    return reply(body | more, status, getattr(error, "headers", None))
 
 
 def error_body(error: Exception) -> tuple[int, dict[str, str]]:

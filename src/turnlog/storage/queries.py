@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Select, Table, Update, and_, func, literal_column, null, select, tuple_
 
-from turnlog.storage.query import Among, Query, constant, given, insert_into
+from turnlog.storage.query import Among, Query, as_declared, constant, given, insert_into
 from turnlog.storage.schema import (
     contents,
     events,
@@ -28,7 +28,8 @@ def _last_version() -> Any:
 
 def _session_state(*more: Any, listed: bool = False) -> Select[*tuple[Any, ...]]:
     """The row that a Log is opened from. `listed` leaves out a session that has no head."""
-    state = sessions.c.uid, sessions.c.data_key, heads.c.state, _last_version()
+    stored = [as_declared(c) if listed else c for c in (sessions.c.data_key, heads.c.state)]
+    state = sessions.c.uid, *stored, _last_version()
     joined = sessions.join(heads, heads.c.uid == sessions.c.uid, isouter=not listed)
     return select(*state, *more).select_from(joined)
 
@@ -51,9 +52,10 @@ def _recent_sessions() -> Select[*tuple[Any, ...]]:
 def _recent_sessions_of_subject() -> Select[*tuple[Any, ...]]:
     """With no join, as PostgreSQL would go through every head in order of time."""
     of_it = heads.c.uid == sessions.c.uid
-    state, time = (select(c).where(of_it).scalar_subquery() for c in (heads.c.state, heads.c.time))
+    columns = as_declared(heads.c.state), heads.c.time
+    state, time = (select(column).where(of_it).scalar_subquery() for column in columns)
     older = tuple_(time, sessions.c.uid) < tuple_(given("time"), given("uid"))
-    found = select(sessions.c.uid, sessions.c.data_key, state, _last_version(), time)
+    found = select(sessions.c.uid, as_declared(sessions.c.data_key), state, _last_version(), time)
     theirs = found.where(sessions.c.subject == given("subject"), older)
     return first(theirs.order_by(time.desc(), sessions.c.uid.desc()), given("limit"))
 
@@ -61,11 +63,27 @@ def _recent_sessions_of_subject() -> Select[*tuple[Any, ...]]:
 def _unlisted() -> Any:
     """Sessions that lack a head or a row, or that have a key but no place in the list."""
     joined = sessions.outerjoin(heads, heads.c.uid == sessions.c.uid)
-    has_no_place = ~func.coalesce(heads.c.time, constant(-1)).between(constant(0), constant(10**18))
-    is_lost = heads.c.uid.is_(None) | (sessions.c.data_key.is_not(None) & has_no_place)
+    is_lost = heads.c.uid.is_(None) | (
+        sessions.c.data_key.is_not(None) & _has_no_place(heads.c.time)
+    )
     has_a_row = select(sessions.c.uid).where(sessions.c.uid == heads.c.uid).exists()
-    lost = select(sessions.c.uid).select_from(joined).where(is_lost)
-    return lost.union_all(select(heads.c.uid).where(~has_a_row))
+    lost = select(as_declared(sessions.c.uid)).select_from(joined).where(is_lost)
+    return lost.union_all(select(as_declared(heads.c.uid)).where(~has_a_row))
+
+
+def _unlisted_of_subject() -> Select[Any]:
+    """With no join, as in `_recent_sessions_of_subject`."""
+    time = select(heads.c.time).where(heads.c.uid == sessions.c.uid).scalar_subquery()
+    theirs = sessions.c.subject == given("subject")
+    return select(as_declared(sessions.c.uid)).where(theirs, _has_no_place(time))
+
+
+def _has_no_place(time: Any) -> Any:
+    return ~func.coalesce(time, constant(-1)).between(constant(0), constant(10**18))
+
+
+def _uids_and_names() -> Select[Any, Any]:
+    return select(sessions.c.uid, as_declared(sessions.c.name))
 
 
 def _nearest_snapshot(*columns: Any) -> Select[*tuple[Any, ...]]:
@@ -137,6 +155,7 @@ UIDS_BETWEEN = Query(
 )
 LISTED_COUNT = Query(lambda: select(func.count(heads.c.time)))
 UNLISTED = Query(_unlisted)
+UNLISTED_OF_SUBJECT = Query(_unlisted_of_subject)
 INSERT_SESSION = insert_into(sessions)
 SET_LOOKUPS = update_session(sessions, "name", "subject", "origin")
 SET_SUBJECT = update_session(sessions, "subject")
@@ -147,18 +166,14 @@ REWRAP_KEY = Query(
         _update(sessions).where(sessions.c.data_key == given("old")).values(data_key=given("new"))
     )
 )
-OF_SUBJECT = Query(
-    lambda: select(sessions.c.uid, sessions.c.name).where(sessions.c.subject == given("subject"))
-)
-FORKS = Query(
-    lambda: select(sessions.c.uid, sessions.c.name).where(sessions.c.origin == given("origin"))
-)
+OF_SUBJECT = Query(lambda: _uids_and_names().where(sessions.c.subject == given("subject")))
+FORKS = Query(lambda: _uids_and_names().where(sessions.c.origin == given("origin")))
 DATA_KEYS = Query(lambda: _with_keys(select(sessions.c.uid, sessions.c.data_key)))
 LIVE_SESSIONS = Query(
     lambda: _with_keys(
-        select(sessions.c.uid, sessions.c.name, heads.c.state).outerjoin(
-            heads, heads.c.uid == sessions.c.uid
-        )
+        _uids_and_names()
+        .add_columns(as_declared(heads.c.state))
+        .outerjoin(heads, heads.c.uid == sessions.c.uid)
     )
 )
 

@@ -62,7 +62,7 @@ def constant(number: int) -> ColumnElement[int]:
 
 
 def as_declared(column: Column[Any]) -> Any:
-    """A quarantined session on SQLite may hold text in place of bytes."""
+    """A damaged row on SQLite may hold text in place of bytes, which would fail the statement."""
     return cast(column, LargeBinary) if isinstance(column.type, LargeBinary) else column
 
 

@@ -61,6 +61,8 @@ class Catalogue:
             return self.open(uid)[1]
         except ValueError:
             return {"uid": uid.hex(), "holds": [], "damage": "nothing is left of it"}
+        except TamperError as error:
+            return {"uid": uid.hex(), "holds": [], "damage": what_is_wrong(error)}
 
     def briefs(self, uids: Iterable[bytes]) -> list[Shown]:
         return list(map(self.brief, uids))
@@ -81,7 +83,11 @@ class Catalogue:
         rows = listing.listed_rows(self.backend, self.transaction, subject, place, size + 1)
         found = []
         for row in rows[:size]:
-            log, brief = self.open(row[0])
+            try:
+                log, brief = self.open(row[0])
+            except TamperError:  # Its row cannot even be fetched.
+                found.append(self.brief(row[0]))
+                continue
             misplaced = listing.misplacement(log, row, subject, brief.get("subject"))
             found.append(brief | {"damage": brief["damage"] or misplaced})
         more = len(rows) > size
