@@ -18,8 +18,11 @@ export interface TurnlogSessionOptions {
   sessionId: string;
   /** On a server of many tenants, unless the token is bound to one. */
   tenant?: string;
-  /** Every call fails if the session is someone else's. */
-  subject?: string;
+  /**
+   * Every call fails if the session is someone else's. With null or undefined, it fails if the session has any subject.
+   * Only leaving the key out opens anyone's session.
+   */
+  subject?: string | null | undefined;
   /** Recorded with each write, after the token's name. */
   actor?: string;
   compactor?: (items: AgentInputItem[]) => Summary | Promise<Summary>;
@@ -49,6 +52,7 @@ export interface Entry {
 }
 
 export interface Description {
+  /** Null or undefined is a TypeError. Leave the key out to keep the subject as it is. */
   subject?: string;
   /** Replaces all of the metadata. */
   metadata?: Record<string, unknown>;

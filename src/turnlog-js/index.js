@@ -14,8 +14,7 @@ export class TurnlogSession {
   #lastRead; // the whole list and its version, until this object writes
 
   constructor(options) {
-    for (const name of ["url", "token", "sessionId", ...("subject" in options ? ["subject"] : [])]) {
-      // A subject that is undefined by mistake would open anyone's session.
+    for (const name of ["url", "token", "sessionId", ...(options.subject == null ? [] : ["subject"])]) {
       if (typeof options[name] !== "string" || !options[name].isWellFormed()) {
         throw new TypeError(`${name} must be a string of valid Unicode.`);
       }
@@ -68,6 +67,7 @@ export class TurnlogSession {
 
   // It takes no operation id, as a repeat changes nothing.
   async describe(description) {
+    if (lacksItsSubject(description)) throw new TypeError("subject is null or undefined. Pass a string, or leave the key out.");
     return (await this.#write("describe", { ...description, operation_id: undefined })).version;
   }
 
@@ -156,7 +156,9 @@ export class TurnlogSession {
 
   async #request(path, values = {}, body = undefined) {
     const { url, sessionId, subject, tenant, retries = 4 } = this.#options;
-    const pairs = Object.entries({ session_id: sessionId, subject, tenant, ...values });
+    // A server that cannot check for "no subject" finds no session_id, and so refuses.
+    const named = lacksItsSubject(this.#options) ? { session_without_subject: sessionId } : { session_id: sessionId, subject };
+    const pairs = Object.entries({ ...named, tenant, ...values });
     const query = new URLSearchParams(pairs.filter(([, value]) => value != null));
     for (let attempt = 0; ; attempt++) {
       try {
@@ -186,9 +188,15 @@ export class TurnlogSession {
       throw new TurnlogError(`HTTP ${response.status}, and not JSON.`, "bad_reply", response.status);
     }
     if (response.ok) return reply;
+    if (reply?.message === "query.session_id: Field required.") {
+      throw new TurnlogError("subject is null or undefined, and this server is too old to check that a session has none.", reply.code, response.status);
+    }
     throw new TurnlogError(reply?.message, reply?.code ?? "bad_reply", response.status);
   }
 }
+
+// A user id that is missing by mistake must not open anyone's session.
+const lacksItsSubject = (options) => "subject" in Object(options) && options.subject == null;
 
 async function sdkKnowsTheHooksOf(session) {
   const sdk = await import("@openai/agents");

@@ -73,6 +73,30 @@ def test_errors_have_a_status_and_a_stable_code(place, store, server):
     assert server.call("/v1/items", token=READ, session_id="chat")[1]["items"] == said("a")
 
 
+def test_no_subject_and_an_empty_one_open_nobodys_session_on_any_route(store, server):
+    store.session("hers", subject="ann").sync.add_items(said("a"))
+    bodies = {
+        **dict.fromkeys(["sessions", "items", "transcript", "events"]),
+        **{"add": {"items": said("b")}, "compact": {"items": said("b")}, "rewind": {"id": 0}},
+        **{"pop": {}, "clear": {}, "no-change": {"operation_id": "1"}},
+        **{"describe": {"subject": "bo"}, "replace-suffix": {"expected": [], "items": said("b")}},
+    }
+    routes = set(server.call("/v1/openapi.json")[1]["paths"]) - {"/v1/feed"}
+    assert routes == {f"/v1/{path}" for path in bodies}
+    for path, body in bodies.items():
+        for query, status in [
+            ({"session_without_subject": "hers"}, 403),
+            ({"session_id": "hers", "subject": ""}, 403),
+            ({"session_without_subject": "hers", "subject": "ann"}, 422),
+            ({"session_without_subject": "hers", "session_id": "hers"}, 422),
+        ]:
+            assert server.call(f"/v1/{path}", body, **query)[0] == status, (path, query)
+    assert server.call("/v1/sessions", subject="") == (200, {"sessions": []})
+    assert store.session("hers").sync.version() == 1
+    server.call("/v1/add", {"items": said("a")}, session_without_subject="nobodys")
+    assert store.session("nobodys", subject=None).sync.get_items() == said("a")
+
+
 def test_replies_are_strict_json_and_queries_strict_utf8(server, session):
     session.sync.add_items([{"score": float("nan"), "text": "NaN"}])
     assert server.call("/v1/items", session_id="chat")[1]["items"] == [

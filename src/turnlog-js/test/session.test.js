@@ -195,10 +195,49 @@ test("the runner's own compaction keeps what was appended after it read", async 
   assert.deepEqual(await session.getItems(), [summary, ...said("b")]);
 });
 
-test("a subject is checked, and cannot be missing by mistake", async () => {
+test("a subject is checked", async () => {
   await open("theirs", { subject: "customer-7" }).addItems(said("a"));
   await assert.rejects(open("theirs", { subject: "customer-8" }).getItems(), { code: "wrong_subject" });
-  assert.throws(() => open("theirs", { subject: undefined }), TypeError);
+  assert.throws(() => open("theirs", { subject: 7 }), TypeError);
+  assert.deepEqual(await open("theirs").getItems(), said("a"));
+});
+
+const everyCall = [
+  (session) => session.addItems(said("b", "c")),
+  (session) => session.getItems(),
+  (session) => session.transcript(),
+  (session) => session.rewind(0, { keep: true }),
+  (session) => session.describe({ update: { title: "A" } }),
+  (session) => session.applyHistoryTransaction({ operationId: "1", transaction: { type: "append_items", items: said("d") } }),
+  (session) => session.applyHistoryTransaction({ operationId: "2", transaction: { type: "append_items", items: [] } }),
+  (session) => session.runCompaction({ force: true }),
+  (session) => session.replaceHistoryWithCompaction([summary]),
+  (session) => session.popItem(),
+  (session) => session.clearSession(),
+];
+
+test("a subject that is null or undefined opens only a session that has none", async () => {
+  await open("hers", { subject: "customer-7" }).addItems(said("a"));
+  for (const subject of [null, undefined]) {
+    for (const call of everyCall) {
+      await assert.rejects(call(open("hers", { subject, compactor })), { code: "wrong_subject" });
+      await call(open(`nobody's ${subject}`, { subject, compactor }));
+    }
+    await assert.rejects(open(`nobody's ${subject}`, { subject: "" }).getItems(), { code: "wrong_subject" });
+    await assert.rejects(open("hers").describe({ subject }), TypeError);
+  }
+  await assert.rejects(open("hers", { subject: "" }).getItems(), { code: "wrong_subject" });
+  assert.deepEqual(await open("hers").getItems(), said("a"));
+});
+
+test("a server that ignores what it does not know opens nothing for a missing subject", async () => {
+  await open("his", { subject: "customer-7" }).addItems(said("a"));
+  const ignoring = (address, options) => fetch(address.replace("session_without_subject", "unknown"), options);
+  for (const call of everyCall) {
+    await assert.rejects(call(open("his", { subject: null, compactor, fetch: ignoring })), { status: 422 });
+  }
+  const older = async () => Response.json({ code: "invalid_request", message: "query.session_id: Field required." }, { status: 422 });
+  await assert.rejects(open("his", { subject: null, fetch: older }).getItems(), { message: /too old/ });
 });
 
 test("a runner that does not say what the model saw gets no compaction", async () => {

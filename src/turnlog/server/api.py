@@ -3,7 +3,7 @@
 from datetime import datetime
 from itertools import islice
 from types import GenericAlias
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from msgspec import Struct
@@ -20,6 +20,7 @@ from starlette.concurrency import run_in_threadpool
 
 from turnlog import Change, Entry, Event, IncompleteError, Session, SessionInfo, Store, Tenants
 from turnlog.api import serving
+from turnlog.log.refs import Owner
 from turnlog.server.guard import Token
 from turnlog.server.replies import WrongTenantError, error_reply, reply
 
@@ -27,8 +28,7 @@ Item = dict[str, Any]
 # A reply names only the first fault, and a record of each would take 600 times the body's size.
 Items = Annotated[list[Item], Field(fail_fast=True)]
 Natural = Annotated[int, Field(ge=0)]
-SessionId = Annotated[str, Query(max_length=1024)]
-Subject = Annotated[str | None, Query(max_length=1024)]
+Name = Annotated[str | None, Query(max_length=1024)]
 At = Annotated[str | None, Query(description="A version, or an RFC 3339 time with a zone.")]
 
 
@@ -150,8 +150,39 @@ async def store_of(
 TheStore = Annotated[Store, Depends(store_of)]
 
 
-async def _session(store: TheStore, session_id: SessionId, subject: Subject = None) -> Session:
-    return store.session(session_id, subject=... if subject is None else subject)
+class Named(NamedTuple):
+    """The session that a request names, if any, and whose it has to be."""
+
+    session_id: str | None
+    owner: Owner
+
+    def open(self, store: Store, **options: Any) -> Session:
+        if self.session_id is None:
+            raise ValueError("Name the session with ?session_id=.")
+        return store.session(self.session_id, subject=self.owner, **options)
+
+
+async def _named(
+    session_id: Name = None,
+    subject: Name = None,
+    session_without_subject: Annotated[
+        str | None,
+        Query(max_length=1024, description="In place of `session_id`, if it must have no subject."),
+    ] = None,
+) -> Named:
+    """A flag beside `session_id` would be ignored by a server that does not know it."""
+    if session_without_subject is None:
+        return Named(session_id, ... if subject is None else subject)
+    if session_id is not None or subject is not None:
+        raise ValueError("session_without_subject goes in place of both session_id and subject.")
+    return Named(session_without_subject, None)
+
+
+TheName = Annotated[Named, Depends(_named)]
+
+
+async def _session(store: TheStore, named: TheName) -> Session:
+    return named.open(store)
 
 
 async def _writer(token: TheToken) -> str:
@@ -167,16 +198,14 @@ Writer = Annotated[str, Depends(_writer)]
 async def _on_record(
     store: TheStore,
     token: TheToken,
-    session_id: SessionId,
-    subject: Subject = None,
+    named: TheName,
     purpose: Annotated[
         str | None, Query(max_length=1024, description="Puts the read on record, with this.")
     ] = None,
 ) -> Session:
     """An agent's own reads are free. An auditor's token is on record, as it is in the viewer."""
     purpose = purpose if token.may_write else purpose or ""
-    owner = ... if subject is None else subject
-    return store.session(session_id, subject=owner, actor=token.name, purpose=purpose)
+    return named.open(store, actor=token.name, purpose=purpose)
 
 
 ReadSession = Annotated[Session, Depends(_on_record)]
@@ -206,17 +235,16 @@ def _arguments(body: Who, writer: str) -> dict[str, Any]:
 @router.get("/sessions", **returns("ListSessions", sessions=_list_of(SessionInfo)))
 def list_sessions(
     store: TheStore,
-    subject: str | None = None,
-    session_id: str | None = None,
+    named: TheName,
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
     after: str | None = None,
 ) -> Response:
     """Last updated first. With `session_id`, just that session, even if it was erased."""
-    if session_id is not None:
-        info = store.session(session_id, subject=... if subject is None else subject).sync.info()
+    if named.session_id is not None or named.owner is None:
+        info = named.open(store).sync.info()
         return reply({"sessions": [info] if info else []})
     try:
-        page = store.sessions(subject=... if subject is None else subject, limit=limit, after=after)
+        page = store.sessions(subject=named.owner, limit=limit, after=after)
     except IncompleteError as error:
         return error_reply(error, problems=error.problems, sessions=error.results)
     return reply({"sessions": page})
