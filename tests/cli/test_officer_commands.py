@@ -146,8 +146,8 @@ def test_a_person_is_held_exported_and_erased(store):
 
 def test_retention_names_the_calls_that_may_pass_it():
     assert values("retention 7y --allow redact")[0]["allow"] == ["redact"]
-    assert "The minimum retention is 2555 days. " in run("retention")
-    assert "is 2555 days. These may pass it, with a reason: redact." in run("audit")
+    assert "The minimum retention is 2557 days. " in run("retention")
+    assert "is 2557 days. These may pass it, with a reason: redact." in run("audit")
     assert "--force" in run("retention 7y --allow erase", 1)
     assert "retention" in run("erase chat --reason asked -y", 1)
     assert values("audit --kind refusal")[0]["details"]["cause"] == "retention"

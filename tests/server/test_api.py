@@ -1,11 +1,12 @@
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import product
 
 import pytest
 
 from support import rounds, said
-from support.serving import READ, WRITE, serving
+from support.serving import READ, WRITE, answer, serving
 from turnlog.server.guard import parse_tokens
 
 
@@ -95,6 +96,25 @@ def test_no_subject_and_an_empty_one_open_nobodys_session_on_any_route(store, se
     assert store.session("hers").sync.version() == 1
     server.call("/v1/add", {"items": said("a")}, session_without_subject="nobodys")
     assert store.session("nobodys", subject=None).sync.get_items() == said("a")
+
+
+def test_a_time_in_a_query_is_read_as_meant_or_refused(server, session):
+    session.sync.add_items(said("a"))
+    unclear = "14.30", "2026-03-01", "2026-03-01+02:00", "2026-03-01T14.30Z", "2026-03-01T14:30.5Z"
+    for text in (*unclear, "2026-03-01T14:30:00 02:00", "2026-03-01T14:30", ""):
+        assert server.call("/v1/items", session_id="chat", at=text)[0] == 422, text
+    for path, bound in product(("activity", "activity.csv"), ("since", "until")):
+        for text in (*unclear, "2026", "20260301"):
+            status, reply = answer(server, path, **{bound: text})
+            assert (status, reply["message"].split()[0]) == (422, bound), text
+    stored = session.sync.events()[0].time.astimezone(timezone(timedelta(hours=5, minutes=30)))
+    for moment, count in ((stored, 1), (stored - timedelta(microseconds=1), 0)):
+        assert (
+            server.call("/v1/items", session_id="chat", at=moment.isoformat())[1]["version"]
+            == count
+        )
+    assert len(answer(server, "activity", since=stored.isoformat())[1]["result"]["rows"]) == 1
+    assert answer(server, "activity", until=stored.isoformat())[1]["result"]["rows"] == []
 
 
 def test_replies_are_strict_json_and_queries_strict_utf8(server, session):

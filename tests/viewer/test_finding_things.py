@@ -2,6 +2,7 @@ import csv
 import json
 import time
 import zipfile
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -175,3 +176,19 @@ def test_activity_is_filtered_and_downloaded(viewer, store, story):
     expect(viewer.main).to_contain_text("After event 2 of 7")
     viewer.open("activity", since="2026-03-04T00:00:00Z", until="2026-03-03T00:00:00Z")
     expect(viewer.main).to_contain_text("“From” is later than “To”")
+
+
+def test_times_around_a_change_of_the_clocks_hide_no_event(viewer):
+    page = viewer.page.context.browser.new_page(timezone_id="Europe/Berlin")
+    page.goto(f"{viewer.url}/#/activity")
+    page.get_by_label("Token").fill(READ)
+    page.keyboard.press("Enter")
+    start, end = (page.get_by_label(label, exact=True) for label in ("From", "To"))
+    start.fill("2026-03-29T02:30")
+    assert "skipped" in start.evaluate("field => field.validationMessage")
+    for field in (start, end):
+        field.fill("2026-10-25T02:30")
+    with page.expect_request(lambda request: "since" in request.url) as sent:
+        page.get_by_role("button", name="Filter").click()
+    asked = dict(parse_qsl(urlsplit(sent.value.url).query))
+    assert asked == {"since": "2026-10-25T00:30:00.000Z", "until": "2026-10-25T01:30:00.999999Z"}

@@ -104,7 +104,7 @@ def holds(context: Context) -> None:
 def retention(
     context: Context, minimum: timedelta | None, allow: tuple[str, ...], force: bool
 ) -> None:
-    """See or set the age, such as 180d, below which nothing is destroyed."""
+    """See or set the age, such as 184d, below which nothing is destroyed."""
     if allow and minimum is None:
         raise click.UsageError("--allow goes with a MINIMUM.")
     store = context.store()

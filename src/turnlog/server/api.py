@@ -1,5 +1,6 @@
 """The JSON API. A session's id goes in the query, where any text survives proxies and clients."""
 
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from types import GenericAlias
@@ -8,11 +9,9 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from msgspec import Struct
 from pydantic import (
-    AwareDatetime,
     BaseModel,
     ConfigDict,
     Field,
-    TypeAdapter,
     create_model,
     model_validator,
 )
@@ -20,6 +19,7 @@ from starlette.concurrency import run_in_threadpool
 
 from turnlog import Change, Entry, Event, IncompleteError, Session, SessionInfo, Store, Tenants
 from turnlog.api import serving
+from turnlog.format import times
 from turnlog.log.refs import Owner
 from turnlog.server.guard import Token
 from turnlog.server.replies import WrongTenantError, error_reply, reply
@@ -222,10 +222,14 @@ router = APIRouter(
 def moment(at: str | None) -> Any:
     if at is None or (at.isascii() and at.isdigit()):
         return at and int(at[:30])
-    try:
-        return TypeAdapter(AwareDatetime).validate_strings(at if ":" in at else "")
-    except ValueError:
-        raise ValueError("at must be a version, or an RFC 3339 time with a zone.") from None
+    return zoned_time(at, "at must be a version, or")
+
+
+def zoned_time(text: str, refusal: str) -> datetime:
+    with suppress(ValueError):
+        if (found := times.parse(text)).tzinfo:
+            return found
+    raise ValueError(f"{refusal} an RFC 3339 time with a zone. In a query, write + as %2B.")
 
 
 def _arguments(body: Who, writer: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import AwareDatetime, BaseModel
+from pydantic import BaseModel
 
 from turnlog import FormatError, Problem, TamperError
 from turnlog.api.serving import backend_of
@@ -21,7 +21,7 @@ from turnlog.format.checkpoints import Checkpoint
 from turnlog.log import arguments
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.log import Log
-from turnlog.server.api import At, Natural, TheStore, TheToken, moment
+from turnlog.server.api import At, Natural, TheStore, TheToken, moment, zoned_time
 from turnlog.server.replies import reply
 from turnlog.server.streams import Teller, streamed
 from turnlog.transfer.exporting import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
@@ -61,8 +61,13 @@ class Activity(BaseModel):
     subject: str | None = None
     uid: str | None = None
     kind: str | None = None
-    since: AwareDatetime | None = None
-    until: AwareDatetime | None = None
+    since: str | None = None
+    until: str | None = None
+
+    def question(self) -> dict[str, Any]:
+        given = _given(self)
+        bounds = given.keys() & {"since", "until"}
+        return given | {key: zoned_time(given[key], f"{key} must be") for key in bounds}
 
 
 class Trusted(BaseModel):
@@ -183,10 +188,12 @@ def call(session: TheSession, version: Natural) -> Response:
 
 @router.get("/activity")
 def activity(store: TheStore, asked: TheActivity, after: str | None = None) -> Response:
+    question = asked.question()
+
     def read(tell: Teller) -> Shown:
         problems: list[Problem] = []
         found = store.audit(
-            **_given(asked),
+            **question,
             after=after,
             limit=_ROWS + 1,
             progress=tell.progress,
@@ -203,7 +210,7 @@ def activity(store: TheStore, asked: TheActivity, after: str | None = None) -> R
 
 @router.get("/activity.csv")
 def activity_as_csv(store: TheStore, asked: TheActivity) -> Response:
-    problems, question = set[Problem](), _given(asked)
+    problems, question = set[Problem](), asked.question()
 
     def page(after: str | None) -> list[Any]:
         return store.audit(**question, after=after, limit=1000, on_problem=problems.add)

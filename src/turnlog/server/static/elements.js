@@ -69,10 +69,20 @@ export function toField(iso) {
 
 export const startOfSecond = (value) => value && new Date(value).toISOString();
 
-export const endOfSecond = (value) => value && startOfSecond(value).replace("000Z", "999999Z");
+// Where clocks were put back, a time came twice. A start is the first of the two, and an end the last.
+export function endOfSecond(value) {
+  if (!value) return value;
+  const candidates = [120, 60, 30, 0].map((minutes) => new Date(Date.parse(value) + minutes * 60_000));
+  return candidates.find((each) => toField(each) === toField(value)).toISOString().replace("000Z", "999999Z");
+}
+
+function refuseSkippedTime({ target }) {
+  const isSkipped = !toField(target.value).startsWith(target.value.slice(0, 19));
+  target.setCustomValidity(isSkipped ? `Clocks in ${ZONE} skipped this time.` : "");
+}
 
 export const timeField = (label, attributes) =>
-  field(label, { type: "datetime-local", step: 1, max: "9999-01-01T00:00", ...attributes });
+  field(label, { type: "datetime-local", step: 1, max: "9999-01-01T00:00", oninput: refuseSkippedTime, ...attributes });
 
 // When, by whom and why
 export const act = ({ time: when, actor, reason }) => [

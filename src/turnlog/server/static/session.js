@@ -32,6 +32,7 @@ export async function sessionPage(context, values) {
   if (!frame.sliding) slider.value = page.version; // Otherwise it is ahead of this answer.
   slider.ariaValueText = `after event ${page.version} of ${page.about.version}`;
   timeInput.value = isTime(at) ? toField(at) : "";
+  timeInput.setCustomValidity("");
   kindInput.value = kind ?? "";
   actorInput.value = actor ?? "";
   fill(frame.moment, moment(page, values));
