@@ -188,9 +188,6 @@ export class TurnlogSession {
       throw new TurnlogError(`HTTP ${response.status}, and not JSON.`, "bad_reply", response.status);
     }
     if (response.ok) return reply;
-    if (reply?.message === "query.session_id: Field required.") {
-      throw new TurnlogError("subject is null or undefined, and this server is too old to check that a session has none.", reply.code, response.status);
-    }
     throw new TurnlogError(reply?.message, reply?.code ?? "bad_reply", response.status);
   }
 }

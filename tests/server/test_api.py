@@ -98,6 +98,14 @@ def test_no_subject_and_an_empty_one_open_nobodys_session_on_any_route(store, se
     assert store.session("nobodys", subject=None).sync.get_items() == said("a")
 
 
+def test_a_null_subject_is_not_described_as_if_it_had_been_set(server, session):
+    session.sync.add_items(said("a"))
+    body = {"subject": None, "update": {"title": "A"}}
+    status, reply = server.call("/v1/describe", body, session_id="chat")
+    assert (status, reply["message"].split(".")[0]) == (422, "subject is null")
+    assert session.sync.version() == 1
+
+
 def test_a_time_in_a_query_is_read_as_meant_or_refused(server, session):
     session.sync.add_items(said("a"))
     unclear = "14.30", "2026-03-01", "2026-03-01+02:00", "2026-03-01T14.30Z", "2026-03-01T14:30.5Z"

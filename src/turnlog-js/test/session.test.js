@@ -236,8 +236,6 @@ test("a server that ignores what it does not know opens nothing for a missing su
   for (const call of everyCall) {
     await assert.rejects(call(open("his", { subject: null, compactor, fetch: ignoring })), { status: 422 });
   }
-  const older = async () => Response.json({ code: "invalid_request", message: "query.session_id: Field required." }, { status: 422 });
-  await assert.rejects(open("his", { subject: null, fetch: older }).getItems(), { message: /too old/ });
 });
 
 test("a runner that does not say what the model saw gets no compaction", async () => {

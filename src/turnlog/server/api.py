@@ -80,7 +80,7 @@ class Rewind(Terms):
 
 
 class Describe(Who):
-    subject: str | None = Field(None, max_length=1024)
+    subject: str | None = Field(None, max_length=1024, description="Null is refused.")
     metadata: Item | None = Field(None, description="Replaces all of the metadata.")
     update: Item | None = Field(None, description="Sets these keys, and leaves the others.")
     remove: list[str] | None = Field(None, fail_fast=True, description="Takes these keys out.")
@@ -348,5 +348,7 @@ async def rewind(writer: Writer, session: TheSession, body: Rewind) -> Response:
 @router.post("/describe", **returns("Describe", version=int))
 async def describe(writer: Writer, session: TheSession, body: Describe) -> Response:
     """Sets the subject, or changes the metadata."""
+    if body.subject is None and "subject" in body.model_fields_set:
+        raise ValueError("subject is null. Pass a string, or leave the key out.")
     given = {key: value for key, value in _arguments(body, writer).items() if value is not None}
     return reply({"version": await session.describe(**given)})
