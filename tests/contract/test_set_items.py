@@ -35,7 +35,6 @@ def while_comparing(monkeypatch):
         (lambda other: other.pop_item(), [0, 3, 1, 4]),
         (lambda other: other.clear_session(), [3, 4, 5, 6]),
         (lambda other: other.compact(said("summary"), stop=2), [4, 5, 6, 2]),
-        (lambda other: other.redact("b"), [0, 4, 5, 2]),
         (lambda other: other.describe(metadata={"a": 1}), [0, 3, 1, 2]),
     ],
 )
@@ -46,6 +45,21 @@ def test_a_write_meanwhile_leaves_the_list_as_wanted(place, chat, while_comparin
     assert chat.get_items() == said(*"aXbc")
     assert [entry.id for entry in chat.entries()] == ids
     assert other.verify().ok
+
+
+def test_text_that_is_redacted_meanwhile_is_not_stored_again(place, chat, while_comparing):
+    other = place.open(timeout=2)
+    while_comparing(lambda: other.session("chat").sync.redact("b"))
+    with pytest.raises(ConflictError, match="redacted"):
+        chat.set_items(said(*"aXbc"))
+    assert chat.get_items() == said("a", "[redacted]", "c")
+
+
+def test_a_list_from_before_a_redaction_is_refused_by_its_version(chat):
+    history = chat.get_items(at=(version := chat.version()))
+    chat.redact("b")
+    with pytest.raises(ConflictError):
+        chat.set_items(history + said("d"), expected_version=version)
 
 
 def test_ids_are_not_kept_from_a_log_that_was_put_back(place, chat, while_comparing):

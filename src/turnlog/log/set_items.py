@@ -5,6 +5,7 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from turnlog.errors import ConflictError
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
 from turnlog.log.append import Draft
@@ -47,11 +48,14 @@ def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[
 
 
 def _plan(log: Log, wanted: Sequence[bytes], matched: _Matched) -> Draft | None:
-    """Others may have written since the match. What they removed or redacted is stored again."""
+    """Others may have written since the match. What they removed is stored again."""
+    if log.head.redactions != matched.head.redactions:
+        raise ConflictError(
+            "The session was redacted meanwhile, and these items may hold the destroyed text. "
+            "Read it again and retry."
+        )
     listed = log.all_ids(log.head)
     usable = set(listed) if descends_from(log, matched.head) else set()
-    if log.head.redactions != matched.head.redactions:
-        usable -= {each for each, new in log.replacements().items() if new >= matched.head.next_id}
     # No change reorders the items that it keeps, so the usable ones are still in order.
     fresh_ids = count(log.head.next_id)
     ids = [each if each in usable else next(fresh_ids) for each in matched.ids]
