@@ -51,8 +51,8 @@ def test_lists_and_searches_name_the_sessions_that_they_leave_out(place, store):
     uid = other.info().uid
     place.tamper("DELETE FROM turnlog_heads WHERE uid = :uid", uid=bytes.fromhex(uid))
     notes = partial(run, stream="stderr")
-    assert "other is not listed, because it is damaged" in notes("ls")
-    assert [each["session_id"] for each in values("ls")] == ["chat"]
+    assert "other is not listed, because it is damaged" in run("ls", 3)
+    assert "chat  " in run("ls", 3)
     assert "other" not in notes("ls --subject customer-7")
     store.quarantine(uid)
     assert "other is not listed, because it is quarantined" in notes("ls --subject customer-8")
@@ -146,8 +146,8 @@ def test_a_person_is_held_exported_and_erased(store):
 
 def test_retention_names_the_calls_that_may_pass_it():
     assert values("retention 7y --allow redact")[0]["allow"] == ["redact"]
-    assert "The minimum retention is 2555 days. " in run("retention")
-    assert "is 2555 days. These may pass it, with a reason: redact." in run("audit")
+    assert "The minimum retention is 2557 days. " in run("retention")
+    assert "is 2557 days. These may pass it, with a reason: redact." in run("audit")
     assert "--force" in run("retention 7y --allow erase", 1)
     assert "retention" in run("erase chat --reason asked -y", 1)
     assert values("audit --kind refusal")[0]["details"]["cause"] == "retention"

@@ -1,11 +1,12 @@
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import product
 
 import pytest
 
 from support import rounds, said
-from support.serving import READ, WRITE, serving
+from support.serving import READ, WRITE, answer, serving
 from turnlog.server.guard import parse_tokens
 
 
@@ -71,6 +72,57 @@ def test_errors_have_a_status_and_a_stable_code(place, store, server):
         assert (status, reply["code"]) == expected
         assert "SECRET" not in reply["message"]
     assert server.call("/v1/items", token=READ, session_id="chat")[1]["items"] == said("a")
+
+
+def test_no_subject_and_an_empty_one_open_nobodys_session_on_any_route(store, server):
+    store.session("hers", subject="ann").sync.add_items(said("a"))
+    bodies = {
+        **dict.fromkeys(["sessions", "items", "transcript", "events"]),
+        **{"add": {"items": said("b")}, "compact": {"items": said("b")}, "rewind": {"id": 0}},
+        **{"pop": {}, "clear": {}, "no-change": {"operation_id": "1"}},
+        **{"describe": {"subject": "bo"}, "replace-suffix": {"expected": [], "items": said("b")}},
+    }
+    routes = set(server.call("/v1/openapi.json")[1]["paths"]) - {"/v1/feed"}
+    assert routes == {f"/v1/{path}" for path in bodies}
+    for path, body in bodies.items():
+        for query, status in [
+            ({"session_without_subject": "hers"}, 403),
+            ({"session_id": "hers", "subject": ""}, 403),
+            ({"session_without_subject": "hers", "subject": "ann"}, 422),
+            ({"session_without_subject": "hers", "session_id": "hers"}, 422),
+        ]:
+            assert server.call(f"/v1/{path}", body, **query)[0] == status, (path, query)
+    assert server.call("/v1/sessions", subject="") == (200, {"sessions": []})
+    assert store.session("hers").sync.version() == 1
+    server.call("/v1/add", {"items": said("a")}, session_without_subject="nobodys")
+    assert store.session("nobodys", subject=None).sync.get_items() == said("a")
+
+
+def test_a_null_subject_is_not_described_as_if_it_had_been_set(server, session):
+    session.sync.add_items(said("a"))
+    body = {"subject": None, "update": {"title": "A"}}
+    status, reply = server.call("/v1/describe", body, session_id="chat")
+    assert (status, reply["message"].split(".")[0]) == (422, "subject is null")
+    assert session.sync.version() == 1
+
+
+def test_a_time_in_a_query_is_read_as_meant_or_refused(server, session):
+    session.sync.add_items(said("a"))
+    unclear = "14.30", "2026-03-01", "2026-03-01+02:00", "2026-03-01T14.30Z", "2026-03-01T14:30.5Z"
+    for text in (*unclear, "2026-03-01T14:30:00 02:00", "2026-03-01T14:30", ""):
+        assert server.call("/v1/items", session_id="chat", at=text)[0] == 422, text
+    for path, bound in product(("activity", "activity.csv"), ("since", "until")):
+        for text in (*unclear, "2026", "20260301"):
+            status, reply = answer(server, path, **{bound: text})
+            assert (status, reply["message"].split()[0]) == (422, bound), text
+    stored = session.sync.events()[0].time.astimezone(timezone(timedelta(hours=5, minutes=30)))
+    for moment, count in ((stored, 1), (stored - timedelta(microseconds=1), 0)):
+        assert (
+            server.call("/v1/items", session_id="chat", at=moment.isoformat())[1]["version"]
+            == count
+        )
+    assert len(answer(server, "activity", since=stored.isoformat())[1]["result"]["rows"]) == 1
+    assert answer(server, "activity", until=stored.isoformat())[1]["result"]["rows"] == []
 
 
 def test_replies_are_strict_json_and_queries_strict_utf8(server, session):

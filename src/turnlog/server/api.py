@@ -1,44 +1,47 @@
 """The JSON API. A session's id goes in the query, where any text survives proxies and clients."""
 
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from types import GenericAlias
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from msgspec import Struct
 from pydantic import (
-    AwareDatetime,
     BaseModel,
     ConfigDict,
     Field,
-    TypeAdapter,
     create_model,
     model_validator,
 )
 from starlette.concurrency import run_in_threadpool
 
-from turnlog import Change, Entry, Event, Session, SessionInfo, Store, Tenants
+from turnlog import Change, Entry, Event, IncompleteError, Session, SessionInfo, Store, Tenants
 from turnlog.api import serving
+from turnlog.format import times
+from turnlog.log.refs import Owner
 from turnlog.server.guard import Token
-from turnlog.server.replies import WrongTenantError, reply
+from turnlog.server.replies import WrongTenantError, error_reply, reply
 
 Item = dict[str, Any]
 # A reply names only the first fault, and a record of each would take 600 times the body's size.
 Items = Annotated[list[Item], Field(fail_fast=True)]
 Natural = Annotated[int, Field(ge=0)]
-SessionId = Annotated[str, Query(max_length=1024)]
-Subject = Annotated[str | None, Query(max_length=1024)]
+Name = Annotated[str | None, Query(max_length=1024)]
 At = Annotated[str | None, Query(description="A version, or an RFC 3339 time with a zone.")]
 
 
 class Error(BaseModel):
     code: str
     message: str
+    problems: list[dict[str, Any]] | None = Field(
+        None, description="The damaged sessions that a list went past. The page comes with it."
+    )
 
 
 class FeedEvent(Struct):
-    """All but `position` and `uid` are null where a quarantined session has lost the event."""
+    """All but `position` and `uid` are null where damage has made the event unreadable."""
 
     position: int
     uid: str
@@ -77,7 +80,7 @@ class Rewind(Terms):
 
 
 class Describe(Who):
-    subject: str | None = Field(None, max_length=1024)
+    subject: str | None = Field(None, max_length=1024, description="Null is refused.")
     metadata: Item | None = Field(None, description="Replaces all of the metadata.")
     update: Item | None = Field(None, description="Sets these keys, and leaves the others.")
     remove: list[str] | None = Field(None, fail_fast=True, description="Takes these keys out.")
@@ -147,8 +150,39 @@ async def store_of(
 TheStore = Annotated[Store, Depends(store_of)]
 
 
-async def _session(store: TheStore, session_id: SessionId, subject: Subject = None) -> Session:
-    return store.session(session_id, subject=... if subject is None else subject)
+class Named(NamedTuple):
+    """The session that a request names, if any, and whose it has to be."""
+
+    session_id: str | None
+    owner: Owner
+
+    def open(self, store: Store, **options: Any) -> Session:
+        if self.session_id is None:
+            raise ValueError("Name the session with ?session_id=.")
+        return store.session(self.session_id, subject=self.owner, **options)
+
+
+async def _named(
+    session_id: Name = None,
+    subject: Name = None,
+    session_without_subject: Annotated[
+        str | None,
+        Query(max_length=1024, description="In place of `session_id`, if it must have no subject."),
+    ] = None,
+) -> Named:
+    """A flag beside `session_id` would be ignored by a server that does not know it."""
+    if session_without_subject is None:
+        return Named(session_id, ... if subject is None else subject)
+    if session_id is not None or subject is not None:
+        raise ValueError("session_without_subject goes in place of both session_id and subject.")
+    return Named(session_without_subject, None)
+
+
+TheName = Annotated[Named, Depends(_named)]
+
+
+async def _session(store: TheStore, named: TheName) -> Session:
+    return named.open(store)
 
 
 async def _writer(token: TheToken) -> str:
@@ -164,16 +198,14 @@ Writer = Annotated[str, Depends(_writer)]
 async def _on_record(
     store: TheStore,
     token: TheToken,
-    session_id: SessionId,
-    subject: Subject = None,
+    named: TheName,
     purpose: Annotated[
         str | None, Query(max_length=1024, description="Puts the read on record, with this.")
     ] = None,
 ) -> Session:
     """An agent's own reads are free. An auditor's token is on record, as it is in the viewer."""
     purpose = purpose if token.may_write else purpose or ""
-    owner = ... if subject is None else subject
-    return store.session(session_id, subject=owner, actor=token.name, purpose=purpose)
+    return named.open(store, actor=token.name, purpose=purpose)
 
 
 ReadSession = Annotated[Session, Depends(_on_record)]
@@ -190,10 +222,14 @@ router = APIRouter(
 def moment(at: str | None) -> Any:
     if at is None or (at.isascii() and at.isdigit()):
         return at and int(at[:30])
-    try:
-        return TypeAdapter(AwareDatetime).validate_strings(at if ":" in at else "")
-    except ValueError:
-        raise ValueError("at must be a version, or an RFC 3339 time with a zone.") from None
+    return zoned_time(at, "at must be a version, or")
+
+
+def zoned_time(text: str, refusal: str) -> datetime:
+    with suppress(ValueError):
+        if (found := times.parse(text)).tzinfo:
+            return found
+    raise ValueError(f"{refusal} an RFC 3339 time with a zone. In a query, write + as %2B.")
 
 
 def _arguments(body: Who, writer: str) -> dict[str, Any]:
@@ -203,17 +239,19 @@ def _arguments(body: Who, writer: str) -> dict[str, Any]:
 @router.get("/sessions", **returns("ListSessions", sessions=_list_of(SessionInfo)))
 def list_sessions(
     store: TheStore,
-    subject: str | None = None,
-    session_id: str | None = None,
+    named: TheName,
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
     after: str | None = None,
 ) -> Response:
     """Last updated first. With `session_id`, just that session, even if it was erased."""
-    if session_id is not None:
-        info = store.session(session_id, subject=... if subject is None else subject).sync.info()
+    if named.session_id is not None or named.owner is None:
+        info = named.open(store).sync.info()
         return reply({"sessions": [info] if info else []})
-    found = store.sessions(subject=... if subject is None else subject, limit=limit, after=after)
-    return reply({"sessions": found})
+    try:
+        page = store.sessions(subject=named.owner, limit=limit, after=after)
+    except IncompleteError as error:
+        return error_reply(error, problems=error.problems, sessions=error.results)
+    return reply({"sessions": page})
 
 
 @router.get("/items", **returns("GetItems", items=list[Item], version=int))
@@ -247,7 +285,11 @@ def get_feed(
     store: TheStore, after: Natural = 0, limit: Annotated[int, Query(ge=0, le=1000)] = 1000
 ) -> Response:
     """Seals, then lists all logs' events after position `after`, with no content and no reasons."""
-    return reply({"events": list(map(_feed_event, store.feed(after, limit)))})
+    try:
+        return reply({"events": list(map(_feed_event, store.feed(after, limit)))})
+    except IncompleteError as error:
+        events = list(map(_feed_event, error.results))
+        return error_reply(error, problems=error.problems, events=events)
 
 
 def _feed_event(change: Change) -> FeedEvent:
@@ -306,5 +348,7 @@ async def rewind(writer: Writer, session: TheSession, body: Rewind) -> Response:
 @router.post("/describe", **returns("Describe", version=int))
 async def describe(writer: Writer, session: TheSession, body: Describe) -> Response:
     """Sets the subject, or changes the metadata."""
+    if body.subject is None and "subject" in body.model_fields_set:
+        raise ValueError("subject is null. Pass a string, or leave the key out.")
     given = {key: value for key, value in _arguments(body, writer).items() if value is not None}
     return reply({"version": await session.describe(**given)})

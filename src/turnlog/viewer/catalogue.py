@@ -61,6 +61,8 @@ class Catalogue:
             return self.open(uid)[1]
         except ValueError:
             return {"uid": uid.hex(), "holds": [], "damage": "nothing is left of it"}
+        except TamperError as error:
+            return {"uid": uid.hex(), "holds": [], "damage": what_is_wrong(error)}
 
     def briefs(self, uids: Iterable[bytes]) -> list[Shown]:
         return list(map(self.brief, uids))
@@ -81,7 +83,11 @@ class Catalogue:
         rows = listing.listed_rows(self.backend, self.transaction, subject, place, size + 1)
         found = []
         for row in rows[:size]:
-            log, brief = self.open(row[0])
+            try:
+                log, brief = self.open(row[0])
+            except TamperError:  # Its row cannot even be fetched.
+                found.append(self.brief(row[0]))
+                continue
             misplaced = listing.misplacement(log, row, subject, brief.get("subject"))
             found.append(brief | {"damage": brief["damage"] or misplaced})
         more = len(rows) > size
@@ -97,8 +103,7 @@ class Catalogue:
         """None if the admin log is too damaged to tell."""
         if self._holds is None:
             return None
-        placed = self._holds.on_subjects
-        return [_hold(each, "person") for each in placed if each[1]["subject"] == subject]
+        return [_hold(each, "person") for each in self._holds.on_subject(subject)]
 
     @cached_property
     def quarantines(self) -> dict[str, list[Event]]:
@@ -114,9 +119,7 @@ class Catalogue:
     def _holds(self) -> Holds | None:
         """Read apart from any session, so that damage to the admin log is not laid on one."""
         with suppress(TamperError):
-            holds = Holds(self.backend, self.transaction)
-            _ = holds.on_subjects, holds.on_forks
-            return holds
+            return Holds(self.backend, self.transaction).read()
         return None
 
     def _holds_on(self, log: Log, subject: str | None) -> list[Shown]:
