@@ -328,7 +328,7 @@ class Redaction(Struct, frozen=True, kw_only=True):
     events: int
     version: int
     forks: list[str]
-    unsearched: list[int]  # encrypted summaries of items that it never held, and serialized values
+    unsearched: list[int]  # encrypted summaries of items that it never held, and binary values
     dry_run: bool
     checkpoint: str | None = None  # that covers the redaction, unless sealing it failed
     redacted: "list[Redacted]" = []

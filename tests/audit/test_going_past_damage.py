@@ -165,6 +165,29 @@ def test_the_server_and_the_viewer(place, uid):
         assert answer(server, "damaged", uids=uids) == (200, [uid])
 
 
+@each_damage
+def test_a_search(place, uid, monkeypatch):
+    store, found, told = place.open(), [], []
+    with pytest.raises(IncompleteError) as raised:
+        found.extend(store.search("text", everywhere=True))
+    assert sorted(each.session_id for each in found if each.uid != uid) == sorted(SOUND)
+    assert list(store.search("text", everywhere=True, on_problem=told.append)) == found
+    assert [each.uid for each in raised.value.problems] == [each.uid for each in told] == [uid]
+    monkeypatch.setenv("TURNLOG_DB", place.url)
+    monkeypatch.setenv("TURNLOG_KEY", place.key)
+    assert uid in run("grep text", code=3)
+
+
+@each_damage
+def test_a_redaction_of_the_whole_store(place, uid):
+    store = place.open()
+    for name in SOUND:
+        store.release(name, "kept")
+    result = store.redact("text")
+    assert sorted(each.session_id for each in result.redacted) == sorted(SOUND)
+    assert [each.uid for each in result.kept] == [uid]
+
+
 def test_the_feed_gives_a_damaged_sessions_sound_events(place):
     uid = fill(place)
     place.tamper("DELETE FROM turnlog_contents WHERE id = -3 AND uid = :u", u=bytes.fromhex(uid))

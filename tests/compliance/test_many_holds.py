@@ -86,6 +86,23 @@ def test_checking_each_of_a_family_grows_in_step_with_its_size(growth, shape, he
     assert growth(prepare, job) < 12
 
 
+@pytest.mark.parametrize("shape", ["star", "chain"])
+@pytest.mark.parametrize("where", ["session", "store", "held store"])
+def test_redaction_among_forks_grows_in_step_with_their_number(growth, shape, where):
+    def prepare(store, count):
+        begin(store, 0)
+        for n in range(1, count):
+            store.session(0 if shape == "star" else n - 1).sync.fork(n)
+        if where == "held store":
+            store.hold(0, forks=True)
+
+    def job(store, count):
+        result = (store.session(0).sync if where == "session" else store).redact("text")
+        assert len(result.redacted) + len(result.kept) == count - (where == "session")
+
+    assert growth(prepare, job) < 12
+
+
 def test_inherited_holds_are_those_of_a_plain_family_tree(place, store):
     other, choose = place.open(), random.Random(2)
     begin(store, 0, 1)

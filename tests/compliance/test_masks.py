@@ -2,6 +2,7 @@
 
 import io
 import json
+from threading import get_ident
 
 import pytest
 
@@ -80,6 +81,44 @@ def test_a_caller_goes_on_with_its_unmasked_items(store, session):
         chat.replace_suffix(said("other"), said("b"))
     store.session("chat").sync.replace_suffix(said(CARD), said(f"new {CARD}"))
     assert chat.get_items() == said("hello", "new [card]")
+
+
+REPEATS = {
+    "JSON": lambda chat: chat.add_items(said('{"name": "Ann"}')),
+    "escapes": lambda chat: chat.add_items(said(repr(["a\nAnn"]))),
+    "set_items": lambda chat: (
+        chat.add_items(said("Ann")),
+        chat.set_items([*chat.get_items(), *said("more")]),
+    ),
+    "compact": lambda chat: (chat.add_items(said("Ann")), chat.compact(chat.get_items()[-1:])),
+    "fork": lambda chat: (chat.add_items(said("Ann")), chat.fork("copy")),
+    "describe": lambda chat: (
+        chat.describe(metadata={"name": "Ann"}),
+        chat.describe(metadata=chat.info().metadata | {"more": 1}),
+        chat.describe(update={"yet more": 2}),
+    ),
+}
+
+
+@pytest.mark.parametrize("write", REPEATS)
+def test_a_text_is_masked_once(sqlite_place, store, write):
+    masking = sqlite_place.open(mask=lambda text: text.replace("Ann", "Ann?"))
+    REPEATS[write](masking.session("chat").sync)
+    assert list(store.search("Ann?", everywhere=True))
+    assert list(store.search("Ann??", everywhere=True)) == []
+
+
+async def test_a_mask_runs_off_the_event_loop(sqlite_place):
+    threads = set()
+    chat = sqlite_place.open(mask=lambda text: threads.add(get_ident()) or text).session("chat")
+    await chat.add_items(said("a", "b"), reason="why")
+    await chat.set_items(said("a", "c"))
+    await chat.replace_suffix(said("c"), said("d"))
+    await chat.edit(said("e"), start=0, stop=1)
+    await chat.compact(said("f"))
+    await chat.describe(metadata={"title": "g"})
+    await chat.redact("f", replacement="h", reason="why")
+    assert threads and get_ident() not in threads
 
 
 @pytest.mark.parametrize("mask", ["cards", lambda text: None])

@@ -174,6 +174,8 @@ async def test_what_does_not_void_it(api, model, agent, sqlite_place, refunds, h
     [
         ({}, "Pass approve"),
         ({"approve": "call_r"}, "list of call ids"),
+        ({"approve": {"call_r": False}}, "list of call ids"),
+        ({"reject": {"call_r": False}}, "list of call ids"),
         ({"approve": ["call_x"]}, "No tool call has the id 'call_x'"),
         ({"approve": ["call_r"], "reject": ["call_r"]}, "both approved and rejected"),
         ({"approve": ["call_r"], "run_config": 7}, "run_config"),

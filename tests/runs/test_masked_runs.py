@@ -1,5 +1,7 @@
 """The SDK holds the unmasked items of a turn, and the store the masked ones."""
 
+from threading import get_ident
+
 import agents
 import pytest
 from agents import ModelRetrySettings, ModelSettings, RunState, retry_policies
@@ -70,11 +72,27 @@ async def test_a_run_raises_if_the_mask_changes_a_call_that_needs_approval(
     with pytest.raises(InvalidItemError, match="mask changes the arguments"):
         await run(support(model, refunds), "Refund it", session=session, streamed=streamed)
     assert [each.outcome for each in await session.runs()] == ["failed"]
-    assert await session.pending_approvals() == []
+    assert await session.pending() == []
     with pytest.raises(ConflictError):
         await Runner.resume(support(model, refunds), session=session, approve=["call_r"])
     assert (refunds, CARD in await all_stored(session)) == ([], False)
     assert (await run(agent, "Never mind", session=session)).final_output
+
+
+@either_runner
+async def test_a_run_masks_each_text_once_and_off_the_loop(
+    api, model, streamed, sqlite_place, runner
+):
+    def mask(text):
+        threads.add(get_ident())
+        return text.replace("Ann", "Ann?")
+
+    threads, session = set(), sqlite_place.open(mask=mask).session("chat")
+    script(api, ToolCall("track", {"order": "Ann"}), "Hello, Ann.")
+    for _ in range(3):
+        await run(support(model), "I am Ann", session=session, streamed=streamed, runner=runner)
+    assert "Ann?" in (stored := await all_stored(session)) and "Ann??" not in stored
+    assert get_ident() not in threads
 
 
 @either_runner

@@ -6,9 +6,10 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseReasoningItem
 
+from support import said
 from support.mock_openai import ToolCall
 from support.runs import all_stored, run, script, steps, support
-from turnlog import Runner
+from turnlog import InvalidItemError, Runner
 
 TRACK = ToolCall("track", {"order": "A1"})
 REFUND = ToolCall("refund", {"order": "A1"}, "call_r")
@@ -104,3 +105,27 @@ async def test_a_run_on_another_session_leaves_nothing_in_this_one(api, model, s
     await run(support(model, tools=[track]), "Hi", session=store.session("outer"))
     assert "Quokka" not in await all_stored(store.session("outer"))
     assert "Quokka" in await all_stored(store.session("inner"))
+
+
+async def test_a_tools_own_session_stays_out_of_this_ones_records(
+    api, model, sqlite_place, streamed
+):
+    store = sqlite_place.open()
+    await (notes := store.session("notes")).add_items(said("Quokka"))
+    expert = support(model, name="Expert").as_tool("expert", "", session=notes)
+    script(api, ToolCall("expert", {"input": "Well?"}), ToolCall("track", {"order": "Quokka"}))
+    chat = store.session("chat")
+    await run(support(model, tools=[expert]), "Hi", session=chat, streamed=streamed)
+    assert "Quokka" in str(api.model_requests[1])
+    assert "Quokka" not in await all_stored(chat)
+    assert len(await chat.model_calls()) == len(api.model_requests)
+
+
+async def test_a_run_does_not_pause_with_another_sessions_history(api, model, sqlite_place):
+    store, refunds = sqlite_place.open(), []
+    await (notes := store.session("notes")).add_items(said("Quokka"))
+    billing = support(model, refunds, name="Billing").as_tool("billing", "", session=notes)
+    script(api, ToolCall("billing", {"input": "Refund it"}), REFUND)
+    with pytest.raises(InvalidItemError, match="session of its own"):
+        await run(support(model, tools=[billing]), "Hi", session=store.session("chat"))
+    assert (refunds, "Quokka" in await all_stored(store.session("chat"))) == ([], False)

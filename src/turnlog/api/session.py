@@ -122,8 +122,7 @@ class Session:
         """Appends all of `items`, or none."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
         encoded = await self._core.encode(items)
-        core = self._sdk.core_for(self._core, wrapper)
-        await core.write(lambda log: changes.add(log, terms, encoded))
+        await self._sdk.add(self._core, terms, encoded, wrapper)
         if self._sdk.compactor is not None:
             await self._sdk.after_add(self, self._core, encoded, wrapper)
 

@@ -121,9 +121,9 @@ class Tenants(TenantsBase, ForkAware):
         reason: str | None = None,
     ) -> Destroyed:
         """Removes a tenant's keyring and all its rows, and returns a signed statement of that."""
-        reason = arguments.optional_text(reason, "reason")
+        reason = arguments.reason(reason)
         masked = self._mask.data(reason) if self._mask else reason
-        act = Act("destroy", Terms(arguments.optional_text(actor, "actor"), masked), dry_run)
+        act = Act("destroy", Terms(arguments.actor(actor), masked), dry_run)
         database = self._connect(name, create=False)
         if database.system == "sqlite" and database.read(stored_format) is None:
             database.drop()  # An earlier call was cut off before it removed the empty file.

@@ -20,7 +20,7 @@ from turnlog.log.entries import sources
 from turnlog.log.find import find_log
 from turnlog.log.listing import all_uids
 from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
-from turnlog.log.notes import opened
+from turnlog.log.notes import opened_past_damage
 from turnlog.log.problems import OnProblem, Problems
 from turnlog.results import Match, Progress
 from turnlog.storage.transaction import Transaction
@@ -163,7 +163,9 @@ def _in_details(
     wanted = [each for each in events if everywhere or events[each].header.kind in RECORD_KINDS]
     ids = next(batches(log.transaction, log.uid, wanted), [])
     matches, skipped = [], 0
-    for each, details in zip(ids, opened(log, [events[each] for each in ids]), strict=True):
+    # A session whose key is damaged is named when its own turn comes.
+    readable = opened_past_damage(log, [events[each] for each in ids], lambda *_: None)
+    for each, details in zip(ids, readable, strict=True):
         event, kind = events[each], events[each].header.kind
         skipped += sum(map(has_unreadable_part, serialized_in(kind, details)))
         match = applies(event, details) and first_match_in(matcher, partial(look, kind, details))

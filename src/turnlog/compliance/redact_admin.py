@@ -14,7 +14,7 @@ from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
 from turnlog.log.details import Details, edited
 from turnlog.log.log import EVENTS_AT_ONCE, Log
-from turnlog.log.notes import closed, private_parts
+from turnlog.log.notes import closed, opened_past_damage, private_parts
 from turnlog.results import Kept, Redaction
 from turnlog.storage import queries
 
@@ -63,13 +63,12 @@ class _AdminSearch(Search):
             self.changes.update({content_id: each[2] for content_id, each in found.items()})
 
     def _changes_among(self, versions: Sequence[int], log: Log) -> dict[int, _Change]:
-        events, found = log.events_at(versions), {}
-        stored = log.details(events)
-        for event, public, private in zip(
-            events, stored, private_parts(log, events, stored), strict=True
-        ):
-            old = public | private
-            if (new := self._change(event, old)) != old:
+        events, found, damaged = log.events_at(versions), {}, dict[bytes, TamperError]()
+        whole = opened_past_damage(log, events, damaged.__setitem__)
+        for event, public, old in zip(events, log.details(events), whole, strict=True):
+            # A session whose key is damaged is reported as kept when its own turn comes.
+            if event.header.target not in damaged and (new := self._change(event, old)) != old:
+                [private] = private_parts(log, [event], [public])
                 encoded = encode_redacted(closed(log, event.header.target, new, private))
                 found[details_id(event.version)] = event, old.get("subject"), encoded
         return found

@@ -3,7 +3,6 @@
 No SDK is imported.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -27,8 +26,11 @@ class Redactor(Walk):
 
     def _see_link(self, link: str) -> None:
         # A regex, or a part of a word, would be found in most ids by chance.
-        for start, stop in self._matcher.spans(link) if isinstance(self._matcher, Literal) else ():
-            self.has_left_an_id |= not re.search(r"[\w-]", link[:start][-1:] + link[stop:][:1])
+        if isinstance(self._matcher, Literal):
+            self.has_left_an_id |= self._matcher.is_a_word_of(link, "_-")
+
+    def _field(self, name: str) -> str:
+        return self._edit(name) if self._matcher.is_a_word_of(name) else name
 
     def _across(self, parts: list[str]) -> list[str]:
         return self._matcher.replace_across(parts, self._replacement)
@@ -60,6 +62,9 @@ class _Search(Walk):
 
     def _see_link(self, link: str) -> None:
         self._look_at(link)
+
+    def _field(self, name: str) -> str:
+        return self._look_at(name) if self._matcher.is_a_word_of(name) else name
 
     def _across(self, parts: list[str]) -> list[str]:
         for span in self._matcher.spans_across(parts):

@@ -55,6 +55,13 @@ class Matcher:
     def is_in(self, text: str) -> bool:
         return any(self.spans(text))
 
+    def is_a_word_of(self, name: str, joiners: str = "") -> bool:
+        """True if a match has no letter, digit or one of `joiners` on either side."""
+        sides = (
+            name[start - 1 : start] + name[stop : stop + 1] for start, stop in self.spans(name)
+        )
+        return any(not any(c.isalnum() or c in joiners for c in each) for each in sides)
+
     def replace(self, text: str, replacement: str) -> str:
         """Leaves a match inside an earlier replacement, so that a repeat changes nothing."""
         pieces, done = list[str](), 0

@@ -15,7 +15,7 @@ import msgspec
 from turnlog.families.langchain import MESSAGE_TYPES
 from turnlog.families.text import Edit, renamed
 
-_WITH_FIELDS = 2, 4, 5  # a dataclass or the like, and models of Pydantic 1 and 2
+_DATACLASS, _MODELS = 2, (4, 5)  # of Pydantic 1 and 2
 _OBJECTS, _SNAPSHOT = range(6), 7
 _LINKS = "type", "id", "tool_call_id", "status"
 # By a dict's `type`, the keys whose values LangChain needs as they are.
@@ -45,10 +45,14 @@ _WITHOUT_TEXT = "datetime.timedelta", "datetime.timezone", "zoneinfo.ZoneInfo"
 
 
 class Editor:
-    """Edits serialized values. `text` is for strings, and `typed` for dates, ids and the like."""
+    """Edits serialized values. `text` is for strings, and `typed` for dates, ids and the like.
 
-    def __init__(self, text: Edit, typed: Edit) -> None:
-        self._text, self._typed = text, typed
+    `field` is for a key that may name a field: inside a model, nested models are written as dicts.
+    """
+
+    def __init__(self, text: Edit, typed: Edit, field: Edit) -> None:
+        self._text, self._typed, self._field = text, typed, field
+        self._models_entered = 0
         self.has_read_all = True
 
     def edited(self, stored: str) -> str:
@@ -107,7 +111,8 @@ class Editor:
             elif (has_fields or kept) and key.isidentifier():
                 name = key
             else:
-                name = renamed(key, self._text, value, edited)
+                may_be_a_field = self._models_entered and key.isidentifier() and key.islower()
+                name = renamed(key, self._field if may_be_a_field else self._text, value, edited)
             if name is not None or key is None:
                 edited[name] = each if key in kept else self._value(each)
         return edited
@@ -128,8 +133,11 @@ class Editor:
         if typed := _TYPED.get(cls):
             shown = str(typed.shown(given)) if given else ""
             return given if self._typed(shown) == shown else typed.stand_in
-        if code in _WITH_FIELDS and isinstance(given, dict):
-            return self._dict(given, has_fields=True)
+        if code in (_DATACLASS, *_MODELS) and isinstance(given, dict):
+            self._models_entered += code in _MODELS
+            fields = self._dict(given, has_fields=True)
+            self._models_entered -= code in _MODELS
+            return fields
         return self._value(given)
 
 
@@ -145,7 +153,7 @@ def texts_in(stored: str) -> tuple[list[str], bool]:
         found.append(text)
         return text
 
-    (editor := Editor(note, note)).edited(stored)
+    (editor := Editor(note, note, note)).edited(stored)
     return found, editor.has_read_all
 
 

@@ -52,12 +52,16 @@ class Walk:
         """Edits the text of a date, an id or the like, which any change destroys."""
         return self._edit(text)
 
+    def _field(self, name: str) -> str:
+        """Edits a key that may be the name of a field, which its class needs as it is."""
+        return name
+
     def _across(self, parts: list[str]) -> list[str]:
         """Edits what runs from one text part of a message into another."""
         return parts
 
     def _serialized(self, stored: str) -> str:
-        return serialized.Editor(self._text, self._typed).edited(stored)
+        return serialized.Editor(self._text, self._typed, self._field).edited(stored)
 
     def _see_link(self, link: str) -> None:
         """Is shown an id or a tool's name, which is never edited."""

@@ -56,6 +56,13 @@ class WriterMemory:
             while self._details_bytes > _DETAILS_KEPT and len(self._details) > 1:
                 self._details_bytes -= len(self._details.pop(next(iter(self._details))))
 
+    def recall(self, log: Log, older: dict[int, bytes]) -> None:
+        """Takes the forms in which the writer had these items before it first met the session."""
+        self.note(log, ())
+        with self._lock:
+            self._items |= older
+            self._redactions = 0
+
     def items(self, log: Log, given: Sequence[bytes]) -> Sequence[bytes]:
         """The items without the destroyed text."""
         if not (destroyed := self._catch_up(log)):

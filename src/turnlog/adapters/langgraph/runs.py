@@ -25,6 +25,7 @@ class Run:
         self.core = core.remembering(WriterMemory())
         self.control = control  # LangGraph's, which a run shares with its subgraphs. None outside.
         self.uid = b""  # of the first session that it found under the thread's id
+        self.resumes_nothing = False  # It was given Command(resume=...), and found no checkpoint.
         self.last: dict[str, int] = {}  # by namespace, the version of the checkpoint it last had
 
     def note_read(self) -> None:

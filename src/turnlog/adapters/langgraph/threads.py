@@ -17,6 +17,9 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import RESUME
+from langgraph.constants import START
+from langgraph.types import Command
 
 from turnlog.adapters.langgraph import reading
 from turnlog.adapters.langgraph.reading import Found, config_of, unpack_writes
@@ -82,6 +85,8 @@ class Threads:
     ) -> RunnableConfig:
         run, (namespace, parent) = self._run(config), _place(config)
         key, values = Key(namespace, checkpoint["id"]), checkpoint["channel_values"]
+        given = None if parent or namespace else values.get(START)
+        run.resumes_nothing |= isinstance(given, Command) and given.resume is not None
         pending = PendingCheckpoint(self._packer(), key)
         pending.add(
             checkpoint, get_checkpoint_metadata(config, metadata), parent, self._messages_key
@@ -98,12 +103,20 @@ class Threads:
     ) -> None:
         run, (namespace, name) = self._run(config), _place(config)
         key = Key(namespace, arguments.text(name, "checkpoint_id"))
+        if run.control is not None and not namespace and not run.last:
+            run.resumes_nothing |= any(channel == RESUME for channel, _ in writes)
         pending = PendingWrites(self._packer(), key)
         pending.add(writes, task, path)
         await self._save(run, config, pending)
 
     async def _save(self, run: Run, config: RunnableConfig, pending: Pending) -> list[str]:
         def save(log: Log) -> list[str]:
+            # LangGraph would drop the answer, and begin a new conversation.
+            if run.resumes_nothing and "state" not in log.head.counts:
+                raise ConflictError(
+                    "The thread has nothing to resume. It may have expired, or been deleted. "
+                    "Nothing was recorded."
+                )
             if run.uid not in (b"", log.uid):  # Its state would bring the whole thread back.
                 raise ConflictError(
                     "The thread was quarantined during this run, or lost in a restore, so the run "

@@ -11,11 +11,14 @@ from turnlog.adapters.openai import private
 from turnlog.adapters.openai.compaction import Compaction
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.adapters.openai.features import sdk_is_loaded
+from turnlog.adapters.openai.resumed import check_resumed_write
 from turnlog.adapters.openai.seen import Caller, unmasked
 from turnlog.adapters.openai.settings import as_settings
 from turnlog.adapters.openai.wrapper import WrapperHooks
+from turnlog.log import changes
 from turnlog.log.budget import Budget
 from turnlog.log.core import SessionCore
+from turnlog.log.log import Log
 from turnlog.log.write import Terms
 from turnlog.log.writer_memory import WriterMemory
 
@@ -80,6 +83,19 @@ class Hooks:
         # The context may be pickled, or be of a class that has no hash.
         run = vars(wrapper).setdefault("_turnlog_run", _Run())
         return core.remembering(self._memories.setdefault(run, WriterMemory()))
+
+    async def add(
+        self, core: SessionCore, terms: Terms, added: Sequence[bytes], wrapper: object
+    ) -> None:
+        core = self.core_for(core, wrapper)
+        state = private.resumed_state() if core.memory else None
+
+        def job(log: Log) -> None:
+            if state is not None:
+                check_resumed_write(log, state, added)
+            changes.add(log, terms, added)
+
+        await core.write(job)
 
     async def as_the_sdk_expects(self, core: SessionCore, stored: list[Any]) -> list[Any]:
         """The Runner finds a write of its own by its items, and knows nothing of the mask."""

@@ -106,12 +106,13 @@ HINTS = Feature(
     Frame(_SAVING, "prepare_input_with_session", ("resolved_settings",)),
     Frame(_LOOP, "get_new_response", ("context_wrapper",)),
 )
-# Nor these. Without them, a mask makes the SDK refuse to take back or to resume a write.
+# Nor these. Without them, a mask makes the SDK refuse to take back or to resume a write, and the
+# SDK's own Runner may go on from a RunState with text that has been destroyed.
 COMPARISONS = Feature(
     "Comparisons",
     "0.28.0",
     Frame(_SAVING, "rewind_session_items", ("items",)),
-    Frame(_SAVING, "resume_pending_session_write", ("pending",)),
+    Frame(_SAVING, "resume_pending_session_write", ("pending", "run_state")),
 )
 # Nor these, as older versions have neither live input nor persistent reasoning. Without them, the
 # SDK does not count such a request as a turn, and its record lacks what the model class adds.
@@ -183,6 +184,12 @@ def items_looked_for() -> list[Any]:
         write = names if function == "rewind_session_items" else names.get("pending") or {}
         return list(write.get("items", ()))
     return []
+
+
+def resumed_state() -> Any:
+    """If the Runner is storing what a resumed run did first, that run's RunState."""
+    writes = locals_of("resume_pending_session_write")
+    return next((names.get("run_state") for _, names in writes), None)
 
 
 class RunnersWrite(NamedTuple):

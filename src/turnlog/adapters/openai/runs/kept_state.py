@@ -8,6 +8,7 @@ from typing import Any
 
 from agents import RunState
 
+from turnlog.adapters.openai.resumed import is_output, of_another_conversation, saved_form
 from turnlog.errors import ConflictError
 from turnlog.families.display import speaker_and_text
 from turnlog.format import items
@@ -17,10 +18,8 @@ from turnlog.runs.reading import Pause
 
 class KeptState:
     def __init__(self, state: RunState[Any]) -> None:
-        saved = state.to_json(context_serializer=lambda _: {})
-        given = saved["original_input"]
-        given = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        self._messages = [each for each in given if each.get("role") == "user"]
+        saved = saved_form(state)
+        self._messages = [each for each in saved["original_input"] if each.get("role") == "user"]
         self._is_kept_by_provider = bool(saved["conversation_id"] or saved["previous_response_id"])
         self._arguments = [each.arguments for each in state.get_interruptions()]
 
@@ -32,21 +31,20 @@ class KeptState:
         arguments = {each["arguments"] for each in calls if "arguments" in each}
         is_another = self._messages and _position(log, self._messages[-1:], pause.items) is None
         if is_another or not arguments <= {*self._arguments}:
-            raise _of_another_conversation()
+            raise of_another_conversation()
 
     def check_against_list(self, log: Log, waiting: Collection[str]) -> None:
         """For a state that no pause on record belongs to, such as one of the SDK's own Runner."""
         if not log.row:
-            raise _of_another_conversation()
+            raise of_another_conversation()
         ids = log.all_ids(log.head)
         listed, position, since = items.decode_items(log.contents(ids)), 0, 0
         if self._messages and not self._is_kept_by_provider:
             if (found := _position(log, self._messages, listed)) is None:
-                raise _of_another_conversation()
+                raise of_another_conversation()
             position, since = found, log.origins([ids[found]])[0].version
         _check_not_redacted(log, since)
-        outputs = (each for each in listed[position:] if str(each.get("type")).endswith("_output"))
-        if any(each.get("call_id") in waiting for each in outputs):
+        if any(each.get("call_id") in waiting for each in filter(is_output, listed[position:])):
             raise ConflictError("This RunState has been resumed before, so it does not run again.")
 
 
@@ -69,10 +67,3 @@ def _check_not_redacted(log: Log, since: int) -> None:
             "The session was redacted after this RunState was made, and the state still has the "
             "old text. Nothing ran. Runner.resume goes on with a paused run as it is stored now."
         )
-
-
-def _of_another_conversation() -> ConflictError:
-    return ConflictError(
-        "The session does not hold the conversation that this RunState belongs to. It may have "
-        "expired, or been erased or cleared. Nothing ran and nothing was recorded."
-    )
