@@ -118,7 +118,8 @@ async def test_a_mask_runs_off_the_event_loop(sqlite_place):
     await chat.compact(said("f"))
     await chat.describe(metadata={"title": "g"})
     await chat.redact("f", replacement="h", reason="why")
-    assert threads and get_ident() not in threads
+    assert threads
+    assert get_ident() not in threads
 
 
 @pytest.mark.parametrize("mask", ["cards", lambda text: None])

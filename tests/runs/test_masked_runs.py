@@ -91,7 +91,8 @@ async def test_a_run_masks_each_text_once_and_off_the_loop(
     script(api, ToolCall("track", {"order": "Ann"}), "Hello, Ann.")
     for _ in range(3):
         await run(support(model), "I am Ann", session=session, streamed=streamed, runner=runner)
-    assert "Ann?" in (stored := await all_stored(session)) and "Ann??" not in stored
+    assert "Ann?" in (stored := await all_stored(session))
+    assert "Ann??" not in stored
     assert get_ident() not in threads
 
 
