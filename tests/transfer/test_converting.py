@@ -226,3 +226,24 @@ def test_a_mask_reaches_converted_items(sqlite_place, tmp_path):
 def test_the_kinds_of_warning_are_limited(load):
     result = load([{"type": f"kind{n}"} for n in range(300)], session_id="s")
     assert (len(result.warnings), sum(warned(result).values())) == (101, 300)
+
+
+SPOKEN = {"id": "audio_1", "data": "AAAA", "transcript": "In Leeds."}
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"content": None, "audio": SPOKEN}, "In Leeds."),
+        ({"audio": SPOKEN}, "In Leeds."),
+        ({"content": "In Leeds.", "audio": SPOKEN}, "In Leeds."),
+        ({"content": "Listen.", "audio": SPOKEN}, "Listen.\nIn Leeds."),
+        ({"content": None, "audio": {"id": "audio_1"}}, "[not imported: audio]"),
+        ({"content": [{"type": "output_audio", "transcript": "In Leeds."}]}, "In Leeds."),
+    ],
+)
+def test_a_spoken_answer_keeps_its_transcript(store, load, fields, text):
+    result = load([{"role": "assistant", **fields}], session_id="chat", convert=True)
+    assert store.session("chat").sync.get_items() == said(text, role="assistant")
+    [warning] = result.warnings
+    assert "audio" in warning.what

@@ -4,14 +4,20 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from turnlog.transfer.chatgpt_marks import without_marks
 from turnlog.transfer.conversation import Conversation
-from turnlog.transfer.messages import Item, as_list
+from turnlog.transfer.messages import Item, as_list, is_empty
+from turnlog.transfer.parts import Warn
 
 _Time = float | datetime | None
+
+_THINKER = "a8km123"  # the tool under whose name ChatGPT exports the thinking of some models
+_HIDDEN_CONTENT = "user_editable_context", "model_editable_context"
 
 
 class _Author(msgspec.Struct):
@@ -24,6 +30,7 @@ class _Message(msgspec.Struct):
     content: dict[str, Any] | None = None
     create_time: _Time = None
     recipient: str | None = None
+    channel: str | None = None
     metadata: dict[str, Any] | None = None
 
 
@@ -76,16 +83,22 @@ def chatgpt(value: Item, place: str, default_id: str) -> Conversation:
     messages = {key: node.message for key, node in chat.mapping.items() if node.message}
     parents = {key: node.parent for key, node in chat.mapping.items()}
     times = {key: _time(message.create_time) for key, message in messages.items()}
+    is_unanswered = all(message.author.role == "user" for message in messages.values())
+    branch = _branch(conversation, parents, times, chat.current_node, is_unanswered)
     called = False
-    for index, key in enumerate(_branch(conversation, parents, times, chat.current_node)):
+    for index, key in enumerate(branch):
         message, at = messages[key], f"{place}, message {index + 1}"
-        item, metadata = _of_chatgpt(message), message.metadata or {}
+        if _is_thinking(message):
+            conversation.warn("Left out: content of type `thoughts`", at)
+            continue
+        item = _of_chatgpt(message, partial(conversation.warn, place=at))
+        metadata = message.metadata or {}
         is_output, is_call = item["role"] == "tool", "function_call" in item
         # ChatGPT pads a conversation with empty messages.
         if not (item.get("content") or is_call or (is_output and called)):
             continue
         called = is_call
-        if metadata.get("is_visually_hidden_from_conversation") and not (is_output or is_call):
+        if _is_hidden(message) and not (is_output or is_call):
             conversation.warn("Left out: hidden messages, such as custom instructions", at)
             continue
         if metadata.get("citations") or metadata.get("content_references"):
@@ -94,7 +107,18 @@ def chatgpt(value: Item, place: str, default_id: str) -> Conversation:
     return conversation
 
 
-def _of_chatgpt(message: _Message) -> Item:
+def _is_thinking(message: _Message) -> bool:
+    is_to_nobody = message.author.role == "assistant" and message.recipient in (None, "all")
+    is_analysis = is_to_nobody and message.channel == "analysis"
+    return is_analysis or _THINKER in (message.author.name, message.recipient)
+
+
+def _is_hidden(message: _Message) -> bool:
+    is_marked = (message.metadata or {}).get("is_visually_hidden_from_conversation")
+    return bool(is_marked) or (message.content or {}).get("content_type") in _HIDDEN_CONTENT
+
+
+def _of_chatgpt(message: _Message, warn: Warn) -> Item:
     role, parts = message.author.role, [*_chatgpt_parts(message.content or {})]
     to_a_tool = role == "assistant" and message.recipient not in (None, "all")
     if to_a_tool and all(
@@ -105,6 +129,11 @@ def _of_chatgpt(message: _Message) -> Item:
         with suppress(ValueError, RecursionError):
             call["arguments"] = text if isinstance(json.loads(text), dict) else None
         return {"role": role, "function_call": call}
+    if role == "assistant":  # In what a user pasted or a tool gave, the marks are data.
+        for part in parts:
+            if isinstance(part.get("text"), str):
+                part["text"] = without_marks(part["text"], warn)
+        parts = [part for part in parts if not is_empty(part)]
     shown = any(part["type"] == "image" for part in parts)
     for file in as_list((message.metadata or {}).get("attachments")):
         if isinstance(file, dict) and not (shown and "width" in file):
@@ -143,10 +172,14 @@ def claude(value: Item, place: str, default_id: str) -> Conversation:
         parents = {key: each.parent_message_uuid for key, each in by_id.items()}
         times = {key: _time(each.created_at) for key, each in by_id.items()}
         leaf = chat.current_leaf_message_uuid
-        messages = [by_id[key] for key in _branch(conversation, parents, times, leaf)]
+        is_unanswered = all(each.sender == "human" for each in messages)
+        messages = [
+            by_id[key] for key in _branch(conversation, parents, times, leaf, is_unanswered)
+        ]
     for index, message in enumerate(messages):
         files = [*(message.attachments or ()), *(message.files or ())]
-        parts = [*map(_claude_file, files), *as_list(message.content or message.text)]
+        said = [part for part in as_list(message.content) if not is_empty(part)]
+        parts = [*map(_claude_file, files), *(said or as_list(message.text))]
         item = {"role": message.sender, "content": parts}
         conversation.add(index, f"{place}, message {index + 1}", item, _time(message.created_at))
     return conversation
@@ -163,9 +196,12 @@ def _branch(
     parents: Mapping[str, str | None],
     times: Mapping[str, datetime | None],
     leaf: str | None,
+    is_unanswered: bool,
 ) -> list[str]:
     """The messages from the root to `leaf`. A node that is not in `times` has no message."""
-    if not any(parent in parents for parent in parents.values()):
+    # Claude's first message, and each edit of it, has a parent that the export leaves out.
+    are_edits = is_unanswered and all(parents.values())
+    if not are_edits and not any(parent in parents for parent in parents.values()):
         return list(times)  # With no links there are no branches.
     if leaf not in parents:
         inner, earliest = set(parents.values()), datetime.min.replace(tzinfo=UTC)

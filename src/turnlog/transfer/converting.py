@@ -18,13 +18,17 @@ from turnlog.transfer.messages import (
     as_list,
     as_message,
     is_call,
+    is_empty,
     is_responses_item,
     is_result,
 )
 from turnlog.transfer.notices import quoted
 from turnlog.transfer.parts import Warn
 
-_CARRIED = {"role", "type", "content", "refusal", "tool_calls", "function_call", "tool_call_id"}
+_CARRIED = {
+    *("role", "type", "content", "refusal", "audio"),
+    *("tool_calls", "function_call", "tool_call_id"),
+}
 _LONGEST_ID, _LONGEST_NAME = 40, 64  # that OpenAI takes
 _CONVERT = "Import again with --convert (convert=True)"
 
@@ -80,6 +84,10 @@ def _of_message(message: Item, calls: "_Calls", warn: Warn) -> Iterator[Item]:
         yield from calls.output(message.get("tool_call_id"), message.get("name"), content, warn)
         return
     blocks = [*as_list(content), *as_list(message.get("refusal"))]
+    if audio := message.get("audio"):  # a spoken answer, whose transcript may be the content too
+        transcript = audio.get("transcript") if isinstance(audio, dict) else None
+        blocks = [each for each in blocks if each and each != transcript]
+        blocks.append({"type": "audio", "transcript": transcript})
     for is_tool_use, run in groupby(blocks, lambda block: is_call(block) or is_result(block)):
         if is_tool_use:
             yield from (item for block in run for item in _of_tool_block(block, calls, warn))
@@ -88,12 +96,8 @@ def _of_message(message: Item, calls: "_Calls", warn: Warn) -> Iterator[Item]:
     requests = [*as_list(message.get("tool_calls")), *as_list(message.get("function_call"))]
     for request in requests:
         yield from calls.call(request, warn)
-    if not requests and all(map(_is_empty, blocks)):
+    if not requests and all(map(is_empty, blocks)):
         warn("Left out: empty messages")
-
-
-def _is_empty(block: Any) -> bool:
-    return not block or (isinstance(block, dict) and block.get("text") == "")
 
 
 def _of_tool_block(block: Item, calls: "_Calls", warn: Warn) -> Iterator[Item]:

@@ -12,7 +12,7 @@ Item = dict[str, Any]
 _ROLES = ("user", "assistant", "system", "developer")
 _TYPED_ITEMS = OneOf(*responses.FAMILY.items)
 _PARTS = ("input_text", "input_image", "input_file", "output_text", "refusal")
-_SAYING = {"content", "tool_calls", "function_call", "refusal"}
+_SAYING = {"content", "tool_calls", "function_call", "refusal", "audio"}
 _SPEAKERS = {
     **{role: role for role in (*_ROLES, "tool", "function")},
     "human": "user",
@@ -91,6 +91,10 @@ def is_call(part: Any) -> bool:
 
 def is_result(part: Any) -> bool:
     return isinstance(part, dict) and str(part.get("type")).endswith("tool_result")
+
+
+def is_empty(part: Any) -> bool:
+    return not part or (isinstance(part, dict) and part.get("text") == "")
 
 
 def as_list(value: Any) -> list[Any]:

@@ -57,6 +57,13 @@ def _part(role: str, part: Any, warn: Warn) -> str | Item | None:
             | {"type": "document", "source": {"type": "text", "data": str(text)}}
         ):
             return text
+        case {"type": "voice_note", "text": str(text)}:
+            if part.get("title"):
+                warn("Left out: the field `title`")
+            return text
+        case {"type": "audio" | "input_audio" | "output_audio", "transcript": str(text)} if text:
+            warn(f"Left out: content of type {quoted(kind)}, but for its transcript")
+            return text
     if role in ("user", "tool") and (media := _media(part)):
         return media
     if role == "tool" and kind not in _MEDIA:  # A tool's output may be any data.
