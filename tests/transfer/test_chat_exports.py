@@ -136,6 +136,95 @@ def test_an_export_with_no_links_is_read_in_order(store, load):
     assert contents(store) == {"c": said("a", "b"), "g": said("a", "b")}
 
 
+def mark(*fields):
+    return "\ue200" + "\ue202".join(fields) + "\ue201"
+
+
+CITE = mark("cite", "turn0search1", "turn0news2")
+MARKED = {
+    f"\ue203Sow in May.\ue204 {CITE}\ue206": "Sow in May.",
+    f"Beans {CITE} and peas {mark('filecite', 'turn1file0')}.": "Beans and peas.",
+    f"Beans {CITE}grow.": "Beans grow.",
+    "Ask " + mark("entity", '["people", "Gregor Mendel", 0]') + ".": "Ask Gregor Mendel.",
+    f"See {mark('url', 'Seeds', 'https://example.com')}": "See [Seeds](https://example.com)",
+    f"See {mark('link_title', 'Seeds', 'turn0search1')}": "See Seeds",
+    mark("genui", '{"math_block_widget": {"content": "x^2"}}'): "x^2",
+    mark("image_group", '{"query": ["beans"]}') + "Beans": "Beans",
+    "Cut off \ue200cite\ue202turn0sea": "Cut off",
+    "May【12†source】, or June 【4:0†notes.pdf】.": "May, or June.",
+    "May&#8203;``【oaicite:0】``&#8203;. :contentReference[oaicite:1]{index=1}": "May.",
+    "May. citeturn0search1turn0news2": "May.",
+    "【重要】 cite your sources \ue0a0": "【重要】 cite your sources \ue0a0",
+}
+
+
+@pytest.mark.parametrize(("marked", "seen"), MARKED.items(), ids=range(len(MARKED)))
+def test_an_answer_loses_its_marks_and_keeps_its_words(store, load, marked, seen):
+    load([chatgpt("g", a=node("q", "assistant", marked), pasted=node("a", "user", marked))])
+    assert contents(store)["g"] == [*said("g"), *said(seen, role="assistant"), *said(marked)]
+
+
+def test_marks_are_counted_and_an_answer_of_nothing_else_is_left_out(store, load):
+    result = load([chatgpt("g", a=node("q", "assistant", CITE + mark("navlist", "News") + CITE))])
+    assert warned(result) == {
+        "Left out: citation marks": 2,
+        "Left out: widgets of type `navlist`": 1,
+    }
+    assert contents(store)["g"] == said("g")
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        node("q", "tool", "Weighing it.", author={"role": "tool", "name": "a8km123"}),
+        node("q", "assistant", "Weighing it.", recipient="a8km123"),
+        node("q", "assistant", "Weighing it.", channel="analysis"),
+        node("q", "assistant", content={"content_type": "reasoning_recap", "content": "3 s"}),
+        node("q", "assistant", content={"content_type": "model_editable_context", "memory": "m"}),
+    ],
+)
+def test_thinking_and_memory_were_not_said(store, load, inner):
+    result = load(
+        [chatgpt("g", inner=inner, a=node("inner", "assistant", "May.", channel="final"))]
+    )
+    assert contents(store)["g"] == said("g") + said("May.", role="assistant")
+    assert len(result.warnings) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"content": [{"type": "voice_note", "title": "Steps", "text": "Soak."}]}, "Soak."),
+        ({"content": [{"type": "text", "text": ""}], "text": "Soak."}, "Soak."),
+    ],
+)
+def test_claude_keeps_the_text_wherever_it_is(store, load, fields, text):
+    load([{"uuid": "c", "chat_messages": [{"sender": "assistant", **fields}]}])
+    assert contents(store) == {"c": said(text, role="assistant")}
+
+
+@pytest.mark.parametrize(("leaf", "kept"), [("0", "Peas?"), ("1", "Beans?"), (None, "Beans?")])
+def test_an_edit_of_an_unanswered_first_message_is_a_branch(store, load, leaf, kept):
+    asked = [
+        claude_message(str(n), "root", "human", n, text=text)
+        for n, text in enumerate(["Peas?", "Beans?"])
+    ]
+    result = load([{"uuid": "c", "chat_messages": asked, "current_leaf_message_uuid": leaf}])
+    assert (contents(store), warned(result)[OFF_BRANCH]) == ({"c": said(kept)}, 1)
+
+
+def test_a_question_and_its_answer_are_no_edits_though_they_have_one_parent(store, load):
+    both = [claude_message(who, "root", who, 0, text="a") for who in ("human", "assistant")]
+    load([{"uuid": "c", "chat_messages": both}])
+    assert contents(store) == {"c": said("a") + said("a", role="assistant")}
+
+
+@pytest.mark.parametrize("rest", [{}, {"mapping": None}, {"mapping": {}}])
+def test_an_export_may_begin_with_an_empty_conversation(store, load, rest):
+    load([{"title": "New chat", "conversation_id": "empty", **rest}, chatgpt("g")])
+    assert contents(store) == {"empty": [], "g": said("g")}
+
+
 def test_half_an_emoji_is_kept(store, load):
     half = "cut \ud83d"
     load([chatgpt("g", n=node("q", "user", half)) | {"title": half}])
@@ -251,3 +340,10 @@ def test_an_export_is_not_held_in_memory(store):
         assert tracemalloc.get_traced_memory()[1] < 12 * 2**20
     finally:
         tracemalloc.stop()
+
+
+def test_exports_that_were_joined_are_not_stored_as_items(store):
+    joined = "\n".join(json.dumps([chatgpt(name)]) for name in "gh")
+    with pytest.raises(FormatError, match="line 1: it is a list of conversations"):
+        store.import_from(io.BytesIO(joined.encode()))
+    assert contents(store) == {}

@@ -80,6 +80,43 @@ def test_a_bad_line_is_named_and_the_others_are_imported(store, bad, position):
     assert problems[0].place.startswith(f"line {position + 1}")
 
 
+BAD_ENTRIES = [
+    b"{}",
+    b"null",
+    b'{"role": "user", "content": "astray"}',
+    b'{"items": [{"a": }]}',
+    b'{"items": [{"a": "\xe9"}]}',
+    b'{"items": [], "items": []}',
+    b'{"items": [%s]}' % (b"[" * 100_000 + b"]" * 100_000),
+    b'{"items": [{}], "subject": []}',
+    b'{"items": [{}], "title": %s}' % (b"[" * 300 + b"]" * 300),
+]
+
+
+@pytest.mark.parametrize("form", [b"[%s,%s,%s]", b"[\n%s,\n%s,\n%s\n]", b"%s\n%s\n%s"])
+@pytest.mark.parametrize("bad", BAD_ENTRIES, ids=range(len(BAD_ENTRIES)))
+def test_bad_entries_at_the_start_are_named_and_do_not_decide_for_the_file(store, bad, form):
+    problems, good = [], json.dumps({"session_id": "good", "items": ITEMS}).encode()
+    result = store.import_from(io.BytesIO(form % (bad, bad, good)), on_problem=problems.append)
+    assert (result.sessions, result.failed) == (1, 2)
+    assert [each.place.split()[1][0] for each in problems] == ["1", "2"]
+    assert store.session("good").sync.get_items() == ITEMS
+
+
+@pytest.mark.parametrize("stray", ["```json", "// from the old app"])
+def test_a_stray_line_before_a_document_is_named(store, stray):
+    text = json.dumps([{"items": ITEMS, "tags": ["a"]}], indent=1)
+    with pytest.raises(FormatError, match="At line 1: it is not JSON"):
+        store.import_from(io.BytesIO(f"{stray}\n{text}".encode()))
+
+
+def test_nothing_is_imported_from_a_list_that_is_cut_short(store):
+    text = json.dumps([{"items": ITEMS}] * 2, indent=1)
+    with pytest.raises(FormatError, match=r"cannot be read.*ends within a value"):
+        store.import_from(io.BytesIO(text[:-20].encode()))
+    assert store.sessions() == []
+
+
 @pytest.mark.parametrize(
     ("text", "session_id", "message"),
     [

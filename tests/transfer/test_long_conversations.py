@@ -14,8 +14,9 @@ from sqlalchemy import make_url
 from bench.measure import peak_bytes
 from support import require, said
 from turnlog import ConflictError, FormatError, UnavailableError
+from turnlog.log import spool
 from turnlog.storage import foreign
-from turnlog.transfer import exporting, json_source, long_json, spool
+from turnlog.transfer import exporting, json_source, long_json
 
 MEBIBYTE = 2**20
 FORMS = {
@@ -33,18 +34,21 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
 
 
-class Interrupted(io.BytesIO):
-    """A file whose first write lets something else happen."""
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Lets something else happen once an export has read its first batch."""
 
-    def __init__(self, meanwhile):
-        super().__init__()
-        self._meanwhile = [meanwhile]
+    def arrange(meanwhile):
+        waiting, json_line = [meanwhile], exporting.json_line
 
-    def writelines(self, lines):
-        for line in lines:
-            self.write(line)
-            if self._meanwhile:
-                self._meanwhile.pop()()
+        def interrupted(value):
+            if waiting:
+                waiting.pop()()
+            return json_line(value)
+
+        monkeypatch.setattr(exporting, "json_line", interrupted)
+
+    return arrange
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -150,7 +154,7 @@ def test_a_text_parses_the_same_wherever_it_is_cut(value, size, indent):
 
 
 def test_the_temporary_file_holds_no_plaintext(sqlite_place, small_batches, monkeypatch, tmp_path):
-    def named_file():
+    def named_file(dir):
         return open(tempfile.mkstemp(dir=tmp_path, prefix="spool")[0], "w+b")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", named_file)
@@ -169,6 +173,9 @@ def test_an_import_needs_no_temporary_folder(sqlite_place, small_batches, monkey
 
 def test_a_full_temporary_folder_is_named(sqlite_place, small_batches, monkeypatch):
     class Full(io.BytesIO):
+        def __init__(self, dir):
+            super().__init__()
+
         def write(self, _):
             raise OSError(errno.ENOSPC, "No space left on device")
 

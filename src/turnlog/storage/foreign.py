@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -12,6 +13,7 @@ from sqlalchemy import (
     Inspector,
     NullPool,
     Select,
+    Text,
     and_,
     case,
     cast,
@@ -27,6 +29,7 @@ from sqlalchemy import (
 )
 
 from turnlog.errors import FormatError, UnavailableError
+from turnlog.format import items
 from turnlog.storage import schema
 from turnlog.storage.connect import is_in_use
 from turnlog.storage.urls import postgres_url, sqlite_path
@@ -35,6 +38,7 @@ NO_BRANCH = "(no branch)"
 
 _COLUMNS = {"id", "session_id", "message_data"}
 _ROWS_AT_ONCE = 100
+_PIECE = 2**22
 
 
 class Message(NamedTuple):
@@ -42,8 +46,14 @@ class Message(NamedTuple):
     branch: str
     order: int
     id: int
-    data: Any
+    data: Any  # a LongRow, if it is longer than an item may be
     created_at: Any
+
+
+class LongRow(NamedTuple):
+    """A row's data, left in the source. Escapes or encryption may make it longer than its item."""
+
+    pieces: Callable[[], Iterator[bytes]]
 
 
 _Fetch = Callable[[list[Message]], list[Message]]  # gives sorted rows their data
@@ -153,14 +163,17 @@ def _select(connection: Connection, name: str | None) -> tuple[Select[*tuple[Any
         )
     source = table(names[0], *map(column, tables[names[0]] | {"_rowid_"}))
     created: Any = source.c.get("created_at", null())
-    data = source.c.message_data
-    fetch: _Fetch = list
-    if connection.dialect.name == "postgresql":  # The server filled it in, in its own time zone.
-        created = cast(created, DateTime(timezone=True))
+    data: Any = source.c.message_data
+    fetch: _Fetch
+    if connection.dialect.name == "postgresql":
+        created = cast(created, DateTime(timezone=True))  # The server filled it in, in its zone.
+        data = cast(data, Text)
+        data = case((func.octet_length(data) <= items.MAX_ITEM_BYTES, data))
+        fetch = partial(_with_long_rows, connection, source)
     else:  # SQLite sorts in our memory, so it gets each row's key in place of its data.
         primary = inspector.get_pk_constraint(names[0])["constrained_columns"]
         data = source.c["id" if primary == ["id"] else "_rowid_"]
-        fetch = partial(_with_data, connection, data, source.c.message_data)
+        fetch = partial(_with_data, connection, source, data)
     joined: Any = source
     branch, order = literal("main"), source.c.id
     branched = "message_structure" in tables and _branched_table(inspector, candidates) == names[0]
@@ -172,10 +185,52 @@ def _select(connection: Connection, name: str | None) -> tuple[Select[*tuple[Any
     return statement.order_by(*keys, source.c.id), fetch
 
 
-def _with_data(connection: Connection, key: Any, data: Any, rows: list[Message]) -> list[Message]:
-    statement = select(key, data).where(key.in_([row.data for row in rows]))
-    by_key = {row[0]: row[1] for row in connection.execute(statement)}
+def _with_data(connection: Connection, source: Any, key: Any, rows: list[Message]) -> list[Message]:
+    """Fetches the data of SQLite's rows. Under its limit, it refuses a long value unread."""
+    import sqlite3
+
+    driver: Any = connection.connection.driver_connection
+
+    def pieces(value: Any) -> Iterator[bytes]:
+        try:
+            rowid = connection.scalar(select(source.c["_rowid_"]).where(key == value))
+        except exc.OperationalError:
+            raise ValueError("it is too long to be read from a table with no rowid") from None
+        with driver.blobopen(source.name, "message_data", rowid, readonly=True) as blob:
+            yield from iter(partial(blob.read, _PIECE), b"")
+
+    def data(values: list[Any]) -> dict[Any, Any]:
+        statement = select(key, source.c.message_data).where(key.in_(values))
+        try:
+            return {row[0]: row[1] for row in connection.execute(statement)}
+        except exc.DataError:
+            if len(values) == 1:
+                return {values[0]: LongRow(partial(pieces, values[0]))}
+        return {value: data([value]).get(value) for value in values}
+
+    usual = driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, items.MAX_ITEM_BYTES)
+    try:
+        by_key = data([row.data for row in rows])
+    finally:
+        driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
     return [row._replace(data=by_key.get(row.data)) for row in rows]
+
+
+def _with_long_rows(connection: Connection, source: Any, rows: list[Message]) -> list[Message]:
+    """Fills in the rows for which PostgreSQL was asked to send no data."""
+
+    def pieces(row: Message) -> Iterator[bytes]:
+        is_it = source.c.id == row.id, source.c.session_id == row.session_id
+        for start in count(1, _PIECE):
+            part = func.substr(cast(source.c.message_data, Text), start, _PIECE)
+            if not (text := connection.scalar(select(part).where(*is_it))):
+                return
+            yield text.encode()
+
+    return [
+        row._replace(data=LongRow(partial(pieces, row))) if row.data is None else row
+        for row in rows
+    ]
 
 
 def _branched_table(inspector: Inspector, candidates: list[str]) -> str:

@@ -9,8 +9,9 @@ import msgspec
 from turnlog.errors import InvalidItemError
 from turnlog.families.masks import Mask
 from turnlog.format import items
+from turnlog.log.spool import Spool
+from turnlog.transfer.long_json import OVERSIZED
 from turnlog.transfer.notices import Notices
-from turnlog.transfer.spool import Spool
 
 
 class SourceRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -49,6 +50,9 @@ class Conversation(msgspec.Struct):
         if key == self._last_key:
             self.faults.append((self.place, "two of its rows have the same position"))
         self._last_key = key
+        if item is OVERSIZED:
+            self.faults.append((place, too_large()))
+            return
         try:
             row = SourceRow(key, place, items.encode(item, "the item"), time, expired)
         except InvalidItemError as error:
@@ -72,6 +76,10 @@ class Conversation(msgspec.Struct):
     def rows(self) -> Iterator[SourceRow]:
         """From the first, each time that it is called."""
         return map(_decode_row, self._rows)
+
+
+def too_large(what: str = "the item") -> str:
+    return f"{what} is past the limit of {items.MAX_ITEM_BYTES >> 20} MiB"
 
 
 _encode_row = msgspec.msgpack.Encoder().encode

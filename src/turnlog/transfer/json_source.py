@@ -2,20 +2,26 @@
 
 import io
 import json
-import re
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 from turnlog.errors import FormatError
 from turnlog.transfer import long_json, shapes
 from turnlog.transfer.conversation import Conversation
-from turnlog.transfer.long_json import LongList, Text
-from turnlog.transfer.shapes import ITEM_KEYS, is_conversation
+from turnlog.transfer.long_json import (
+    OVERSIZED,
+    PIECE,
+    LongList,
+    NotJsonError,
+    Position,
+    Text,
+    pieces_of,
+)
+from turnlog.transfer.shapes import ITEM_KEYS, LIST_KEYS, is_conversation
 
-_PIECE = 2**18  # characters. A longer line is parsed a piece at a time.
-_BAD_BYTE = re.compile(r"[\udc80-\udcff]")
+_PIECE = PIECE  # A longer line is parsed a piece at a time.
+_LOOKED_AHEAD = 1000  # records, for a first conversation
 
 _Line = tuple[int, str | Text]  # with its number
 
@@ -31,24 +37,25 @@ def conversations(
 ) -> Generator[Conversation]:
     """One that has no id of its own gets `name` and its number. `within` starts each place."""
     records = (each._replace(place=within + each.place) for each in _records(file))
-    opening: list[_Record] = []
-    for record in records:  # to the first that can be read, which shows what the file holds
-        opening.append(record)
-        if not record.fault:
-            break
-    else:
+    opening = _opening(records, session_id)
+    if not (readable := [each for each in opening if not each.fault]):
         place, _, fault = opening[0] if opening else ("the file", None, "it is empty")
         if opening or session_id is None:
             raise FormatError(f"The source is neither a database nor JSON. At {place}: {fault}.")
         return
-    if isinstance(record.value, dict) and record.value.get("line") == "turnlog-evidence":
+    record = next((each for each in readable if is_conversation(each.value)), readable[0])
+    if isinstance(first := readable[0].value, dict) and first.get("line") == "turnlog-evidence":
         raise FormatError(
             "The file is an evidence bundle, which is checked and not imported. Run "
             "`turnlog verify --bundle FILE --verifier-key KEY`."
         )
     opening += islice(records, 1)
-    if not is_conversation(record.value):
+    if not is_conversation(record.value) and (
+        session_id is not None or record.value is not OVERSIZED
+    ):
         if session_id is None and not shapes.is_known_item(record.value):
+            if opening[0].fault:  # A stray line may have made a document look like JSON Lines.
+                raise _unreadable(opening[0])
             raise FormatError(
                 f"What the file holds at {record.place} is of an unknown shape. {shapes.KNOWN}. "
                 "Only if these are the items of one conversation, name it with --session ID."
@@ -60,9 +67,9 @@ def conversations(
             )
         yield _of_items(session_id, chain(opening, records))
     elif session_id is not None and len(opening) > 1:
-        for place, _, fault in opening:
-            if fault:
-                raise FormatError(f"The file cannot be read. At {place}: {fault}.")
+        for each in opening:
+            if each.fault:
+                raise _unreadable(each)
         raise FormatError("The file holds several conversations, so it takes no session id.")
     else:
         for number, (place, value, fault) in enumerate(chain(opening, records), 1):
@@ -73,6 +80,26 @@ def conversations(
             )
             conversation.session_id = conversation.session_id if session_id is None else session_id
             yield conversation
+
+
+def _unreadable(record: _Record) -> FormatError:
+    return FormatError(f"The file cannot be read. At {record.place}: {record.fault}.")
+
+
+def _opening(records: Iterator[_Record], session_id: str | None) -> list[_Record]:
+    """The first records, as far as the one that shows whether the file holds conversations."""
+    opening: list[_Record] = []
+    others = 0
+    for record in records:
+        if record.fault or is_conversation(record.value) or not others:
+            opening.append(record)
+        else:  # If it is kept at all, it is refused, so its value need not stay in memory.
+            opening.append(record._replace(value=OVERSIZED if record.value is OVERSIZED else None))
+        if not record.fault:
+            others += 1
+            if is_conversation(record.value) or session_id is not None or others > _LOOKED_AHEAD:
+                break
+    return opening
 
 
 def _of_items(session_id: str, records: Iterable[_Record]) -> Conversation:
@@ -89,26 +116,48 @@ def _records(file: IO[bytes]) -> Iterator[_Record]:
     """The lines of JSON Lines, or the entries of a single JSON document."""
     lines = _lines(file)
     opening = list(islice(lines, 2))
+    if len(opening) == 1 and _ends(opening[0][1])[0] in "[{":
+        number, line = opening[0]
+        yield from _of_document(line, number, f"line {number}")
+        return
     records = [_parse(f"line {number}", line) for number, line in opening]
-    if records and records[0].fault and _starts_a_document(opening[0][1], records[1:]):
-        records = [_parse("the file", Text(_joined(chain(opening, lines))))]
-        if records[0].fault:
-            raise FormatError(f"The file cannot be read: {records[0].fault}.")
-    if len(records) == 1 and isinstance(records[0].value, list | LongList):
-        yield from (_Record(f"entry {n}", value) for n, value in enumerate(records[0].value, 1))
+    if records[1:] and records[0].fault and _starts_a_document(opening, records[1]):
+        yield from _of_document(Text(_joined(chain(opening, lines))), 1, "the file")
         return
     yield from records
     yield from (_parse(f"line {number}", line) for number, line in lines)
 
 
-def _starts_a_document(first_line: str | Text, following: list[_Record]) -> bool:
+def _of_document(text: str | Text, line: int, place: str) -> Iterator[_Record]:
+    """The entries of a list, or else the one value, of a text that begins on `line`."""
+    if _ends(text)[0] != "[":
+        record = _parse(place, text, (line, 1))
+        if record.fault:
+            raise FormatError(f"The file cannot be read: {record.fault}.")
+        yield record
+        return
+    try:  # Where brackets or quotes do not pair up, no entry is sure to be whole.
+        long_json.check_list(text, (line, 1))
+    except NotJsonError as error:
+        raise FormatError(f"The file cannot be read: {error}.") from None
+    for number, (entry, start) in enumerate(long_json.entries(text, (line, 1)), 1):
+        yield _parse(f"entry {number}", entry, start)
+
+
+def _starts_a_document(opening: list[_Line], second: _Record) -> bool:
     """Whether a first line that is not JSON is more than a bad line among JSON Lines."""
-    ends = "".join(text[0] + text[-1] for text in map(str.strip, _pieces(first_line)) if text)
-    if ends[0] not in "[{":
+    (first, last), (following, _) = (_ends(line) for _, line in opening)
+    if first not in "[{":
         return False
-    if not following or following[0].fault:
-        return True
-    return ends[-1] in ("[" if is_conversation(following[0].value) else "[{,:")
+    if second.fault:
+        return following != "{" or last in "[{,:"
+    return last in ("[" if is_conversation(second.value) else "[{,:")
+
+
+def _ends(text: str | Text) -> tuple[str, str]:
+    """The first and the last character that are not white space."""
+    ends = "".join(piece[0] + piece[-1] for piece in map(str.strip, pieces_of(text)) if piece)
+    return ends[0], ends[-1]
 
 
 def _joined(lines: Iterable[_Line]) -> Iterator[str]:
@@ -116,18 +165,14 @@ def _joined(lines: Iterable[_Line]) -> Iterator[str]:
     last = 1
     for number, line in lines:
         yield "\n" * (number - last)
-        yield from (piece.rstrip("\n") for piece in _pieces(line))
+        yield from (piece.rstrip("\n") for piece in pieces_of(line))
         last = number
-
-
-def _pieces(text: str | Text) -> Iterable[str]:
-    return [text] if isinstance(text, str) else text
 
 
 def _lines(file: IO[bytes]) -> Iterator[_Line]:
     buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)
     encoding = json.detect_encoding(buffered.peek(4)[:4])
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
     text = io.TextIOWrapper(buffered, encoding, errors)
     number = 0
     try:
@@ -137,7 +182,7 @@ def _lines(file: IO[bytes]) -> Iterator[_Line]:
             is_whole = len(piece) < _PIECE or piece.endswith("\n")
             line = start if is_whole else Text(chain([start], _rest_of_line(text)))
             number += 1
-            if any(map(str.strip, _pieces(line))):
+            if any(map(str.strip, pieces_of(line))):
                 yield number, line
     except UnicodeError:
         raise FormatError(f"After line {number}, the file is not valid {encoding}.") from None
@@ -155,28 +200,29 @@ def _rest_of_line(text: IO[str]) -> Iterator[str]:
             return
 
 
-def _parse(place: str, text: str | Text) -> _Record:
-    if isinstance(text, Text):
-        with suppress(ValueError, RecursionError):
-            if not any(map(_BAD_BYTE.search, text)):
-                return _Record(place, _parse_long(text))
-        text = "".join(text)  # The json module says what is wrong, and where.
-    whole = place == "the file"
-    if bad_byte := _BAD_BYTE.search(text):
-        line = text.count("\n", 0, bad_byte.start()) + 1
-        return _Record(place, None, f"{f'line {line}' if whole else 'it'} is not UTF-8")
+def _parse(place: str, text: str | Text, start: Position | None = None) -> _Record:
+    """`start` is where the text begins in the file, unless it is a line of JSON Lines."""
     try:
-        return _Record(place, json.loads(text, object_pairs_hook=long_json.without_repeats))
-    except json.JSONDecodeError as error:
-        at = f"line {error.lineno}, column {error.colno}" if whole else f"column {error.pos + 1}"
-        return _Record(place, None, f"it is not JSON ({error.msg}, {at})")
+        return _Record(place, _value(text, start or (1, 1)))
+    except NotJsonError as error:
+        return _Record(place, None, str(error) if start else error.within_its_line())
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         return _Record(place, None, cause)
 
 
-def _parse_long(text: Text) -> Any:
-    value = long_json.parse(text, ITEM_KEYS)
-    if isinstance(value, dict) and not is_conversation(value):  # An item is stored in one piece.
-        return {key: [*each] if isinstance(each, LongList) else each for key, each in value.items()}
-    return value
+def _value(text: str | Text, start: Position) -> Any:
+    if isinstance(text, str):
+        return long_json.load(text.rstrip("\n"), start)
+    value = long_json.parse(text, LIST_KEYS, start)
+    if not isinstance(value, dict):
+        return value
+    is_item = not is_conversation(value)  # An item is stored in one piece.
+    if is_item and text.is_oversized():
+        return OVERSIZED
+    return {
+        key: each.whole()
+        if isinstance(each, LongList) and (is_item or key not in ITEM_KEYS)
+        else each
+        for key, each in value.items()
+    }

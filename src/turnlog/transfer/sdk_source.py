@@ -14,8 +14,12 @@ from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from turnlog.storage.foreign import NO_BRANCH, Message
-from turnlog.transfer.conversation import Conversation
+from turnlog.format import items
+from turnlog.storage.foreign import NO_BRANCH, LongRow, Message
+from turnlog.transfer.conversation import Conversation, too_large
+from turnlog.transfer.long_json import is_oversized
+
+_ENVELOPE_BYTES = 1000  # at most, beside the item
 
 
 class Decryption(NamedTuple):
@@ -43,9 +47,9 @@ def _conversation(name: Any, messages: Iterable[Message], decryption: Decryption
     for message in messages:
         place = f"row {message.id}"
         try:
-            item = json.loads(message.data)
-        except (ValueError, TypeError, RecursionError):
-            conversation.faults.append((place, "it is not JSON"))
+            item = _parsed(message.data)
+        except ValueError as error:
+            conversation.faults.append((place, str(error)))
             continue
         if not encrypted and _is_envelope(item):
             encrypted = True
@@ -62,6 +66,20 @@ def _conversation(name: Any, messages: Iterable[Message], decryption: Decryption
         except ValueError as error:
             conversation.faults.append((place, str(error)))
     return conversation
+
+
+def _parsed(data: Any) -> Any:
+    if isinstance(data, LongRow):
+        limit = items.MAX_ITEM_BYTES
+        if b'"__enc__"' in next(data.pieces(), b"")[:100]:  # Its payload is in base64.
+            limit = limit * 4 // 3 + _ENVELOPE_BYTES
+        if is_oversized(data.pieces(), limit):
+            raise ValueError(too_large())
+        data = b"".join(data.pieces())
+    try:
+        return json.loads(data)
+    except (ValueError, TypeError, RecursionError):
+        raise ValueError("it is not JSON") from None
 
 
 def _is_envelope(item: Any) -> bool:
@@ -83,7 +101,7 @@ def _open(cipher: Fernet, envelope: Any, ttl: int) -> tuple[Any, bool]:
         raise ValueError(_IN_THE_CLEAR)
     try:
         item = json.loads(cipher.decrypt(envelope["payload"]))
-    except (InvalidToken, TypeError, ValueError):
+    except (InvalidToken, TypeError, ValueError, RecursionError):
         raise ValueError(
             "it does not decrypt: the source's key is wrong, or it is damaged"
         ) from None
@@ -96,9 +114,9 @@ def _time(value: Any) -> datetime | None:
         moment = (
             value if value is None or isinstance(value, datetime) else datetime.fromisoformat(value)
         )
-    except (TypeError, ValueError):
+        return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (TypeError, ValueError, OverflowError):
         raise ValueError("its created_at is not a time") from None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
 
 
 _IN_THE_CLEAR = "it is in the clear among encrypted rows, so it cannot be trusted"

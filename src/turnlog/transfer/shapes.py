@@ -3,9 +3,9 @@
 from typing import Any
 
 from turnlog.transfer import chat_exports
-from turnlog.transfer.conversation import Conversation
-from turnlog.transfer.long_json import LongList
-from turnlog.transfer.messages import as_message, is_responses_item
+from turnlog.transfer.conversation import Conversation, too_large
+from turnlog.transfer.long_json import OVERSIZED, LongList
+from turnlog.transfer.messages import as_list, as_message, is_responses_item
 from turnlog.transfer.notices import quoted
 
 ITEM_KEYS = ("items", "messages")
@@ -18,6 +18,7 @@ _EXPORTS = {
     "mapping": ("ChatGPT", chat_exports.chatgpt),
     "chat_messages": ("Claude", chat_exports.claude),
 }
+LIST_KEYS = (*ITEM_KEYS, *_EXPORTS, "conversations")  # under which a conversation has its messages
 _OTHER_KEYS = {"conversations", "conversation", "turns", "dialog", "dialogue", "history", "chat"}
 _SPEAKER_KEYS = {"role", "from", "sender", "speaker", "author"}
 
@@ -30,7 +31,9 @@ def is_conversation(value: Any) -> bool:
         return False
     if any(key in value for key in ITEM_KEYS):
         return True
-    return not is_known_item(value) and _key_of_messages(value) is not None
+    return not is_known_item(value) and (
+        _is_empty_chat(value) or _key_of_messages(value) is not None
+    )
 
 
 def is_known_item(value: Any) -> bool:
@@ -38,21 +41,29 @@ def is_known_item(value: Any) -> bool:
 
 
 def read(value: Any, place: str, default_id: str) -> Conversation:
-    rest = {"items": value} if isinstance(value, list | LongList) else value
+    if value is OVERSIZED:
+        return refused(place, too_large("it"))
+    is_bare = isinstance(value, list | LongList)
+    if is_bare and any(isinstance(each, dict) and is_conversation(each) for each in value):
+        return refused(place, "it is a list of conversations, which needs a file of its own")
+    rest = {"items": value} if is_bare else value
     if not isinstance(rest, dict):
         return refused(place, f"it is not a conversation. {KNOWN}")
     if lists := [key for key in ITEM_KEYS if isinstance(rest.get(key), list | LongList)]:
         if len(lists) > 1:
             return refused(place, "it needs one list, under either `items` or `messages`")
         return _of_list(rest, lists[0], place, default_id)
-    for key, (product, reader) in _EXPORTS.items():
+    if _is_empty_chat(rest):
+        conversation = _of_export({**rest, "mapping": {}}, "mapping", place, default_id)
+        conversation.warn("Conversations for which the export has no messages were stored empty")
+        return conversation
+    for key in _EXPORTS:
         if key in rest:
-            try:
-                return reader(rest, place, default_id)
-            except ValueError as error:
-                return refused(place, f"it cannot be read as a {product} conversation: {error}")
+            return _of_export(rest, key, place, default_id)
     turns = rest.get("conversations")
-    if isinstance(turns, list) and (not turns or any(map(is_known_item, turns))):  # ShareGPT
+    if isinstance(turns, list) and (  # ShareGPT
+        not turns or OVERSIZED in turns or any(map(is_known_item, turns))
+    ):
         own_id = _as_text(rest.pop("id", None))
         conversation = _of_list(rest, "conversations", place, own_id or default_id)
         conversation.needs_converting = True
@@ -64,6 +75,27 @@ def read(value: Any, place: str, default_id: str) -> Conversation:
 
 def refused(place: str, fault: str) -> Conversation:
     return Conversation(None, place, faults=[(place, fault)])
+
+
+def _is_empty_chat(value: dict[str, Any]) -> bool:
+    """Whether it is one of ChatGPT's conversations that has a title and no messages at all."""
+    rest = {key: each for key, each in value.items() if key != "mapping" or each is not None}
+    is_chat = "conversation_id" in rest or rest.keys() >= {"id", "create_time"}
+    says_nothing = not rest.keys() & {*ITEM_KEYS, *_SPEAKER_KEYS, "type", "content", "text"}
+    return is_chat and "title" in rest and says_nothing and _key_of_messages(rest) is None
+
+
+def _of_export(value: dict[str, Any], key: str, place: str, default_id: str) -> Conversation:
+    product, reader = _EXPORTS[key]
+    messages = value[key].values() if isinstance(value[key], dict) else as_list(value[key])
+    try:
+        if OVERSIZED in messages:
+            named = reader({**value, key: type(value[key])()}, place, default_id)
+            named.faults.append((place, too_large("one of its messages")))
+            return named
+        return reader(value, place, default_id)
+    except ValueError as error:
+        return refused(place, f"it cannot be read as a {product} conversation: {error}")
 
 
 def _of_list(rest: dict[str, Any], key: str, place: str, default_id: Any) -> Conversation:
@@ -89,7 +121,7 @@ def _as_text(value: Any) -> Any:
 
 def _key_of_messages(value: dict[str, Any]) -> str | None:
     for key, each in value.items():
-        is_named = key in _OTHER_KEYS and isinstance(each, list | dict)
+        is_named = key in _OTHER_KEYS and isinstance(each, list | dict | LongList)
         if key in _EXPORTS or is_named or _holds_messages(each, depth=4):
             return key
     return None
