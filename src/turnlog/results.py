@@ -483,7 +483,10 @@ def _where(session_id: str | None, place: str) -> str:
 
 
 class Imported(Struct, frozen=True, kw_only=True):
-    """`sessions` gained `items`. Others were `unchanged` or `failed`. `expired` counts rows."""
+    """`sessions` gained `items`. Others were `unchanged` or `failed`. `expired` counts rows.
+
+    `erased` has the ids of those that failed because they were erased here, or have expired.
+    """
 
     sessions: int
     items: int
@@ -491,6 +494,7 @@ class Imported(Struct, frozen=True, kw_only=True):
     failed: int
     expired: int
     warnings: tuple[ImportNotice, ...] = ()
+    erased: tuple[str, ...] = ()
 
 
 class Exported(Struct, frozen=True, kw_only=True):

@@ -160,7 +160,7 @@ async def test_branches_apply_only_to_the_table_that_they_belong_to(store, path)
     store.erase("a")
     store.reopen("a")
     await add(path, "a", said("stray"))
-    store.import_from(path, table="agent_messages")
+    store.import_from(path, table="agent_messages", include_erased=True)
     assert contents(store) == {"a": said(1), "a/(no branch)": said("stray")}
 
 

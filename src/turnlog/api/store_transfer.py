@@ -85,6 +85,7 @@ class TransferMethods(StoreBase):
         source_key: str | None = None,
         ttl: int = 600,
         include_expired: bool = False,
+        include_erased: bool = False,
         convert: bool = False,
         subject: str | None = None,
         subject_from: str | re.Pattern[str] | None = None,
@@ -96,7 +97,8 @@ class TransferMethods(StoreBase):
         """Imports a database of the Agents SDK's sessions, a chat export, or JSON.
 
         The source is never changed. `convert` makes Responses items of other APIs' messages.
-        `subject_from` finds each session's subject in its id.
+        `subject_from` finds each session's subject in its id. A conversation that was erased
+        here, or has expired, is left out and reported unless `include_erased` is set.
         """
         decryption = Decryption(
             arguments.optional_text(source_key, "source_key"), arguments.natural(ttl, "ttl")
@@ -107,6 +109,7 @@ class TransferMethods(StoreBase):
             table,
             decryption,
             include_expired,
+            arguments.flag(include_erased, "include_erased"),
             arguments.flag(convert, "convert"),
             subjects.checked(subject, subject_from),
         )

@@ -50,6 +50,11 @@ _LEFT_OUT = (
     help="That EncryptedSession's ttl, in seconds.",
 )
 @click.option("--include-expired", is_flag=True, help="Import its rows past the ttl too.")
+@click.option(
+    "--include-erased",
+    is_flag=True,
+    help="Bring back conversations that expired here, or were erased and reopened.",
+)
 def import_(
     context: Context, source: str, session: str | None, source_key_file: str | None, **options: Any
 ) -> None:

@@ -163,6 +163,15 @@ LIVE_SESSIONS = Query(
 )
 
 KEYLESS_UIDS = _uids(sessions.c.data_key.is_(None))
+NAMELESS_COUNT = Query(lambda: select(func.count()).where(sessions.c.name.is_(None)))
+FIRST_EVENTS_OF_FREED = Query(
+    lambda: (
+        select(sessions.c.uid, events.c.version, events.c.header, events.c.mac)
+        .select_from(sessions)
+        .outerjoin(events, and_(events.c.uid == sessions.c.uid, events.c.version == constant(1)))
+        .where(sessions.c.name.is_(None), sessions.c.data_key.is_(None))
+    )
+)
 UIDS_EVER_HELD = _uids(
     select(events.c.version)
     .where(events.c.uid == sessions.c.uid, is_uncommon, events.c.kind == literal_column("'hold'"))

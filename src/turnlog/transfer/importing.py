@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import URL
 
 from turnlog.errors import ConflictError, ErasedError, FormatError, InvalidItemError, TamperError
+from turnlog.format import items
 from turnlog.format.events import StoredEvent
 from turnlog.log import arguments
 from turnlog.log.backend import Backend
@@ -26,12 +27,17 @@ from turnlog.storage.transaction import Transaction
 from turnlog.storage.urls import sqlite_path, to_url
 from turnlog.transfer import archives, converting, sdk_source
 from turnlog.transfer.conversation import Conversation, SourceRow
+from turnlog.transfer.freed_ids import FreedIds
 from turnlog.transfer.notices import Notices
 from turnlog.transfer.subjects import Subjects
 
 _ITEMS_IN_AN_EVENT = 200  # Reading one entry reads its event's details, which list them all.
 _BYTES_IN_AN_EVENT = 2**20
 _EVENTS_AT_ONCE = 32
+_WAS_ERASED = (
+    "it was erased here, or has expired. To bring it back, import with --include-erased "
+    "(include_erased=True), after `reopen` if its id is not yet free"
+)
 
 
 class Options(NamedTuple):
@@ -39,6 +45,7 @@ class Options(NamedTuple):
     table: str | None
     decryption: sdk_source.Decryption
     include_expired: bool
+    include_erased: bool
     convert: bool
     subjects: Subjects
 
@@ -54,7 +61,11 @@ def import_from(
     counts: Counter[str] = Counter()
     first_problem = None
     seen: set[str] = set()
+    erased: list[str] = []
     notices = Notices()
+    freed = None if options.include_erased else FreedIds(backend)
+    if freed:
+        backend.database.read(freed.catch_up)  # so that little is left to read under a lock
     with ExitStack() as stack:
         stack.callback(notices.log)
         for done, conversation in enumerate(_open(source, options, notices, stack), 1):
@@ -63,7 +74,12 @@ def import_from(
             if name in seen:
                 conversation.faults.append((conversation.place, "the source has this id twice"))
             seen.update(() if name is None else [name])
-            added = _import(backend, terms, conversation, options)
+            try:
+                added = _import(backend, terms, conversation, options, freed)
+            except ErasedError:
+                added = 0
+                conversation.faults.append((conversation.place, _WAS_ERASED))
+                erased.append(conversation.session_id)
             if not conversation.faults:
                 notices.include(conversation.notices, name)
             for place, what in conversation.faults:
@@ -78,12 +94,12 @@ def import_from(
     if first_problem and not on_problem:
         raise FormatError(
             f"{counts['failed']} conversations were not imported; the others were. The first "
-            f"fault: {first_problem}. Mend the source and import again. on_problem= lists them all."
+            f"fault: {first_problem}. Mend that and import again. on_problem= lists them all."
         )
     totals = {
         name: counts[name] for name in ("sessions", "items", "unchanged", "failed", "expired")
     }
-    return Imported(**totals, warnings=notices.all())
+    return Imported(**totals, warnings=notices.all(), erased=tuple(erased))
 
 
 def check_source(source: str, table: str | None) -> None:
@@ -127,8 +143,10 @@ def _open(
     return stack.enter_context(closing(found))
 
 
-def _import(backend: Backend, terms: Terms, given: Conversation, options: Options) -> int:
-    """How many items it added. What stops it goes in the conversation's faults."""
+def _import(
+    backend: Backend, terms: Terms, given: Conversation, options: Options, freed: FreedIds | None
+) -> int:
+    """Returns how many items it added, or raises ErasedError. Other causes go in the faults."""
     if given.faults:
         return 0
     try:
@@ -146,9 +164,13 @@ def _import(backend: Backend, terms: Terms, given: Conversation, options: Option
             conversation.mask(backend.mask)
             if conversation is not given:
                 given.mask(backend.mask)
+        # A first event gets its metadata without `describe`, and the same limits apply.
+        items.encode(conversation.metadata, "metadata")
 
         def write(transaction: Transaction) -> int:
             log = find_log(backend, transaction, ref)
+            if freed and not log.head.next_id:
+                _refuse_if_erased(log, given, freed)
             if subject and log.row and log.description().get("subject") not in (None, subject):
                 raise ConflictError("it has another subject here than the one that you gave")
             if options.convert:
@@ -156,16 +178,19 @@ def _import(backend: Backend, terms: Terms, given: Conversation, options: Option
             return _write(log, terms, conversation, options.include_expired)
 
         return backend.database.write([ref.lookup], write)
-    except (
-        TypeError,
-        ValueError,
-        ConflictError,
-        ErasedError,
-        InvalidItemError,
-        TamperError,
-    ) as error:
+    except (TypeError, ValueError, ConflictError, InvalidItemError, TamperError) as error:
         given.faults.append((given.place, str(error).rstrip(".")))
         return 0
+
+
+def _refuse_if_erased(log: Log, conversation: Conversation, freed: FreedIds) -> None:
+    """Raises ErasedError if an earlier session had this id, or the id that it is a branch of."""
+    refs = [log.ref]
+    if conversation.branch_of is not None:  # A branch repeats the start of that session.
+        refs.append(log.backend.ref(conversation.branch_of))
+        find_log(log.backend, log.transaction, refs[-1])  # It raises if that id is not yet free.
+    if any(freed.has(log.transaction, ref.lookup) for ref in refs):
+        raise ErasedError(_WAS_ERASED)
 
 
 def _clear_if_unconverted(
@@ -259,8 +284,9 @@ def _not_yet_imported(
         elif not log.holds_items(event.item_ids, [row.item for row in find(keys)]):
             raise ConflictError(
                 "other items were imported under this id. If the source has changed, erase and "
-                "reopen the session. If this is another conversation, give it an id or a file name "
-                "of its own. If it was converted before, pass --convert (convert=True) again"
+                "reopen the session, and pass --include-erased (include_erased=True). If this is "
+                "another conversation, give it an id or a file name of its own. If it was "
+                "converted before, pass --convert (convert=True) again"
             )
     if in_use and (has_older_rows or next(live(passed), None)):
         raise ConflictError("a session with this id is in use here, and lacks some of these items")
