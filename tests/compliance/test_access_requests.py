@@ -6,17 +6,32 @@ import zipfile
 from html.parser import HTMLParser
 
 import pytest
+from agents import Agent, function_tool
+from agents.testing import ScriptedModel, assistant_message, function_call
+from langgraph.graph import START, MessagesState, StateGraph
 
 from support import said
 from support.agents import call, support_agent
-from turnlog import ConflictError, Runner, TamperError
+from support.importing import output
+from turnlog import ConflictError, IncompleteError, Runner
+from turnlog.langgraph import TurnlogSaver
 
 HOSTILE = "<script>alert(1)</script><img src=//example.invalid>"
 
 
 def archive(store, subject="customer-7", **options):
-    file = io.BytesIO()
-    store.export_subject(subject, file, **options)
+    store.export_subject(subject, file := io.BytesIO(), **options)
+    return unpacked(file)
+
+
+def only_on_request(store):
+    """What the archive has with `include_internal`. Without it, nothing internal is there."""
+    data, page = archive(store)
+    assert "INTERNAL" not in json.dumps(data) + page
+    return json.dumps(archive(store, include_internal=True)[0])
+
+
+def unpacked(file):
     with zipfile.ZipFile(file) as zipped:
         assert zipped.namelist() == ["data.json", "index.html"]
         return json.loads(zipped.read("data.json")), zipped.read("index.html").decode()
@@ -45,9 +60,9 @@ async def test_it_holds_what_is_theirs_and_nothing_internal_or_of_others(store, 
         for hidden in ("INTERNAL", "STRANGER", "customer-8", "additionalProperties"):
             assert hidden not in text
     [session] = data["sessions"]
-    assert session["items"][1]["removed_by"]["actor"] == "ann"
+    assert session["items"][1]["removed_by"]["kind"] == "pop"
     assert {"run", "call", "end"} <= {event["kind"] for event in session["events"]}
-    assert [read["actor"] for read in session["reads"]] == ["ann"]
+    assert [read["actor"] for read in session["reads"]] == [None]
     assert store.audit(kind="view", session_id="chat")[0].actor == "officer"
 
 
@@ -87,16 +102,157 @@ def test_a_long_session_comes_whole(store):
     assert [each["item"] for each in items] == said(*range(450))
 
 
-def test_damage_and_a_change_of_owner_leave_no_archive(place, store, tmp_path):
+async def test_it_names_no_actor_but_the_subject(store):
+    def as_staff(role, name="chat"):
+        return store.session(name, subject="customer-7", actor=f"INTERNAL {role}")
+
+    await store.session("chat", subject="customer-7", actor="customer-7").add_items(said("mine"))
+    await as_staff("writer").add_items(said("a", "b"))
+    await store.session("chat").fork("copy", actor="INTERNAL forker")
+    await as_staff("remover").pop_item()
+    await as_staff("redactor").redact("a")
+    await store.session("chat", actor="INTERNAL reader", purpose="case").get_items()
+    store.export_items(io.BytesIO(), actor="INTERNAL exporter")
+    await as_staff("writer", "gone").add_items(said("c"))
+    store.erase("gone", actor="INTERNAL eraser", keep_actors=["INTERNAL writer"])
+
+    @function_tool(needs_approval=True)
+    def refund() -> str:
+        return "done"
+
+    steps = [function_call("refund", {}, call_id="c")], [assistant_message("Done.")]
+    agent = Agent(name="clerk", tools=[refund], model=ScriptedModel(steps))
+    await Runner.run(agent, "Refund it", session=as_staff("runner"))
+    await Runner.resume(agent, session=as_staff("runner"), approve=["c"], actor="INTERNAL approver")
+
+    text = only_on_request(store)
+    changers = "writer", "forker", "remover", "redactor", "eraser", "runner", "approver"
+    for role in (*changers, "reader", "exporter"):
+        assert f"INTERNAL {role}" in text
+    assert [each["items"][0]["actor"] for each in archive(store)[0]["sessions"]] == [
+        "customer-7"
+    ] * 2
+
+
+async def test_it_has_no_error_of_a_run_and_no_output_of_a_tool_that_raised(store):
+    @function_tool(failure_error_function=lambda context, error: f"It failed: {error}")
+    def look_up() -> str:
+        raise RuntimeError("INTERNAL tool")
+
+    steps = [function_call("look_up", {}, call_id="c")], RuntimeError("INTERNAL model")
+    agent = Agent(name="clerk", tools=[look_up], model=ScriptedModel(steps))
+    session = store.session("chat", subject="customer-7")
+    with pytest.raises(RuntimeError, match="INTERNAL model"):
+        await Runner.run(agent, "Where is it?", session=session)
+    await (await session.fork("copy")).fork("copy of the copy")
+    text = only_on_request(store)
+    assert (text.count("It failed: INTERNAL tool"), "INTERNAL model" in text) == (3, True)
+    events = archive(store)[0]["sessions"][0]["events"]
+    assert "tool_error" in [event["details"].get("step") for event in events]
+    assert events[-1]["details"] == {"outcome": "failed"}
+
+
+FAILURES = [
+    {"type": "mcp_call", "name": "track", "arguments": "{}", "error": "INTERNAL"},
+    {"type": "apply_patch_call_output", "call_id": "c", "status": "failed", "output": "INTERNAL"},
+    output("c", "An error occurred while running the tool. Please try again. Error: INTERNAL"),
+    {"type": "tool", "tool_call_id": "c", "status": "error", "content": "INTERNAL"},
+    {"type": "ai", "content": "", "invalid_tool_calls": [{"args": "{", "error": "INTERNAL"}]},
+    {"role": "user", "content": [{"type": "tool_result", "is_error": True, "content": "INTERNAL"}]},
+    {
+        "role": "assistant",
+        "content": [
+            {
+                "type": "code_execution_tool_result",
+                "content": {
+                    "type": "code_execution_tool_result_error",
+                    "error_message": "INTERNAL",
+                },
+            }
+        ],
+    },
+]
+
+
+def test_it_has_no_error_that_an_item_holds_but_all_that_the_person_said(store):
+    theirs = [*said("An error occurred while running the tool, it says"), output("d", "Leeds")]
+    store.session("chat", subject="customer-7").sync.add_items(theirs + FAILURES)
+    assert only_on_request(store).count("INTERNAL") == len(FAILURES)
+    assert [each["item"] for each in archive(store)[0]["sessions"][0]["items"][:2]] == theirs
+
+
+def test_it_has_no_exception_of_a_graph(store):
+    def fail(state):
+        raise RuntimeError("INTERNAL node")
+
+    graph = StateGraph(MessagesState).add_node(fail).add_edge(START, "fail")
+    config = {"configurable": {"thread_id": "t"}}
+    with pytest.raises(RuntimeError):
+        graph.compile(checkpointer=TurnlogSaver(store)).invoke({"messages": ["Hello"]}, config)
+    store.session("t").sync.describe(subject="customer-7")
+    assert "INTERNAL node" in only_on_request(store)
+
+
+DAMAGE = {
+    "an item": "DELETE FROM turnlog_contents WHERE id = 250 AND uid = :uid",
+    "a description": "DELETE FROM turnlog_contents WHERE id = -1 AND uid = :uid",
+    "a head": "DELETE FROM turnlog_heads WHERE uid = :uid",
+    "a key": "UPDATE turnlog_sessions SET data_key = NULL WHERE uid = :uid",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_it_goes_on_past_a_damaged_session_and_names_it(place, store, tmp_path, damage):
+    for name in ("before", "bad", "after"):
+        store.session(name, subject="customer-7").sync.add_items(said(*[f"of {name}"] * 251))
+    uids = {each.session_id: each.uid for each in store.sessions()}
+    place.tamper(damage, uid=bytes.fromhex(uids["bad"]))
+    with pytest.raises(IncompleteError, match=uids["bad"]) as raised:
+        store.export_subject("customer-7", tmp_path / "out.zip")
+    assert [(each.sessions, each.records) for each in raised.value.results] == [(2, 502)]
+    data, page = unpacked(tmp_path / "out.zip")
+    assert [each["session_id"] for each in data["sessions"]] == ["before", "after"]
+    assert data["unreadable_sessions"] == 1
+    assert ("too damaged to be read: 1" in page, "of bad" in page) == (True, False)
+    recorded = [event.details["uid"] for event in store.admin_events() if event.kind == "export"]
+    assert recorded == [uids["before"], uids["after"]]
+    problems = []
+    archive(store, on_problem=problems.append)
+    assert [each.uid for each in problems] == [uids["bad"]]
+
+
+def test_a_strangers_session_that_is_filed_under_the_subject_is_damage(place, store):
+    store.session("chat", subject="customer-7").sync.add_items(said("a"))
+    store.session("other", subject="customer-8").sync.add_items(said("STRANGER"))
+    place.tamper(
+        "UPDATE turnlog_sessions "
+        "SET subject = (SELECT subject FROM turnlog_sessions WHERE uid = :uid)",
+        uid=bytes.fromhex(store.session("chat").sync.info().uid),
+    )
+    problems = []
+    data, page = archive(store, on_problem=problems.append)
+    assert [each.what for each in problems] == ["it is filed under another subject"]
+    assert (len(data["sessions"]), "STRANGER" in json.dumps(data) + page) == (1, False)
+
+
+@pytest.mark.parametrize("after", [0, 1])
+@pytest.mark.parametrize("change", ["subject", "erasure"])
+def test_a_change_of_owner_or_an_erasure_meanwhile_leaves_no_archive(
+    store, tmp_path, change, after
+):
     session, file = store.session("chat").sync, tmp_path / "out.zip"
     session.describe(subject="customer-7")
-    session.add_items(said("a"))
+    act = {"subject": lambda: session.describe(subject="x"), "erasure": lambda: store.erase("chat")}
     with pytest.raises(ConflictError):
-        store.export_subject("customer-7", file, progress=lambda *_: session.describe(subject="x"))
-    place.tamper("DELETE FROM turnlog_contents WHERE id = 0")
-    with pytest.raises(TamperError):
-        store.export_subject("x", file)
-    assert not file.exists()
+        store.export_subject("customer-7", file, progress=lambda n, _: n == after and act[change]())
+    assert (file.exists(), store.audit(kind="export")) == (False, [])
+
+
+def test_text_that_is_redacted_once_it_has_been_read_is_not_handed_out(store):
+    session = store.session("chat", subject="customer-7").sync
+    session.add_items(said("card 4111"))
+    with pytest.raises(ConflictError, match="was redacted"):
+        archive(store, progress=lambda done, total: done == total and session.redact("4111"))
 
 
 def test_a_summary_is_theirs_but_not_the_instructions_that_it_repeats(store):

@@ -186,10 +186,10 @@ def test_the_audit_trail_is_exact_in_json_and_inert_in_csv(store):
         store.session(text, actor=text).sync.add_items(said("SECRET"), reason=text)
     store.export_events(as_json := io.BytesIO())
     rows = list(map(json.loads, as_json.getvalue().splitlines()))
-    assert sorted(row["reason"] for row in rows[:-1]) == sorted(hostile)
-    assert (rows[-1]["kind"], rows[-1]["session_id"]) == ("export", None)
+    assert sorted(row["reason"] for row in rows) == sorted(hostile)
     store.export_events(as_csv := io.BytesIO(), csv=True)
     cells = list(csv.DictReader(io.StringIO(as_csv.getvalue().decode("utf-8-sig"))))[:6]
+    assert b",export," in as_csv.getvalue().splitlines()[-1]
     inert = {"'=1+1", "' @SUM(A1)", "'-2", "\\t=cmd", "a;'=1", "\\x1b[2J\\nb"}
     for column in ("session_id", "actor", "reason"):
         assert {row[column] for row in cells} == inert

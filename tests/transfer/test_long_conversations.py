@@ -204,17 +204,19 @@ def test_an_export_in_batches_is_plain_json(store, session, small_batches, count
     assert exported(session_id="chat") == json.dumps(whole) + "\n"
 
 
-def test_an_export_holds_one_version_while_others_write(store, session, small_batches):
+def test_an_export_holds_one_version_while_others_write(store, session, small_batches, interrupt):
     session.sync.add_items(said(*"abcde"))
-    file = Interrupted(lambda: session.sync.set_items(said(*"aXd")))
-    assert store.export_items(file).records == 5
+    interrupt(lambda: session.sync.set_items(said(*"aXd")))
+    assert store.export_items(file := io.BytesIO()).records == 5
     assert json.loads(file.getvalue())["items"] == said(*"abcde")
     assert session.sync.get_items() == said(*"aXd")
 
 
 @pytest.mark.parametrize("which", [{}, {"session_id": "chat"}])
 @pytest.mark.parametrize("act", ["redacted", "erased", "put back"])
-def test_an_export_stops_rather_than_mix_two_states(place, store, small_batches, act, which):
+def test_an_export_stops_rather_than_mix_two_states(
+    place, store, small_batches, interrupt, act, which
+):
     session = store.session("chat").sync
     session.add_items(said("secret", "b"))
     backup = place.dump()
@@ -229,5 +231,7 @@ def test_an_export_stops_rather_than_mix_two_states(place, store, small_batches,
         "erased": lambda: store.erase("chat"),
         "put back": restore_and_diverge,
     }
+    interrupt(acts[act])
     with pytest.raises(ConflictError, match=f"was {act}"):
-        store.export_items(Interrupted(acts[act]), **which)
+        store.export_items(file := io.BytesIO(), **which)
+    assert file.getvalue() == b""

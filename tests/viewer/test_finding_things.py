@@ -105,6 +105,16 @@ def test_the_server_stops_a_search_whose_reader_has_gone(server, place, store):
     assert reads(store) == []
 
 
+def test_an_access_export_that_lacks_a_damaged_conversation_says_so(viewer, store, damage):
+    for name in ("good", "broken"):
+        store.session(name, subject="customer-7").sync.add_items(said("a", f"of {name}"))
+    damage(store.session("broken").sync)
+    viewer.open("person", subject="customer-7")
+    with zipfile.ZipFile(viewer.download("Download access export")) as archive:
+        assert b"of good" in archive.read("index.html")
+    expect(viewer.main).to_contain_text("The export is incomplete.")
+
+
 def test_a_persons_page_says_what_became_of_each_conversation(viewer, store, story, damage):
     for name, subject in (("gone", "customer-7"), ("broken", "customer-7"), ("all", "customer-8")):
         store.session(name, subject=subject).sync.add_items(said("a", "b"))

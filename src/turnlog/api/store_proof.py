@@ -22,6 +22,7 @@ from turnlog.errors import UnavailableError
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.log import arguments
 from turnlog.log.opening import stored_fence
+from turnlog.log.outbox import open_outbox
 from turnlog.results import (
     Change,
     Evidence,
@@ -31,7 +32,7 @@ from turnlog.results import (
     Report,
     Witnessed,
 )
-from turnlog.storage.files import File, open_for_writing
+from turnlog.storage.files import File
 from turnlog.transfer.choosing import chosen_sessions
 
 logger = logging.getLogger("turnlog")
@@ -114,9 +115,9 @@ class ProofMethods(StoreBase):
         backend, terms = self._open(), self._terms(actor, reason)
         kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
         html = arguments.flag(html, "html")
-        with open_for_writing(file) as opened:
+        with open_outbox(file) as outbox:
             uids, quarantined = chosen_sessions(backend, session_id, uid, subject)
-            evidence = export_evidence(backend, Order(uids, terms, kept, html, progress), opened)
+            evidence = export_evidence(backend, Order(uids, terms, kept, html, progress), outbox)
         return replace(evidence, quarantined=quarantined)
 
     def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:

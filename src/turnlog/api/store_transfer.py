@@ -11,13 +11,15 @@ from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.log import arguments
 from turnlog.log.access import record_export
+from turnlog.log.outbox import open_outbox
+from turnlog.log.problems import OnProblem, Problems
 from turnlog.results import (
     BadRow,
     Exported,
     Imported,
     Progress,
 )
-from turnlog.storage.files import File, open_for_writing
+from turnlog.storage.files import File
 from turnlog.transfer import exporting, importing, subjects
 from turnlog.transfer.sdk_source import Decryption
 from turnlog.transfer.subject_export import export_subject
@@ -65,16 +67,22 @@ class TransferMethods(StoreBase):
         actor: str | None = None,
         reason: str | None = None,
         progress: Progress | None = None,
+        on_problem: OnProblem | None = None,
     ) -> Exported:
         """Writes a zip archive of all that is held about a subject, as JSON and as a page.
 
-        `include_internal` adds instructions, tool definitions, holds and operators' reasons.
+        `include_internal` adds instructions, tool definitions, holds, errors, and the names and
+        reasons of other actors. A damaged session is left out of the archive and goes to
+        `on_problem`. Without that, IncompleteError follows once the archive has been written.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         subject = arguments.name(subject, "subject")
         internal = arguments.flag(include_internal, "include_internal")
-        with open_for_writing(file) as opened:
-            return export_subject(backend, terms, subject, opened, internal, progress)
+        problems = Problems(on_problem)
+        with open_outbox(file) as outbox:
+            result = export_subject(backend, terms, subject, outbox, internal, progress, problems)
+        problems.raise_unless_told([result])
+        return result
 
     def import_from(
         self,
@@ -133,6 +141,6 @@ class TransferMethods(StoreBase):
             if wanted is None
             else exporting.uid_of(backend, wanted, erased_too=what == "events")
         )
-        with open_for_writing(file) as opened:
-            record_export(backend, terms, uid, {"what": what})
-            return job(backend, opened, uid, progress=progress)
+        record = partial(record_export, backend, terms, uid, {"what": what})
+        with open_outbox(file) as outbox, outbox.held_back(record) as draft:
+            return job(backend, draft, uid, progress=progress)

@@ -31,11 +31,11 @@ def bare(lines: Iterable[Line | FirstManifest]) -> Iterator[bytes]:
     return (bundle.encode_line(line) + b"\n" for line in lines)
 
 
-def embedded(lines: Iterable[Line | FirstManifest]) -> Iterator[bytes]:
-    """The top of a page. In base64, no text of a user's can end the element."""
+def embedded(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """The top of a page, from `bare` lines. In base64, no text of a user's can end the element."""
     yield b'%s<html lang="en"><meta charset="utf-8">\n%s\n' % (_DOCTYPE, _OPENING)
     waiting = bytearray()
-    for data in bare(lines):
+    for data in lines:
         waiting += data
         while len(waiting) > _BYTES_IN_A_PAGE_LINE:
             yield base64.b64encode(waiting[:_BYTES_IN_A_PAGE_LINE]) + b"\n"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import IO, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from turnlog.audit import bundle_file, evidence_page
 from turnlog.audit.completeness import End, record_evidence
@@ -16,7 +16,6 @@ from turnlog.format.bundle import (
     Consistency,
     ContentLine,
     FirstManifest,
-    Line,
     Manifest,
     SessionLine,
     StatementProof,
@@ -30,6 +29,7 @@ from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
 from turnlog.log.find import inspect_uid
 from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
+from turnlog.log.outbox import Outbox
 from turnlog.log.write import Terms
 from turnlog.results import Covered, Evidence, Progress
 from turnlog.storage import audit_queries, locks, queries
@@ -55,18 +55,18 @@ class _Found(NamedTuple):
     session_id: str | None
 
 
-def export_evidence(backend: Backend, order: Order, file: IO[bytes]) -> Evidence:
+def export_evidence(backend: Backend, order: Order, outbox: Outbox) -> Evidence:
     if len(uids := sorted(set(order.uids))) > bundle.MAX_SESSIONS:
         raise ValueError(
             f"A bundle holds at most {bundle.MAX_SESSIONS:,} sessions, and these are "
             f"{len(uids):,}. Export them in parts."
         )
-    export = _Export(backend, order, [_find(backend, uid) for uid in uids])
+    export = _Export(backend, order, [_find(backend, uid) for uid in uids], outbox)
     if order.html:
-        file.writelines(bundle_file.embedded(export.lines()))
-        file.writelines(text.encode(errors="replace") for text in export.page())
+        outbox.file.writelines(bundle_file.embedded(export.lines()))
+        outbox.file.writelines(export.page())
     else:
-        file.writelines(bundle_file.bare(export.lines()))
+        outbox.file.writelines(export.lines())
     return export.evidence
 
 
@@ -87,17 +87,49 @@ def _destructions(log: Log) -> tuple[int, bool]:
     return log.head.redactions, log.head.erased
 
 
-class _Export:
-    """Making one puts it on record. Each batch is then a read of its own, so a slow reader of the
-    file holds no connection."""
+_Render = Callable[[_Found, int, Callable[[int], None]], Iterator[bytes]]
 
-    def __init__(self, backend: Backend, order: Order, sessions: Sequence[_Found]) -> None:
+
+class _ReadAhead:
+    """What `render` gives for each session, read before the export is on record."""
+
+    def __init__(
+        self,
+        render: _Render,
+        sessions: Sequence[_Found],
+        outbox: Outbox,
+        tick: Callable[[int], None],
+    ) -> None:
+        self._render, spool = render, outbox.spool()
+        for found in sessions:
+            spool.extend(filter(None, render(found, found.version, tick)))
+            spool.append(b"")  # the end of a session
+        self.size, self._pieces = spool.size, iter(spool)
+
+    def next_session(self, found: _Found, version: int) -> Iterator[bytes]:
+        """The next session's part. It is read again if the session has gone on meanwhile."""
+        is_current = version == found.version
+        yield from (piece for piece in iter(self._pieces.__next__, b"") if is_current)
+        if not is_current:
+            yield from self._render(found, version, lambda events: None)
+
+
+class _Export:
+    """Making one reads the sessions and then puts it on record, as the bundle begins with that
+    record. Each batch is a read of its own, so a slow reader of the file holds no connection."""
+
+    def __init__(
+        self, backend: Backend, order: Order, sessions: Sequence[_Found], outbox: Outbox
+    ) -> None:
         self._backend, self._order, self._sessions = backend, order, sessions
         self._verifier = backend.keyrings.latest.signer.verifier
+        self._done, self._total = 0, sum(each.version for each in sessions) * (1 + order.html)
+        self._histories = _ReadAhead(self._history, sessions, outbox, self._tick)
+        self._pages = _ReadAhead(self._page, sessions if order.html else (), outbox, self._tick)
+        outbox.make_room(self._histories.size + self._pages.size)
         self._ends, checkpoint, self._statement = self._put_on_record()
         self._checkpoint, tokens, absent, alarms = attested(backend, checkpoint)
         self._tokens = tokens[: bundle.MAX_TIMESTAMPS]
-        self._done, self._total = 0, sum(end.version for end in self._ends) * (1 + order.html)
         covers = [
             Covered(uid=end.uid.hex(), session_id=found.session_id, version=end.version)
             for found, end in zip(sessions, self._ends, strict=True)
@@ -116,29 +148,35 @@ class _Export:
             alarms=alarms,
         )
 
-    def lines(self) -> Iterator[Line | FirstManifest]:
+    def lines(self) -> Iterator[bytes]:
         note, kept, count = self.evidence.checkpoint, self._order.kept, len(self._ends)
         # The auditor of a store in format 1 may have release 1, which reads no later bundle.
         is_as_of_old = self._backend.database.format == 1 and count == 1 and not kept
         if not is_as_of_old:
             consistency = self._in_tree(partial(_consistency, kept)) if kept else None
-            yield Manifest(
+            manifest = Manifest(
                 bundle.BUNDLE_FORMAT, note, self._tokens, count, self._statement, consistency
             )
+            yield from bundle_file.bare([manifest])
         for found, end in zip(self._sessions, self._ends, strict=True):
             place = end.uid.hex(), end.version, end.position
             proof = self._in_tree(partial(_inclusion_proof, end))
-            yield (
+            opening = (
                 FirstManifest(1, *place, note, proof)
                 if is_as_of_old
                 else SessionLine(*place, proof)
             )
-            yield from self._history(found, end.version)
+            yield from bundle_file.bare([opening])
+            yield from self._histories.next_session(found, end.version)
 
-    def page(self) -> Iterator[str]:
-        yield from evidence_page.opening(self.evidence, str(self._verifier))
-        for found, covered in zip(self._sessions, self.evidence.covers, strict=True):
-            yield from evidence_page.session(covered, partial(self._read, found), self._tick)
+    def page(self) -> Iterator[bytes]:
+        yield from map(_encoded, evidence_page.opening(self.evidence, str(self._verifier)))
+        for found, end in zip(self._sessions, self._ends, strict=True):
+            yield from self._pages.next_session(found, end.version)
+
+    def _page(self, found: _Found, version: int, tick: Callable[[int], None]) -> Iterator[bytes]:
+        covered = Covered(uid=found.uid.hex(), session_id=found.session_id, version=version)
+        return map(_encoded, evidence_page.session(covered, partial(self._read, found), tick))
 
     def _put_on_record(self) -> tuple[list[End], Checkpoint, StatementProof | None]:
         backend, database = self._backend, self._backend.database
@@ -177,7 +215,7 @@ class _Export:
         assert tree.checkpoint
         return ends, tree.checkpoint
 
-    def _history(self, found: _Found, version: int) -> Iterator[Line]:
+    def _history(self, found: _Found, version: int, tick: Callable[[int], None]) -> Iterator[bytes]:
         read, previous = partial(self._read, found), b""
         for first in range(1, version + 1, EVENTS_AT_ONCE):
             last = min(first + EVENTS_AT_ONCE - 1, version)
@@ -187,9 +225,10 @@ class _Export:
             contents = (line for run in runs for line in read(partial(_contents, run, digests)))
             surviving = {content_id for run in runs for content_id in run}
             for event, record in events:
-                yield event_line(event, record)
-                yield from (next(contents) for each in event.digests() if each in surviving)
-            self._tick(len(events))
+                yield from bundle_file.bare([event_line(event, record)])
+                its = (next(contents) for each in event.digests() if each in surviving)
+                yield from bundle_file.bare(its)
+            tick(len(events))
 
     def _in_tree(self, job: Callable[[Tree], T]) -> T:
         """The tree may have grown since the bundle's checkpoint."""
@@ -211,6 +250,10 @@ class _Export:
         self._done += events
         if self._order.progress:
             self._order.progress(self._done, self._total)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
 
 
 def _consistency(kept: Checkpoint, tree: Tree) -> Consistency:

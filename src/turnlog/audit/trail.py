@@ -73,9 +73,11 @@ def audit(
     return found
 
 
-def whole_answer(backend: Backend, question: Question) -> Iterator[AuditEvent]:
+def whole_answer(
+    backend: Backend, question: Question, on_problem: OnProblem = lambda problem: None
+) -> Iterator[AuditEvent]:
     after = None
-    while page := audit(backend, question, 1000, after, on_problem=lambda problem: None):
+    while page := audit(backend, question, 1000, after, on_problem=on_problem):
         yield from page
         after = page[-1].cursor
 

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import click
 
-from turnlog import BadRow, Evidence, Exported, Store
+from turnlog import BadRow, Evidence, Exported, Problem, Store
 from turnlog.cli import output
 from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar
@@ -128,7 +128,8 @@ def _is_the_same_file(*locations: str) -> bool:
 @click.option(
     "--include-internal",
     is_flag=True,
-    help="With --subject: also instructions, tool definitions, holds and operators' reasons.",
+    help="With --subject: also instructions, tool definitions, holds, errors, and the names and "
+    "reasons of other actors.",
 )
 @click.option(
     "--format",
@@ -186,11 +187,16 @@ def export(
         raise click.UsageError("--include-internal goes with --subject.")
     store, file = context.store(about=subject), _file(path)
     of = context.session(ids[0], store).session_id if ids else ...
+    problems: list[Problem] = []
     with progress_bar("Exporting") as progress:
         options: dict[str, Any] = {"progress": progress, **context.who}
         if subject is not None:
             result = store.export_subject(
-                subject, file, include_internal=include_internal, **options
+                subject,
+                file,
+                include_internal=include_internal,
+                on_problem=problems.append,
+                **options,
             )
         elif form == "items":
             result = store.export_items(file, session_id=of, **options)
@@ -200,6 +206,10 @@ def export(
     _tell(context, file, result, f"Exported {records} of {counted(result.sessions, 'session')}.")
     if form == "items" and subject is None:
         output.note(_LEFT_OUT)
+    for problem in problems:
+        output.note(f"The archive is incomplete, because of damage in {problem}.", fg="red")
+    if problems:
+        raise click.exceptions.Exit(TAMPERED)
 
 
 def _export_evidence(context: Context, store: Store, path: str | None, **options: Any) -> None:

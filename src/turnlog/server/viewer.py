@@ -254,8 +254,10 @@ def evidence(store: TheStore, token: TheToken, uid: str, html: bool = False) -> 
 
 @router.post("/access-export")
 def access_export(store: TheStore, token: TheToken, subject: Name) -> Response:
-    store.export_subject(subject, file := io.BytesIO(), actor=token.name)
-    return Response(file.getbuffer(), media_type="application/octet-stream")
+    damaged: list[Any] = []
+    store.export_subject(subject, file := io.BytesIO(), actor=token.name, on_problem=damaged.append)
+    headers = {"Turnlog-Damaged": str(len(damaged))}
+    return Response(file.getbuffer(), headers=headers, media_type="application/octet-stream")
 
 
 def _is_replacement(log: Log, item_id: int) -> bool:

@@ -77,7 +77,7 @@ class _PinnedList:
             return self._batch(log, start)
         raise ConflictError(
             f"The session with uid {self._uid.hex()} was {what} while it was being exported, so "
-            "the export is incomplete. Discard it and export again."
+            "nothing was exported. Export again."
         )
 
     def _batch(self, log: Log, start: int) -> list[bytes]:

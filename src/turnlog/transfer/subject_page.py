@@ -28,7 +28,8 @@ program can read, and is given as it was stored. Ask us if you need it in a read
 """
 
 
-def page(tree: Record) -> Iterator[str]:
+def top(tree: Record, is_empty: bool) -> Iterator[str]:
+    """All that comes before the sessions."""
     yield f"{_TOP}<h1>What we hold about {as_name(tree['subject'])}</h1>\n"
     yield (
         f"<p>This was made on {as_time(tree['exported'])}. It has your conversations, with the "
@@ -37,8 +38,9 @@ def page(tree: Record) -> Iterator[str]:
     )
     if not tree["includes_internal"]:
         yield (
-            "<p>The assistant's instructions and tools, and our own notes, are left out, except "
-            "where the application saved them in a conversation's state.</p>\n"
+            "<p>The assistant's instructions and tools, technical errors, our own notes and the "
+            "names of our staff are left out, except where the application saved them in a "
+            "conversation or its state.</p>\n"
         )
     if count := tree["unreadable_sessions"]:
         yield f"<p>Conversations that are stored, but are too damaged to be read: {count}.</p>\n"
@@ -47,15 +49,11 @@ def page(tree: Record) -> Iterator[str]:
     if tree["erased_sessions"]:
         yield "<h2>Erased conversations</h2>\n"
         yield from map(_act, tree["erased_sessions"])
-    is_empty = True
-    for session in tree["sessions"]:
-        is_empty = False
-        yield from _session(session)
     if is_empty:
         yield "<p>We hold no conversation of yours that can be read.</p>\n"
 
 
-def _session(session: Record) -> Iterator[str]:
+def section(session: Record) -> Iterator[str]:
     title = session["metadata"].get("title")
     yield f"<h2>{as_name(title if isinstance(title, str) else session['session_id'])}</h2>\n"
     name, begun = as_name(session["session_id"]), as_time(session["created"])
@@ -70,7 +68,7 @@ def _session(session: Record) -> Iterator[str]:
             explanation = ""
         yield _act(event) + _data(event["details"])
     for index, reading in enumerate(session["reads"]):
-        yield ("" if index else "<h3>Who has read it</h3>\n") + _act(reading)
+        yield ("" if index else "<h3>When it was read</h3>\n") + _act(reading)
 
 
 def _message(entry: Record) -> str:

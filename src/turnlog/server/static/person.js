@@ -12,8 +12,11 @@ export async function personPage({ show, signal, go }, { subject }) {
   const exported = el("div", { role: "status" });
   let hasQuarantined = false;
   const exportAll = async () => {
-    await download(`access-${subject}.zip`, "access-export", { subject }, { body: {} });
-    fill(exported, notice("green", "The export was downloaded, and is on record. Unzip it and read index.html before you send it."),
+    const headers = await download(`access-${subject}.zip`, "access-export", { subject }, { body: {} });
+    const damaged = Number(headers.get("Turnlog-Damaged"));
+    fill(exported, damaged
+      ? notice("red", `The export is incomplete. Damaged conversations that were left out: ${damaged}. The page Verify names them. The rest was downloaded, and is on record.`)
+      : notice("green", "The export was downloaded, and is on record. Unzip it and read index.html before you send it."),
       hasQuarantined && notice("amber", "It lists the quarantined conversations, but has none of their messages."));
   };
   show(

@@ -61,7 +61,11 @@ async function stream(path, values, options, hear) {
   }
 }
 
-export const download = async (file, ...request) => save(file, await or("cut", (await send(...request)).blob()));
+export async function download(file, ...request) {
+  const response = await send(...request);
+  save(file, await or("cut", response.blob()));
+  return response.headers;
+}
 
 export function save(file, blob) {
   const href = URL.createObjectURL(blob);
