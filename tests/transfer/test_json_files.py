@@ -80,6 +80,43 @@ def test_a_bad_line_is_named_and_the_others_are_imported(store, bad, position):
     assert problems[0].place.startswith(f"line {position + 1}")
 
 
+BAD_ENTRIES = [
+    b"{}",
+    b"null",
+    b'{"role": "user", "content": "astray"}',
+    b'{"items": [{"a": }]}',
+    b'{"items": [{"a": "\xe9"}]}',
+    b'{"items": [], "items": []}',
+    b'{"items": [%s]}' % (b"[" * 100_000 + b"]" * 100_000),
+    b'{"items": [{}], "subject": []}',
+    b'{"items": [{}], "title": %s}' % (b"[" * 300 + b"]" * 300),
+]
+
+
+@pytest.mark.parametrize("form", [b"[%s,%s,%s]", b"[\n%s,\n%s,\n%s\n]", b"%s\n%s\n%s"])
+@pytest.mark.parametrize("bad", BAD_ENTRIES, ids=range(len(BAD_ENTRIES)))
+def test_bad_entries_at_the_start_are_named_and_do_not_decide_for_the_file(store, bad, form):
+    problems, good = [], json.dumps({"session_id": "good", "items": ITEMS}).encode()
+    result = store.import_from(io.BytesIO(form % (bad, bad, good)), on_problem=problems.append)
+    assert (result.sessions, result.failed) == (1, 2)
+    assert [each.place.split()[1][0] for each in problems] == ["1", "2"]
+    assert store.session("good").sync.get_items() == ITEMS
+
+
+@pytest.mark.parametrize("stray", ["```json", "// from the old app"])
+def test_a_stray_line_before_a_document_is_named(store, stray):
+    text = json.dumps([{"items": ITEMS, "tags": ["a"]}], indent=1)
+    with pytest.raises(FormatError, match="At line 1: it is not JSON"):
+        store.import_from(io.BytesIO(f"{stray}\n{text}".encode()))
+
+
+def test_nothing_is_imported_from_a_list_that_is_cut_short(store):
+    text = json.dumps([{"items": ITEMS}] * 2, indent=1)
+    with pytest.raises(FormatError, match=r"cannot be read.*ends within a value"):
+        store.import_from(io.BytesIO(text[:-20].encode()))
+    assert store.sessions() == []
+
+
 @pytest.mark.parametrize(
     ("text", "session_id", "message"),
     [
@@ -149,10 +186,10 @@ def test_the_audit_trail_is_exact_in_json_and_inert_in_csv(store):
         store.session(text, actor=text).sync.add_items(said("SECRET"), reason=text)
     store.export_events(as_json := io.BytesIO())
     rows = list(map(json.loads, as_json.getvalue().splitlines()))
-    assert sorted(row["reason"] for row in rows[:-1]) == sorted(hostile)
-    assert (rows[-1]["kind"], rows[-1]["session_id"]) == ("export", None)
+    assert sorted(row["reason"] for row in rows) == sorted(hostile)
     store.export_events(as_csv := io.BytesIO(), csv=True)
     cells = list(csv.DictReader(io.StringIO(as_csv.getvalue().decode("utf-8-sig"))))[:6]
+    assert b",export," in as_csv.getvalue().splitlines()[-1]
     inert = {"'=1+1", "' @SUM(A1)", "'-2", "\\t=cmd", "a;'=1", "\\x1b[2J\\nb"}
     for column in ("session_id", "actor", "reason"):
         assert {row[column] for row in cells} == inert

@@ -14,8 +14,9 @@ from sqlalchemy import make_url
 from bench.measure import peak_bytes
 from support import require, said
 from turnlog import ConflictError, FormatError, UnavailableError
+from turnlog.log import spool
 from turnlog.storage import foreign
-from turnlog.transfer import exporting, json_source, long_json, spool
+from turnlog.transfer import exporting, json_source, long_json
 
 MEBIBYTE = 2**20
 FORMS = {
@@ -33,18 +34,21 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
 
 
-class Interrupted(io.BytesIO):
-    """A file whose first write lets something else happen."""
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Lets something else happen once an export has read its first batch."""
 
-    def __init__(self, meanwhile):
-        super().__init__()
-        self._meanwhile = [meanwhile]
+    def arrange(meanwhile):
+        waiting, json_line = [meanwhile], exporting.json_line
 
-    def writelines(self, lines):
-        for line in lines:
-            self.write(line)
-            if self._meanwhile:
-                self._meanwhile.pop()()
+        def interrupted(value):
+            if waiting:
+                waiting.pop()()
+            return json_line(value)
+
+        monkeypatch.setattr(exporting, "json_line", interrupted)
+
+    return arrange
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -150,7 +154,7 @@ def test_a_text_parses_the_same_wherever_it_is_cut(value, size, indent):
 
 
 def test_the_temporary_file_holds_no_plaintext(sqlite_place, small_batches, monkeypatch, tmp_path):
-    def named_file():
+    def named_file(dir):
         return open(tempfile.mkstemp(dir=tmp_path, prefix="spool")[0], "w+b")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", named_file)
@@ -169,6 +173,9 @@ def test_an_import_needs_no_temporary_folder(sqlite_place, small_batches, monkey
 
 def test_a_full_temporary_folder_is_named(sqlite_place, small_batches, monkeypatch):
     class Full(io.BytesIO):
+        def __init__(self, dir):
+            super().__init__()
+
         def write(self, _):
             raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -197,17 +204,19 @@ def test_an_export_in_batches_is_plain_json(store, session, small_batches, count
     assert exported(session_id="chat") == json.dumps(whole) + "\n"
 
 
-def test_an_export_holds_one_version_while_others_write(store, session, small_batches):
+def test_an_export_holds_one_version_while_others_write(store, session, small_batches, interrupt):
     session.sync.add_items(said(*"abcde"))
-    file = Interrupted(lambda: session.sync.set_items(said(*"aXd")))
-    assert store.export_items(file).records == 5
+    interrupt(lambda: session.sync.set_items(said(*"aXd")))
+    assert store.export_items(file := io.BytesIO()).records == 5
     assert json.loads(file.getvalue())["items"] == said(*"abcde")
     assert session.sync.get_items() == said(*"aXd")
 
 
 @pytest.mark.parametrize("which", [{}, {"session_id": "chat"}])
 @pytest.mark.parametrize("act", ["redacted", "erased", "put back"])
-def test_an_export_stops_rather_than_mix_two_states(place, store, small_batches, act, which):
+def test_an_export_stops_rather_than_mix_two_states(
+    place, store, small_batches, interrupt, act, which
+):
     session = store.session("chat").sync
     session.add_items(said("secret", "b"))
     backup = place.dump()
@@ -222,5 +231,7 @@ def test_an_export_stops_rather_than_mix_two_states(place, store, small_batches,
         "erased": lambda: store.erase("chat"),
         "put back": restore_and_diverge,
     }
+    interrupt(acts[act])
     with pytest.raises(ConflictError, match=f"was {act}"):
-        store.export_items(Interrupted(acts[act]), **which)
+        store.export_items(file := io.BytesIO(), **which)
+    assert file.getvalue() == b""

@@ -11,13 +11,15 @@ from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.log import arguments
 from turnlog.log.access import record_export
+from turnlog.log.outbox import open_outbox
+from turnlog.log.problems import OnProblem, Problems
 from turnlog.results import (
     BadRow,
     Exported,
     Imported,
     Progress,
 )
-from turnlog.storage.files import File, open_for_writing
+from turnlog.storage.files import File
 from turnlog.transfer import exporting, importing, subjects
 from turnlog.transfer.sdk_source import Decryption
 from turnlog.transfer.subject_export import export_subject
@@ -65,16 +67,22 @@ class TransferMethods(StoreBase):
         actor: str | None = None,
         reason: str | None = None,
         progress: Progress | None = None,
+        on_problem: OnProblem | None = None,
     ) -> Exported:
         """Writes a zip archive of all that is held about a subject, as JSON and as a page.
 
-        `include_internal` adds instructions, tool definitions, holds and operators' reasons.
+        `include_internal` adds instructions, tool definitions, holds, errors, and the names and
+        reasons of other actors. A damaged session is left out of the archive and goes to
+        `on_problem`. Without that, IncompleteError follows once the archive has been written.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         subject = arguments.name(subject, "subject")
         internal = arguments.flag(include_internal, "include_internal")
-        with open_for_writing(file) as opened:
-            return export_subject(backend, terms, subject, opened, internal, progress)
+        problems = Problems(on_problem)
+        with open_outbox(file) as outbox:
+            result = export_subject(backend, terms, subject, outbox, internal, progress, problems)
+        problems.raise_unless_told([result])
+        return result
 
     def import_from(
         self,
@@ -85,6 +93,7 @@ class TransferMethods(StoreBase):
         source_key: str | None = None,
         ttl: int = 600,
         include_expired: bool = False,
+        include_erased: bool = False,
         convert: bool = False,
         subject: str | None = None,
         subject_from: str | re.Pattern[str] | None = None,
@@ -96,7 +105,8 @@ class TransferMethods(StoreBase):
         """Imports a database of the Agents SDK's sessions, a chat export, or JSON.
 
         The source is never changed. `convert` makes Responses items of other APIs' messages.
-        `subject_from` finds each session's subject in its id.
+        `subject_from` finds each session's subject in its id. A conversation that was erased
+        here, or has expired, is left out and reported unless `include_erased` is set.
         """
         decryption = Decryption(
             arguments.optional_text(source_key, "source_key"), arguments.natural(ttl, "ttl")
@@ -107,6 +117,7 @@ class TransferMethods(StoreBase):
             table,
             decryption,
             include_expired,
+            arguments.flag(include_erased, "include_erased"),
             arguments.flag(convert, "convert"),
             subjects.checked(subject, subject_from),
         )
@@ -130,6 +141,6 @@ class TransferMethods(StoreBase):
             if wanted is None
             else exporting.uid_of(backend, wanted, erased_too=what == "events")
         )
-        with open_for_writing(file) as opened:
-            record_export(backend, terms, uid, {"what": what})
-            return job(backend, opened, uid, progress=progress)
+        record = partial(record_export, backend, terms, uid, {"what": what})
+        with open_outbox(file) as outbox, outbox.held_back(record) as draft:
+            return job(backend, draft, uid, progress=progress)
