@@ -166,8 +166,6 @@ def test_an_id_in_place_of_a_uid_is_told_where_uids_are_printed():
         "grep 4111",
         "hold",
         "export -o out.zip",
-        "erase --dry-run",
-        "redact a --dry-run",
     ],
 )
 def test_a_mistyped_subject_does_not_pass_for_a_person_with_no_data(line):

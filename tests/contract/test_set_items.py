@@ -99,3 +99,18 @@ def test_a_repeated_item_between_changed_ones_is_kept_in_a_long_list(session):
     for name in ("old", "new"):
         session.sync.set_items(said(*(text for n in range(600) for text in (f"{name} {n}", "ok"))))
     assert [entry.id for entry in session.sync.entries()][1::2] == list(range(1, 1200, 2))
+
+
+@pytest.mark.parametrize("read", ["get_items", "entries", "transcript"])
+def test_a_list_from_before_a_redaction_is_refused_until_it_is_read_again(store, chat, read):
+    getattr(chat, read)()
+    store.redact("a")
+    for _ in range(2):
+        with pytest.raises(ConflictError, match="redacted since"):
+            chat.set_items(said(*"abcd"))
+    getattr(chat, read)()
+    chat.set_items(said("[redacted]", *"bcd"))
+    store.redact("d")
+    with pytest.raises(ConflictError, match="redacted since"):
+        chat.set_items(said("[redacted]", *"bcde"))
+    assert chat.get_items() == said("[redacted]", "b", "c", "[redacted]")

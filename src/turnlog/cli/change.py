@@ -12,7 +12,7 @@ from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, note, progress_bar, session_name
 from turnlog.cli.values import Age, Moment, given, pattern_of
 from turnlog.compliance.erase import with_forks_kept
-from turnlog.compliance.erasures import erasures
+from turnlog.compliance.erasures import erased_sessions
 from turnlog.log.listing import all_uids
 
 _NAMES_SHOWN = 20
@@ -239,7 +239,7 @@ def _has_sessions(store: Store, subject: str) -> bool:
 def _erased_before(store: Store, subject: str) -> list[bytes]:
     """The uids of a subject's erased sessions. A mistyped subject must not pass for done."""
     with progress_bar("Erased sessions") as progress:
-        found = erasures(serving.backend_of(store), subject, progress, lambda uid: None).erased
+        found = erased_sessions(serving.backend_of(store), subject, progress, lambda uid: None)
     if not found and not _has_sessions(store, subject):
         raise ValueError(
             f"No session has the subject {subject!r}, and none that was erased had it. "

@@ -18,15 +18,15 @@ from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
 _SESSIONS_AT_ONCE = 200
+_BY_TIME = attrgetter("time")
+
+_OnDamage = Callable[[bytes], object]
 
 
-def erasures(
-    backend: Backend,
-    subject: str,
-    progress: Progress | None,
-    on_damage: Callable[[bytes], object] | None = None,
-) -> Erasures:
-    """It raises at an erased session that is damaged, unless `on_damage` is there to be told."""
+def erased_sessions(
+    backend: Backend, subject: str, progress: Progress | None, on_damage: _OnDamage | None
+) -> list[ErasureRecord]:
+    """A subject's erased sessions. It raises at a damaged one, unless `on_damage` is given."""
 
     def among(uids: Sequence[bytes]) -> list[ErasureRecord]:
         try:
@@ -45,6 +45,14 @@ def erasures(
         erased += among(some)
         if progress:
             progress(done := done + len(some), None)
+    return sorted(erased, key=_BY_TIME)
+
+
+def erasures(
+    backend: Backend, subject: str, progress: Progress | None, on_damage: _OnDamage | None = None
+) -> Erasures:
+    """A subject's erased sessions, and those whose erasure was refused."""
+    erased = erased_sessions(backend, subject, progress, on_damage)
     kept: dict[str | None, ErasureRecord] = {}
     refusals = Question(subject=subject, kind="refusal")
     for event in whole_answer(backend, refusals) if backend.database.format > 1 else ():
@@ -59,8 +67,7 @@ def erasures(
                 uid=str(event.uid), session_id=event.session_id, cause=cause, **said
             )
             kept.setdefault(event.uid, record)
-    by_time = attrgetter("time")
-    return Erasures(erased=sorted(erased, key=by_time), kept=sorted(kept.values(), key=by_time))
+    return Erasures(erased=erased, kept=sorted(kept.values(), key=_BY_TIME))
 
 
 def _erased_among(

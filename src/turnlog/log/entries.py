@@ -15,13 +15,14 @@ from turnlog.results import Diff, Entry
 
 
 def entries(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
-    head = head_at(log, at)
+    head, log.ref.seen_redactions = head_at(log, at), log.head.redactions
     start, stop = window(head.count, limit, offset)
     return entries_by_position(log, dict(enumerate(log.ids(start, stop, head), start)))
 
 
 def transcript(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
-    return entries_by_position(log, transcript_page(log, head_at(log, at), limit, offset))
+    head, log.ref.seen_redactions = head_at(log, at), log.head.redactions
+    return entries_by_position(log, transcript_page(log, head, limit, offset))
 
 
 def diff(log: Log, old: At, new: At | None) -> Diff:

@@ -26,7 +26,7 @@ def page(
     log: Log, limit: int | None, offset: int, at: At | None
 ) -> tuple[int, Callable[[], list[Any]]]:
     """The version that was read, and what gives its items."""
-    head = head_at(log, at)
+    head, log.ref.seen_redactions = head_at(log, at), log.head.redactions
     encoded = log.contents(log.ids(*window(head.count, limit, offset), head))
     # Objects cost least on the thread that uses them. In a burst, that would hold up its loop.
     if not log.backend.database.has_a_backlog() and items.is_short(encoded):

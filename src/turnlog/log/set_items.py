@@ -26,6 +26,7 @@ class _Matched(NamedTuple):
 
     head: Head
     ids: list[int | None]
+    redactions: int  # how many the wanted items are known to be past
 
 
 def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[bytes]) -> int:
@@ -35,7 +36,8 @@ def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[
         return log.head, ids, log.contents(ids)
 
     head, ids, stored = backend.database.read(read)
-    matched = _Matched(head, [None] * len(wanted))
+    seen = ref.seen_redactions if terms.expected_version is None else None
+    matched = _Matched(head, [None] * len(wanted), head.redactions if seen is None else seen)
     for old_index, new_index in matches(stored, wanted):
         matched.ids[new_index] = ids[old_index]
 
@@ -44,15 +46,17 @@ def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[
         plan = partial(_plan, log, wanted, matched)
         return version_after(log, record(log, terms, plan, ("set_items",), wanted, _list_after))
 
-    return backend.database.write([ref.lookup], write)
+    version = backend.database.write([ref.lookup], write)
+    ref.seen_redactions = matched.redactions
+    return version
 
 
 def _plan(log: Log, wanted: Sequence[bytes], matched: _Matched) -> Draft | None:
     """Others may have written since the match. What they removed is stored again."""
-    if log.head.redactions != matched.head.redactions:
+    if log.head.redactions != matched.redactions:
         raise ConflictError(
-            "The session was redacted meanwhile, and these items may hold the destroyed text. "
-            "Read it again and retry."
+            "The session was redacted since its list was read, and these items may hold the "
+            "destroyed text. Read it again and retry."
         )
     listed = log.all_ids(log.head)
     usable = set(listed) if descends_from(log, matched.head) else set()

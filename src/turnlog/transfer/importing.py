@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import URL
 
 from turnlog.errors import ConflictError, ErasedError, FormatError, InvalidItemError, TamperError
-from turnlog.format import items
 from turnlog.format.events import StoredEvent
 from turnlog.log import arguments
 from turnlog.log.backend import Backend
 from turnlog.log.changes import replacing
-from turnlog.log.describe import Changes, describe
+from turnlog.log.describe import Changes, check_metadata, describe
 from turnlog.log.find import find_log
 from turnlog.log.log import Log
 from turnlog.log.write import Terms, record
@@ -165,7 +164,7 @@ def _import(
             if conversation is not given:
                 given.mask(backend.mask)
         # A first event gets its metadata without `describe`, and the same limits apply.
-        items.encode(conversation.metadata, "metadata")
+        check_metadata(conversation.metadata)
 
         def write(transaction: Transaction) -> int:
             log = find_log(backend, transaction, ref)
