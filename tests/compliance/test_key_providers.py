@@ -135,6 +135,19 @@ def test_vault_binds_the_context_whatever_the_kind_of_key(vault, derived):
         key.unwrap(wrapped, "another store")
 
 
+@pytest.mark.parametrize("key_type", ["rsa-2048", "rsa-4096", "ed25519", "ecdsa-p256"])
+def test_a_vault_key_of_the_wrong_type_is_no_outage(vault, vault_client, sqlite_place, key_type):
+    name = vault.new_uri(key_type=key_type).split("/")[-1]
+    wrong, right = VaultKey(name, client=vault_client), vault.new_uri()
+    for _ in ("making", "opening"):
+        with pytest.raises(WrongKeyError, match=r"wrong type.*symmetric"):
+            sqlite_place.open(key=wrong)
+        sqlite_place.open(key=right)
+    with pytest.raises(WrongKeyError, match="wrong type"):
+        sqlite_place.open(key=[wrong, right]).rotate_key()
+    assert sqlite_place.open(key=right).verify()
+
+
 def test_kms_binds_the_context(kms):
     key = AwsKmsKey(kms.new_uri().removeprefix("awskms://"))
     with pytest.raises(WrongKeyError):

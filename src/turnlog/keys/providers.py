@@ -23,7 +23,7 @@ _LONGEST_CAUSE = 500
 
 @runtime_checkable
 class KeyProvider(Protocol):
-    """Wraps a store's keyring. It is called on opening and on rotating, never for a session."""
+    """Wraps a store's keyring. It is called to open, rotate or recheck, never for a session."""
 
     def wrap(self, secret: bytes, context: str) -> bytes:
         """Encrypts and authenticates `secret`, bound to `context`."""
@@ -160,6 +160,12 @@ class VaultKey:
             words = ", ".join(getattr(error, "errors", None) or [_network_fault(error)])
             cause = _cause(type(error).__name__, words, client.token)
             failure = f"Vault cannot {operation} with {self._mount}/{self._name} ({cause})."
+            # Vault's status for an RSA key that fails is that of an outage.
+            if "failed to RSA" in words or "not supported for key type" in words:
+                raise WrongKeyError(
+                    f"{failure} The key is of the wrong type. Use a symmetric one, such as Vault's "
+                    "default, aes256-gcm96."
+                ) from None
             if not isinstance(error, InvalidRequest):
                 raise UnavailableError(
                     f"{failure} Check its address, that it is unsealed, the mount, and that the "
