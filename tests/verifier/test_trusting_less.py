@@ -1,4 +1,6 @@
 import json
+from base64 import b64encode
+from hashlib import sha256
 
 import pytest
 from playwright.sync_api import expect
@@ -6,6 +8,8 @@ from playwright.sync_api import expect
 from support import said
 from support.bundle_vectors import cosigner, joined, parsed
 from support.javascript_verifier import check, command, opened_page
+from support.shell import run
+from turnlog import FormatError, verify_bundle
 
 NOON = 1_800_014_400
 
@@ -85,3 +89,24 @@ def test_a_kept_checkpoint_of_any_size_leads_to_the_bundles(store, export, tmp_p
         file = export("chat", f"{number}.jsonl", checkpoint=checkpoint)
         result = command(file, store.verifier_key, "--checkpoint", tmp_path / "kept")
         assert "the same history as the checkpoint that you kept" in result.stdout
+
+
+def test_both_verifiers_name_an_ml_dsa_key_and_pass_over_its_cosignatures(store, file):
+    public = b"\x06" + bytes(range(256)) * 5 + bytes(32)
+    key_id = sha256(f"{ANN.name}\n".encode() + public).digest()[:4]
+    key = f"{ANN.name}+{key_id.hex()}+{b64encode(public).decode()}"
+    assert "is an ML-DSA key" in command(file, store.verifier_key, "--witness", key).stderr
+    assert "is an ML-DSA key" in run(
+        f"verify --bundle {file} --verifier-key {store.verifier_key} --witness {key}", 1
+    )
+    assert "key of another kind" in command(file, key).stderr
+    with pytest.raises(FormatError, match="key of another kind"):
+        verify_bundle(file, key)
+
+    ANN.cosign(file, NOON)
+    manifest, *rest = parsed(file.read_bytes())
+    manifest["checkpoint"] += f"— {ANN.name} {b64encode(key_id + bytes(2428)).decode()}\n"
+    file.write_bytes(joined([manifest, *rest]))
+    assert report(store, file, ANN)["witnessed"]["time"] == NOON
+    found = verify_bundle(file, store.verifier_key, witnesses=[ANN.key])
+    assert found.existed_by.timestamp() == NOON

@@ -220,4 +220,4 @@ def test_a_witness_s_key_of_the_wrong_kind_is_the_one_that_is_blamed(store, expo
     store.session("chat").sync.add_items(said("Hello"))
     key = store.verifier_key
     output = run(f"verify --bundle {export('chat')} --verifier-key {key} --witness {key}", 1)
-    assert "The witness's key is malformed: it is a key of another kind" in output
+    assert "The witness's key is a key of another kind" in output

@@ -97,8 +97,11 @@ const turnlogVerify = (() => {
     const text = pasted.length > MAX_NOTE ? "too long" : tidy(pasted);
     const [, name, id, encoded = ""] = /^([^\s+]+)\+([0-9a-fA-F]{8})\+(\S+)$/.exec(text) ?? [];
     const bytes = fromBase64(encoded);
+    if (algorithm === 4 && bytes?.length === 1313 && bytes[0] === 6) {
+      refuse(`The ${what} is an ML-DSA key (type 6), and this verifier checks only Ed25519 cosignatures. Ask its operator for its Ed25519 key (type 4).`);
+    }
+    if (bytes?.length >= 33 && bytes[0] !== algorithm) refuse(`The ${what} is a key of another kind. Have the store's and a witness's been swapped?`);
     if (bytes?.length !== 33) refuse(`The ${what} is ${text ? "malformed" : "empty"}. A key is one line like name+1a2b3c4d+AbCd...`);
-    if (bytes[0] !== algorithm) refuse(`The ${what} is a key of another kind. Have the store's and a witness's been swapped?`);
     if (!startsWith(await sha256(utf8(`${name}\n`), bytes), fromHex(id))) refuse(`The ${what} is mistyped: its parts do not agree.`);
     const key = await crypto.subtle.importKey("raw", bytes.subarray(1), "Ed25519", false, ["verify"]).catch((error) =>
       refuse(`The ${what} cannot be used (${error.message}). This browser may be too old to check Ed25519 signatures.`));

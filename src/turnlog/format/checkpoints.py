@@ -82,15 +82,15 @@ class Verifier:
     @classmethod
     def parse(cls, text: object) -> Self:
         tidy = _tidy(text) if isinstance(text, str) else None
-        if match := re.fullmatch(r"([^\s+\ud800-\udfff]+)\+([0-9a-f]{8})\+(\S{44})", tidy or ""):
+        if match := re.fullmatch(r"([^\s+\ud800-\udfff]+)\+([0-9a-f]{8})\+(\S{44,})", tidy or ""):
             key = _from_base64(match[3]) or b""
             verifier = cls(match[1], key[1:])
             if len(key) == 33 and key[:1] == cls._TYPE and verifier.key_id.hex() == match[2]:
                 return verifier
-            if len(key) == 33 and key[:1] != cls._TYPE:
+            if len(key) >= 33 and key[:1] != cls._TYPE:
                 raise FormatError(
-                    f"The {cls._LABEL} is malformed: it is a key of another kind. Have the store's "
-                    f"and a witness's been swapped? {cls._ADVICE}"
+                    f"The {cls._LABEL} is a key of another kind. Have the store's and a "
+                    f"witness's been swapped? {cls._ADVICE}"
                 )
         raise FormatError(
             f"The {cls._LABEL} is {'empty' if tidy == '' else 'malformed'}. {cls._ADVICE}"

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Self
 
 from turnlog.errors import FormatError
 from turnlog.format.checkpoints import Checkpoint, Note, Verifier
@@ -19,6 +20,16 @@ class WitnessKey(Verifier):
         "Its operator publishes it."
     )
 
+    @classmethod
+    def parse(cls, text: object) -> Self:
+        # In base64, the type 6 and then a key of 1,312 bytes.
+        if isinstance(text, str) and re.search(r"\+[0-9a-fA-F]{8}\+B[g-v][\w+/]{1749}=", text):
+            raise FormatError(
+                "The witness's key is an ML-DSA key (type 6), and Turnlog checks only Ed25519 "
+                "cosignatures. Ask its operator for its Ed25519 key (type 4)."
+            )
+        return super().parse(text)
+
     def time_of(self, signature: bytes, note: Note) -> datetime | None:
         """When this witness cosigned the note, or None if the signature is not its own."""
         seconds = int.from_bytes(signature[:8])
@@ -31,6 +42,16 @@ class WitnessKey(Verifier):
 def request(old_size: int, proof: Sequence[bytes], checkpoint: Checkpoint) -> bytes:
     hashes = "".join(f"{base64.b64encode(each).decode()}\n" for each in proof)
     return f"old {old_size}\n{hashes}\n{checkpoint}".encode()
+
+
+def is_other_root(status: int, reply: bytes, old_size: int, size: int) -> bool:
+    """Whether a witness's refusal says that its first `old_size` events are not the store's.
+
+    A conflict carries the witness's size. Some witnesses send none if only the roots differ.
+    """
+    if status == 409 and not reply.strip().isdigit():
+        return old_size == size > 0
+    return status == 422 or reply.strip() == b"%d" % old_size
 
 
 def size_in(reply: bytes) -> int:
