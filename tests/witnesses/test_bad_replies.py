@@ -3,6 +3,7 @@
 import base64
 import time
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from support import rounds
 from support.attesters import serving
+from support.bundle_vectors import cosigner
 from support.strategies import mutations, texts
 from turnlog import FormatError
 from turnlog.audit import attesters, timestamps
@@ -139,3 +141,47 @@ def test_the_older_protocol_s_word_for_another_root_is_an_alarm(sqlite_place):
     store.session("chat").sync.add_items([{"n": 1}])
     with serving(lambda request: (409, b"1\n")) as url:
         assert sqlite_place.open(witnesses={str(KEY): url}).witness().alarms
+
+
+@pytest.mark.parametrize(
+    "refusal", [(409, b""), (409, b"root mismatch\n"), (409, b"2"), (409, b"2\n"), (422, b"")]
+)
+@pytest.mark.parametrize("had_cosigned", [False, True])
+def test_another_history_of_the_same_length_is_an_alarm(sqlite_place, refusal, had_cosigned):
+    seen, alarms = [0, None], []
+
+    def witness(request):
+        head, body, _ = request.decode().split("\n\n")
+        old, (_, size, root) = int(head.split()[1]), body.split("\n")
+        if old != seen[0]:
+            return 409, b"%d\n" % seen[0]
+        if int(size) == old and root != seen[1]:
+            return refusal
+        seen[:] = int(size), root
+        return 200, cosign(f"{body}\n\n").encode()
+
+    def say(text, **options):
+        with sqlite_place.open(witnesses={key: url}, **options) as store:
+            store.session("chat").sync.add_items([{"text": text}])
+            return store.witness(), store.verify()
+
+    key, cosign_at = cosigner("w.example", 1)
+    cosign = partial(cosign_at, time=1_700_000_000)
+    with serving(witness) as url:
+        if had_cosigned:
+            say("Hello")
+        else:
+            sqlite_place.open().session("chat").sync.add_items([{"text": "Hello"}])
+        before = sqlite_place.dump()
+        assert all(say("I agree"))
+        sqlite_place.restore(before)
+        witnessed, report = say("I refuse", on_alarm=alarms.append)
+    assert (witnessed.absent, witnessed.alarms, report.ok) == ([], alarms, False)
+    assert "first 2 events are not this store's" in alarms[0]
+
+
+def test_a_conflict_that_says_nothing_of_the_root_is_no_alarm(sqlite_place):
+    sqlite_place.open().session("chat").sync.add_items([{"n": 1}])
+    with serving(lambda request: (409, b"")) as url:
+        result = sqlite_place.open(witnesses={str(KEY): url}).witness()
+    assert (len(result.absent), result.alarms) == (1, [])

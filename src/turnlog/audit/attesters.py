@@ -68,9 +68,9 @@ class Witness(Attester):
                 )
             if status not in (409, 422):
                 raise UnavailableError(f"it answered with status {status}")
-            if status == 422 or (theirs := cosignatures.size_in(reply)) == old:
+            if cosignatures.is_other_root(status, reply, old, checkpoint.size):
                 raise AnotherHistoryError(f"its first {old:,} events are not this store's")
-            old = theirs
+            old = cosignatures.size_in(reply)
         raise UnavailableError("the size that it last cosigned keeps changing")
 
 
