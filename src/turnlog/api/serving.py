@@ -4,12 +4,14 @@ from typing import Any
 
 from turnlog.api.session import Session
 from turnlog.api.store import Store
+from turnlog.api.tenants import Tenants
 from turnlog.log import arguments, changes, read
 from turnlog.log.backend import Backend
 from turnlog.log.entries import transcript
 from turnlog.log.log import Log
 from turnlog.log.past import At, head_at
 from turnlog.results import Entry
+from turnlog.runtime.waiting import ON_THE_LOOP
 
 
 async def items_with_version(
@@ -35,6 +37,17 @@ async def use_up_operation_id(session: Session, **terms: Any) -> int:
     """For a change that is empty. It records an event that only keeps the id."""
     checked = session._core.terms(**terms)
     return await session._core.write(lambda log: changes.nothing(log, checked))
+
+
+def open_tenant(tenants: Tenants, name: str) -> Store | None:
+    """The tenant's store, if that takes no I/O."""
+    return tenants._if_open(name)
+
+
+async def check_key(store: Store) -> None:
+    """Raises if the store is a tenant's, and its key is revoked. It holds no thread to wait."""
+    if (database := store._open().database).lease:
+        await ON_THE_LOOP.wait(database.lease_call())
 
 
 def backend_of(store: Store) -> Backend:

@@ -28,7 +28,7 @@ from turnlog.families.masks import Mask
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.keys.master import Key, master_keys
 from turnlog.log import arguments
-from turnlog.log.backend import Backend
+from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.budget import Budget, CountTokens
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
@@ -120,6 +120,8 @@ class Store(
                 raise
             if supplied:
                 opened.read(partial(trusted_tree, self._backend))
+            if tenant is not None:
+                self._backend.recheck_key_every(RECHECK_SECONDS)
             if lines:
                 self._backend.witnessing = Witnessing(self._backend, lines, on_alarm)
             on_failure.pop_all()

@@ -19,10 +19,9 @@ from turnlog.families.masks import Mask
 from turnlog.keys.master import Key, master_keys
 from turnlog.keys.providers import KeyProvider
 from turnlog.log import arguments
-from turnlog.log.backend import Backend
+from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
-from turnlog.log.lease import Lease
 from turnlog.log.opening import store_row, stored_fence, stored_format
 from turnlog.log.write import Terms
 from turnlog.results import Destroyed
@@ -45,7 +44,7 @@ class Tenants(TenantsBase, ForkAware):
         *,
         key: Keys | Callable[[str], Keys] | None = None,
         timeout: float = 30,
-        recheck_every: float | timedelta = 300,
+        recheck_every: float | timedelta = RECHECK_SECONDS,
         seal_every: float | timedelta | None = None,
         on_checkpoint: Callable[[str, str], object] | None = None,
         cache_bytes: int = 64 * 2**20,
@@ -90,13 +89,10 @@ class Tenants(TenantsBase, ForkAware):
 
     def __getitem__(self, name: str) -> Store:
         """Its first use reads the database and unwraps the key. Later ones do no I/O."""
-        self._place.check_open()
-        with self._lock:
-            store = self._stores.get(arguments.name(name, "A tenant's name"))
-            if store and not store._backend.is_gone:
-                self._stores.move_to_end(name)
-                return store
+        if store := self._if_open(name):
+            return store
         store = Store._around(self._backend(name, self._connect(name, create=False)))
+        store._backend.recheck_key_every(self._recheck)
         with self._lock:
             self._stores[name] = store
             if len(self._stores) > _KEPT_OPEN:
@@ -152,6 +148,15 @@ class Tenants(TenantsBase, ForkAware):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _if_open(self, name: str) -> Store | None:
+        self._place.check_open()
+        with self._lock:
+            store = self._stores.get(arguments.name(name, "A tenant's name"))
+            if not store or store._backend.is_gone:
+                return None
+            self._stores.move_to_end(name)
+            return store
+
     def _masters(self, name: str) -> list[KeyProvider]:
         if (key := self._key_of(name)) is None:  # It must not fall back to TURNLOG_KEY.
             raise WrongKeyError("The key function returned None for this tenant.")
@@ -177,7 +182,6 @@ class Tenants(TenantsBase, ForkAware):
         if self._lines:
             on_alarm = self._on_alarm and partial(self._on_alarm, name)
             backend.witnessing = Witnessing(backend, self._lines, on_alarm)
-        database.before_use = Lease(backend, self._recheck).check
         return backend
 
     def _written(self) -> Iterator[Backend]:

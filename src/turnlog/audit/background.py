@@ -1,9 +1,11 @@
 """Seals on a schedule, in a thread that does not keep its store or the process alive."""
 
 import logging
+import math
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from turnlog.audit.index import filling
@@ -15,6 +17,8 @@ from turnlog.runtime.forking import ForkAware
 logger = logging.getLogger("turnlog")
 
 Due = Callable[[Any], Iterable[Backend]]
+
+_SHARE_FOR_KEYS = 0.1  # of the interval. A round waits this long for tenants' key services.
 
 
 class BackgroundSealing(ForkAware):
@@ -43,16 +47,16 @@ class BackgroundSealing(ForkAware):
             self._stopped.set()
             if self._thread is not threading.current_thread():
                 self._thread.join()
-                _seal_all(self._owner, self._due, self._stopped)
+                _seal_all(self._owner, self._due, self._stopped, math.inf)
 
 
 def _run(owner: "weakref.ref[Any]", due: Due, seconds: float, stopped: threading.Event) -> None:
     while not stopped.wait(seconds):
-        _seal_all(owner(), due, stopped)
+        _seal_all(owner(), due, stopped, seconds * _SHARE_FOR_KEYS)
 
 
-def _seal_all(owner: Any, due: Due, stopped: threading.Event) -> None:
-    for backend in () if owner is None else due(owner):
+def _seal_all(owner: Any, due: Due, stopped: threading.Event, patience: float) -> None:
+    for backend in () if owner is None else _as_keys_answer(due(owner), patience):
         backend.database.has_unsealed_writes = False
         try:
             seal(backend)
@@ -66,3 +70,20 @@ def _seal_all(owner: Any, due: Due, stopped: threading.Event) -> None:
             logger.error(
                 "Background sealing failed, and will be tried again: %s", safe_to_log(error)
             )
+
+
+def _as_keys_answer(backends: Iterable[Backend], patience: float) -> Iterator[Backend]:
+    """Yields each store once its key service has answered. A late one waits for the next round."""
+    began, waiting = time.monotonic(), list(backends)
+    while waiting:
+        late, waited = [], time.monotonic() - began
+        for backend in waiting:
+            lease = backend.database.lease
+            if not lease or not lease.is_pending(began):
+                yield backend
+            elif waited < min(patience, backend.database.timeout):
+                late.append(backend)
+            else:
+                logger.warning("A tenant was not sealed, as its key service has not answered.")
+        if waiting := late:
+            time.sleep(0.005)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnlog.audit.attestation_rows import from_row
 from turnlog.audit.attesters import AnotherHistoryError, Attester
-from turnlog.errors import ClosedError, ReadOnlyError, safe_to_log
+from turnlog.errors import ClosedError, ReadOnlyError, UnavailableError, safe_to_log
 from turnlog.format.checkpoints import Checkpoint, Note
 from turnlog.format.versions import needs_upgrade
 from turnlog.log.backend import Backend
@@ -84,6 +84,16 @@ class _Question:
     is_awaited: bool
     answered: threading.Event = field(default_factory=threading.Event)
     failure: _Failure | None = None
+    first_turn: float | None = None
+
+    def awaits_key(self) -> bool:
+        """Whether its tenant's key service has yet to answer."""
+        self.first_turn = self.first_turn or time.monotonic()
+        lease = self.backend.database.lease
+        return lease is not None and lease.is_pending(self.first_turn)
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() - (self.first_turn or 0) > max(self.backend.database.timeout, 1)
 
 
 class Line(ForkAware):
@@ -123,7 +133,12 @@ class Line(ForkAware):
                 if not self._waiting:
                     self.thread = None
                     return
-                _, question = self._waiting.popitem(last=False)
+                key, question = self._waiting.popitem(last=False)
+            if question.awaits_key() and not question.is_overdue():
+                with self._lock:  # The other tenants go first.
+                    self._waiting.setdefault(key, question)
+                time.sleep(0.005)
+                continue
             assert question.backend.witnessing
             question.backend.witnessing.answer(self.attester, question)
             question.answered.set()
@@ -185,6 +200,8 @@ class Witnessing:
         if reached >= size and not question.is_awaited:
             return
         try:
+            if question.awaits_key():
+                raise UnavailableError("it was not asked, as the key service has not answered")
             backend.database.read(_check_is_live)
             verifier = backend.keyrings.latest.signer.verifier
             attester.ask(backend, verifier.alone_on(question.checkpoint))

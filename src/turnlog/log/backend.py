@@ -1,5 +1,7 @@
 """The parts of an open store, which all its sessions and operations share."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from turnlog.errors import FormatError
@@ -9,13 +11,18 @@ from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
 from turnlog.log.opening import open_store_row, stored_fence, stored_format
 from turnlog.log.refs import Owner, SessionRef
+from turnlog.runtime.lease import Lease
+from turnlog.storage import queries
 from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
+from turnlog.storage.query import Row
 
 if TYPE_CHECKING:
     from turnlog.audit.witnessing import Witnessing
 
 T = TypeVar("T")
+
+RECHECK_SECONDS = 300
 
 
 class Access:
@@ -59,6 +66,22 @@ class Backend:
     @property
     def is_gone(self) -> bool:
         return self.database.is_gone or self.keyrings.is_replaced
+
+    def recheck_key_every(self, seconds: float) -> None:
+        """Makes every call depend on an answer of the key service that is at most this old."""
+
+        def prepare() -> Callable[[], None]:
+            return partial(unlock, self.database.read_here(lambda tx: tx.rows(queries.STORE)))
+
+        def unlock(rows: list[Row]) -> None:
+            try:
+                self.keyrings.unlock_again(rows)
+            except BaseException:
+                self.cache.clear()
+                raise
+
+        self.keyrings.lease = Lease(prepare, seconds)
+        self.database.require(self.keyrings.lease)
 
     def masked(self, data: T) -> T:
         """A reason, metadata, or any other JSON with no structure to keep."""

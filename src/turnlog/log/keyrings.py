@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from turnlog.errors import replaced
 from turnlog.keys.keyring import Keyring
 from turnlog.keys.providers import KeyProvider
+from turnlog.runtime.calls import NoAnswerYet
+from turnlog.runtime.lease import Lease
 from turnlog.storage import queries
 from turnlog.storage.database import OutsideTheLock
 from turnlog.storage.query import Row
-from turnlog.storage.transaction import Reader
+from turnlog.storage.transaction import Reader, Transaction
 
 Masters = Callable[[], Sequence[KeyProvider]]  # A tenant's may change.
 
@@ -19,6 +21,7 @@ class Keyrings:
     def __init__(self, row: Row, masters: Masters) -> None:
         self._masters = masters
         self.is_replaced = False
+        self.lease: Lease | None = None
         self._unlock(row)
 
     @property
@@ -38,8 +41,12 @@ class Keyrings:
         if rows == [unlocked[0]]:
             return unlocked
         self._check_is_ours(rows)
-        if transaction.writing:  # A key service can be slow.
-            raise OutsideTheLock(lambda: self._unlock(rows[0]))
+        # A key service can be slow, so it is asked under no lock, and on no tenants' thread.
+        if transaction.writing:
+            raise OutsideTheLock(self.lease.expire if self.lease else lambda: self._unlock(rows[0]))
+        if self.lease and isinstance(transaction, Transaction):  # A snapshot is on its caller's.
+            self.lease.expire()
+            raise NoAnswerYet
         return self._unlock(rows[0])
 
     def _check_is_ours(self, rows: list[Row]) -> None:

@@ -3,16 +3,30 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from turnlog.errors import UnavailableError
+from turnlog.errors import ClosedError, UnavailableError
 from turnlog.runtime.workers import Workers
 
-_TIME_TO_START = 0.2  # Even with a timeout of 0, a thread has this long to get to a call.
+if TYPE_CHECKING:
+    from turnlog.runtime.lease import Lease
+
+TIME_TO_START = 0.2  # Even with a timeout of 0, a thread has this long to get to a call.
 
 
 class BlockedError(UnavailableError):
     """Someone else holds a lock. Nothing was changed, so the call is tried until its deadline."""
+
+
+class NoAnswerYet(Exception):
+    """A tenant's key service is being asked. The call starts again when it has answered."""
+
+
+def no_answer(timeout: float) -> str:
+    return (
+        f"The tenant's key service did not answer within {timeout:g} s. "
+        "Nothing was changed; try again, or raise timeout=."
+    )
 
 
 class Call:
@@ -26,6 +40,7 @@ class Call:
         "abandoned",
         "done",
         "error",
+        "lease",
         "locks",
         "made",
         "notify",
@@ -50,6 +65,7 @@ class Call:
         self.submit = submit
         self.workers = workers
         self.locks = locks
+        self.lease: Lease | None = None  # a tenant's
         self.made = time.monotonic()
         self.result: Any = None
         self.error: BaseException | None = None
@@ -58,15 +74,18 @@ class Call:
         self.turn = threading.Lock()
 
     def time_left(self) -> float:
-        """How much longer it may wait for a thread."""
-        since = max(self.made, self.workers.last_success)
-        return since + max(self._timeout, _TIME_TO_START) - time.monotonic()
+        """How much longer it may wait for a thread, or for its tenant's key."""
+        asking_since = self.lease and self.lease.asking_since
+        since = max(self.made, asking_since or self.workers.last_success)
+        return since + max(self._timeout, TIME_TO_START) - time.monotonic()
 
     def fail_if_overdue(self) -> None:
         if self.time_left() <= 0 and self.turn.acquire(False):
             self.error = UnavailableError(
-                f"The store's earlier calls held this one up for more than {self._timeout:g} s. "
-                "Nothing was changed; try again, or raise timeout=."
+                no_answer(self._timeout)
+                if self.lease and self.lease.asking_since
+                else "The store's earlier calls held this one up for more than "
+                f"{self._timeout:g} s. Nothing was changed; try again, or raise timeout=."
             )
             self.finish()
 
@@ -81,10 +100,26 @@ class Call:
         if not self.turn.acquire(False):
             return None
         try:
+            if self.lease:
+                self.lease.check(self.made)
             self.result = self.work()
+        except NoAnswerYet:
+            assert self.lease
+            self.turn.release()
+            self.lease.hold(self)
+            return None
         except BaseException as error:
             self.error = error
         return self.finish
+
+    def resume(self) -> None:
+        """Queues a call again that its lease had held."""
+        try:
+            self.workers.submit(self.run)
+        except ClosedError as error:
+            if self.turn.acquire(False):
+                self.error = error
+                self.finish()
 
     def outcome(self) -> Any:
         if self.error is None:

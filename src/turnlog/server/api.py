@@ -1,5 +1,7 @@
 """The JSON API. A session's id goes in the query, where any text survives proxies and clients."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import islice
 from types import GenericAlias
@@ -16,7 +18,6 @@ from pydantic import (
     create_model,
     model_validator,
 )
-from starlette.concurrency import run_in_threadpool
 
 from turnlog import Change, Entry, Event, Session, SessionInfo, Store, Tenants
 from turnlog.api import serving
@@ -137,11 +138,23 @@ async def store_of(
     own = request.app.state.tenant or token.tenant
     if tenant is not None and (own is not None or isinstance(served, Store)) and tenant != own:
         raise WrongTenantError(403, "This token does not reach that tenant.")
-    if isinstance(served, Store):
-        return served
-    if (name := own or tenant) is None:
-        raise ValueError("This server has many tenants. Name one with ?tenant=.")
-    return await run_in_threadpool(served.__getitem__, name)
+    if isinstance(served, Tenants):
+        if (name := own or tenant) is None:
+            raise ValueError("This server has many tenants. Name one with ?tenant=.")
+        served = serving.open_tenant(served, name) or await _opened(request, served, name)
+    await serving.check_key(served)
+    return served
+
+
+async def _opened(request: Request, tenants: Tenants, name: str) -> Store:
+    """Opens a tenant once for all its requests, on a thread that no other tenant needs."""
+    opening: dict[str, asyncio.Future[Store]] = request.app.state.opening
+    if name not in opening:
+        thread = ThreadPoolExecutor(1)
+        opening[name] = asyncio.wrap_future(thread.submit(tenants.__getitem__, name))
+        thread.shutdown(wait=False)
+        opening[name].add_done_callback(lambda _: opening.pop(name))
+    return await asyncio.shield(opening[name])
 
 
 TheStore = Annotated[Store, Depends(store_of)]

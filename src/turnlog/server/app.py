@@ -38,7 +38,7 @@ def create_app(
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.state.store, app.state.tenant = store, tenant
+    app.state.store, app.state.tenant, app.state.opening = store, tenant, {}
     app.include_router(api.router)
     app.include_router(viewer.router)
     app.mount("/static", StaticFiles(directory=_STATIC))

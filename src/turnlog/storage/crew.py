@@ -9,6 +9,7 @@ from turnlog.errors import closed_error
 from turnlog.runtime.calls import Call
 from turnlog.runtime.forking import ForkAware
 from turnlog.runtime.lanes import Commit, Lanes
+from turnlog.runtime.lease import Lease
 from turnlog.runtime.workers import Workers, wait_until_idle
 from turnlog.storage.snapshot import Snapshot
 
@@ -29,6 +30,7 @@ class Crew(ForkAware):
         self._timeout, self._one_writer = timeout, one_writer
         self._largest_group = 256 if commits_together else 1
         self._closing = self._refusing = False
+        self.leases: weakref.WeakKeyDictionary[Lease, None] = weakref.WeakKeyDictionary()
         self._start()
         self.watch_forks()
 
@@ -65,13 +67,13 @@ class Crew(ForkAware):
         self._closing, deadline = True, time.monotonic() + self._timeout
         if not self._dismiss.alive:
             return
-        wait_until_idle(self.threads.errands, self.threads.tasks)
+        self._finish(self.threads.errands, self.threads.tasks)
         while time.monotonic() < deadline and any(
             each.is_open and each.thread != threading.get_ident() for each in self.snapshots
         ):
             time.sleep(0.002)
         self._refusing = True
-        wait_until_idle(*self.threads)
+        self._finish(*self.threads)
         while self._lanes.in_use():  # A blocked lane that comes free goes back to the writers.
             wait_until_idle(*self.threads)
         for snapshot in list(self.snapshots):
@@ -79,6 +81,14 @@ class Crew(ForkAware):
         self._dismiss()
         for workers in self.threads:
             workers.join()
+
+    def _finish(self, *pools: Workers) -> None:
+        """Waits for the pools' calls, also those that wait for a tenant's key."""
+        wait_until_idle(*pools)
+        for reference in self.leases.keyrefs():  # A WeakSet could change under the loop.
+            while (lease := reference()) and lease.holds_calls():
+                time.sleep(0.002)
+        wait_until_idle(*pools)
 
 
 def _dismiss(threads: Threads) -> None:

@@ -16,9 +16,10 @@ from turnlog.errors import (
     replaced,
 )
 from turnlog.format import versions
-from turnlog.runtime.calls import BlockedError, Call
+from turnlog.runtime.calls import TIME_TO_START, BlockedError, Call, NoAnswerYet, no_answer
 from turnlog.runtime.forking import between_forks
 from turnlog.runtime.lanes import UnknownOutcomeError
+from turnlog.runtime.lease import Lease
 from turnlog.runtime.waiting import wait_for
 from turnlog.storage import queries
 from turnlog.storage.crew import Crew
@@ -64,7 +65,11 @@ class Database(ABC):
         self.check_open = self._crew.check_open
         # For a tenant
         self.is_gone = self.has_unsealed_writes = False
-        self.before_use: Callable[[], None] | None = None  # on a worker, with no lock held
+        self.lease: Lease | None = None
+
+    def require(self, lease: Lease) -> None:
+        """From now on, every call needs the lease."""
+        self.lease, self._crew.leases[lease] = lease, None
 
     # For blocking callers
 
@@ -85,6 +90,7 @@ class Database(ABC):
         """For long work, which stays on the caller's thread and sends each statement on its own."""
         snapshot = Snapshot(
             self._block_on,
+            self._clean_up,
             self._begin_snapshot,
             self._explain,
             self.driver_error,
@@ -94,7 +100,7 @@ class Database(ABC):
         return snapshot
 
     def read_here(self, job: Job[T]) -> T:
-        """As `read`, for `before_use`, which is on a worker already."""
+        """As `read`, for the lease, which is on a worker already."""
         return self._patiently(partial(self._read_once, job, isolated=False))
 
     # For a Waiter
@@ -115,6 +121,10 @@ class Database(ABC):
     def errand_call(self, work: Callable[[], Any]) -> Call:
         """As `task_call`, for work on the whole store."""
         return Call(work, self._submit, self._crew.threads.errands, self.timeout, ())
+
+    def lease_call(self) -> Call:
+        """A call that does nothing but need the lease."""
+        return Call(lambda: None, self._submit, self._crew.threads.readers, self.timeout)
 
     def has_a_backlog(self) -> bool:
         """Whether more than one async read is under way."""
@@ -186,7 +196,15 @@ class Database(ABC):
         )
         return result
 
+    def _clean_up(self, work: Callable[[], object]) -> None:
+        """As `_block_on`, for work that has to be done even if the tenant's key is revoked."""
+        wait_for(Call(work, self._queue, self._crew.threads.blocking_readers, self.timeout))
+
     def _submit(self, call: Call) -> None:
+        call.lease = self.lease
+        self._queue(call)
+
+    def _queue(self, call: Call) -> None:
         lock = b"" if self.one_writer or not call.locks else call.locks[0]
         self._crew.submit(call, (id(self), lock), self._commit)
 
@@ -205,8 +223,6 @@ class Database(ABC):
         return self._read(checked, isolated=True)
 
     def _read(self, job: Job[T], *, isolated: bool) -> T:
-        if self.before_use:
-            self.before_use()
         return self._patiently(partial(self._read_once, job, isolated=isolated))
 
     def _read_once(self, job: Job[T], *, isolated: bool) -> T:
@@ -220,8 +236,6 @@ class Database(ABC):
             context = self._long_reading()
             return context, context.__enter__()
 
-        if self.before_use:
-            self.before_use()
         return self._patiently(attempt)
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
@@ -242,9 +256,8 @@ class Database(ABC):
     def _commit(self, group: list[Call], patience: float) -> None:
         """Runs the jobs of a group in one transaction, and gives each its outcome."""
         locks = group[0].locks or ()
-        if self.before_use:
-            self.before_use()
         for _ in range(_ATTEMPTS):
+            self._check_lease(group[-1], patience)
             committing, expected = False, self.format
             try:
                 with between_forks, self._writing(locks, patience) as transaction:
@@ -277,6 +290,14 @@ class Database(ABC):
                     raise
                 cause = str(error)
         raise UnavailableError(cause)
+
+    def _check_lease(self, write: Call, patience: float) -> None:
+        """A write waits for its tenant's key as for a lock: in its lane, and so in order."""
+        try:
+            if self.lease:
+                self.lease.check(write.made, max(patience, TIME_TO_START - self.timeout))
+        except NoAnswerYet:
+            raise BlockedError(no_answer(self.timeout)) from None
 
     def _check_fence(self, write: Call, transaction: Transaction) -> None:
         if self.store_id and transaction.store_id not in (None, self.store_id):

@@ -23,6 +23,7 @@ class Snapshot:
     def __init__(
         self,
         on_a_worker: Callable[[Callable[[], Any]], Any],
+        clean_up: Callable[[Callable[[], Any]], None],
         begin: Callable[[], _Begun],
         explain: Callable[[Any], Exception],
         driver_error: type[Exception],
@@ -30,6 +31,7 @@ class Snapshot:
     ) -> None:
         self.thread = threading.get_ident()
         self._on_a_worker = on_a_worker
+        self._clean_up = clean_up
         self._begin = begin
         self._explain = explain
         self._driver_error = driver_error
@@ -49,7 +51,7 @@ class Snapshot:
         if not self._ended:
             self._ended = True
             with suppress(ClosedError):  # Closing the store ends it.
-                self._on_a_worker(self.end)
+                self._clean_up(self.end)
 
     def rows(self, query: Query, **values: Any) -> list[Row]:
         rows: list[Row] = self._ask(lambda transaction: transaction.rows(query, **values))
