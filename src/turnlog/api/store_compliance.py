@@ -125,13 +125,17 @@ class ComplianceMethods(StoreBase):
         )
 
     def scrub(self, *, actor: str | None = None, reason: str | None = None) -> Scrubbed:
-        """Removes what destruction left in the database's files. Writers wait meanwhile."""
+        """Removes what destruction left in the database's files. Writers wait meanwhile.
+
+        The result is false if something held bytes back. Then no scrub is put on record.
+        """
         terms, backend = self._terms(actor, reason), self._open()
         backend.database.check_writable()
-        unreached = backend.database.scrub()
-        record_alone(backend, terms, "scrub")
+        out_of_reach, held_back = backend.database.scrub()
+        if not held_back:
+            record_alone(backend, terms, "scrub")
         elsewhere = ["backups, replicas and exports", "free blocks and snapshots of the disk"]
-        return Scrubbed(unreached=unreached + elsewhere)
+        return Scrubbed(unreached=held_back + out_of_reach + elsewhere, held_back=held_back)
 
     def rotate_key(
         self,

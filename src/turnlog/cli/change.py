@@ -207,6 +207,13 @@ def scrub(context: Context) -> None:
     store = context.store()
     with progress_bar("Scrubbing"):
         result = store.scrub(**context.who)
+    if not result:
+        context.done(
+            result,
+            *(f"Not finished: {cause}." for cause in result.held_back),
+            "Destroyed data is still on the server. Scrub again when that has ended.",
+        )
+        click.get_current_context().exit(FAILED)
     context.done(result, f"Scrubbed. Out of reach: {'; '.join(result.unreached)}.")
 
 

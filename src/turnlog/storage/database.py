@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from turnlog.errors import (
     ConflictError,
@@ -44,6 +44,13 @@ class OutsideTheLock(Exception):
 
     def __init__(self, first: Callable[[], object]) -> None:
         self.first = first
+
+
+class Leftovers(NamedTuple):
+    """What a scrub did not remove."""
+
+    out_of_reach: list[str]
+    held_back: list[str]
 
 
 class Database(ABC):
@@ -131,8 +138,8 @@ class Database(ABC):
         return self._crew.threads.readers.unfinished > 1
 
     @abstractmethod
-    def scrub(self) -> list[str]:
-        """Rewrites the files that deleted rows linger in. Returns what it could not reach."""
+    def scrub(self) -> Leftovers:
+        """Rewrites the files that deleted rows linger in."""
 
     @abstractmethod
     def drop(self) -> None:

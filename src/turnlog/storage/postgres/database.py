@@ -1,9 +1,10 @@
 """PostgreSQL: a lock for each session, four round trips a write, and no state on the connection."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -12,13 +13,17 @@ from psycopg.rows import tuple_row
 from turnlog.errors import ReadOnlyError, TurnlogError, UnavailableError, damaged, no_tenant
 from turnlog.runtime.calls import BlockedError
 from turnlog.storage import schema
-from turnlog.storage.database import Database, DisconnectedError
+from turnlog.storage.database import Database, DisconnectedError, Leftovers
 from turnlog.storage.fence import state_query
 from turnlog.storage.locks import FENCE
+from turnlog.storage.postgres import scrubbing
 from turnlog.storage.postgres.transaction import PostgresTransaction, lock_number
 from turnlog.storage.transaction import Transaction
 from turnlog.storage.upgrades import SETTING
 
+T = TypeVar("T")
+
+_SECONDS_FOR_OLDER_TRANSACTIONS = 3  # A scrub waits this long, as most of them are short.
 # One for each thread that reads or writes. Each verification that is under way has one more.
 CONNECTIONS = 19
 
@@ -44,33 +49,36 @@ class Postgres(Database):
     def _drop_inherited(self, transaction: Transaction) -> None:
         pass  # Closing the connection would end the parent's transaction.
 
-    def scrub(self) -> list[str]:
-        return self._block_on(partial(self._patiently, self._scrub))
-
-    def _scrub(self) -> list[str]:
+    def scrub(self) -> Leftovers:
+        since = self._scrub_step(scrubbing.new_xid)
+        holders = partial(self._scrub_step, partial(scrubbing.holders, since=since))
+        deadline = time.monotonic() + min(self.timeout, _SECONDS_FOR_OLDER_TRANSACTIONS)
+        while (before := holders()) and time.monotonic() < deadline:
+            time.sleep(0.05)
         tables = sorted({column.table.name for column in schema.DESTROYABLE})
-        with self._connection() as transaction:
-            cursor = psycopg.Cursor(transaction.connection, row_factory=tuple_row)
+        held_back = self._scrub_step(scrubbing.slots_that_keep_wal)
+        clean = [self._scrub_step(partial(self._rewrite, table, since)) for table in tables]
+        if not all(clean):
+            unseen = "a transaction or a standby that has ended, or that this role cannot see,"
+            named = holders() or before or [unseen]
+            held_back[:0] = [f"{holder} kept deleted rows in the tables" for holder in named]
+        wal = "PostgreSQL's WAL and its archives, and standbys until they replay the scrub"
+        return Leftovers([wal], held_back)
 
-            def value(sql: str) -> Any:
-                return cursor.execute(sql, prepare=False).fetchall()[0][0]
+    def _scrub_step(self, step: Callable[[PostgresTransaction], T]) -> T:
+        def attempt() -> T:
+            with self._connection() as transaction:
+                return step(transaction)
 
-            # A rewrite copies the deleted rows that an older transaction may still ask for.
-            readers = value(
-                "SELECT count(*) FROM pg_stat_activity WHERE pid <> pg_backend_pid() "
-                "AND (datname = current_database() OR datname IS NULL) "
-                "AND backend_xmin IS NOT NULL AND backend_type IS DISTINCT FROM 'autovacuum worker'"
-            )
-            for table in filter(transaction.has_table, tables):
-                file = f"SELECT pg_relation_filenode('{transaction.qualified(table)}')"
-                before = value(file)
-                transaction.command(f"VACUUM FULL {transaction.qualified(table)}")
-                if value(file) == before:  # The server only warns.
-                    raise UnavailableError(f"Only the owner of {table} can scrub it.")
-        unreached = ["PostgreSQL's WAL and its archives, and standbys until they replay the scrub"]
-        if readers:
-            unreached.append(f"rows that {readers} open transactions could see: scrub again later")
-        return unreached
+        return self._block_on(partial(self._patiently, attempt))
+
+    def _rewrite(self, table: str, since: str, transaction: PostgresTransaction) -> bool:
+        if not transaction.has_table(table):
+            return True
+        # Behind a pooler, VACUUM has no lock timeout, and all readers would queue behind it.
+        lock = f"LOCK {transaction.qualified(table)}"
+        transaction.command(f"BEGIN;SET LOCAL {_lock_timeout(self.timeout)};{lock};COMMIT")
+        return scrubbing.rewrite(transaction, table, since)
 
     def _reading(self, *, isolated: bool) -> AbstractContextManager[Transaction]:
         level = "REPEATABLE READ" if isolated else "READ COMMITTED"

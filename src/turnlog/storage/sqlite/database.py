@@ -22,7 +22,7 @@ from turnlog.runtime.calls import BlockedError
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage import locks, schema
 from turnlog.storage.crew import Crew
-from turnlog.storage.database import Database
+from turnlog.storage.database import Database, Leftovers
 from turnlog.storage.pool import Pool
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
 from turnlog.storage.sqlite.wal import WalLock, thread_lock
@@ -68,11 +68,11 @@ class SQLite(Database, ForkAware):
     def _drop_inherited(self, transaction: Transaction) -> None:
         transaction.connection.close()  # The parent's locks are its own, and stay.
 
-    def scrub(self) -> list[str]:
+    def scrub(self) -> Leftovers:
         # Emptied first too, so that a scrub that cannot finish does not fill the WAL.
         for step in (_empty_wal, _vacuum, _empty_wal):
             self._block_on(partial(self._patiently, partial(self._scrub_step, step)))
-        return []
+        return Leftovers([], [])
 
     def drop(self) -> None:
         # Emptied first, as another process may have the file open.
@@ -239,7 +239,7 @@ def _empty_wal(transaction: Transaction) -> None:
     [(busy, _, _)] = transaction.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     if busy:
         raise BlockedError(
-            "The scrub did not finish: another connection has a read transaction open, so the WAL "
-            "cannot be emptied. Scrub again when it has ended. Litestream keeps one open for as "
-            "long as it runs: stop it, scrub, and start it again with a new replica."
+            "The scrub did not finish: another connection has a write or read transaction open, "
+            "so the WAL cannot be emptied. Scrub again when it has ended. Litestream keeps one "
+            "open for as long as it runs: stop it, scrub, and start it again with a new replica."
         )
