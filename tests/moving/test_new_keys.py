@@ -1,11 +1,14 @@
 """A successor reads as its store did, and the old keyring is of no use in it."""
 
+from datetime import timedelta
+
 import pytest
 
 from support import rich_store, said
 from turnlog import (
     ConflictError,
     ErasedError,
+    FormatError,
     HoldError,
     ReadOnlyError,
     TamperError,
@@ -109,11 +112,11 @@ def test_a_writer_that_was_not_stopped_loses_nothing(place, store, session, dest
 
 
 def cut_off(store, place, **options):
-    def once_it_has_begun(done, total):
+    def fail_once_it_has_begun(done, total):
         assert not place.dump()
 
     with pytest.raises(AssertionError):
-        store.copy_to(place.url, progress=once_it_has_begun, **options)
+        store.copy_to(place.url, progress=fail_once_it_has_begun, **options)
 
 
 @on_sqlite
@@ -145,3 +148,52 @@ def test_a_store_has_one_live_successor(place, store, session, destination, new_
         store.copy_to(destination.url, key=place.key, new_keys=True, progress=move_away)
     with pytest.raises(ReadOnlyError, match="has moved"):
         store.copy_to(destination.url, key=place.key, new_keys=True)
+
+
+ACTS = {
+    "redact": lambda store: store.session("chat").sync.redact("4111"),
+    "redact an item": lambda store: store.session("chat").sync.redact_item(0),
+    "redact a reason": lambda store: store.redact("Mill Lane"),
+    "erase": lambda store: store.erase("chat"),
+    "erase a subject": lambda store: store.erase_subject("ann"),
+    "expire": lambda store: store.expire(timedelta(0)),
+    "hold": lambda store: store.hold("chat"),
+    "hold forks": lambda store: store.hold("chat", forks=True),
+    "hold a subject": lambda store: store.hold_subject("bob"),
+    "retention": lambda store: store.set_retention(timedelta(days=1)),
+}
+
+
+def once_it_has_begun(destination, act):
+    """A function for `progress`."""
+    pending = [act]
+
+    def progress(done, total):
+        if pending and destination.dump():
+            pending.pop()()
+
+    return progress
+
+
+@pytest.mark.parametrize("act", ACTS)
+def test_a_backup_that_lacks_an_act_fails_and_cannot_be_used(place, store, destination, act):
+    store.session("chat", subject="ann").sync.add_items(said("card 4111"))
+    store.set_retention(timedelta(0), reason="Mill Lane")
+    progress = once_it_has_begun(destination, lambda: ACTS[act](place.open()))
+    with pytest.raises(ConflictError, match="the backup lacks that"):
+        succeed(store, destination, backup=True, progress=progress)
+    with pytest.raises(ConflictError, match="has changed"):
+        store.copy_to(destination.url, key=destination.key, new_keys=True, backup=True)
+    for options in ({}, {"read_only": True}):
+        with pytest.raises(FormatError, match="not finished"):
+            destination.open(**options)
+    assert store.audit(kind="export") == []
+
+
+def test_a_backup_is_not_stopped_by_new_messages(store, session, destination):
+    session.sync.add_items(said("a"))
+    session.sync.redact("a")
+    progress = once_it_has_begun(destination, lambda: session.sync.add_items(said("late")))
+    succeed(store, destination, backup=True, progress=progress)
+    assert destination.open().session("chat").sync.get_items() == said("[redacted]")
+    assert [event.details["what"] for event in store.audit(kind="export")] == ["backup"]

@@ -14,7 +14,7 @@ from turnlog.log import arguments
 from turnlog.results import Copied, Progress
 from turnlog.storage.connect import Location
 from turnlog.storage.tenancy import open_database
-from turnlog.transfer.copying import Order, copy_store
+from turnlog.transfer.copying import Order, copy_store, unless_taken_over
 from turnlog.transfer.successor import make_successor
 
 if TYPE_CHECKING:
@@ -58,5 +58,5 @@ class CopyMethods(StoreBase):
             masters, target = database._masters(tenant), database._connect(tenant, create=True)
         else:
             target = open_database(database, tenant, create=True, timeout=source.database.timeout)
-        with closing(target):
+        with closing(target), unless_taken_over(target):
             return copy(source, target, Order(masters, backup, supplied, terms, progress))

@@ -6,7 +6,7 @@ from sqlalchemy import Table, func, null, select, tuple_
 
 from turnlog.storage.queries import first, of_session
 from turnlog.storage.query import Query, as_declared, constant, given
-from turnlog.storage.schema import contents, events, heads, leaves, sessions, store
+from turnlog.storage.schema import contents, events, heads, is_uncommon, leaves, sessions, store
 
 _UNLESS_THERE = " ON CONFLICT DO NOTHING"
 
@@ -75,6 +75,9 @@ EMPTIED = Query(
 INSERT_HEAD = Query(heads.insert, _UNLESS_THERE)
 SET_STORE = Query(lambda: store.update().values({c.name: given(c.name) for c in list(store.c)[1:]}))
 SESSIONS = Query(lambda: select(func.count()).select_from(sessions))
+UNCOMMON_KINDS = Query(
+    lambda: select(events.c.kind, func.count()).where(is_uncommon).group_by(events.c.kind)
+)
 LAST_UID = Query(lambda: first(select(sessions.c.uid).order_by(sessions.c.uid.desc()), constant(1)))
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from turnlog.errors import (
-    ConflictError,
     ReadOnlyError,
     TamperError,
     UnavailableError,
@@ -23,7 +22,7 @@ from turnlog.runtime.lease import Lease
 from turnlog.runtime.waiting import wait_for
 from turnlog.storage import queries
 from turnlog.storage.crew import Crew
-from turnlog.storage.fence import Fence
+from turnlog.storage.fence import Fence, taken_over
 from turnlog.storage.locks import FENCE
 from turnlog.storage.pool import Pool
 from turnlog.storage.snapshot import Snapshot
@@ -313,7 +312,7 @@ class Database(ABC):
         if transaction.fence == self.passes or (FENCE in (write.locks or ()) and not self.passes):
             return
         if self.passes or not transaction.fence:
-            raise ConflictError("Someone else has changed or finished this copy meanwhile.")
+            raise taken_over()
         raise transaction.fence.refusal()
 
     def _landed(self, locks: Sequence[bytes], lost: Transaction) -> bool:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from sqlalchemy import false, select, true
 
-from turnlog.errors import ReadOnlyError
+from turnlog.errors import ConflictError, ReadOnlyError
 from turnlog.storage.queries import STORE_FORMATS
 from turnlog.storage.query import Query, Row, insert_into
 from turnlog.storage.schema import fence, store
 
 COPYING, MOVED, BACKUP, DESTROYING = "copying", "moved", "backup", "destroying"
+TOKEN_BYTES = 16
 _REFUSALS = {
     COPYING: "This is a copy that is not finished. Run the same `turnlog copy` again.",
     MOVED: "The store has moved, so this database can only be read. Use the one that it was "
@@ -23,12 +24,21 @@ _REFUSALS = {
 
 class Fence(NamedTuple):
     state: str
-    token: bytes  # the same in a store that has moved and in its unfinished copy
+    token: bytes  # An unfinished copy's ends with the mark of the run that is filling it.
+
+    @property
+    def copy(self) -> bytes:
+        """Names the copy. It is the same in a store that has moved and in its unfinished copy."""
+        return self.token[:TOKEN_BYTES]
 
     def refusal(self) -> ReadOnlyError:
         return ReadOnlyError(
             _REFUSALS.get(self.state, "The store is fenced, and can only be read.")
         )
+
+
+def taken_over() -> ConflictError:
+    return ConflictError("Someone else has taken over or finished this copy meanwhile.")
 
 
 def state_query(known_format: int) -> Query:

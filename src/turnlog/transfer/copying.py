@@ -5,15 +5,15 @@ goes. So at no moment do both take writes.
 """
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from turnlog.audit.seal import seal, seal_within
 from turnlog.audit.tree import trusted_tree, unchecked_checkpoint
 from turnlog.audit.verify import verify_sessions
-from turnlog.errors import ConflictError, ReadOnlyError, TamperError
+from turnlog.errors import ConflictError, FormatError, ReadOnlyError, TamperError
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.versions import needs_upgrade
 from turnlog.keys.providers import KeyProvider
@@ -27,7 +27,7 @@ from turnlog.log.write import Terms
 from turnlog.results import Copied, Progress, Report
 from turnlog.storage import audit_queries, copy_queries, fence, locks, queries
 from turnlog.storage.database import Database
-from turnlog.storage.fence import BACKUP, COPYING, MOVED, Fence
+from turnlog.storage.fence import BACKUP, COPYING, MOVED, TOKEN_BYTES, Fence, taken_over
 from turnlog.storage.query import Row
 from turnlog.storage.transaction import Reader, Transaction
 from turnlog.transfer.mirror import Mirror
@@ -81,7 +81,7 @@ class Copy:
     def check_may_move(self) -> None:
         """Two live stores from one would sign different trees."""
         theirs = self.target.read(stored_fence)
-        if self.source_fence and not (theirs and theirs.token == self.source_fence.token):
+        if self.source_fence and not (theirs and theirs.copy == self.source_fence.token):
             raise ReadOnlyError(
                 f"{self.source_fence.refusal()} It can be copied only with backup=True."
             )
@@ -118,10 +118,27 @@ class Copy:
         if found := target.read(store_row):  # so that its writers' locks are ours
             target.store_id = found[0]
             target.follow_format(target.read(stored_format))
-        target.passes = target.write([locks.SETUP, locks.FENCE], job)
+        try:
+            target.passes = target.write([locks.SETUP, locks.FENCE], job)
+        except TamperError:
+            if target.is_gone:  # Another copy has replaced the keyring of the empty store.
+                raise taken_over() from None
+            raise
         target.follow_format(target.read(stored_format))
         target.store_id = (target.read(store_row) or row)[0]
         return target.passes
+
+    def take_over(self) -> None:
+        """Marks the target's fence as this run's, so that any other run can write no more."""
+
+        def job(transaction: Transaction) -> None:
+            transaction.write(fence.DELETE, [{}])
+            transaction.write(fence.INSERT, [ours._asdict()])
+
+        assert self.target.passes
+        ours = Fence(COPYING, self.target.passes.copy + os.urandom(8))
+        self.target.write([locks.FENCE], job)
+        self.target.passes = ours
 
     def fence_source(self, token: bytes, transaction: Transaction) -> None:
         """For a write that holds `fencing_locks`. Its last checkpoint covers every event."""
@@ -133,7 +150,10 @@ class Copy:
         seal_within(self.source, transaction)
         transaction.write(fence.INSERT, [Fence(MOVED, token)._asdict()])
 
-    def finish(self, kind: str | None, details: dict[str, Any]) -> None:
+    def record_backup(self) -> None:
+        record_export(self.source, self.order.terms, b"", {"what": "backup"})
+
+    def finish(self, target: Backend, kind: str | None, details: dict[str, Any]) -> None:
         def job(transaction: Transaction) -> None:
             if kind:
                 said = {"token": token.hex(), **details}
@@ -143,7 +163,7 @@ class Copy:
             transaction.write(fence.INSERT, [Fence(BACKUP, token)._asdict()] * self.order.backup)
 
         assert self.target.passes
-        target, token = self.open_target(), self.target.passes.token
+        token = self.target.passes.copy
         self.target.write(fencing_locks(target), job)
         self.target.passes = None
         self.source.checkpoints.hand_over()
@@ -191,15 +211,24 @@ class Copy:
         self.order = self.order._replace(progress=None)
 
 
+@contextmanager
+def unless_taken_over(target: Database) -> Iterator[None]:
+    """Another run's half-written rows look like damage, so that run is named as the cause."""
+    try:
+        yield
+    except (TamperError, FormatError):
+        if target.passes and target.read(stored_fence) != target.passes:
+            raise taken_over() from None
+        raise
+
+
 def copy_store(source: Backend, target: Database, order: Order) -> Copied:
     copy = Copy(source, target, order)
-    if order.backup:
-        record_export(source, order.terms, b"", {"what": "backup"})
-    elif source.database.follow_format(source.database.read(stored_format)) < 2:
-        raise needs_upgrade("Moving a store", 2)
-    elif copy.has_arrived("arrive"):
-        return copy.result()
-    else:
+    if not order.backup:
+        if source.database.follow_format(source.database.read(stored_format)) < 2:
+            raise needs_upgrade("Moving a store", 2)
+        if copy.has_arrived("arrive"):
+            return copy.result()
         copy.check_may_move()
     with suppress(ReadOnlyError):
         seal(source)
@@ -207,25 +236,28 @@ def copy_store(source: Backend, target: Database, order: Order) -> Copied:
         source.database.read_isolated(partial(_check_extends, source, order.checkpoint))
     mode = b"B" if order.backup else b"M"
     token = copy.claim_target(
-        source.database.read(partial(_store_row, copy)), mode + os.urandom(15)
-    ).token
+        source.database.read(partial(_store_row, copy)), mode + os.urandom(TOKEN_BYTES - 1)
+    ).copy
     if target.store_id != source.database.store_id or not token.startswith(mode):
         raise ConflictError(
             "The destination holds an unfinished copy of another store, or one that began with "
             "other options. Repeat the call that began it, or copy to an empty database."
         )
+    copy.take_over()
 
     _catch_up(copy, verify_all=True)
     for _ in range(_CATCH_UPS):
         if _catch_up(copy) <= _FEW:
             break
     copy.go_quiet()
+    if order.backup:
+        copy.record_backup()  # before the last pass, so that the backup has its own record
+    with suppress(ReadOnlyError):
+        seal(source)
     if not order.backup:
-        with suppress(ReadOnlyError):
-            seal(source)
         source.database.write(fencing_locks(source), partial(copy.fence_source, token))
     _catch_up(copy)
-    copy.finish(None if order.backup else "arrive", {})
+    copy.finish(copy.open_target(), None if order.backup else "arrive", {})
     return copy.result()
 
 

@@ -16,9 +16,13 @@ from turnlog.log.opening import store_row, stored_format
 from turnlog.results import Copied
 from turnlog.storage import audit_queries, copy_queries
 from turnlog.storage.database import Database
+from turnlog.storage.fence import TOKEN_BYTES
 from turnlog.storage.transaction import Reader, Transaction
 from turnlog.transfer.copying import Copy, Order, check_sound, fencing_locks
 from turnlog.transfer.rewriting import Rewriting
+
+# A backup may lack the newest messages, but no event that destroys or protects content.
+_ACTS = "redact", "erase", "quarantine", "hold", "hold_subject", "hold_forks", "retention"
 
 
 def make_successor(source: Backend, target: Database, order: Order) -> Copied:
@@ -49,15 +53,22 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
         found: dict[str, Any] = {"unvouched": unvouched, "unvouched_sessions": sessions}
         if has_arrived:
             return copy.result(**found)
-        token = _claim(copy, snapshot)
-        Rewriting(source, snapshot, copy.open_target()).run(copy.tick)
-    seal(copy.open_target())
+        token, acts = _claim(copy, snapshot), _acts(snapshot)
+        successor = copy.open_target()
+        Rewriting(source, snapshot, successor).run(copy.tick)
+    seal(successor)
     copy.verify_target(None, None)
     copy.go_quiet()
     if fences:
         source.database.write(fencing_locks(source), fence_if_unchanged)
     elif not order.backup:
         source.database.read_isolated(partial(_check_unchanged, copy, token))
+    elif source.database.read(_acts) != acts:
+        raise ConflictError(
+            "Something was redacted, erased or put under a hold or a retention while this backup "
+            "ran, and the backup lacks that. It was not finished, and cannot be opened. Delete "
+            "it, and copy again to an empty database."
+        )
     last = source.database.read(unchecked_checkpoint)
     details = {
         "verifier_key": str(source.keyrings.latest.signer.verifier),
@@ -65,7 +76,9 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
         "vouched_by": order.checkpoint and str(order.checkpoint),
         "unvouched": unvouched,
     }
-    copy.finish("succeed", details)
+    copy.finish(successor, "succeed", details)
+    if order.backup:
+        copy.record_backup()
     return copy.result(**found)
 
 
@@ -73,7 +86,7 @@ def _claim(copy: Copy, snapshot: Reader) -> bytes:
     """Gives the target new keys, unless an earlier run has. Returns the token of its fence."""
     keyring = copy.source.keyrings.stored(snapshot).renewed()
     row = keyring.store_id, keyring.lock(copy.masters[0]), None
-    token = copy.claim_target(row, _token(copy, keyring.store_id, snapshot)).token
+    token = copy.claim_target(row, _token(copy, keyring.store_id, snapshot)).copy
     store_id, wrapped, _ = copy.target.read(store_row) or row
     if store_id == copy.source.database.store_id or not is_under(
         copy.masters[0], store_id, wrapped
@@ -84,6 +97,7 @@ def _claim(copy: Copy, snapshot: Reader) -> bytes:
         )
     if not copy.source_fence or copy.order.backup:  # Fencing it has added an event.
         _check_unchanged(copy, token, snapshot)
+    copy.take_over()
     return token
 
 
@@ -91,7 +105,12 @@ def _token(copy: Copy, store_id: bytes, transaction: Reader) -> bytes:
     """It ties one successor to the source as it is now, and changes with each event there."""
     events = transaction.rows(audit_queries.TOTALS)[0][1]
     state = f"{copy.order.backup} {events} {unchecked_checkpoint(transaction)}".encode()
-    return sha256(copy.source.database.store_id + store_id + state).digest()[:16]
+    return sha256(copy.source.database.store_id + store_id + state).digest()[:TOKEN_BYTES]
+
+
+def _acts(transaction: Reader) -> dict[str, int]:
+    """How many events the store has of each kind in `_ACTS`."""
+    return {kind: n for kind, n in transaction.rows(copy_queries.UNCOMMON_KINDS) if kind in _ACTS}
 
 
 def _check_unchanged(copy: Copy, token: bytes, transaction: Reader) -> None:
