@@ -176,7 +176,7 @@ def test_a_slow_writer_on_postgres_leaves_no_gap(postgres_place, rolls_back):
     fed = store.feed()
 
     def write(log):
-        changes.add(log, slow._core.terms(), [b"{}"])
+        changes.add(log, slow._core.own_terms(), [b"{}"])
         written.set()
         assert finish.wait(30)
         if rolls_back:

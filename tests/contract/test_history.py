@@ -127,7 +127,7 @@ def test_a_read_at_the_present_time_waits_for_a_write_stamped_before_it(store, s
     stamped = threading.Event()
 
     def slow_write(log):
-        changes.add(log, session._core.terms(), [b"{}"])
+        changes.add(log, session._core.own_terms(), [b"{}"])
         stamped.set()
         time.sleep(0.1)
 

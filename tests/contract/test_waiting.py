@@ -12,7 +12,7 @@ import pytest
 from support import python, said
 from support.locks import writes_held_up
 from turnlog import Compactor, Store, UnavailableError, generate_key
-from turnlog.compliance import redact
+from turnlog.compliance import searches
 from turnlog.keys.providers import LocalKey
 
 
@@ -92,7 +92,7 @@ def test_others_write_while_a_redaction_searches(place, monkeypatch, dry_run):
             added.append(f"secret {len(added)}")
             session.add_items(said(added[-1]))  # in every pass, so only the lock can end it
 
-    monkeypatch.setattr(redact, "is_opaque_summary", while_searching)
+    monkeypatch.setattr(searches, "is_opaque_summary", while_searching)
     result = session.redact(re.compile(r"secret( \d+)?"), dry_run=dry_run)
     assert added
     if not dry_run:

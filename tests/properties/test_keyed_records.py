@@ -49,7 +49,7 @@ class Records(RuleBasedStateMachine):
         number, given = next(self.numbers), encode_items(items)
 
         def job(log):
-            pool = Pool(log, [], len(given), None)
+            pool = Pool(log, [], len(given))
             listed = pool.place_list(given) if (kind, key.group) == ("state", "") else None
             ids = [pool.place(given)]
             writing.save(log, Terms(), kind, key, {"form": [number]}, ids, pool.new, listed)

@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from turnlog.errors import (
-    ConflictError,
     ReadOnlyError,
     TamperError,
     UnavailableError,
@@ -16,13 +15,14 @@ from turnlog.errors import (
     replaced,
 )
 from turnlog.format import versions
-from turnlog.runtime.calls import BlockedError, Call
+from turnlog.runtime.calls import TIME_TO_START, BlockedError, Call, NoAnswerYet, no_answer
 from turnlog.runtime.forking import between_forks
 from turnlog.runtime.lanes import UnknownOutcomeError
+from turnlog.runtime.lease import Lease
 from turnlog.runtime.waiting import wait_for
 from turnlog.storage import queries
 from turnlog.storage.crew import Crew
-from turnlog.storage.fence import Fence
+from turnlog.storage.fence import Fence, taken_over
 from turnlog.storage.locks import FENCE
 from turnlog.storage.pool import Pool
 from turnlog.storage.snapshot import Snapshot
@@ -45,6 +45,13 @@ class OutsideTheLock(Exception):
         self.first = first
 
 
+class Leftovers(NamedTuple):
+    """What a scrub did not remove."""
+
+    out_of_reach: list[str]
+    held_back: list[str]
+
+
 class Database(ABC):
     system: str
     driver_error: type[Exception]
@@ -64,7 +71,11 @@ class Database(ABC):
         self.check_open = self._crew.check_open
         # For a tenant
         self.is_gone = self.has_unsealed_writes = False
-        self.before_use: Callable[[], None] | None = None  # on a worker, with no lock held
+        self.lease: Lease | None = None
+
+    def require(self, lease: Lease) -> None:
+        """From now on, every call needs the lease."""
+        self.lease, self._crew.leases[lease] = lease, None
 
     # For blocking callers
 
@@ -85,6 +96,7 @@ class Database(ABC):
         """For long work, which stays on the caller's thread and sends each statement on its own."""
         snapshot = Snapshot(
             self._block_on,
+            self._clean_up,
             self._begin_snapshot,
             self._explain,
             self.driver_error,
@@ -94,7 +106,7 @@ class Database(ABC):
         return snapshot
 
     def read_here(self, job: Job[T]) -> T:
-        """As `read`, for `before_use`, which is on a worker already."""
+        """As `read`, for the lease, which is on a worker already."""
         return self._patiently(partial(self._read_once, job, isolated=False))
 
     # For a Waiter
@@ -116,13 +128,17 @@ class Database(ABC):
         """As `task_call`, for work on the whole store."""
         return Call(work, self._submit, self._crew.threads.errands, self.timeout, ())
 
+    def lease_call(self) -> Call:
+        """A call that does nothing but need the lease."""
+        return Call(lambda: None, self._submit, self._crew.threads.readers, self.timeout)
+
     def has_a_backlog(self) -> bool:
         """Whether more than one async read is under way."""
         return self._crew.threads.readers.unfinished > 1
 
     @abstractmethod
-    def scrub(self) -> list[str]:
-        """Rewrites the files that deleted rows linger in. Returns what it could not reach."""
+    def scrub(self) -> Leftovers:
+        """Rewrites the files that deleted rows linger in."""
 
     @abstractmethod
     def drop(self) -> None:
@@ -186,7 +202,15 @@ class Database(ABC):
         )
         return result
 
+    def _clean_up(self, work: Callable[[], object]) -> None:
+        """As `_block_on`, for work that has to be done even if the tenant's key is revoked."""
+        wait_for(Call(work, self._queue, self._crew.threads.blocking_readers, self.timeout))
+
     def _submit(self, call: Call) -> None:
+        call.lease = self.lease
+        self._queue(call)
+
+    def _queue(self, call: Call) -> None:
         lock = b"" if self.one_writer or not call.locks else call.locks[0]
         self._crew.submit(call, (id(self), lock), self._commit)
 
@@ -205,8 +229,6 @@ class Database(ABC):
         return self._read(checked, isolated=True)
 
     def _read(self, job: Job[T], *, isolated: bool) -> T:
-        if self.before_use:
-            self.before_use()
         return self._patiently(partial(self._read_once, job, isolated=isolated))
 
     def _read_once(self, job: Job[T], *, isolated: bool) -> T:
@@ -220,8 +242,6 @@ class Database(ABC):
             context = self._long_reading()
             return context, context.__enter__()
 
-        if self.before_use:
-            self.before_use()
         return self._patiently(attempt)
 
     def _patiently(self, attempt: Callable[[], T]) -> T:
@@ -242,9 +262,8 @@ class Database(ABC):
     def _commit(self, group: list[Call], patience: float) -> None:
         """Runs the jobs of a group in one transaction, and gives each its outcome."""
         locks = group[0].locks or ()
-        if self.before_use:
-            self.before_use()
         for _ in range(_ATTEMPTS):
+            self._check_lease(group[-1], patience)
             committing, expected = False, self.format
             try:
                 with between_forks, self._writing(locks, patience) as transaction:
@@ -278,6 +297,14 @@ class Database(ABC):
                 cause = str(error)
         raise UnavailableError(cause)
 
+    def _check_lease(self, write: Call, patience: float) -> None:
+        """A write waits for its tenant's key as for a lock: in its lane, and so in order."""
+        try:
+            if self.lease:
+                self.lease.check(write.made, max(patience, TIME_TO_START - self.timeout))
+        except NoAnswerYet:
+            raise BlockedError(no_answer(self.timeout)) from None
+
     def _check_fence(self, write: Call, transaction: Transaction) -> None:
         if self.store_id and transaction.store_id not in (None, self.store_id):
             self.is_gone = True
@@ -285,7 +312,7 @@ class Database(ABC):
         if transaction.fence == self.passes or (FENCE in (write.locks or ()) and not self.passes):
             return
         if self.passes or not transaction.fence:
-            raise ConflictError("Someone else has changed or finished this copy meanwhile.")
+            raise taken_over()
         raise transaction.fence.refusal()
 
     def _landed(self, locks: Sequence[bytes], lost: Transaction) -> bool:
