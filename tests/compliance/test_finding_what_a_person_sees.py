@@ -36,6 +36,7 @@ ALIKE = {
     "line break": (said("4 Mill\r\n  Lane!"), "Mill Lane", said("4 [redacted]!")),
     "hard space": (said("4 Mill\xa0Lane"), "Mill  Lane", said("4 [redacted]")),
     "soft hyphen": (said("Mill\xadbrook"), "Millbrook", said("[redacted]")),
+    "hard hyphen": (said("\u2068555\u20111234\u2069"), "555-1234", said("\u2068[redacted]\u2069")),
     "curly stored": (said("Ms O\u2019Neil"), "O'Neil", said("Ms [redacted]")),
     "curly asked": (said('the "Crab" inn'), "\u201cCrab\u201d", said("the [redacted] inn")),
     "parts": (parts("at Mill", "Lane now"), "Mill Lane", parts("at [redacted]", " now")),

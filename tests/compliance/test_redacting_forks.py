@@ -124,6 +124,12 @@ def test_the_command_fails_for_as_long_as_a_fork_has_the_text(store, chat, termi
     assert holders(store) == []
 
 
+def test_a_subjects_redaction_names_a_fork_that_outlived_their_erasure(store, chat):
+    chat.fork("passed on").sync.describe(subject="bo")
+    store.erase_subject("ann")
+    assert causes(store.redact(SECRET, subject="ann")) == [("passed on", "subject")]
+
+
 @pytest.mark.parametrize("command", ["erase --subject Ann", "redact --subject Ann Mill"])
 def test_the_command_fails_for_a_subject_that_nobody_ever_had(chat, terminal, command):
     assert "No session has the subject 'Ann'" in shell.run(

@@ -106,6 +106,7 @@ def test_a_list_from_before_a_redaction_is_refused_until_it_is_read_again(store,
     getattr(chat, read)()
     store.redact("a")
     for _ in range(2):
+        getattr(chat, read)(1)
         with pytest.raises(ConflictError, match="redacted since"):
             chat.set_items(said(*"abcd"))
     getattr(chat, read)()

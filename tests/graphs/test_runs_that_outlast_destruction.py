@@ -42,6 +42,17 @@ def test_a_later_run_may_store_the_same_text(store, saver):
     assert texts(store.session("chat").sync.get_items())[::2] == ["[redacted]", "Mill Lane"]
 
 
+def test_a_snapshot_from_before_a_redaction_does_not_write_the_text_back(store, saver):
+    graph = chain(saver, answer)
+    graph.invoke(ask("I live in Mill Lane", note="Mill Lane"), CHAT)
+    snapshot = graph.get_state(CHAT)
+    store.redact("Mill Lane")
+    graph.update_state(snapshot.config, snapshot.values)
+    assert list(store.search("Mill Lane", everywhere=True)) == []
+    graph.update_state(CHAT, {"note": "Back in Mill Lane"})
+    assert graph.get_state(CHAT).values["note"] == "Back in Mill Lane"
+
+
 DESTROY = {
     "expired": lambda store: store.expire(timedelta(0)),
     "erased": lambda store: store.erase("chat"),

@@ -1,6 +1,8 @@
 """Search, redaction and masks reach into a graph's typed state, which still loads afterwards."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import pytest
@@ -40,6 +42,12 @@ class Code(BaseModel):
 class Wallet(BaseModel):
     owner: Person
     code: Code
+    heirs: Sequence[Person] = ()
+    friends: Mapping[str, Person] | None = None
+
+
+class Stage(Enum):
+    PLANNED = "planned"
 
 
 VALUES = {
@@ -49,6 +57,7 @@ VALUES = {
     "set": lambda text: {text, "other"},
     "named tuple": lambda text: Pair(text, 1),
     "document": lambda text: [Document(f"On {text}.", metadata={"source": text})],
+    "like a message": lambda text: Pair({"type": "chat", "id": text}, 1),
     "number keys": lambda text: {7: text},
     "bytes": lambda text: text.encode(),
 }
@@ -98,17 +107,29 @@ def test_the_names_of_classes_and_fields_are_left(store, saver, text):
     assert stored(graph)[0] == value
 
 
-def test_a_key_inside_a_model_is_data_if_it_has_the_text_as_a_word(store, saver):
+def test_a_key_inside_a_model_is_data_unless_the_match_may_be_chance(store, saver):
     graph = begin(saver, Document("", metadata={"ann_notes": 1, "Anna": 2, "planned": 3}))
     store.session("chat").sync.redact("ann", ignore_case=True, replacement="x")
     assert stored(graph)[0].metadata == {"x_notes": 1, "xa": 2, "planned": 3}
+    store.session("chat").sync.redact("planne", replacement="x")
+    assert "xd" in stored(graph)[0].metadata
 
 
 def test_a_model_that_a_redaction_makes_invalid_keeps_its_types(store, saver):
-    graph = begin(saver, Wallet(owner=Person(name="Ann"), code=Code(digits=CARD)))
+    ann = Person(name="Ann")
+    graph = begin(saver, Wallet(owner=ann, code=Code(digits=CARD), heirs=[ann], friends={"a": ann}))
     store.session("chat").sync.redact(CARD)
     wallet, _ = stored(graph)
-    assert (wallet.owner.name, wallet.code.digits) == ("Ann", "[redacted]")
+    assert (wallet.owner, wallet.heirs, wallet.friends) == (ann, [ann], {"a": ann})
+    assert wallet.code.digits == "[redacted]"
+
+
+def test_an_enum_is_lost_only_if_the_text_is_a_word_of_its_value(store, saver):
+    graph, session = begin(saver, Stage.PLANNED), store.session("chat").sync
+    session.redact("ann")
+    assert stored(graph)[0] is Stage.PLANNED
+    session.redact("planned")
+    assert "planned" not in repr([*saver.list(CHAT)]).lower()
 
 
 def test_a_forks_copy_of_the_state_is_reached(store, saver):

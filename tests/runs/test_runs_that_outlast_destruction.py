@@ -5,12 +5,18 @@ from datetime import timedelta
 
 import agents
 import pytest
-from agents import RunState, function_tool
+from agents import (
+    GuardrailFunctionOutput,
+    RunContextWrapper,
+    RunState,
+    function_tool,
+    output_guardrail,
+)
 
 from support import said
 from support.mock_openai import ToolCall
-from support.runs import all_stored, run, script, support
-from turnlog import ConflictError, ErasedError, Runner
+from support.runs import CARD, all_stored, run, script, support
+from turnlog import ConflictError, ErasedError, Runner, mask_cards
 
 SECRET = "Mill Lane"
 REFUND = ToolCall("refund", {"order": "A1"}, "call_r")
@@ -174,15 +180,56 @@ async def test_nor_what_a_tool_gave_before_the_pause(api, model, place, store, s
     assert SECRET not in await all_stored(session)
 
 
-async def test_a_kept_state_of_the_sdks_runner_is_resumed_once(api, model, session):
+@pytest.mark.parametrize("since", ["nothing", "the same words", "expiry", "a fork"])
+async def test_a_kept_state_of_the_sdks_runner_is_resumed_once(api, model, store, session, since):
     refunds = []
     agent = support(model, refunds)
     script(api, REFUND)
-    paused = await run(agent, SECRET, session=session, runner=agents.Runner)
+    paused = await run(agent, "yes", session=session, runner=agents.Runner)
+    fork = await session.fork("fork")
     await run(agent, await approved(agent, paused), session=session)
-    with pytest.raises(ConflictError, match="resumed before"):
-        await run(agent, await approved(agent, paused), session=session)
+    if since == "expiry":
+        store.expire(timedelta(0))
+    later = fork if since == "a fork" else store.session("chat")
+    if since in ("the same words", "expiry"):
+        await run(agent, "yes", session=later)
+    with pytest.raises(ConflictError, match=r"resumed before|does not hold"):
+        await run(agent, await approved(agent, paused), session=later)
     assert refunds == ["A1"]
+
+
+@either_runner
+@pytest.mark.parametrize("has_guardrail", [False, True])
+async def test_a_kept_state_goes_on_after_a_compaction(api, model, session, runner, has_guardrail):
+    refunds, passing = [], GuardrailFunctionOutput(None, tripwire_triggered=False)
+    guardrails = [output_guardrail(lambda *_: passing, name="passing")] * has_guardrail
+    agent = support(model, refunds, output_guardrails=guardrails)
+    script(api, REFUND)
+    state = await approved(agent, await run(agent, "Refund", session=session, runner=agents.Runner))
+    await session.compact(said("They want a refund.", role="system"), stop=1)
+    await run(agent, state, session=session, runner=runner)
+    assert refunds == ["A1"]
+
+
+@pytest.mark.parametrize("is_compacted", [False, True])
+async def test_the_text_stays_out_beside_a_mask_or_a_summary(api, model, place, is_compacted):
+    store, agent = place.open(mask=mask_cards), support(model, [])
+    await (session := store.session("chat")).add_items(said(f"I live in {SECRET}"))
+    script(api, REFUND, f"It goes to {SECRET}.")
+    state = await approved(agent, await run(agent, CARD, session=session, runner=agents.Runner))
+    if is_compacted:
+        await session.compact(said("They gave an address.", role="system"), stop=1)
+    store.redact(SECRET)
+    await run(agent, state, session=store.session("chat"), runner=agents.Runner)
+    assert SECRET not in await all_stored(session)
+
+
+async def test_a_context_that_serves_another_run_cuts_nothing_from_it(model, store, session):
+    options = {"session": session, "runner": agents.Runner, "context": RunContextWrapper(None)}
+    await run(support(model), SECRET, **options)
+    store.redact(SECRET)
+    await run(support(model), f"Back to {SECRET}", **options)
+    assert (await session.get_items())[2:3] == said(f"Back to {SECRET}")
 
 
 async def test_a_kept_state_does_not_go_into_another_session(api, model, store, session):

@@ -41,6 +41,9 @@ SURROUNDINGS = [
     "12/27 {}",
     "exp 2027-12 {}",
     "order 77 {}",
+    "{} 1500 EUR",
+    "{} 2027",
+    "Visa-{}",
     "卡号{}到期",
 ]
 
@@ -141,6 +144,7 @@ def test_cards_side_by_side_wrapped_or_in_wide_digits_are_masked(text, masked):
         "ref4111111111111111x",
         "INV-4111111111111111",
         "+1 415 555 0132",
+        "+4222222222222",
         "0" * 16,
         "",
     ],

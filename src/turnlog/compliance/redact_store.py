@@ -3,6 +3,7 @@
 from functools import partial
 
 from turnlog.audit.seal import covering
+from turnlog.compliance.erasures import erased_sessions
 from turnlog.compliance.redact import act_without_the_text
 from turnlog.compliance.redact_admin import redact_reasons
 from turnlog.compliance.redact_forks import Origin, Outcome, reach_forks
@@ -52,6 +53,9 @@ def redact_store(
             progress(done, None)
     # A fork may be another subject's, or have been made meanwhile, before its origin lost the text.
     origins = [Origin(uid, search) for uid in {*outcome.redacted, *outcome.kept, *theirs}]
+    if subject is not None:  # Their erased sessions may live on in forks.
+        erased = erased_sessions(backend, subject, None, lambda uid: None)
+        origins += [Origin(bytes.fromhex(each.uid), search, is_traced=False) for each in erased]
     reach_forks(outcome, origins, owner)
     try:
         result, kept = redact_reasons(backend, act, redactor, subject, theirs)

@@ -30,7 +30,7 @@ class Redactor(Walk):
             self.has_left_an_id |= self._matcher.is_a_word_of(link, "_-")
 
     def _field(self, name: str) -> str:
-        return self._edit(name) if self._matcher.is_a_word_of(name) else name
+        return self._edit(name) if self._matcher.is_clearly_in(name) else name
 
     def _across(self, parts: list[str]) -> list[str]:
         return self._matcher.replace_across(parts, self._replacement)
@@ -64,7 +64,7 @@ class _Search(Walk):
         self._look_at(link)
 
     def _field(self, name: str) -> str:
-        return self._look_at(name) if self._matcher.is_a_word_of(name) else name
+        return self._look_at(name) if self._matcher.is_clearly_in(name) else name
 
     def _across(self, parts: list[str]) -> list[str]:
         for span in self._matcher.spans_across(parts):

@@ -51,16 +51,18 @@ _CANDIDATE = re.compile(
     rf"|(?i:(?=[A-Z]{{2}}{_BLANK}?\d\d)(?P<iban>{_IBAN}))(?!{_WORD}))"
 )
 _MONTH, _YEAR = "(?:0[1-9]|1[0-2])", r"(?:20)?[23]\d"
-_EXPIRY = rf"(?:{_MONTH}[-/.]?{_YEAR}|20[23]\d[-/]{_MONTH})"
+_EXPIRY = rf"(?:{_MONTH}[-/.]?{_YEAR}|20[23]\d(?:[-/]{_MONTH})?)"
 _EXPIRY_BEFORE = re.compile(rf"(?<![\d]){_EXPIRY}(?:{_SEPARATOR})\Z")
 _EXPIRY_AFTER = re.compile(rf"(?:{_SEPARATOR}){_EXPIRY}(?!{_WORD})")
+_CURRENCY = r"(?:[$\xa3\xa5\u20a0-\u20bf]|[A-Z]{3}\b)"
+_LABEL_BEFORE = re.compile(rf"(?i:card|visa|amex|discover|maestro|\b(?:cc|pan))(?:{_DASH}|_)\Z")
 # What makes a number a part of a longer one, for numbers with spaces in them and for the others.
 _JOINED_BEFORE = {
     True: re.compile(rf"(?<![\d/:.,-])\d{{4}}{_BLANK}{{1,3}}\Z"),
-    False: re.compile(rf"(?:{_WORD}(?:{_DASH}|_)|\d\.)\Z"),
+    False: re.compile(rf"(?:{_WORD}(?:{_DASH}|_)|\d\.|(?<!\w)\+)\Z"),
 }
 _JOINED_AFTER = {
-    True: re.compile(rf"{_BLANK}{{1,3}}\d{{4}}(?![/:.,-]?\d)"),
+    True: re.compile(rf"{_BLANK}{{1,3}}\d{{4}}(?![/:.,-]?\d|{_BLANK}?{_CURRENCY})"),
     False: re.compile(rf"(?:{_DASH}|_){_WORD}|\.(?!0\b)\d"),
 }
 _LOOK_BACK = 12  # characters
@@ -88,7 +90,9 @@ def _end_of_card(text: str, start: int, last_card: int) -> int | None:
     stop = start + len(number)
     is_spaced = bool(re.fullmatch(rf"\d+(?:(?:\s|{_BLANK})+\d+)+", number))
     before = text, max(start - _LOOK_BACK, last_card), start
-    if _JOINED_BEFORE[is_spaced].search(*before) and not _EXPIRY_BEFORE.search(*before):
+    if _JOINED_BEFORE[is_spaced].search(*before) and not (
+        _EXPIRY_BEFORE.search(*before) or _LABEL_BEFORE.search(*before)
+    ):
         return None
     if (joined := _JOINED_AFTER[is_spaced].match(text, stop)) and not (
         _EXPIRY_AFTER.match(text, stop) or (is_spaced and _card_at(text, joined.end() - 4))

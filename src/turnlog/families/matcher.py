@@ -13,12 +13,14 @@ Pattern = str | re.Pattern[str]
 Span = tuple[int, int]
 
 _SEAM = "\uffff"  # Stands between two parts of a message. Unicode gives it to no character.
-_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _SINGLE_QUOTES, _DOUBLE_QUOTES = "'\u2018\u2019\u201a\u201b\u02bc", '"\u201c\u201d\u201e\u201f'
-_ALIKE = {each: f"[{kind}]" for kind in (_SINGLE_QUOTES, _DOUBLE_QUOTES) for each in kind}
+_HYPHENS = "-\u2010\u2011"
+_ALIKE = {each: f"[{kind}]" for kind in (_SINGLE_QUOTES, _DOUBLE_QUOTES, _HYPHENS) for each in kind}
 _DOTTED_I = "i\u0307"  # the Turkish capital, once it is folded
 _LONGEST_COMPOSITION = 4  # code points
 _FOLDED_AT_ONCE = 256
+_BY_CHANCE = 5  # characters
 
 
 def matcher_for(pattern: object, ignore_case: object = False) -> "Matcher":
@@ -61,6 +63,10 @@ class Matcher:
             name[start - 1 : start] + name[stop : stop + 1] for start, stop in self.spans(name)
         )
         return any(not any(c.isalnum() or c in joiners for c in each) for each in sides)
+
+    def is_clearly_in(self, name: str) -> bool:
+        """True if a match is a word of the name, or too long to be in it by chance."""
+        return self.is_a_word_of(name) or any(b - a > _BY_CHANCE for a, b in self.spans(name))
 
     def replace(self, text: str, replacement: str) -> str:
         """Leaves a match inside an earlier replacement, so that a repeat changes nothing."""

@@ -15,13 +15,15 @@ import msgspec
 from turnlog.families.langchain import MESSAGE_TYPES
 from turnlog.families.text import Edit, renamed
 
-_DATACLASS, _MODELS = 2, (4, 5)  # of Pydantic 1 and 2
+_OF_ONE_VALUE, _DATACLASS, _MODELS = 0, 2, (4, 5)  # The last are of Pydantic 1 and 2.
 _OBJECTS, _SNAPSHOT = range(6), 7
 _LINKS = "type", "id", "tool_call_id", "status"
-# By a dict's `type`, the keys whose values LangChain needs as they are.
-_KEPT = dict.fromkeys(MESSAGE_TYPES, _LINKS) | {
-    "tool_call": (*_LINKS, "name"),
-    "Document": ("type",),
+# By a dict's `type`, a key that tells LangChain's dict from a user's, and the keys whose values
+# LangChain needs as they are.
+_KEPT: dict[object, tuple[str, tuple[str, ...]]] = {
+    **dict.fromkeys(MESSAGE_TYPES, ("additional_kwargs", _LINKS)),
+    "tool_call": ("args", (*_LINKS, "name")),
+    "Document": ("page_content", ("type",)),
 }
 
 
@@ -103,7 +105,8 @@ class Editor:
         return value
 
     def _dict(self, value: dict[Any, Any], has_fields: bool) -> dict[Any, Any]:
-        kept = _KEPT.get(kind, ()) if isinstance(kind := value.get("type"), str) else ()
+        mark, kept = _KEPT.get(str(value.get("type")), ("", ()))
+        kept = kept if mark in value else ()
         edited: dict[Any, Any] = {}
         for key, each in value.items():
             if not isinstance(key, str):
@@ -133,6 +136,8 @@ class Editor:
         if typed := _TYPED.get(cls):
             shown = str(typed.shown(given)) if given else ""
             return given if self._typed(shown) == shown else typed.stand_in
+        if code == _OF_ONE_VALUE and isinstance(given, str) and "Secret" not in cls:
+            return self._field(given)  # an enum's member, which is lost with any change
         if code in (_DATACLASS, *_MODELS) and isinstance(given, dict):
             self._models_entered += code in _MODELS
             fields = self._dict(given, has_fields=True)

@@ -9,19 +9,19 @@ from turnlog.format.events import StoredEvent
 from turnlog.log.details import Details
 from turnlog.log.log import Log
 from turnlog.log.past import At, head_at
-from turnlog.log.read import window
+from turnlog.log.read import head_to_show, window
 from turnlog.log.transcript import page as transcript_page
 from turnlog.results import Diff, Entry
 
 
 def entries(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
-    head, log.ref.seen_redactions = head_at(log, at), log.head.redactions
+    head = head_to_show(log, at, is_whole=limit is None and not offset)
     start, stop = window(head.count, limit, offset)
     return entries_by_position(log, dict(enumerate(log.ids(start, stop, head), start)))
 
 
 def transcript(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
-    head, log.ref.seen_redactions = head_at(log, at), log.head.redactions
+    head = head_to_show(log, at, is_whole=limit is None and not offset)
     return entries_by_position(log, transcript_page(log, head, limit, offset))
 
 

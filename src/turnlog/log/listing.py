@@ -48,6 +48,8 @@ def recent_sessions(
     def batch(
         start: Place, transaction: Transaction
     ) -> tuple[list[SessionInfo], _Damage, Place | None]:
+        # A destroyed tenant, or the rows of another store, would look damaged.
+        backend.keyrings.stored(transaction)
         rows = listed_rows(backend, transaction, subject, start, size)
         holds, sound, damage = Holds(backend, transaction).read(), [], _Damage()
         for row in rows:
@@ -61,9 +63,8 @@ def recent_sessions(
                 break
         if len(rows) < size and len(found) + len(sound) < limit:
             damage = _unlisted(backend, transaction, subject) | damage
-        if damage:  # Another store's rows, or a newer release's, would all look damaged.
+        if damage:  # So would those of a newer release.
             backend.database.follow_format(stored_format(transaction))
-            backend.keyrings.stored(transaction)
         return sound, damage, (rows[-1][-1], rows[-1][0]) if len(rows) == size else None
 
     problems = Problems(on_problem)

@@ -14,7 +14,7 @@ class SessionRef:
         self.session_id = session_id  # None for the admin log
         self.owner = owner
         self.seen_uid = b""  # the session that had this id when it was last used
-        self.seen_redactions: int | None = None  # how many it had when its list was last given out
+        self.seen_redactions: int | None = None  # how many it had when its whole list was last read
 
     @property
     def subject(self) -> str | None:

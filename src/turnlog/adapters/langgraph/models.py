@@ -3,9 +3,11 @@
 LangGraph then builds the model without validation, which leaves each nested model as a dict.
 """
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import Any, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
@@ -25,9 +27,9 @@ def mend(value: Any) -> None:
 
 def _lacks_models(annotation: Any, value: Any) -> bool:
     """True if a dict stands where only a model is declared."""
-    if isinstance(value, list | tuple) and (member := _member(annotation, list, tuple)):
+    if isinstance(value, list | tuple) and (member := _member(annotation, Sequence)):
         return any(_lacks_models(member, each) for each in value)
-    if isinstance(value, dict) and (member := _member(annotation, dict)):
+    if isinstance(value, dict) and (member := _member(annotation, Mapping)):
         return any(_lacks_models(member, each) for each in value.values())
     return isinstance(value, dict) and bool(_models(annotation))
 
@@ -35,9 +37,9 @@ def _lacks_models(annotation: Any, value: Any) -> bool:
 def _as_declared(annotation: Any, value: Any) -> Any:
     with suppress(ValidationError, PydanticUserError):
         return TypeAdapter(annotation).validate_python(value)
-    if isinstance(value, list | tuple) and (member := _member(annotation, list, tuple)):
+    if isinstance(value, list | tuple) and (member := _member(annotation, Sequence)):
         return type(value)(_as_declared(member, each) for each in value)
-    if isinstance(value, dict) and (member := _member(annotation, dict)):
+    if isinstance(value, dict) and (member := _member(annotation, Mapping)):
         return {key: _as_declared(member, each) for key, each in value.items()}
     if isinstance(value, dict) and (models := _models(annotation)):
         nearest = max(models, key=lambda model: len(model.model_fields.keys() & value.keys()))
@@ -47,20 +49,24 @@ def _as_declared(annotation: Any, value: Any) -> Any:
 
 def _choices(annotation: Any) -> list[Any]:
     """The types that a union or an annotated type stands for."""
-    is_plain = get_origin(annotation) in (None, list, tuple, dict)
+    is_plain = get_origin(annotation) not in (Union, UnionType, Annotated)
     return [annotation] if is_plain else [c for e in get_args(annotation) for c in _choices(e)]
+
+
+def _is_a(annotation: Any, kind: type) -> bool:
+    cls = get_origin(annotation) or annotation
+    return isinstance(cls, type) and issubclass(cls, kind)
 
 
 def _models(annotation: Any) -> list[type[BaseModel]]:
     choices = _choices(annotation)
-    if any(each in (dict, Any) or get_origin(each) is dict for each in choices):
+    if any(each is Any or _is_a(each, Mapping) for each in choices):
         return []
-    classes = (each for each in choices if isinstance(each, type) and not get_origin(each))
-    return [each for each in classes if issubclass(each, BaseModel)]
+    return [each for each in choices if _is_a(each, BaseModel)]
 
 
-def _member(annotation: Any, *containers: type) -> Any:
+def _member(annotation: Any, container: type) -> Any:
     """The type of a container's members, or of a dict's values. None if it declares none."""
-    found = (each for each in _choices(annotation) if get_origin(each) in containers)
+    found = (each for each in _choices(annotation) if get_args(each) and _is_a(each, container))
     arguments = get_args(next(found, None))
-    return arguments[-1 if dict in containers else 0] if arguments else None
+    return arguments[-1 if container is Mapping else 0] if arguments else None

@@ -5,7 +5,7 @@ late write from bringing back a deleted thread, or from landing in its successor
 """
 
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from turnlog.log.backend import Backend
@@ -16,8 +16,15 @@ from turnlog.log.writer_memory import WriterMemory
 # LangGraph leaves keys with this prefix out of what it stores and streams.
 _RUN, _RUNTIME = "__pregel_turnlog", "__pregel_runtime"
 
-# `update_state` is no run, and only its context ties its writes to its read.
-_last_read: ContextVar[tuple[bytes, WriterMemory] | None] = ContextVar("turnlog_read", default=None)
+
+class _Reads(NamedTuple):
+    lookup: bytes
+    memory: WriterMemory
+    has_written: bool
+
+
+# `update_state` is no run, and only its context ties its writes to its reads.
+_reads: ContextVar[_Reads | None] = ContextVar("turnlog_reads", default=None)
 
 
 class Run:
@@ -28,15 +35,17 @@ class Run:
         self.resumes_nothing = False  # It was given Command(resume=...), and found no checkpoint.
         self.last: dict[str, int] = {}  # by namespace, the version of the checkpoint it last had
 
-    def note_read(self) -> None:
-        if self.control is None and self.core.memory:
-            _last_read.set((self.core.ref.lookup, self.core.memory))
+    def recall_reads(self, is_to_write: bool) -> None:
+        """Outside a run, takes over what this context has read since it last wrote.
 
-    def recall_read(self) -> None:
-        """Outside a run, takes over what this context read last, as a write may be made from it."""
-        last = _last_read.get()
-        if self.control is None and last and last[0] == self.core.ref.lookup:
-            self.core.memory = last[1]
+        A write may be made from any of that, as when `update_state` is given a snapshot's values.
+        """
+        if self.control is not None or self.core.memory is None:
+            return
+        last, lookup = _reads.get(), self.core.ref.lookup
+        if last and last.lookup == lookup and (is_to_write or not last.has_written):
+            self.core.memory = last.memory
+        _reads.set(_Reads(lookup, self.core.memory, is_to_write))
 
 
 class Runs:

@@ -57,8 +57,8 @@ class Threads:
 
     async def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         run, (namespace, name) = self._run(config), _place(config)
+        run.recall_reads(is_to_write=False)
         found = await self._waiting(run.core).read(lambda log: reading.find(log, namespace, name))
-        run.note_read()
         if found:
             run.last[namespace] = found.version
         return found.unpack(self._serde) if found else None
@@ -129,7 +129,7 @@ class Threads:
             places = {_place(config), (pending.key.group, None), (MAIN_GROUP, None)}
             return run_blocking(BlockingCore(core).read(partial(reading.stored_values, places)))
 
-        run.recall_read()
+        run.recall_reads(is_to_write=True)
         core, mask = self._waiting(run.core), self._backend.mask
         run.uid = run.uid or core.ref.seen_uid
         terms = core.own_terms(_name(config, self._actor_key))

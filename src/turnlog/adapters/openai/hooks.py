@@ -82,6 +82,8 @@ class Hooks:
             return core
         # The context may be pickled, or be of a class that has no hash.
         run = vars(wrapper).setdefault("_turnlog_run", _Run())
+        if run in self._memories and private.is_beginning_a_run():  # A context may serve several.
+            del self._memories[run]
         return core.remembering(self._memories.setdefault(run, WriterMemory()))
 
     async def add(

@@ -178,6 +178,11 @@ def is_reading_for_the_model(limit: int) -> bool:
     )
 
 
+def is_beginning_a_run() -> bool:
+    """Whether the Runner is reading the history that a new run begins with."""
+    return any(locals_of("prepare_input_with_session"))
+
+
 def items_looked_for() -> list[Any]:
     """If the Runner is reading in order to find items that it stored, those."""
     for function, names in locals_of("rewind_session_items", "resume_pending_session_write"):

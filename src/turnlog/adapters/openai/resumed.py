@@ -5,7 +5,7 @@ hears of it once the approved tool has run, so only an ended conversation is rea
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnlog.errors import ConflictError
@@ -22,33 +22,42 @@ def saved_form(state: Any) -> dict[str, Any]:
     return saved
 
 
+def stored_items(log: Log) -> dict[int, Any]:
+    """Every item of the session by its id, oldest first, whether it is still listed or not."""
+    ids = sorted(set(range(log.head.next_id)) - log.replacement_ids()) if log.row else []
+    return dict(zip(ids, items.decode_items(log.contents(ids)), strict=True))
+
+
+def unanswered(among: Iterable[Any]) -> set[object]:
+    """The ids of the tool calls that have no output after them."""
+    last = {each.get("call_id"): each for each in among}
+    return {name for name, each in last.items() if name and not is_output(each)}
+
+
 def check_resumed_write(log: Log, state: Any, added: Sequence[bytes]) -> None:
     """Raises if the conversation is gone, and tells the run's memory what it has lost since."""
-    ids = log.all_ids(log.head)
-    listed = dict(zip(ids, items.decode_items(log.contents(ids)), strict=True))
-    new = items.decode_items(added)
-    calls = {each.get("call_id") for each in (*listed.values(), *new) if not is_output(each)}
+    stored, new = stored_items(log), items.decode_items(added)
+    calls = {each.get("call_id") for each in (*stored.values(), *new) if not is_output(each)}
     outputs = {each.get("call_id") for each in new if is_output(each)}
-    if outputs and (not listed or outputs - calls):
+    if outputs and (not stored or outputs - calls):
         raise of_another_conversation()
     if log.memory and log.head.redactions:
         saved = saved_form(state)
-        known = [*saved["original_input"], *(e["raw_item"] for e in saved["generated_items"])]
-        log.memory.recall(log, _originals(known, listed, log.replacements(ids)))
+        known = [*saved["original_input"], *(each["raw_item"] for each in saved["generated_items"])]
+        log.memory.recall(log, _originals(log, known, stored))
 
 
-def _originals(
-    known: list[Any], listed: dict[int, Any], redacted: dict[int, int]
-) -> dict[int, bytes]:
-    """Pairs the redacted items with the `known` ones that the list lacks, newest first."""
-    stored = set(map(speaker_and_text, listed.values()))
-    still_known = set(map(speaker_and_text, known))
-    lost = defaultdict[object, list[Any]](list)
+def _originals(log: Log, known: list[Any], stored: dict[int, Any]) -> dict[int, bytes]:
+    """Pairs the redacted items with the `known` ones that the session lacks, newest first."""
+    texts, redacted = set(map(speaker_and_text, stored.values())), log.replacements()
+    if mask := log.backend.mask:
+        known = [each if speaker_and_text(each) in texts else mask.item(each) for each in known]
+    lost, still_known = defaultdict[object, list[Any]](list), set(map(speaker_and_text, known))
     for item in known:
-        if speaker_and_text(item) not in stored:
+        if speaker_and_text(item) not in texts:
             lost[_role(item)].append(item)
     found = {}
-    for item_id, item in reversed(listed.items()):
+    for item_id, item in reversed(stored.items()):
         if item_id in redacted and speaker_and_text(item) not in still_known and lost[_role(item)]:
             old = lost[_role(item)].pop()
             found[item_id] = items.encode({k: old.get(k, v) for k, v in item.items()}, "An item")
@@ -66,5 +75,6 @@ def is_output(item: dict[str, Any]) -> bool:
 def of_another_conversation() -> ConflictError:
     return ConflictError(
         "The session does not hold the conversation that this RunState belongs to. It may have "
-        "expired, or been erased or cleared. Nothing was recorded."
+        "expired or been erased, or the run began with another session or none. Nothing was "
+        "recorded."
     )

@@ -8,10 +8,15 @@ from typing import Any
 
 from agents import RunState
 
-from turnlog.adapters.openai.resumed import is_output, of_another_conversation, saved_form
+from turnlog.adapters.openai.resumed import (
+    is_output,
+    of_another_conversation,
+    saved_form,
+    stored_items,
+    unanswered,
+)
 from turnlog.errors import ConflictError
 from turnlog.families.display import speaker_and_text
-from turnlog.format import items
 from turnlog.log.log import Log
 from turnlog.runs.reading import Pause
 
@@ -21,6 +26,12 @@ class KeptState:
         saved = saved_form(state)
         self._messages = [each for each in saved["original_input"] if each.get("role") == "user"]
         self._is_kept_by_provider = bool(saved["conversation_id"] or saved["previous_response_id"])
+        # The SDK holds some calls back from the session until they have an output.
+        held = (saved.get("pending_session_write") or {}).get("items", ())
+        generated = (each["raw_item"] for each in saved["generated_items"])
+        self._stored_calls = unanswered(generated) - unanswered(held)
+        if self._is_kept_by_provider:
+            self._stored_calls.clear()
         self._arguments = [each.arguments for each in state.get_interruptions()]
 
     def check_against_pause(self, log: Log, pause: Pause) -> None:
@@ -35,16 +46,24 @@ class KeptState:
 
     def check_against_list(self, log: Log, waiting: Collection[str]) -> None:
         """For a state that no pause on record belongs to, such as one of the SDK's own Runner."""
-        if not log.row:
+        stored = stored_items(log)
+        ids, found = list(stored), list(stored.values())
+        calls = {e.get("call_id"): n for n, e in enumerate(found) if not is_output(e)}
+        if not stored or self._stored_calls - calls.keys():
             raise of_another_conversation()
-        ids = log.all_ids(log.head)
-        listed, position, since = items.decode_items(log.contents(ids)), 0, 0
+        # The run began with the last of its messages that was stored before its calls.
+        began = min((calls[each] for each in self._stored_calls), default=len(found) - 1)
         if self._messages and not self._is_kept_by_provider:
-            if (found := _position(log, self._messages, listed)) is None:
+            position = _position(log, self._messages, found[: began + 1])
+            if position is None:
+                _check_not_redacted(log, log.origins([ids[began]])[0].version)
                 raise of_another_conversation()
-            position, since = found, log.origins([ids[found]])[0].version
-        _check_not_redacted(log, since)
-        if any(each.get("call_id") in waiting for each in filter(is_output, listed[position:])):
+            began = position
+        if (origin := log.origins([ids[began]])[0]).header.kind == "fork":
+            raise of_another_conversation()  # Its origin may have been redacted, or gone on.
+        _check_not_redacted(log, origin.version)
+        answered = {each.get("call_id") for each in found[began:] if is_output(each)}
+        if (answered - unanswered(found)) & {*waiting, *self._stored_calls}:
             raise ConflictError("This RunState has been resumed before, so it does not run again.")
 
 
