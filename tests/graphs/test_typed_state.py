@@ -46,6 +46,15 @@ class Wallet(BaseModel):
     friends: Mapping[str, Person] | None = None
 
 
+@dataclass(frozen=True)
+class Checked:
+    digits: str
+    others: list
+
+    def __post_init__(self):
+        int(self.digits.replace(" ", ""))
+
+
 class Stage(Enum):
     PLANNED = "planned"
 
@@ -122,6 +131,15 @@ def test_a_model_that_a_redaction_makes_invalid_keeps_its_types(store, saver):
     wallet, _ = stored(graph)
     assert (wallet.owner, wallet.heirs, wallet.friends) == (ann, [ann], {"a": ann})
     assert wallet.code.digits == "[redacted]"
+
+
+@pytest.mark.parametrize("by", ["redaction", "mask"])
+def test_a_dataclass_that_refuses_the_new_text_still_loads(place, by):
+    store = place.open(mask=mask_cards if by == "mask" else None)
+    graph = begin(TurnlogSaver(store), Checked("1", [Checked(CARD, [Checked(CARD, [])])]))
+    store.redact(CARD, replacement="[card]")
+    [outer] = graph.invoke(ask("again"), CHAT)["note"].others
+    assert (outer.digits, outer.others[0].digits) == ("[card]", "[card]")
 
 
 def test_an_enum_is_lost_only_if_the_text_is_a_word_of_its_value(store, saver):

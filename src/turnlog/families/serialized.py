@@ -15,7 +15,7 @@ import msgspec
 from turnlog.families.langchain import MESSAGE_TYPES
 from turnlog.families.text import Edit, renamed
 
-_OF_ONE_VALUE, _DATACLASS, _MODELS = 0, 2, (4, 5)  # The last are of Pydantic 1 and 2.
+_OF_ONE_VALUE, DATACLASS, _MODELS = 0, 2, (4, 5)  # The last are of Pydantic 1 and 2.
 _OBJECTS, _SNAPSHOT = range(6), 7
 _LINKS = "type", "id", "tool_call_id", "status"
 # By a dict's `type`, a key that tells LangChain's dict from a user's, and the keys whose values
@@ -138,7 +138,7 @@ class Editor:
             return given if self._typed(shown) == shown else typed.stand_in
         if code == _OF_ONE_VALUE and isinstance(given, str) and "Secret" not in cls:
             return self._field(given)  # an enum's member, which is lost with any change
-        if code in (_DATACLASS, *_MODELS) and isinstance(given, dict):
+        if code in (DATACLASS, *_MODELS) and isinstance(given, dict):
             self._models_entered += code in _MODELS
             fields = self._dict(given, has_fields=True)
             self._models_entered -= code in _MODELS

@@ -11,7 +11,7 @@ import msgspec
 from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from turnlog.adapters.langgraph.models import mend
+from turnlog.adapters.langgraph.models import mend, with_dataclasses
 from turnlog.errors import InvalidItemError
 from turnlog.families.shapes import SERIALIZED
 from turnlog.format import items
@@ -69,7 +69,8 @@ def serialize(serde: SerializerProtocol, value: Any) -> str:
 
 def deserialize(serde: SerializerProtocol, text: str) -> Any:
     name, _, data = text.rpartition(":")
-    mend(value := serde.loads_typed((name, b64decode(data))))
+    value = serde.loads_typed((name, packed := b64decode(data)))
+    mend(value := with_dataclasses(value, packed) if name == "msgpack" else value)
     return value
 
 

@@ -1,15 +1,49 @@
-"""Gives a Pydantic model its nested models back, after a redaction or a mask has made it invalid.
+"""Gives objects their types back, after a redaction or a mask has made them invalid.
 
-LangGraph then builds the model without validation, which leaves each nested model as a dict.
+LangGraph then loads a dataclass as a dict. It builds a Pydantic model without validation, which
+leaves each nested model as a dict.
 """
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+import msgspec
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+
+from turnlog.families.serialized import DATACLASS
+
+
+def with_dataclasses(value: Any, data: bytes) -> Any:
+    """Builds each dataclass in MessagePack `data` that was loaded into `value` as a dict."""
+    try:
+        return _rebuilt(value, msgspec.msgpack.decode(data))
+    except (AttributeError, TypeError, msgspec.MsgspecError):  # It stays as LangGraph loaded it.
+        return value
+
+
+def _rebuilt(value: Any, written: Any) -> Any:
+    if isinstance(written, list) and isinstance(value, list) and len(written) == len(value):
+        value[:] = map(_rebuilt, value, written)
+    elif isinstance(written, dict) and isinstance(value, dict):
+        value |= {key: _rebuilt(value[key], written[key]) for key in written.keys() & value.keys()}
+    elif isinstance(written, msgspec.msgpack.Ext) and written.code == DATACLASS:
+        module, name, given = msgspec.msgpack.decode(written.data)
+        # Nothing is imported and none of the class's code runs, so no allowlist is got round.
+        cls = getattr(sys.modules.get(module), name, None)
+        if (
+            isinstance(cls, type)
+            and is_dataclass(cls)
+            and {f.name for f in fields(cls)} == {*given}
+        ):
+            found = value if isinstance(value, dict) else {k: getattr(value, k) for k in given}
+            value = object.__new__(cls) if isinstance(value, dict) else value
+            for key, each in _rebuilt(found, given).items():
+                object.__setattr__(value, key, each)
+    return value
 
 
 def mend(value: Any) -> None:
