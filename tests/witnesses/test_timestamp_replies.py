@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from hashlib import sha256
 
 import pytest
+from asn1crypto.parser import emit
 
 from support import said
 from support.attesters import Authority, serving
@@ -14,7 +15,6 @@ from support.javascript_verifier import command
 from turnlog import verify_bundle
 from turnlog.audit import timestamps
 from turnlog.audit.attestations import Trust, check_attestations
-from turnlog.format import ber
 from turnlog.format.checkpoints import Signer
 
 SIGNED = Signer("turnlog/test", bytes(32)).sign("turnlog/test", 12, bytes(32))
@@ -165,20 +165,20 @@ def test_a_streamed_encoding_counts(chain):
 def by_hand(chain, signer="P-256", time=None, more="", algorithm="0500"):
     """A reply as other programs than OpenSSL make it. `more` is the fields after the time."""
     time = datetime.now(UTC).strftime("%Y%m%d%H%M%S") + (time or "Z")
-    sha256_id = ber.Element(0x30, bytes.fromhex(f"0609608648016503040201{algorithm}"))
-    digest = ber.Element(4, sha256(SIGNED.note.body.encode()).digest())
+    sha256_id = emit(0, 1, 16, bytes.fromhex(f"0609608648016503040201{algorithm}"))
+    digest = emit(0, 0, 4, sha256(SIGNED.note.body.encode()).digest())
     fields = (
         bytes.fromhex("020101 06032a0304"),
-        bytes(ber.joined(0x30, sha256_id, digest)),
+        emit(0, 1, 16, sha256_id + digest),
         bytes.fromhex("020107"),
-        bytes(ber.Element(0x18, time.encode())),
+        emit(0, 0, 24, time.encode()),
         bytes.fromhex(more),
     )
     (chain._folder / "chain").write_text(chain.pem("upper" + " lower" * (signer != "lower")))
     token = chain.openssl(
         f"cms -sign -cades -binary -nodetach -stream -outform DER -signer {signer}.pem "
         f"-inkey {signer}.key -certfile chain -econtent_type 1.2.840.113549.1.9.16.1.4",
-        input=bytes(ber.Element(0x30, b"".join(fields))),
+        input=emit(0, 1, 16, b"".join(fields)),
     )
     return element(0x30, bytes.fromhex("3003020100") + token)
 

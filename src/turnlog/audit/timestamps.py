@@ -1,14 +1,12 @@
 """RFC 3161. A token here is an authority's whole reply, and rfc3161-client checks its signature."""
 
-import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from types import ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnlog.errors import FormatError, UnavailableError
-from turnlog.format import ber
 from turnlog.format.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
@@ -16,16 +14,12 @@ if TYPE_CHECKING:
 
 MAX_TOKEN_BYTES = 64 * 1024
 
-_INTEGER, _OCTETS, _OID, _TAGGED = 0x02, 0x04, 0x06, 0xA0
-_SIGNED_DATA = ber.Element(_OID, bytes.fromhex("2a864886f70d010702"))
-_TST_INFO = ber.Element(_OID, bytes.fromhex("2a864886f70d0109100104"))
-_VERSION = ber.Element(_INTEGER, b"\3")
-_GRANTED = ber.Element(_INTEGER, b"\0")
-_GRANTED_WITH_MODIFICATIONS = ber.Element(_INTEGER, b"\1")
+_GRANTED = 0, 1  # The second is "with modifications".
 
 
 def library() -> ModuleType:
     try:
+        import asn1crypto  # noqa: F401
         import rfc3161_client
     except ImportError:
         raise UnavailableError(
@@ -59,23 +53,21 @@ def request(checkpoint: Checkpoint) -> tuple[bytes, int]:
 class Reply(NamedTuple):
     """An authority's reply, taken apart. Nothing in it has been checked."""
 
-    statement: bytes  # the TSTInfo, as it was signed
     digest: bytes
     time: datetime
     nonce: int | None
-    digest_algorithms: list[ber.Element]
-    certificates: list[bytes]
-    signers: ber.Element
+    signed_data: Any
 
 
 def parse(token: bytes, checkpoint: Checkpoint, nonce: int | None = None) -> Reply:
     """Raises FormatError unless the token is about this checkpoint. Its signature is unchecked."""
     if len(token) > MAX_TOKEN_BYTES:
         raise FormatError("the timestamp is too long")
+    library()
     try:
         reply = _read(token)
         _for_the_library(reply, [])
-    except ValueError:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise FormatError("the timestamp is malformed") from None
     digest = sha256(checkpoint.note.body.encode()).digest()
     if reply.digest != digest or nonce not in (None, reply.nonce):
@@ -104,37 +96,21 @@ def signed(
 
 
 def _read(token: bytes) -> Reply:
-    """Raises ValueError if the token is malformed."""
-    status, *granted = ber.first(token).parts()
-    code, *_ = status.parts()
-    if code not in (_GRANTED, _GRANTED_WITH_MODIFICATIONS):
+    """Reads BER, which OpenSSL accepts and rfc3161-client does not."""
+    from asn1crypto import cms, core, tsp
+
+    reply = core.Sequence.load(token)
+    if int(tsp.PKIStatusInfo.load(reply[0].dump())["status"]) not in _GRANTED:
         raise FormatError("the authority did not grant a timestamp")
-    [content_info] = granted
-    [signed_data] = _content(content_info, _SIGNED_DATA)
-    _, digest_algorithms, encapsulated, *optional, signers = signed_data.parts()
-    [statement] = _content(encapsulated, _TST_INFO)
-    _, _, imprint, _, time, *rest = ber.first(statement.octets()).parts()
-    _, digest = imprint.parts()
-    sent = [each for part in optional if part.tag == _TAGGED for each in part.parts()]
-    if not re.fullmatch(rb"[0-9]{14}(\.[0-9]+)?Z", time.content):
-        raise ValueError("not a time in UTC")
-    text = time.content.decode()
-    return Reply(
-        statement.octets(),
-        digest.content,
-        datetime.fromisoformat(f"{text[:8]}T{text[8:]}"),
-        next((int.from_bytes(each.content) for each in rest if each.tag == _INTEGER), None),
-        digest_algorithms.parts(),
-        [bytes(each) for each in sent if each.tag == ber.SEQUENCE],
-        signers,
-    )
-
-
-def _content(content_info: ber.Element, expected: ber.Element) -> list[ber.Element]:
-    content_type, content = content_info.parts()
-    if content_type != expected:
-        raise ValueError("content of another type")
-    return content.parts()
+    content_info = cms.ContentInfo.load(reply[1].dump())
+    encapsulated = content_info["content"]["encap_content_info"]
+    types = content_info["content_type"].native, encapsulated["content_type"].native
+    statement = tsp.TSTInfo.load(bytes(encapsulated["content"]))
+    time = statement["gen_time"].native
+    if types != ("signed_data", "tst_info") or time.utcoffset() != timedelta(0):
+        raise ValueError("not a statement of a time in UTC")
+    digest = statement["message_imprint"]["hashed_message"].native
+    return Reply(digest, time, statement["nonce"].native, content_info["content"])
 
 
 def _for_the_library(reply: Reply, known: Sequence[bytes]) -> SimpleNamespace:
@@ -143,20 +119,21 @@ def _for_the_library(reply: Reply, known: Sequence[bytes]) -> SimpleNamespace:
     The library reads nothing else, and real authorities list their chains in any order. It is
     given the statement's fields as they were read here, as it is as strict about those.
     """
+    from asn1crypto import cms, tsp, x509
 
-    def content_info(content_type: ber.Element, content: ber.Element) -> ber.Element:
-        return ber.joined(ber.SEQUENCE, content_type, ber.joined(_TAGGED, content))
-
-    signed_data = ber.joined(
-        ber.SEQUENCE,
-        _VERSION,
-        ber.joined(ber.SET, *sorted(reply.digest_algorithms, key=bytes)),
-        content_info(_TST_INFO, ber.Element(_OCTETS, reply.statement)),
-        ber.Element(_TAGGED, b"".join(sorted({*reply.certificates, *known}))),
-        reply.signers,
-    )
-    parts = ber.joined(ber.SEQUENCE, _GRANTED), content_info(_SIGNED_DATA, signed_data)
-    decoded = library().decode_timestamp_response(bytes(ber.joined(ber.SEQUENCE, *parts)))
+    given = reply.signed_data
+    sent = [each.dump() for each in given["certificates"] or () if each.name == "certificate"]
+    statement = cms.ParsableOctetString(bytes(given["encap_content_info"]["content"]))
+    signed_data = {
+        "version": "v3",
+        "digest_algorithms": list(given["digest_algorithms"]),
+        "encap_content_info": {"content_type": "tst_info", "content": statement},
+        "certificates": list(map(x509.Certificate.load, {*sent, *known})),
+        "signer_infos": given["signer_infos"],
+    }
+    token = {"content_type": "signed_data", "content": signed_data}
+    strict = tsp.TimeStampResp({"status": {"status": "granted"}, "time_stamp_token": token})
+    decoded = library().decode_timestamp_response(strict.dump())
     imprint = SimpleNamespace(message=reply.digest)
     return SimpleNamespace(
         status=decoded.status,
