@@ -18,7 +18,7 @@ const PLAIN = {
 };
 
 function failure(code, detail) {
-  const plain = PLAIN[/^(query\.\w+:|(uid|kind) must )/.test(detail) ? "address" : code];
+  const plain = PLAIN[/^(query\.\w+:|(uid|kind|since|until) must )/.test(detail) ? "address" : code];
   return Object.assign(new Error(plain ?? detail), { code, detail: plain && detail });
 }
 
