@@ -2,6 +2,7 @@
 
 import io
 import sqlite3
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -58,6 +59,8 @@ IN_STEPS = {
     "verify": lambda store, chat: store.verify(),
 }
 OPERATIONS = ATOMIC | IN_STEPS
+# After their commit these go on to the session's forks, so an error can follow the change.
+ON_TO_FORKS = {"erase", "erase_subject", "expire", "redact", "redact_item"}
 
 
 class Fuse:
@@ -129,13 +132,7 @@ def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name
             reached, fuse.left = fuse.left <= 0, None
             assert store.verify().problems == []
             if failed:
-                # The last statements of an erasure only look for forks, after its commit.
-                assert (
-                    name in IN_STEPS
-                    or place.dump() == before
-                    or "erase" in name
-                    or name == "expire"
-                )
+                assert name in IN_STEPS or name in ON_TO_FORKS or place.dump() == before
                 operation()
             assert name == "verify" or place.dump() != before or name == "rebuild"
             assert store.verify().problems == []
@@ -143,3 +140,39 @@ def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name
             break
     assert nth > 3
     print(f"{nth - 1} statements")
+
+
+DESTRUCTIONS = {
+    "redact": lambda store: store.session("chat").sync.redact("secret"),
+    "redact_item": lambda store: store.session("chat").sync.redact_item(0),
+    "redact a subject": lambda store: store.redact("secret", subject="ann"),
+    "erase": lambda store: store.erase("chat", forks=True),
+}
+
+
+@pytest.mark.parametrize("name", DESTRUCTIONS)
+def test_a_destruction_that_failed_among_forks_is_finished_by_a_repeat(fuse, place, name):
+    with place.open() as store:
+        chat = store.session("chat", subject="ann").sync
+        chat.add_items(said("secret", "fine"))
+        chat.fork("child").sync.fork("grandchild")
+    before, destroy, left_by_failures = place.dump(), DESTRUCTIONS[name], set()
+
+    def holders(store):
+        return {match.session_id for match in store.search("secret", everywhere=True)}
+
+    for nth in count(1):
+        place.restore(before)
+        with place.open() as store:
+            fuse.left, result = nth, None
+            with suppress(UnavailableError):
+                result = destroy(store)
+            reached, fuse.left = fuse.left <= 0, None
+            if result is None:
+                left_by_failures.add(len(holders(store)))
+                assert store.verify().problems == []
+                result = destroy(store)
+            assert (holders(store), result.kept, store.verify().problems) == (set(), [], [])
+        if not reached:
+            break
+    assert {3, 2} <= left_by_failures  # Some failed before the first commit, and some after it.

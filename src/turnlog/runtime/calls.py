@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from turnlog.runtime.lease import Lease
 
 TIME_TO_START = 0.2  # Even with a timeout of 0, a thread has this long to get to a call.
+# A call that works through many sessions may have finished some of them before it had to wait.
+TRY_AGAIN = "Nothing was changed by the step that waited; try again, or raise timeout=."
 
 
 class BlockedError(UnavailableError):
@@ -23,10 +25,7 @@ class NoAnswerYet(Exception):
 
 
 def no_answer(timeout: float) -> str:
-    return (
-        f"The tenant's key service did not answer within {timeout:g} s. "
-        "Nothing was changed; try again, or raise timeout=."
-    )
+    return f"The tenant's key service did not answer within {timeout:g} s. {TRY_AGAIN}"
 
 
 class Call:
@@ -85,7 +84,7 @@ class Call:
                 no_answer(self._timeout)
                 if self.lease and self.lease.asking_since
                 else "The store's earlier calls held this one up for more than "
-                f"{self._timeout:g} s. Nothing was changed; try again, or raise timeout=."
+                f"{self._timeout:g} s. {TRY_AGAIN}"
             )
             self.finish()
 

@@ -287,7 +287,7 @@ class Database(ABC):
                     return transaction.committed()
             except OutsideTheLock as need:
                 need.first()
-                cause = "The store's keyring keeps changing. Nothing was changed; try again."
+                cause = "The store's keyring keeps changing, so a write was not made. Try again."
             except BaseException as error:
                 # Only the database knows whether a commit landed. The error's type does not tell.
                 if committing and self._landed(locks, transaction):

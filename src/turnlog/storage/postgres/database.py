@@ -11,7 +11,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from turnlog.errors import ReadOnlyError, TurnlogError, UnavailableError, damaged, no_tenant
-from turnlog.runtime.calls import BlockedError
+from turnlog.runtime.calls import TRY_AGAIN, BlockedError
 from turnlog.storage import schema
 from turnlog.storage.database import Database, DisconnectedError, Leftovers
 from turnlog.storage.fence import state_query
@@ -167,8 +167,7 @@ class Postgres(Database):
         cause = error.diag.message_primary or " ".join(str(error).split())
         if isinstance(error, psycopg.errors.LockNotAvailable):
             return BlockedError(
-                f"Another transaction held a lock for more than {self.timeout:g} s. "
-                "Nothing was changed; try again, or raise timeout=."
+                f"Another transaction held a lock for more than {self.timeout:g} s. {TRY_AGAIN}"
             )
         missing = psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn
         if self.schema and isinstance(error, missing) and schema.store.name in cause:

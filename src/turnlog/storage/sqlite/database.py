@@ -18,7 +18,7 @@ from turnlog.errors import (
     damaged,
     no_tenant,
 )
-from turnlog.runtime.calls import BlockedError
+from turnlog.runtime.calls import TRY_AGAIN, BlockedError
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage import locks, schema
 from turnlog.storage.crew import Crew
@@ -199,8 +199,7 @@ class SQLite(Database, ForkAware):
 
     def _blocked(self) -> BlockedError:
         return BlockedError(
-            f"Another connection held {self._place!r} for more than {self.timeout:g} s. "
-            "Nothing was changed; try again, or raise timeout=."
+            f"Another connection held {self._place!r} for more than {self.timeout:g} s. {TRY_AGAIN}"
         )
 
     @property
