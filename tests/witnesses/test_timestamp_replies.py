@@ -210,6 +210,15 @@ def test_other_programs_statements_count(chain, options):
     assert agreed(chain, by_hand(chain, **options))
 
 
+def test_a_reply_counts_whatever_its_length(chain):
+    """A length that ends in the byte 0x80 can be taken for the mark of a streamed encoding."""
+    roots = timestamps.certificates(chain.certificate)
+    for size in range(300):
+        extension = emit(0, 1, 16, bytes.fromhex("06032a0305") + emit(0, 0, 4, bytes(size)))
+        more = "010100" + emit(2, 1, 1, extension).hex()  # DER would leave the first field out.
+        assert timestamps.signed(by_hand(chain, "RSA", more=more), SIGNED, roots), size
+
+
 def test_the_time_keeps_its_fraction(chain):
     reply, trust = by_hand(chain, time=".0120Z"), Trust(tsa_certificate=chain.certificate)
     assert check_attestations(SIGNED, [reply], trust).existed_by.microsecond == 12_000

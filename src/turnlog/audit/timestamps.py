@@ -1,6 +1,6 @@
 """RFC 3161. A token here is an authority's whole reply, and rfc3161-client checks its signature."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from hashlib import sha256
 from types import ModuleType, SimpleNamespace
@@ -97,12 +97,12 @@ def signed(
 
 def _read(token: bytes) -> Reply:
     """Reads BER, which OpenSSL accepts and rfc3161-client does not."""
-    from asn1crypto import cms, core, tsp
+    from asn1crypto import cms, core, parser, tsp
 
-    reply = core.Sequence.load(token)
-    if int(tsp.PKIStatusInfo.load(reply[0].dump())["status"]) not in _GRANTED:
+    fields = core.Sequence.load(token).contents
+    if int(tsp.PKIStatusInfo.load(fields)["status"]) not in _GRANTED:
         raise FormatError("the authority did not grant a timestamp")
-    content_info = cms.ContentInfo.load(reply[1].dump())
+    content_info = cms.ContentInfo.load(fields[parser.peek(fields) :])
     encapsulated = content_info["content"]["encap_content_info"]
     types = content_info["content_type"].native, encapsulated["content_type"].native
     statement = tsp.TSTInfo.load(bytes(encapsulated["content"]))
@@ -119,21 +119,31 @@ def _for_the_library(reply: Reply, known: Sequence[bytes]) -> SimpleNamespace:
     The library reads nothing else, and real authorities list their chains in any order. It is
     given the statement's fields as they were read here, as it is as strict about those.
     """
-    from asn1crypto import cms, tsp, x509
+    from asn1crypto import cms
+    from asn1crypto.parser import emit
+
+    # Not with dump(), which encodes signed bytes anew whenever a length ends in the byte 0x80.
+    def sequence(*fields: bytes) -> bytes:
+        return bytes(emit(0, 1, 16, b"".join(fields)))
+
+    def in_order(values: Iterable[Any], more: Sequence[bytes] = ()) -> bytes:
+        return b"".join(sorted({*(sequence(each.contents) for each in values), *more}))
+
+    def typed(content_type: str, content: bytes) -> bytes:
+        return sequence(cms.ContentType(content_type).dump(), emit(2, 1, 0, content))
 
     given = reply.signed_data
-    sent = [each.dump() for each in given["certificates"] or () if each.name == "certificate"]
-    statement = cms.ParsableOctetString(bytes(given["encap_content_info"]["content"]))
-    signed_data = {
-        "version": "v3",
-        "digest_algorithms": list(given["digest_algorithms"]),
-        "encap_content_info": {"content_type": "tst_info", "content": statement},
-        "certificates": list(map(x509.Certificate.load, {*sent, *known})),
-        "signer_infos": given["signer_infos"],
-    }
-    token = {"content_type": "signed_data", "content": signed_data}
-    strict = tsp.TimeStampResp({"status": {"status": "granted"}, "time_stamp_token": token})
-    decoded = library().decode_timestamp_response(strict.dump())
+    sent = [each.chosen for each in given["certificates"] or () if each.name == "certificate"]
+    signed_data = sequence(
+        cms.CMSVersion("v3").dump(),
+        emit(0, 1, 17, in_order(given["digest_algorithms"])),
+        typed("tst_info", emit(0, 0, 4, bytes(given["encap_content_info"]["content"]))),
+        emit(2, 1, 0, in_order(sent, known)),
+        emit(0, 1, 17, in_order(given["signer_infos"])),
+    )
+    granted = sequence(emit(0, 0, 2, b"\0"))
+    strict = sequence(granted, typed("signed_data", signed_data))
+    decoded = library().decode_timestamp_response(strict)
     imprint = SimpleNamespace(message=reply.digest)
     return SimpleNamespace(
         status=decoded.status,
