@@ -74,9 +74,7 @@ class _Pieces(Matcher):
             if not (node := self._next.get((node, token[0]), 0)):
                 break
             agreed = token.end()
-            around = text[start - 1 : start] + text[agreed : agreed + 1]
-            is_in_a_number = agreed - start < _DISTINCTIVE and re.search(r"\d", around)
-            if node in self._rest and not (is_in_a_number and text[start:agreed].isdigit()):
+            if node in self._rest and not _is_in_a_number(text, start, agreed):
                 whole = min(agreed + self._rest[node], len(text))
         is_quoted = agreed - start >= _OPENING and (
             agreed - start >= _LONG_OPENING
@@ -84,6 +82,12 @@ class _Pieces(Matcher):
             or _TRIMMED.match(text, agreed)
         )
         return max(whole, agreed) if is_quoted else whole
+
+
+def _is_in_a_number(text: str, start: int, stop: int) -> bool:
+    """True for a few digits that have another beside them."""
+    is_short = stop - start < _DISTINCTIVE and text[start:stop].isdigit()
+    return is_short and bool(re.search(r"\d", text[start - 1 : start] + text[stop : stop + 1]))
 
 
 def _changed_texts(old: object, new: object) -> Iterator[tuple[str, str]]:

@@ -15,13 +15,13 @@ from turnlog.results import Diff, Entry
 
 
 def entries(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
-    head = head_to_show(log, at, is_whole=limit is None and not offset)
+    head = head_to_show(log, limit, offset, at)
     start, stop = window(head.count, limit, offset)
     return entries_by_position(log, dict(enumerate(log.ids(start, stop, head), start)))
 
 
 def transcript(log: Log, limit: int | None, offset: int, at: At | None) -> list[Entry]:
-    head = head_to_show(log, at, is_whole=limit is None and not offset)
+    head = head_to_show(log, limit, offset, at)
     return entries_by_position(log, transcript_page(log, head, limit, offset))
 
 

@@ -26,7 +26,7 @@ def page(
     log: Log, limit: int | None, offset: int, at: At | None
 ) -> tuple[int, Callable[[], list[Any]]]:
     """The version that was read, and what gives its items."""
-    head = head_to_show(log, at, is_whole=limit is None and not offset)
+    head = head_to_show(log, limit, offset, at)
     encoded = log.contents(log.ids(*window(head.count, limit, offset), head))
     # Objects cost least on the thread that uses them. In a burst, that would hold up its loop.
     if not log.backend.database.has_a_backlog() and items.is_short(encoded):
@@ -34,9 +34,9 @@ def page(
     return head.version, items.decode_items(encoded).copy
 
 
-def head_to_show(log: Log, at: At | None, is_whole: bool) -> Head:
+def head_to_show(log: Log, limit: int | None, offset: int, at: At | None) -> Head:
     """The head at a version. A whole list that is given out may come back through `set_items`."""
-    if is_whole:
+    if limit is None and not offset:
         log.ref.seen_redactions = log.head.redactions
     return head_at(log, at)
 
