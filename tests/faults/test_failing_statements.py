@@ -132,8 +132,11 @@ def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name
             reached, fuse.left = fuse.left <= 0, None
             assert store.verify().problems == []
             if failed:
-                assert name in IN_STEPS or name in ON_TO_FORKS or place.dump() == before
-                operation()
+                is_absent, repeat = place.dump() == before, operation()
+                if name in ON_TO_FORKS and not is_absent:  # Then it is whole, with nothing left.
+                    assert not (repeat.items if "redact" in name else repeat.erased)
+                else:
+                    assert name in IN_STEPS or is_absent
             assert name == "verify" or place.dump() != before or name == "rebuild"
             assert store.verify().problems == []
         if not reached:
