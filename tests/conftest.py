@@ -12,8 +12,8 @@ import throwaway_postgres
 import turnlog
 from support import STRESS, require
 from support.places import Place
-from turnlog.audit import seal
 from turnlog.format import head, spans
+from turnlog.proof import seal
 
 with suppress(ModuleNotFoundError):  # `make test-lowest` has no Agents SDK.
     from agents import set_tracing_disabled

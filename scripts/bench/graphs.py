@@ -24,7 +24,7 @@ from langsmith import tracing_context
 from bench.corpus import Talks, endless
 from bench.measure import print_table
 from bench.stores import Databases, each_kind
-from turnlog.families.display import speaker_and_text
+from turnlog.items.display import speaker_and_text
 from turnlog.langgraph import TurnlogSaver
 
 _TIMED_AT, _SIZED_AT = (20, 200), (50, 100, 200)

@@ -18,9 +18,9 @@ from bench.measure import Trial, interleaved, microseconds, peak_bytes, print_ta
 from bench.stores import Databases, each_kind
 from turnlog import Store
 from turnlog.format.items import encode_items
-from turnlog.log import changes
-from turnlog.log.find import find_log
+from turnlog.log.open import find_log
 from turnlog.log.write import Terms
+from turnlog.sessions import changes
 from turnlog.storage.transaction import Transaction
 
 LISTS, COMPACTIONS, REDACTED = (500, 5000), (300, 3000), (5000, 50_000)

@@ -9,7 +9,7 @@ from bench.corpus import Item, Talks, endless
 from bench.measure import Trial, interleaved, microseconds, print_table
 from bench.stores import Databases, each_kind, fill
 from turnlog import Store
-from turnlog.viewer import conversation
+from turnlog.queries.viewer import conversation
 
 SMALL, LARGE, REGENERATIONS, TARGET = 1000, 100_000, 5000, 2
 BUDGET = 8000  # tokens

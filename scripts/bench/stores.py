@@ -12,9 +12,9 @@ import throwaway_postgres
 from bench.corpus import Item
 from turnlog import Store, generate_key
 from turnlog.format.items import encode_items
-from turnlog.log import changes
-from turnlog.log.find import find_log
+from turnlog.log.open import find_log
 from turnlog.log.write import Terms
+from turnlog.sessions import changes
 from turnlog.storage.transaction import Transaction
 
 KEY = generate_key()

@@ -7,8 +7,6 @@ from turnlog.api.runner import Runner
 from turnlog.api.session import Session, SyncSession
 from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
-from turnlog.audit.bundle_check import verify_bundle
-from turnlog.audit.verify import verify_log
 from turnlog.compliance.destroy import verify_statement
 from turnlog.errors import (
     ClosedError,
@@ -27,9 +25,11 @@ from turnlog.errors import (
     UnsupportedSdkError,
     WrongKeyError,
 )
-from turnlog.families.cards import mask_cards
+from turnlog.items.cards import mask_cards
 from turnlog.keys.master import generate_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, VaultKey
+from turnlog.proof.bundle_check import verify_bundle
+from turnlog.proof.verify import verify_log
 from turnlog.results import (
     Attestation,
     AuditEvent,

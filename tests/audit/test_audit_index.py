@@ -6,7 +6,7 @@ import pytest
 
 from support import eventually, said
 from turnlog import TamperError
-from turnlog.audit import index
+from turnlog.indexes import audit as index
 
 
 @pytest.fixture

@@ -19,8 +19,8 @@ from turnlog import (
     verify_bundle,
     verify_log,
 )
-from turnlog.audit import completeness
 from turnlog.format import bundle
+from turnlog.proof import completeness
 
 on_sqlite = pytest.mark.parametrize("kind", ["sqlite"], indirect=True)
 

@@ -15,7 +15,7 @@ from support import rounds, said
 from support.bundle_vectors import as_page, exported, joined
 from support.strategies import json_values, mutations
 from turnlog import FormatError, Store, TamperError, generate_key, verify_bundle
-from turnlog.audit import bundle_file
+from turnlog.proof import bundle_file
 
 
 def fill(store):

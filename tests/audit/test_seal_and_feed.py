@@ -8,8 +8,8 @@ import pytest
 
 from support import python, said
 from turnlog import Store, TamperError
-from turnlog.audit import seal
-from turnlog.log import changes
+from turnlog.proof import seal
+from turnlog.sessions import changes
 
 
 def size(checkpoint):

@@ -12,13 +12,13 @@ from sqlalchemy.exc import IntegrityError
 from support import rounds, said
 from support.forging import Forger
 from turnlog import FormatError, Store, TamperError, WrongKeyError, verify_log
-from turnlog.audit import session_rows
-from turnlog.audit.attestation_rows import as_row
-from turnlog.audit.session_check import fingerprint
 from turnlog.format import head, spans
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.kinds import KINDS
+from turnlog.proof import session_rows
+from turnlog.proof.session_check import fingerprint
+from turnlog.proof.witnesses.rows import as_row
 from turnlog.runtime import processes
 from turnlog.storage.audit_queries import SESSION_TABLES
 from turnlog.storage.schema import metadata

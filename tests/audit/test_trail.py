@@ -8,7 +8,7 @@ import pytest
 
 from support import said
 from turnlog import TamperError
-from turnlog.audit import index
+from turnlog.indexes import audit as index
 
 ACTORS, SUBJECTS = ["ann", "bo", None], ["customer-7", "customer-8"]
 

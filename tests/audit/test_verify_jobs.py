@@ -13,9 +13,9 @@ from click.testing import CliRunner
 from support import said
 from support.forging import Forger
 from turnlog import FormatError, Store, UnavailableError, verify_log
-from turnlog.audit import session_rows
 from turnlog.cli.main import main
 from turnlog.format.versions import NewerFormatError, check_known
+from turnlog.proof import session_rows
 from turnlog.runtime.processes import Processes
 
 SESSIONS = 30

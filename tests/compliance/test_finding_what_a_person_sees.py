@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from support import said, shell
 from turnlog import mask_cards
-from turnlog.families import Redactor, first_match
-from turnlog.families.matcher import typed
+from turnlog.items import Redactor, first_match
+from turnlog.items.matcher import typed
 from turnlog.log.access import Reader
-from turnlog.viewer.finding import Search
+from turnlog.queries.viewer.finding import Search
 
 
 def apart(text):

@@ -85,7 +85,7 @@ async def test_a_cancelled_write_runs_to_its_end(store):
 
 
 async def test_a_cancelled_scan_stops(store, monkeypatch):
-    from turnlog.log import listing
+    from turnlog.queries import listing
 
     for number in range(5):
         await store.session(number).add_items(said("a"))

@@ -8,7 +8,7 @@ import pytest
 from support import said
 from turnlog import ConflictError, InvalidItemError, TamperError
 from turnlog.format import times
-from turnlog.log import changes
+from turnlog.sessions import changes
 
 
 def items(entries):

@@ -2,7 +2,7 @@ import pytest
 
 from support import said
 from turnlog import ConflictError, ErasedError
-from turnlog.log import set_items
+from turnlog.sessions import set_items
 
 
 @pytest.fixture

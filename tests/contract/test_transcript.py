@@ -5,7 +5,8 @@ import pytest
 
 from support import said
 from turnlog import TamperError
-from turnlog.log import changes, records
+from turnlog.log import records
+from turnlog.sessions import changes
 
 
 def change_at_random(rng, chat, texts):

@@ -19,7 +19,7 @@ from support.workloads import (
     work_until_killed,
 )
 from turnlog import ErasedError, generate_key
-from turnlog.viewer.parts import speaker_and_parts
+from turnlog.queries.viewer.parts import speaker_and_parts
 
 
 def state_after(kind, name):

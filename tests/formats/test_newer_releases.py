@@ -12,7 +12,7 @@ from turnlog import FormatError, verify_bundle, verify_log
 from turnlog.format import events, head, kinds
 from turnlog.format.fingerprints import FINGERPRINT_ENCODINGS
 from turnlog.log import append, records
-from turnlog.log.find import find_log
+from turnlog.log.open import find_log
 
 
 def with_one_more_field(encode):

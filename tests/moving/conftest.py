@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from turnlog.transfer import mirror, rewriting
+from turnlog.copies import mirror, rewriting
 
 KINDS = ["sqlite", "postgres"]
 

@@ -15,7 +15,7 @@ from turnlog import (
     WrongKeyError,
     generate_key,
 )
-from turnlog.log.find import erased_subject_lookup
+from turnlog.log.open import erased_subject_lookup
 
 on_sqlite = pytest.mark.parametrize("kind", ["sqlite"], indirect=True)
 

@@ -33,8 +33,8 @@ from turnlog import (
     verify_bundle,
     verify_log,
 )
-from turnlog.families import Redactor, blank
-from turnlog.families.matcher import matcher_for
+from turnlog.items import Redactor, blank
+from turnlog.items.matcher import matcher_for
 
 HOUR = timedelta(hours=1)
 steps = st.sampled_from([TICK, timedelta(0), HOUR, -timedelta(seconds=5)])

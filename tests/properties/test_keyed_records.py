@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from turnlog.format.items import decode_items, encode_items
-from turnlog.log.core import BlockingCore, SessionCore
-from turnlog.log.keyed import reading, writing
-from turnlog.log.keyed.pool import Pool
 from turnlog.log.write import Terms
 from turnlog.runtime.waiting import run_blocking
+from turnlog.sessions.handle import BlockingCore, SessionCore
+from turnlog.sessions.states import reading, writing
+from turnlog.sessions.states.pool import Pool
 
 GROUPS, NAMES = ["", "inner", "inner|deep"], ["a", "b", "c"]
 keys = st.builds(reading.Key, st.sampled_from(GROUPS), st.sampled_from(NAMES))

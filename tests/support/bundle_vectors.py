@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support import ROOT, said
 from turnlog import Store, generate_key
-from turnlog.audit.tree import Tree
 from turnlog.format import events, merkle
 from turnlog.format.checkpoints import Checkpoint, Signer
 from turnlog.format.kinds import KINDS
+from turnlog.proof.tree import Tree
 from turnlog.storage import audit_queries
 
 RELEASE_1 = ROOT / "tests/formats/1"

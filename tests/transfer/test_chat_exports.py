@@ -14,7 +14,7 @@ from support import said
 from support.continuing import continuing
 from support.importing import call, contents, output, warned
 from turnlog import FormatError
-from turnlog.transfer import archives
+from turnlog.imports import archives
 
 
 @pytest.fixture

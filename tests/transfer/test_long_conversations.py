@@ -14,9 +14,10 @@ from sqlalchemy import make_url
 from bench.measure import peak_bytes
 from support import require, said
 from turnlog import ConflictError, FormatError, UnavailableError
-from turnlog.log import spool
+from turnlog.exports import exporting
+from turnlog.imports import json_source, long_json
+from turnlog.keys import spool
 from turnlog.storage import foreign
-from turnlog.transfer import exporting, json_source, long_json
 
 MEBIBYTE = 2**20
 FORMS = {

@@ -19,8 +19,8 @@ from support import said
 from support.importing import contents
 from turnlog import FormatError
 from turnlog.format import items
+from turnlog.imports import long_json
 from turnlog.storage import foreign
-from turnlog.transfer import long_json
 
 LIMIT = 2**20
 HUGE = "x" * 18 * LIMIT

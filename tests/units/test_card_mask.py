@@ -8,7 +8,7 @@ import pytest
 
 from support import rounds
 from turnlog import mask_cards
-from turnlog.families import cards
+from turnlog.items import cards
 
 # The first digits and the groups of each network's cards.
 NETWORKS = {

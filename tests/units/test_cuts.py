@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from turnlog.families import blank
-from turnlog.families.cuts import Cuts
+from turnlog.items import blank
+from turnlog.items.cuts import Cuts
 
 R = "[redacted]"
 LINK = "https://files.example.com/customers/uploads/"

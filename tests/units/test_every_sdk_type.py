@@ -10,8 +10,8 @@ from openai.types.chat import ChatCompletionMessageParam
 from openai.types.responses import ResponseInputItemParam
 
 from support.typed_items import CIPHERTEXT, MARKER, build, objects, validate
-from turnlog.families import Redactor, blank, first_match
-from turnlog.families.matcher import matcher_for
+from turnlog.items import Redactor, blank, first_match
+from turnlog.items.matcher import matcher_for
 
 APIS = ResponseInputItemParam, ChatCompletionMessageParam
 KINDS = [kind for api in APIS for kind in get_args(api)]

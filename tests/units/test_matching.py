@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from properties.reference import longest_common
-from turnlog.log.matching import matches
+from turnlog.sessions.matching import matches
 
 SIZE = 2000
 DISTINCT = list(range(SIZE))

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from support.strategies import json_values
 from support.typed_items import objects
-from turnlog.families import Redactor, blank, first_match
-from turnlog.families.matcher import matcher_for
+from turnlog.items import Redactor, blank, first_match
+from turnlog.items.matcher import matcher_for
 
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,4111", "detail": "low"}
 CITATION = {"type": "url_citation", "url": "u", "title": "4111", "start_index": 1, "end_index": 2}

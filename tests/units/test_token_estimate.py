@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from turnlog.families.tokens import MEDIA_TOKENS, estimate
+from turnlog.items.tokens import MEDIA_TOKENS, estimate
 
 DATA = base64.b64encode(random.Random(0).randbytes(300_000)).decode()
 URL = f"data:image/png;base64,{DATA}"

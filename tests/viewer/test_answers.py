@@ -8,7 +8,7 @@ from support import said
 from support.serving import answer
 from turnlog.api.serving import backend_of
 from turnlog.log.access import Reader
-from turnlog.viewer import finding
+from turnlog.queries.viewer import finding
 
 BREAK_EVENT = "UPDATE turnlog_events SET mac = uid", "version = 2"
 

@@ -2,7 +2,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support.strategies import json_values
-from turnlog.viewer.messages import spoken
+from turnlog.queries.viewer.messages import spoken
 
 KEYS = """type role content text name arguments input output result data image_url source function
 tool_calls function_call refusal summary call_id id"""

@@ -18,7 +18,7 @@ from support.agents import call, reply, support_agent
 from support.browsing import HOSTILE
 from turnlog import Runner
 from turnlog.langgraph import TurnlogSaver
-from turnlog.viewer.parts import outline, speaker_and_parts
+from turnlog.queries.viewer.parts import outline, speaker_and_parts
 
 
 def png(width):

@@ -16,10 +16,10 @@ from support.attesters import serving
 from support.bundle_vectors import cosigner
 from support.strategies import mutations, texts
 from turnlog import FormatError
-from turnlog.audit import attesters, timestamps
-from turnlog.audit.attestations import Trust, check_attestations
 from turnlog.format import cosignatures
 from turnlog.format.checkpoints import Checkpoint, Signer
+from turnlog.proof.witnesses import attesters, timestamps
+from turnlog.proof.witnesses.trust import Trust, check_attestations
 
 SECRET = Ed25519PrivateKey.from_private_bytes(sha256(b"witness").digest())
 KEY = cosignatures.WitnessKey("w.example", SECRET.public_key().public_bytes_raw())

@@ -13,9 +13,9 @@ from support.attesters import Authority, serving
 from support.bundle_vectors import exported
 from support.javascript_verifier import command
 from turnlog import verify_bundle
-from turnlog.audit import timestamps
-from turnlog.audit.attestations import Trust, check_attestations
 from turnlog.format.checkpoints import Signer
+from turnlog.proof.witnesses import timestamps
+from turnlog.proof.witnesses.trust import Trust, check_attestations
 
 SIGNED = Signer("turnlog/test", bytes(32)).sign("turnlog/test", 12, bytes(32))
 KEYS = {

@@ -12,10 +12,10 @@ from support import ROOT, eventually, said
 from support.attesters import Authority, serving
 from support.shell import run, values
 from turnlog import FormatError, Store, Tenants, UnavailableError, generate_key, verify_log
-from turnlog.audit.attestations import Trust, check_attestations
-from turnlog.audit.witnessing import attested
+from turnlog.copies.mirror import Mirror
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.transfer.mirror import Mirror
+from turnlog.proof.witnesses.trust import Trust, check_attestations
+from turnlog.proof.witnesses.witnessing import attested
 
 
 def write(store, *texts):

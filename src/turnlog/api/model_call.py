@@ -9,11 +9,11 @@ from msgspec.structs import asdict
 
 from turnlog.adapters.openai import private
 from turnlog.errors import ErasedError
-from turnlog.log.core import SessionCore
 from turnlog.log.details import Details
 from turnlog.log.log import Log
 from turnlog.results import CallRecord
-from turnlog.runs import reading
+from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.runs import reading
 
 if TYPE_CHECKING:
     from agents import Model, ModelResponse

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from turnlog import arguments
 from turnlog.adapters.openai import private
 from turnlog.api.session import Session
-from turnlog.log import arguments
-from turnlog.log.core import SessionCore
-from turnlog.runs import claims
+from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.runs import claims
 
 if TYPE_CHECKING:
     from agents import Agent, RunResult, RunResultStreaming, RunState, TResponseInputItem

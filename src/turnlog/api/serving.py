@@ -2,16 +2,17 @@
 
 from typing import Any
 
+from turnlog import arguments
 from turnlog.api.session import Session
 from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
-from turnlog.log import arguments, changes, read
 from turnlog.log.backend import Backend
-from turnlog.log.entries import transcript
 from turnlog.log.log import Log
 from turnlog.log.past import At, head_at
 from turnlog.results import Entry
 from turnlog.runtime.waiting import ON_THE_LOOP
+from turnlog.sessions import changes, read
+from turnlog.sessions.entries import transcript
 
 
 async def items_with_version(

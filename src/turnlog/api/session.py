@@ -7,26 +7,27 @@ from functools import partial, wraps
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
+from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.adapters.openai.hooks import Hooks
 from turnlog.adapters.openai.protocol import with_the_sdks_hooks
 from turnlog.api.model_call import ModelCall, replayable
 from turnlog.api.telemetry import all_observed
 from turnlog.compliance.redact_forks import redact, redact_item
-from turnlog.families import REPLACEMENT
-from turnlog.families.matcher import Pattern, matcher_for
-from turnlog.log import arguments, branches, changes, entries, read
+from turnlog.items import REPLACEMENT
+from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.backend import Backend
-from turnlog.log.budget import Budget
-from turnlog.log.core import BlockingCore, SessionCore
-from turnlog.log.describe import checked_changes, describe, masked_changes
-from turnlog.log.fork import fork
-from turnlog.log.info import info
 from turnlog.log.past import At, head_at
-from turnlog.log.set_items import set_items
 from turnlog.results import Branch, Diff, Entry, Event, PendingCall, Redaction, Run, SessionInfo
-from turnlog.runs import reading
 from turnlog.runtime.waiting import run_blocking
+from turnlog.sessions import branches, changes, entries, read
+from turnlog.sessions.budget import Budget
+from turnlog.sessions.describe import checked_changes, describe, masked_changes
+from turnlog.sessions.fork import fork
+from turnlog.sessions.handle import BlockingCore, SessionCore
+from turnlog.sessions.info import info
+from turnlog.sessions.runs import reading
+from turnlog.sessions.set_items import set_items
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings, TResponseInputItem

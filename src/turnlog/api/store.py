@@ -10,6 +10,7 @@ from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self
 
+from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.api.session import Session
 from turnlog.api.store_audit import AuditMethods
@@ -19,30 +20,29 @@ from turnlog.api.store_holds import HoldMethods
 from turnlog.api.store_proof import ProofMethods
 from turnlog.api.store_transfer import TransferMethods
 from turnlog.api.telemetry import all_observed
-from turnlog.audit.attesters import attesters
-from turnlog.audit.background import BackgroundSealing
-from turnlog.audit.tree import standby_lags, trusted_tree
-from turnlog.audit.witnessing import Line, Witnessing, finish
 from turnlog.errors import NoStoreError, TamperError, UnavailableError, no_tenant
-from turnlog.families.masks import Mask
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.items.masks import Mask
 from turnlog.keys.master import Key, master_keys
-from turnlog.log import arguments
 from turnlog.log.backend import RECHECK_SECONDS, Backend
-from turnlog.log.budget import Budget, CountTokens
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
-from turnlog.log.core import SessionCore
-from turnlog.log.listing import recent_sessions
-from turnlog.log.opening import stored_format
 from turnlog.log.problems import OnProblem
+from turnlog.log.store_row import stored_format
 from turnlog.log.upgrade import upgrade
+from turnlog.proof.tree import standby_lags, trusted_tree
+from turnlog.proof.witnesses.attesters import attesters
+from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
+from turnlog.queries.listing import recent_sessions
 from turnlog.results import (
     SessionInfo,
     Upgrade,
 )
+from turnlog.sessions.budget import Budget, CountTokens
+from turnlog.sessions.handle import SessionCore
 from turnlog.storage.connect import Location
 from turnlog.storage.tenancy import open_database
+from turnlog.upkeep.sealing import BackgroundSealing
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings

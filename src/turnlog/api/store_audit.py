@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from types import EllipsisType
 
+from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
-from turnlog.audit.search import Sought, search
-from turnlog.audit.trail import Question, audit
-from turnlog.families.matcher import Pattern, matcher_for
-from turnlog.log import arguments, read
+from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.admin import admin_log
-from turnlog.log.find import log_of_uid
+from turnlog.log.open import log_of_uid
+from turnlog.queries.audit import Question, audit
+from turnlog.queries.search import Sought, search
 from turnlog.results import AuditEvent, Event, Match, Problem, Progress
+from turnlog.sessions import read
 
 
 @all_observed

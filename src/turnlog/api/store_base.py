@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from turnlog import arguments
 from turnlog.keys.providers import KeyProvider
-from turnlog.log import arguments
 from turnlog.log.backend import Backend
 from turnlog.log.refs import SessionRef
 from turnlog.log.write import Terms

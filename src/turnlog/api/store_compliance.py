@@ -3,18 +3,18 @@
 from datetime import timedelta
 from types import EllipsisType
 
+from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.compliance import erase
-from turnlog.compliance.erasures import erasures
 from turnlog.compliance.guards import Act
 from turnlog.compliance.keeping import KeepActors, Keeper
 from turnlog.compliance.redact_store import redact_store
 from turnlog.compliance.rotate import rotate_key
-from turnlog.families import REPLACEMENT
-from turnlog.families.matcher import Pattern, matcher_for
-from turnlog.log import arguments
+from turnlog.items import REPLACEMENT
+from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.admin import record_alone
+from turnlog.queries.erasures import erasures
 from turnlog.results import (
     Erasure,
     Erasures,

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from turnlog import arguments
 from turnlog.api.store_base import StoreBase, TenantsBase
 from turnlog.api.telemetry import all_observed
+from turnlog.copies.copying import Order, copy_store, unless_taken_over
+from turnlog.copies.successor import make_successor
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.keys.master import Key, master_keys
-from turnlog.log import arguments
 from turnlog.results import Copied, Progress
 from turnlog.storage.connect import Location
 from turnlog.storage.tenancy import open_database
-from turnlog.transfer.copying import Order, copy_store, unless_taken_over
-from turnlog.transfer.successor import make_successor
 
 if TYPE_CHECKING:
     from turnlog.api.tenants import Tenants

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import partial
 
+from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.compliance import guards
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
-from turnlog.log import arguments
 from turnlog.log.problems import OnProblem
 from turnlog.results import Hold, Progress
 

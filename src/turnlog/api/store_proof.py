@@ -7,22 +7,23 @@ from types import EllipsisType
 
 from msgspec.structs import replace
 
+from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
-from turnlog.audit.attestations import Trust
-from turnlog.audit.evidence import Order, export_evidence
-from turnlog.audit.feed import feed
-from turnlog.audit.index import filling
-from turnlog.audit.quarantine import quarantine
-from turnlog.audit.rebuild import rebuild
-from turnlog.audit.seal import record_restore, seal
-from turnlog.audit.verify import verify
-from turnlog.audit.witnessing import WAIT_SECONDS, witnessed
 from turnlog.errors import UnavailableError
+from turnlog.exports.choosing import chosen_sessions
+from turnlog.exports.evidence import Order, export_evidence
+from turnlog.exports.outbox import open_outbox
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.log import arguments
-from turnlog.log.opening import stored_fence
-from turnlog.log.outbox import open_outbox
+from turnlog.indexes.audit import filling
+from turnlog.log.store_row import stored_fence
+from turnlog.proof.quarantine import quarantine
+from turnlog.proof.rebuild import rebuild
+from turnlog.proof.seal import record_restore, seal
+from turnlog.proof.verify import verify
+from turnlog.proof.witnesses.trust import Trust
+from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, witnessed
+from turnlog.queries.feed import feed
 from turnlog.results import (
     Change,
     Evidence,
@@ -32,8 +33,7 @@ from turnlog.results import (
     Report,
     Witnessed,
 )
-from turnlog.storage.files import File
-from turnlog.transfer.choosing import chosen_sessions
+from turnlog.runtime.files import File
 
 logger = logging.getLogger("turnlog")
 

@@ -7,11 +7,15 @@ from types import EllipsisType
 
 from sqlalchemy import URL
 
+from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
-from turnlog.log import arguments
+from turnlog.exports import exporting
+from turnlog.exports.outbox import open_outbox
+from turnlog.exports.subject_export import export_subject
+from turnlog.imports import importing, subjects
+from turnlog.imports.sdk_source import Decryption
 from turnlog.log.access import record_export
-from turnlog.log.outbox import open_outbox
 from turnlog.log.problems import OnProblem, Problems
 from turnlog.results import (
     BadRow,
@@ -19,10 +23,7 @@ from turnlog.results import (
     Imported,
     Progress,
 )
-from turnlog.storage.files import File
-from turnlog.transfer import exporting, importing, subjects
-from turnlog.transfer.sdk_source import Decryption
-from turnlog.transfer.subject_export import export_subject
+from turnlog.runtime.files import File
 
 
 @all_observed

@@ -7,29 +7,29 @@ from datetime import timedelta
 from functools import partial
 from typing import Self
 
+from turnlog import arguments
 from turnlog.api.store import Store
 from turnlog.api.store_base import TenantsBase
-from turnlog.audit.attesters import attesters
-from turnlog.audit.background import BackgroundSealing
-from turnlog.audit.witnessing import Line, Witnessing, finish
 from turnlog.compliance.destroy import destroy
 from turnlog.compliance.guards import Act
 from turnlog.errors import ConflictError, NoStoreError, NoTenantError, WrongKeyError, no_tenant
-from turnlog.families.masks import Mask
+from turnlog.items.masks import Mask
 from turnlog.keys.master import Key, master_keys
 from turnlog.keys.providers import KeyProvider
-from turnlog.log import arguments
 from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
-from turnlog.log.opening import store_row, stored_fence, stored_format
+from turnlog.log.store_row import store_row, stored_fence, stored_format
 from turnlog.log.write import Terms
+from turnlog.proof.witnesses.attesters import attesters
+from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
 from turnlog.results import Destroyed
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage.connect import Location
 from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
 from turnlog.storage.tenancy import tenancy
+from turnlog.upkeep.sealing import BackgroundSealing
 
 Keys = Key | Sequence[Key]
 _KEPT_OPEN = 5000  # A store that has dropped out still works for whoever has it.

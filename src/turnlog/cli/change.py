@@ -12,8 +12,8 @@ from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, note, progress_bar, session_name
 from turnlog.cli.values import Age, Moment, given, pattern_of
 from turnlog.compliance.erase import with_forks_kept
-from turnlog.compliance.erasures import erased_sessions
-from turnlog.log.listing import all_uids
+from turnlog.queries.erasures import erased_sessions
+from turnlog.queries.listing import all_uids
 
 _NAMES_SHOWN = 20
 _CAUSES = {

@@ -23,9 +23,9 @@ from turnlog import (
 from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.keys.master import read_key_file
-from turnlog.log.listing import all_uids
+from turnlog.queries.listing import all_uids
+from turnlog.queries.viewer.catalogue import consult
 from turnlog.storage.tenancy import has_tenants
-from turnlog.viewer.catalogue import consult
 
 FAILED, USAGE, TAMPERED, WRONG_KEY = 1, 2, 3, 4
 

@@ -13,8 +13,8 @@ from turnlog.cli.output import block, local, progress_bar, say, styled
 from turnlog.cli.values import Age
 from turnlog.compliance.guards import DESTRUCTIVE_CALLS
 from turnlog.format.kinds import sentence
-from turnlog.log.find import find_log
 from turnlog.log.holds import Holds, on_the_session
+from turnlog.log.open import find_log
 from turnlog.storage.transaction import Transaction
 
 _NAME = click.option("--name", default="default", show_default=True, help="The hold's name.")

@@ -9,9 +9,9 @@ from typing import Any, TextIO
 
 import click
 
-from turnlog.families.text import printable
+from turnlog.exports.exporting import json_line
+from turnlog.items.text import printable
 from turnlog.results import Covered, Progress
-from turnlog.transfer.exporting import json_line
 
 
 def styled(text: object, **style: Any) -> str:

@@ -17,12 +17,12 @@ from turnlog import (
     verify_log,
     verify_statement,
 )
-from turnlog.audit.witnessing import WAIT_SECONDS
 from turnlog.cli import output
 from turnlog.cli.context import TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar, say, styled
 from turnlog.cli.values import TextFile, TextOrFile
-from turnlog.storage.files import open_for_writing
+from turnlog.proof.witnesses.witnessing import WAIT_SECONDS
+from turnlog.runtime.files import open_for_writing
 
 WITNESSES = click.option(
     "--witness",

@@ -11,9 +11,9 @@ from turnlog.cli import output
 from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import block, counted, local, say, styled
-from turnlog.families.display import speaker_and_text
-from turnlog.log.matching import shared_start
-from turnlog.transfer.exporting import json_line
+from turnlog.exports.exporting import json_line
+from turnlog.items.display import speaker_and_text
+from turnlog.sessions.matching import shared_start
 
 _PAGE = 50
 _COLOURS = {"completed": "green", "running": "cyan", "paused": "yellow"}

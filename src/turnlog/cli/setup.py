@@ -7,7 +7,7 @@ from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.transfer import export, import_
-from turnlog.storage.files import open_for_writing
+from turnlog.runtime.files import open_for_writing
 
 _NEW_FILE = click.Path(dir_okay=False)
 

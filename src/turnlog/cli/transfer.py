@@ -12,9 +12,9 @@ from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.prove import TSA_URL, WITNESSES
 from turnlog.cli.values import TextFile
+from turnlog.imports import subjects
+from turnlog.imports.importing import check_source
 from turnlog.storage.urls import sqlite_path, to_url
-from turnlog.transfer import subjects
-from turnlog.transfer.importing import check_source
 
 _LEFT_OUT = (
     "This export leaves out earlier versions, times, actors, runs, holds and erased sessions. "

@@ -12,7 +12,7 @@ import click
 
 from turnlog.cli.output import note
 from turnlog.format import times
-from turnlog.storage.files import decode_text
+from turnlog.runtime.files import decode_text
 
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86_400, 365 * 86_400
 _SECONDS = {

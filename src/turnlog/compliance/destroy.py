@@ -6,8 +6,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from turnlog.audit.seal import seal
-from turnlog.audit.tree import unchecked_checkpoint
 from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
 from turnlog.errors import ReadOnlyError
 from turnlog.format import statements, times
@@ -15,7 +13,9 @@ from turnlog.format.checkpoints import Verifier
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
-from turnlog.log.opening import stored_fence
+from turnlog.log.store_row import stored_fence
+from turnlog.proof.seal import seal
+from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.results import Destroyed
 from turnlog.storage import audit_queries, fence, locks, queries
 from turnlog.storage.fence import COPYING, DESTROYING, Fence

@@ -9,11 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from turnlog.audit.index import clear_actors
-from turnlog.audit.quarantine import record_state, under_quarantine_locks
-from turnlog.audit.replay import Replay, Scope
-from turnlog.audit.seal import covering, seal_destruction
-from turnlog.audit.session_rows import StoredRows
 from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
 from turnlog.compliance.keeping import Keeper, Runs, UnjudgedActorError
 from turnlog.compliance.redact_admin import forget_subject
@@ -23,18 +18,23 @@ from turnlog.format.events import ADMIN_UID
 from turnlog.format.head import Head
 from turnlog.format.kept_actors import KeptActors
 from turnlog.format.kinds import THE_SUBJECT
+from turnlog.indexes.audit import clear_actors
 from turnlog.log import records
 from turnlog.log.admin import admin_log, inspect_unless_quarantined, record_act
 from turnlog.log.append import Draft
 from turnlog.log.backend import Backend
-from turnlog.log.find import WrongSubjectError, erased_subject_lookup, find_log
-from turnlog.log.fork import descendants, forks_of, live_forks
-from turnlog.log.info import parent
 from turnlog.log.log import Log
 from turnlog.log.notes import lasting_actor
+from turnlog.log.open import WrongSubjectError, erased_subject_lookup, find_log
 from turnlog.log.refs import SessionRef
 from turnlog.log.write import Terms, record
+from turnlog.proof.quarantine import record_state, under_quarantine_locks
+from turnlog.proof.replay import Replay, Scope
+from turnlog.proof.seal import covering, seal_destruction
+from turnlog.proof.session_rows import StoredRows
 from turnlog.results import Erased, Erasure, Kept, Progress
+from turnlog.sessions.fork import descendants, forks_of, live_forks
+from turnlog.sessions.info import parent
 from turnlog.storage import locks, queries
 from turnlog.storage.database import Job
 from turnlog.storage.transaction import Transaction

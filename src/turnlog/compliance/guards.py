@@ -3,8 +3,6 @@
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from turnlog.audit.seal import seal_act
-from turnlog.audit.tree import check_not_cut, trusted_tree
 from turnlog.errors import HoldError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
@@ -14,6 +12,8 @@ from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
 from turnlog.log.write import Terms
+from turnlog.proof.seal import seal_act
+from turnlog.proof.tree import check_not_cut, trusted_tree
 from turnlog.storage.transaction import Transaction
 
 DESTRUCTIVE_CALLS = [

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from turnlog.audit.seal import seal_act
-from turnlog.audit.tree import check_not_cut
 from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
@@ -18,13 +16,15 @@ from turnlog.log.admin import (
 )
 from turnlog.log.append import Draft
 from turnlog.log.backend import Backend
-from turnlog.log.find import find_log
 from turnlog.log.holds import Holds, Placed, has_hold, on_the_session
-from turnlog.log.listing import all_uids
 from turnlog.log.notes import lasting_actor
+from turnlog.log.open import find_log
 from turnlog.log.problems import OnProblem, Problems
 from turnlog.log.refs import SessionRef
 from turnlog.log.write import Terms, record
+from turnlog.proof.seal import seal_act
+from turnlog.proof.tree import check_not_cut
+from turnlog.queries.listing import all_uids
 from turnlog.results import Hold, Progress
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction

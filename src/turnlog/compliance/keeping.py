@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from turnlog import arguments
 from turnlog.errors import TamperError
-from turnlog.log import arguments
 from turnlog.log.backend import Backend
-from turnlog.log.find import inspect_uid
 from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.open import inspect_uid
 from turnlog.storage.transaction import Transaction
 
 KeepActors = Iterable[str] | Callable[[str], bool]

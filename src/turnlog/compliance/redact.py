@@ -9,16 +9,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnlog.audit.seal import seal_destruction
 from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
 from turnlog.compliance.searches import RedactedMeanwhileError, Search
-from turnlog.families import REPLACEMENT, Redactor
+from turnlog.items import REPLACEMENT, Redactor
 from turnlog.log.append import Draft
 from turnlog.log.backend import Backend
-from turnlog.log.find import find_log
 from turnlog.log.log import Log
+from turnlog.log.open import find_log
 from turnlog.log.refs import SessionRef
 from turnlog.log.write import Terms, record
+from turnlog.proof.seal import seal_destruction
 from turnlog.results import Kept, Redaction
 from turnlog.storage import locks, queries
 from turnlog.storage.transaction import Transaction

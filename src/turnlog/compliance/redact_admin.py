@@ -8,8 +8,8 @@ from turnlog.compliance.guards import Act, Guard, RefusedError
 from turnlog.compliance.redact import run_redaction
 from turnlog.compliance.searches import Search, encode_redacted
 from turnlog.errors import TamperError
-from turnlog.families import Redactor
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
+from turnlog.items import Redactor
 from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
 from turnlog.log.details import Details, edited

@@ -8,24 +8,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from turnlog.audit.seal import covering
 from turnlog.compliance.guards import Act, RefusedError
 from turnlog.compliance.redact import act_without_the_text, run_redaction
 from turnlog.compliance.searches import DetailsSearch, ItemSearch, Scope, Search, TextSearch
 from turnlog.errors import ErasedError, InvalidItemError, SubjectError, TamperError, damaged
-from turnlog.families import Redactor
-from turnlog.families.matcher import Matcher
+from turnlog.items import Redactor
+from turnlog.items.matcher import Matcher
 from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
 from turnlog.log.details import Details
-from turnlog.log.find import find_log, inspect_uid
-from turnlog.log.fork import children
-from turnlog.log.keyed.writing import copied_ids
 from turnlog.log.log import Log
+from turnlog.log.open import find_log, inspect_uid
 from turnlog.log.past import head_at
 from turnlog.log.refs import Owner, SessionRef
 from turnlog.log.write import Terms
+from turnlog.proof.seal import covering
 from turnlog.results import Kept, Redacted, Redaction
+from turnlog.sessions.fork import children
+from turnlog.sessions.states.writing import copied_ids
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 

@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from turnlog.audit.seal import covering
-from turnlog.compliance.erasures import erased_sessions
 from turnlog.compliance.redact import act_without_the_text
 from turnlog.compliance.redact_admin import redact_reasons
 from turnlog.compliance.redact_forks import Origin, Outcome, reach_forks
 from turnlog.compliance.searches import Scope, TextSearch
 from turnlog.errors import TamperError
-from turnlog.families import Redactor
-from turnlog.families.matcher import Matcher
 from turnlog.format.events import ADMIN_UID
+from turnlog.items import Redactor
+from turnlog.items.matcher import Matcher
 from turnlog.log.backend import Backend
-from turnlog.log.listing import all_uids
 from turnlog.log.write import Terms
+from turnlog.proof.seal import covering
+from turnlog.queries.erasures import erased_sessions
+from turnlog.queries.listing import all_uids
 from turnlog.results import Progress, StoreRedaction
 from turnlog.storage.transaction import Transaction
 

@@ -9,18 +9,18 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 from turnlog.compliance.guards import Guard
-from turnlog.families import Redactor, blank, has_unreadable_part, is_opaque_summary
-from turnlog.families.display import speaker_and_text
-from turnlog.families.matcher import Matcher
-from turnlog.families.walk import Walk
 from turnlog.format import items, spans
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.head import Head
 from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS
+from turnlog.items import Redactor, blank, has_unreadable_part, is_opaque_summary
+from turnlog.items.display import speaker_and_text
+from turnlog.items.matcher import Matcher
+from turnlog.items.walk import Walk
 from turnlog.log.details import Details, edited, serialized_in, with_details
 from turnlog.log.log import EVENTS_AT_ONCE, Log
 from turnlog.log.short_reads import Read, decoded_contents
-from turnlog.runs.copies import Copies, without_quotations
+from turnlog.sessions.runs.copies import Copies, without_quotations
 
 _IDS_AT_ONCE = 2000
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from turnlog.errors import WrongKeyError
 from turnlog.keys.primitives import KEY_BYTES, new_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, LocalKey, VaultKey
-from turnlog.storage.files import decode_text
+from turnlog.runtime.files import decode_text
 
 Key = str | bytes | KeyProvider
 

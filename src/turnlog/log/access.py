@@ -12,9 +12,9 @@ from turnlog.format.events import StoredEvent
 from turnlog.format.framing import integer
 from turnlog.log.admin import admin_log, record_about
 from turnlog.log.backend import Backend
-from turnlog.log.find import inspect_uid
 from turnlog.log.log import Log
 from turnlog.log.notes import lasting_actor, opened
+from turnlog.log.open import inspect_uid
 from turnlog.log.write import Terms, by_operation
 from turnlog.runtime.calls import Call
 from turnlog.runtime.waiting import BLOCKING, Waiter, run_blocking

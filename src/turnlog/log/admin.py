@@ -6,9 +6,9 @@ from turnlog.errors import TamperError
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.append import Draft, append
 from turnlog.log.backend import Backend
-from turnlog.log.find import find_log, inspect_log, inspect_uid
 from turnlog.log.log import Log
 from turnlog.log.notes import closed
+from turnlog.log.open import find_log, inspect_log, inspect_uid
 from turnlog.log.write import Terms, record
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction

@@ -5,12 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from turnlog.errors import FormatError
-from turnlog.families.masks import Mask
+from turnlog.items.masks import Mask
 from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
-from turnlog.log.opening import open_store_row, stored_fence, stored_format
 from turnlog.log.refs import Owner, SessionRef
+from turnlog.log.store_row import open_store_row, stored_fence, stored_format
 from turnlog.runtime.lease import Lease
 from turnlog.storage import queries
 from turnlog.storage.database import Database
@@ -18,7 +18,7 @@ from turnlog.storage.fence import COPYING
 from turnlog.storage.query import Row
 
 if TYPE_CHECKING:
-    from turnlog.audit.witnessing import Witnessing
+    from turnlog.proof.witnesses.witnessing import Witnessing
 
 T = TypeVar("T")
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from turnlog.families.shapes import SERIALIZED
 from turnlog.format import kinds
 from turnlog.format.events import StoredEvent, details_id
+from turnlog.items.shapes import SERIALIZED
 from turnlog.log.log import Log
 
 Details = dict[str, Any]

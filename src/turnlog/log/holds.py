@@ -10,8 +10,8 @@ from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
 from turnlog.log.admin import admin_log
 from turnlog.log.backend import Backend
-from turnlog.log.find import inspect_uid
 from turnlog.log.log import Log
+from turnlog.log.open import inspect_uid
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 

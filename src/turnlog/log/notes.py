@@ -11,8 +11,8 @@ from turnlog.format import items
 from turnlog.format.events import StoredEvent
 from turnlog.format.kinds import PRIVATE, THE_SUBJECT
 from turnlog.keys.data_key import DataKey
-from turnlog.log.find import belongs_to
 from turnlog.log.log import Log
+from turnlog.log.open import belongs_to
 from turnlog.storage import queries
 
 Details = dict[str, Any]

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from turnlog.families import texts_of
-from turnlog.families.cuts import Cuts
 from turnlog.format import items
+from turnlog.items import texts_of
+from turnlog.items.cuts import Cuts
 from turnlog.log.details import Details, edited
 
 if TYPE_CHECKING:

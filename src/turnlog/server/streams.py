@@ -11,8 +11,8 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import StreamingResponse
 
+from turnlog.exports.exporting import json_line
 from turnlog.server.replies import ERRORS, error_body
-from turnlog.transfer.exporting import json_line
 
 logger = logging.getLogger("turnlog")
 

@@ -13,24 +13,23 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from turnlog import FormatError, Problem, TamperError
+from turnlog import FormatError, Problem, TamperError, arguments
 from turnlog.api.serving import backend_of
-from turnlog.audit.page_parts import CHANGES
+from turnlog.exports.exporting import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
+from turnlog.exports.page_parts import CHANGES
 from turnlog.format import items
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.log import arguments
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.log import Log
+from turnlog.queries.viewer import checking, conversation, timeline
+from turnlog.queries.viewer.catalogue import Catalogue, Shown, consult
+from turnlog.queries.viewer.finding import Search
+from turnlog.queries.viewer.messages import messages, readable, spoken
+from turnlog.queries.viewer.people import fates
+from turnlog.queries.viewer.seen import seen
 from turnlog.server.api import At, Natural, TheStore, TheToken, moment, zoned_time
 from turnlog.server.replies import reply
 from turnlog.server.streams import Teller, streamed
-from turnlog.transfer.exporting import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
-from turnlog.viewer import checking, conversation, timeline
-from turnlog.viewer.catalogue import Catalogue, Shown, consult
-from turnlog.viewer.finding import Search
-from turnlog.viewer.messages import messages, readable, spoken
-from turnlog.viewer.people import fates
-from turnlog.viewer.seen import seen
 
 _ROWS = 50
 

@@ -13,8 +13,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog.adapters.langgraph.models import mend, with_dataclasses
 from turnlog.errors import InvalidItemError
-from turnlog.families.shapes import SERIALIZED
 from turnlog.format import items
+from turnlog.items.shapes import SERIALIZED
 
 # Each class comes before those that it derives from.
 _CLASSES: dict[str, type[lc.BaseMessage]] = {

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
-from turnlog.families.serialized import DATACLASS
+from turnlog.items.serialized import DATACLASS
 
 
 def with_dataclasses(value: Any, data: bytes) -> Any:

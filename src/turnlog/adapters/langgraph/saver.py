@@ -16,9 +16,9 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from turnlog import arguments
 from turnlog.adapters.langgraph.runs import Runs
 from turnlog.adapters.langgraph.threads import Threads
-from turnlog.log import arguments
 from turnlog.runtime.waiting import run_blocking
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ from langgraph.checkpoint.serde.types import RESUME
 from langgraph.constants import START
 from langgraph.types import Command
 
+from turnlog import arguments
 from turnlog.adapters.langgraph import reading
 from turnlog.adapters.langgraph.reading import Found, config_of, unpack_writes
 from turnlog.adapters.langgraph.runs import Run, Runs
@@ -31,14 +32,13 @@ from turnlog.compliance.guards import Act
 from turnlog.compliance.keeping import Keeper
 from turnlog.errors import ConflictError, ErasedError
 from turnlog.format import items
-from turnlog.log import arguments
 from turnlog.log.backend import Backend
-from turnlog.log.core import BlockingCore, SessionCore
-from turnlog.log.keyed import writing
-from turnlog.log.keyed.reading import MAIN_GROUP, Key, Record, sessions_with_states, states
 from turnlog.log.log import Log
 from turnlog.log.refs import Owner
 from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, run_blocking
+from turnlog.sessions.handle import BlockingCore, SessionCore
+from turnlog.sessions.states import writing
+from turnlog.sessions.states.reading import MAIN_GROUP, Key, Record, sessions_with_states, states
 
 _LISTED_AT_ONCE = 20
 

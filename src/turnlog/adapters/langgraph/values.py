@@ -27,8 +27,8 @@ from turnlog.adapters.langgraph.messages import (
     to_items,
     to_short_form,
 )
-from turnlog.families.shapes import SERIALIZED
 from turnlog.format import items
+from turnlog.items.shapes import SERIALIZED
 from turnlog.log.details import Details
 
 Node = Any

@@ -16,14 +16,14 @@ from turnlog.adapters.langgraph.messages import is_json
 from turnlog.adapters.langgraph.reading import CARRIED, holder, writes
 from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_under
 from turnlog.errors import ConflictError
-from turnlog.families.masks import Mask
 from turnlog.format import items
+from turnlog.items.masks import Mask
 from turnlog.log.details import Details, edited
-from turnlog.log.keyed.pool import Pool
-from turnlog.log.keyed.reading import MAIN_GROUP, Filed, Key, Record, filed_under, list_at
-from turnlog.log.keyed.writing import save
 from turnlog.log.log import Log
 from turnlog.log.write import Terms
+from turnlog.sessions.states.pool import Pool
+from turnlog.sessions.states.reading import MAIN_GROUP, Filed, Key, Record, filed_under, list_at
+from turnlog.sessions.states.writing import save
 
 # LangGraph fills these in, and needs them as they are.
 _OF_A_CHECKPOINT = "v", "ts", "channel_versions", "versions_seen", "updated_channels"

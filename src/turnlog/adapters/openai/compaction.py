@@ -13,11 +13,11 @@ from turnlog.adapters.openai.features import sdk_is_loaded
 from turnlog.adapters.openai.memory import logger, memory_of, warn_once
 from turnlog.adapters.openai.seen import Caller
 from turnlog.errors import safe_to_log
-from turnlog.families.turns import Turns, has_result, starts_turn, worth_compacting
 from turnlog.format.items import decode
-from turnlog.log.excerpts import Excerpt, read_newest, summaries_among, summarize
+from turnlog.items.turns import Turns, has_result, starts_turn, worth_compacting
 from turnlog.log.log import Log
 from turnlog.log.write import Terms
+from turnlog.sessions.excerpts import Excerpt, read_newest, summaries_among, summarize
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import msgspec
 
+from turnlog import arguments
 from turnlog.adapters.openai import private
-from turnlog.families.turns import worth_compacting
-from turnlog.log import arguments
+from turnlog.items.turns import worth_compacting
 from turnlog.runtime.waiting import Waiter
 
 if TYPE_CHECKING:

@@ -15,12 +15,12 @@ from turnlog.adapters.openai.resumed import check_resumed_write
 from turnlog.adapters.openai.seen import Caller, unmasked
 from turnlog.adapters.openai.settings import as_settings
 from turnlog.adapters.openai.wrapper import WrapperHooks
-from turnlog.log import changes
-from turnlog.log.budget import Budget
-from turnlog.log.core import SessionCore
 from turnlog.log.log import Log
 from turnlog.log.write import Terms
 from turnlog.log.writer_memory import WriterMemory
+from turnlog.sessions import changes
+from turnlog.sessions.budget import Budget
+from turnlog.sessions.handle import SessionCore
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings

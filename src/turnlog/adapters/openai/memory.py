@@ -4,7 +4,7 @@ import logging
 from weakref import WeakKeyDictionary
 
 from turnlog.log.backend import Backend
-from turnlog.log.core import SessionCore
+from turnlog.sessions.handle import SessionCore
 
 logger = logging.getLogger("turnlog")
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnlog.errors import ConflictError
-from turnlog.families.display import speaker_and_text
 from turnlog.format import items
+from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Log
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.private import Exchange
 from turnlog.format.items import decode, encode
-from turnlog.log.budget import Budget
-from turnlog.log.core import SessionCore
+from turnlog.sessions.budget import Budget
+from turnlog.sessions.handle import SessionCore
 
 if TYPE_CHECKING:
     from agents import SessionSettings

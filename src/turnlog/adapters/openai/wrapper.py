@@ -17,9 +17,9 @@ from turnlog.adapters.openai.memory import warn_once
 from turnlog.adapters.openai.private import WrappersCall
 from turnlog.adapters.openai.seen import in_a_run, seen_by_model
 from turnlog.errors import ConflictError
-from turnlog.log.budget import Budget
-from turnlog.log.core import SessionCore
-from turnlog.log.excerpts import Excerpt, read_newest, summarize
+from turnlog.sessions.budget import Budget
+from turnlog.sessions.excerpts import Excerpt, read_newest, summarize
+from turnlog.sessions.handle import SessionCore
 
 if TYPE_CHECKING:
     from agents import SessionSettings

@@ -16,9 +16,9 @@ from turnlog.adapters.openai.resumed import (
     unanswered,
 )
 from turnlog.errors import ConflictError
-from turnlog.families.display import speaker_and_text
+from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Log
-from turnlog.runs.reading import Pause
+from turnlog.sessions.runs.reading import Pause
 
 
 class KeptState:

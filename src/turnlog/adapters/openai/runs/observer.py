@@ -27,7 +27,7 @@ from turnlog.adapters.openai.runs.replay import remember
 from turnlog.adapters.openai.runs.requests import Request, describe, identify
 from turnlog.log.details import Details
 from turnlog.log.write import active_runs
-from turnlog.runs.recorder import Recorder
+from turnlog.sessions.runs.recorder import Recorder
 
 _TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"
 _LONGEST_ERROR = 10_000

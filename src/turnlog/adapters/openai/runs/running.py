@@ -21,11 +21,11 @@ from turnlog.adapters.openai.runs.state import Parts, put_together
 from turnlog.errors import ConflictError, InvalidItemError
 from turnlog.format import times
 from turnlog.log.append import Draft
-from turnlog.log.core import SessionCore
 from turnlog.log.details import Details
 from turnlog.log.log import Log
 from turnlog.log.write import active_runs
-from turnlog.runs import reading
+from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.runs import reading
 
 logger = logging.getLogger("turnlog")
 

@@ -1,1 +1,0 @@
-"""Sealing, verifying, the change feed and evidence."""

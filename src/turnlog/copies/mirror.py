@@ -1,0 +1,167 @@
+"""Makes a database hold the rows of one snapshot of a store. It needs no key.
+
+A session's head is written last, so a pass that was cut off is finished by the next one.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from itertools import accumulate
+from typing import Any
+
+from turnlog.errors import TamperError
+from turnlog.proof.tree import as_stored, unchecked_checkpoint
+from turnlog.storage import (
+    attestation_queries,
+    audit_queries,
+    copy_queries,
+    index_queries,
+    queries,
+    schema,
+)
+from turnlog.storage.copy_queries import HEAD_COLUMNS, SESSION_COLUMNS, Pages
+from turnlog.storage.database import Database
+from turnlog.storage.query import Query, Row, Values
+from turnlog.storage.transaction import Reader, Transaction
+
+SESSIONS_AT_ONCE, ROWS_AT_ONCE, BYTES_AT_ONCE = 500, 4000, 8 * 2**20
+
+_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
+_EVENTS, _CONTENTS, _SNAPSHOTS, _PAGES, _LEAVES, _NODES, _INDEX = (
+    Pages(getattr(schema, name))
+    for name in ("events", "contents", "snapshots", "pages", "leaves", "nodes", "audit")
+)
+_ATTESTATIONS = Pages(schema.attestations)
+_SESSION, _KEY, _VERSION = slice(len(SESSION_COLUMNS)), 4, 5  # in a row of STATES
+
+
+class Mirror:
+    def __init__(self, source: Reader, target: Database, tick: Callable[[int], None]) -> None:
+        """`tick` is told of each number of events that have been copied."""
+        self._source, self._target, self._tick = source, target, tick
+        self._indexed = source.has_table(schema.audit.name)
+        self._writes: list[tuple[Query, Sequence[Values]]] = []
+        self._rows = self._bytes = 0
+
+    def run(self, quarantined: Collection[bytes]) -> set[bytes]:
+        """Returns the sessions that it changed."""
+        changed, after = set(quarantined), b""
+        while page := self._source.rows(copy_queries.STATES, after=after, limit=SESSIONS_AT_ONCE):
+            last = page[-1][0]
+            held = {
+                row[0]: row for row in self._held(copy_queries.STATES_UNTIL, after=after, last=last)
+            }
+            differing = [row for row in page if held.get(row[0]) != row]
+            self._sessions(differing, held)
+            changed.update(row[0] for row in differing)
+            after = last
+        for uid in quarantined:  # It has no head to compare, and may have no other row either.
+            self._log(uid, _LOWEST, is_whole=False)
+        for pages in (_LEAVES, _NODES, _INDEX)[: 2 + self._indexed]:
+            start = next(iter(self._held(pages.last)), [_LOWEST] * len(pages.key))
+            self._copy(pages, start, _HIGHEST)
+        self._flush()
+        self._checkpoint()
+        if self._indexed:
+            self._attestations()
+        if self._source.rows(audit_queries.TOTALS) != self._held(audit_queries.TOTALS):
+            raise TamperError(
+                "The copy and the source differ in their numbers of rows. Run `turnlog verify` on "
+                "the source. If it was mended or restored since this copy began, copy it to an "
+                "empty database."
+            )
+        return changed
+
+    def _sessions(self, rows: list[Row], held: dict[bytes, Row]) -> None:
+        # A freed name may have gone to a session that comes earlier in the order.
+        self._write(copy_queries.TAKE_NAME, [{"taken": row[1]} for row in rows if row[1]])
+        self._write(copy_queries.PUT_SESSION, _named(SESSION_COLUMNS, [r[_SESSION] for r in rows]))
+        if not held:
+            for pages in (_EVENTS, _CONTENTS, _SNAPSHOTS, _PAGES):
+                self._copy(pages, [rows[0][0], _LOWEST], rows[-1][0])
+        for row in rows if held else ():
+            old = held.get(row[0])
+            if not old or old[-1] != row[-1]:
+                since = old[_VERSION] if old and old[_VERSION] else _LOWEST
+                self._log(row[0], since, is_whole=None not in (row[_KEY], row[_VERSION]))
+        self._write(queries.DELETE_HEAD, [{"uid": row[0]} for row in rows if held])
+        heads = [(row[0], *row[_VERSION:]) for row in rows if row[_VERSION] is not None]
+        self._write(copy_queries.INSERT_HEAD, _named(HEAD_COLUMNS, heads))
+
+    def _log(self, uid: bytes, since: int, *, is_whole: bool) -> None:
+        """`since` is the version that the target has in full."""
+        self._copy(_EVENTS, [uid, since], uid)
+        since = since if is_whole else _LOWEST
+        self._write(copy_queries.DELETE_CONTENTS_SINCE, [{"uid": uid, "since": since}])
+        emptied = self._source.rows(copy_queries.EMPTIED, uid=uid)
+        self._write(queries.EMPTY_CONTENT, [{"of": uid, "at": at} for (at,) in emptied])
+        self._copy(_CONTENTS, [uid, _LOWEST], uid, since)
+        for query, pages in (
+            (queries.DELETE_SNAPSHOTS, _SNAPSHOTS),
+            (queries.DELETE_PAGES, _PAGES),
+        ):
+            self._write(query, [{"uid": uid}])
+            self._copy(pages, [uid, _LOWEST], uid)
+        if not is_whole and self._indexed:
+            kept = set(self._source.rows(index_queries.WITH_ACTORS, uid=uid))
+            named = self._held(index_queries.WITH_ACTORS, uid=uid)
+            self._write(index_queries.CLEAR_ACTOR, [{"at": r[0]} for r in named if r not in kept])
+
+    def _copy(self, pages: Pages, after: Sequence[Any], last: Any, since: int = _LOWEST) -> None:
+        """The rows after a key, for as long as the key's first part is at most `last`."""
+        while True:
+            start = {f"after_{name}": each for name, each in zip(pages.key, after, strict=True)}
+            start["since"] = since
+            sizes = self._source.rows(pages.sizes, last=last, limit=ROWS_AT_ONCE, **start)
+            if not sizes:
+                return
+            fitting = [n for n in accumulate(row[0] or 0 for row in sizes) if n <= BYTES_AT_ONCE]
+            after = sizes[max(len(fitting) - 1, 0)][1:]
+            until = {f"until_{name}": each for name, each in zip(pages.key, after, strict=True)}
+            rows = self._source.rows(pages.rows, **start, **until)
+            self._bytes += max(fitting, default=BYTES_AT_ONCE)
+            self._write(pages.insert, _named(pages.columns, rows))
+            if pages is _EVENTS:
+                self._tick(len(rows))
+            if len(fitting) == len(sizes) < ROWS_AT_ONCE:
+                return
+
+    def _attestations(self) -> None:
+        """A slow witness's row can land behind the last one copied. Then all are gone through."""
+        for start in (*self._held(_ATTESTATIONS.last), (_LOWEST, b"")):
+            self._copy(_ATTESTATIONS, start, _HIGHEST)
+            self._flush()
+            if self._held(attestation_queries.COUNT) == self._source.rows(
+                attestation_queries.COUNT
+            ):
+                return
+
+    def _checkpoint(self) -> None:
+        def job(transaction: Transaction) -> None:
+            transaction.write(audit_queries.DELETE_CHECKPOINT, [{}])
+            if checkpoint:
+                stored = {"size": checkpoint.size, "note": as_stored(checkpoint, transaction)}
+                transaction.write(audit_queries.INSERT_CHECKPOINT, [stored])
+
+        checkpoint = unchecked_checkpoint(self._source)
+        self._target.write([], job)
+
+    def _held(self, query: Query, **values: Any) -> list[Row]:
+        return self._target.read(lambda transaction: transaction.rows(query, **values))
+
+    def _write(self, query: Query, rows: Sequence[Values]) -> None:
+        """Writes land in order, several to a transaction."""
+        self._writes.append((query, rows))
+        self._rows += len(rows)
+        if self._rows >= ROWS_AT_ONCE or self._bytes >= BYTES_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        def job(transaction: Transaction) -> None:
+            for query, rows in writes:
+                transaction.write(query, rows)
+
+        writes, self._writes, self._rows, self._bytes = self._writes, [], 0, 0
+        self._target.write([], job)
+
+
+def _named(columns: Sequence[str], rows: Sequence[Row]) -> list[Values]:
+    return [dict(zip(columns, row, strict=True)) for row in rows]

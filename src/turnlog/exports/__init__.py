@@ -1,0 +1,1 @@
+"""Writes items, events, evidence and a person's data to files."""

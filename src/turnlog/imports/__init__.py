@@ -1,0 +1,1 @@
+"""Reads conversations from other stores and from files."""

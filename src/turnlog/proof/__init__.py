@@ -1,0 +1,1 @@
+"""Sealing, verifying and rebuilding, and checking evidence."""

@@ -1,0 +1,338 @@
+"""Checks an evidence bundle with nothing but the verifier key, a line at a time."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from turnlog.exports.page_parts import REDACTED, RESTORED
+from turnlog.format import bundle, events, items, merkle, times
+from turnlog.format.bundle import ContentLine, EventLine, Line, Manifest, SessionLine
+from turnlog.format.checkpoints import Checkpoint, Verifier
+from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
+from turnlog.format.versions import NewerFormatError
+from turnlog.keys.data_key import describe_content
+from turnlog.proof.bundle_file import read_bundle
+from turnlog.proof.witnesses.trust import Findings, Trust, check_attestations
+from turnlog.results import BundleReport, Covered, Problem
+from turnlog.runtime.files import File, open_for_reading
+
+_MAX_PROBLEMS = 100  # The rest of the file is then not read.
+_WRONG_KEY = (
+    "the verifier key is the wrong one for this bundle, whose checkpoint was not signed with this "
+    "key. Use the verifier key of the store that exported it."
+)
+_ANOTHER_ORIGIN = (
+    "your checkpoint is of another origin: the store was restored from a backup between it and "
+    "this bundle, which does not prove that it extends it. If the restore lost events that your "
+    "checkpoint covers, no export can prove that. Otherwise, one that is given your checkpoint "
+    "will."
+)
+_END_OF_9999 = 253_402_300_800 * 10**6
+_NO_STATEMENT = "the bundle has no sealed statement of where its sessions end"
+_ON_THEIR_WORD = (
+    "Without a witness or a checkpoint that you kept, a history that the key's holder wrote again "
+    "cannot be told from the first one."
+)
+_ONLY_THE_BUNDLE = (
+    "Only the bundle that is embedded in this page was checked, and not what a browser shows. For "
+    "a view that can be trusted, open the file in Turnlog's verifier: verifier/index.html in its "
+    "JavaScript package."
+)
+
+
+def verify_bundle(
+    file: File,
+    verifier_key: str,
+    *,
+    checkpoint: str | None = None,
+    require_complete: bool = False,
+    witnesses: Iterable[str] | None = None,
+    quorum: int | None = None,
+    tsa_certificate: str | bytes | None = None,
+) -> BundleReport:
+    """Whether a bundle's events and text are those that the holder of the key sealed.
+
+    `checkpoint` is one that you kept, which the bundle's has to extend.
+    """
+    verifier = Verifier.parse(verifier_key)
+    kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
+    trust = Trust(witnesses, quorum, tsa_certificate)
+    with open_for_reading(file) as opened:
+        manifest, lines, is_page = read_bundle(opened)
+        check = _BundleCheck(manifest, verifier)
+        check.run(lines, kept)
+    if require_complete and not manifest.statement:
+        check.problem(f"its completeness cannot be checked, as {_NO_STATEMENT}")
+    if not kept and not trust:
+        check.unchecked.append(_ON_THEIR_WORD)
+    if is_page:
+        check.unchecked.append(_ONLY_THE_BUNDLE)
+    return check.report(trust)
+
+
+class _BundleCheck:
+    def __init__(self, manifest: Manifest, verifier: Verifier) -> None:
+        self._manifest, self._verifier = manifest, verifier
+        self.checkpoint = Checkpoint.parse_exact(manifest.checkpoint)
+        named = re.fullmatch(r"turnlog/([0-9a-f]{32})", verifier.name)
+        self.store_id = bytes.fromhex(named[1]) if named else b""
+        self.problems: list[Problem] = []
+        self.unchecked: list[str] = []
+        self.events = self.erased = self.redacted = 0
+        self._exported_at: datetime | None = None
+        self._covers: list[Covered] = []
+        self._ends: list[bytes] = []
+
+    def run(self, lines: Iterator[Line], kept: Checkpoint | None) -> None:
+        first = next(lines)
+        assert isinstance(first, SessionLine)
+        session = _SessionCheck(self, first)
+        if not self.store_id or not self._verifier.signatures_in(self.checkpoint.note):
+            # Event hashes include the store id that the key names, so nothing else can be checked.
+            self.problem(_WRONG_KEY)
+        elif not self._verifier.has_signed(self.checkpoint.note):
+            self.problem("the checkpoint was not signed with this key: it was altered")
+        elif kept:
+            self._check_extends(kept)
+        for line in () if self.problems else lines:
+            if isinstance(line, EventLine):
+                session.event(line)
+            elif isinstance(line, ContentLine):
+                session.content(line)
+            elif isinstance(line, SessionLine):
+                self._end(session)
+                if line.uid <= session.line.uid or len(self._ends) == self._manifest.sessions:
+                    self.problem("it has a session twice, out of order, or beyond its number")
+                session = _SessionCheck(self, line)
+            if len(self.problems) == _MAX_PROBLEMS:
+                break
+        else:
+            if session.version or not self.problems:
+                self._end(session)
+                return self._check_completeness()
+        self._covers.append(session.covered())
+        self.unchecked.append("The rest of the bundle was not checked.")
+
+    def problem(self, what: str, uid: str | None = None, version: int | None = None) -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(Problem(uid=uid, version=version, session_id=None, what=what))
+
+    def is_sealed(self, data: bytes, position: int, proof: list[bytes]) -> bool:
+        size, top = self.checkpoint.size, self.checkpoint.root
+        return merkle.is_included(merkle.leaf_hash(data), position - 1, proof, size=size, top=top)
+
+    def report(self, trust: Trust) -> BundleReport:
+        found = Findings([], None, [], [])
+        if not self.problems:  # A witness's word is of no use for what the tree does not hold.
+            found = check_attestations(self.checkpoint, self._manifest.timestamps, trust)
+        self.problems += found.problems
+        self.unchecked += found.unchecked
+        if not self._manifest.statement:
+            self.unchecked.insert(
+                0,
+                f"Completeness is unchecked, as {_NO_STATEMENT}. Later events may be left out, "
+                "and it does not say when it was exported.",
+            )
+        covers, ok = self._covers, not self.problems
+        restored = ok and self.checkpoint.origin != self._verifier.name
+        if self.erased:
+            self.unchecked.append(f"Items and details erased: {self.erased:,}.")
+        if ok and self.redacted:
+            self.unchecked.append(REDACTED.format(self.redacted))
+        if restored:
+            self.unchecked.append(RESTORED)
+        if self.problems:
+            covers = [Covered(uid=c.uid, session_id=None, version=c.version) for c in covers]
+        return BundleReport(
+            ok=ok,
+            problems=self.problems,
+            unchecked=self.unchecked,
+            quarantined=[],
+            sessions=len(covers),
+            events=self.events,
+            attestations=found.attestations,
+            existed_by=found.existed_by,
+            uid=covers[0].uid,
+            session_id=covers[0].session_id,
+            version=covers[0].version,
+            checkpoint=str(self.checkpoint),
+            complete=bool(self._manifest.statement) and ok,
+            covers=covers,
+            exported_at=self._exported_at if ok else None,
+            redacted=self.redacted if ok else 0,
+            restored=restored,
+        )
+
+    def _end(self, session: "_SessionCheck") -> None:
+        self._ends.append(session.end())
+        self._covers.append(session.covered())
+
+    def _check_extends(self, kept: Checkpoint) -> None:
+        ours, carried = self.checkpoint, self._manifest.consistency
+        needs_proof = 0 < kept.size < ours.size
+        proof = carried.proof if needs_proof and carried and carried.size == kept.size else []
+        if not self._verifier.has_signed(kept.note):
+            self.problem("your checkpoint was not signed with this key")
+        elif kept.size <= ours.size and merkle.is_consistent(
+            proof, old=(kept.size, kept.root), new=(ours.size, ours.root)
+        ):
+            return
+        elif kept.origin != ours.origin:
+            self.problem(_ANOTHER_ORIGIN)
+        elif kept.size > ours.size:
+            self.problem(
+                f"the bundle's checkpoint is older than yours, with {ours.size:,} events against "
+                f"{kept.size:,}. Ask for a new export that is given your checkpoint."
+            )
+        elif needs_proof and not proof:
+            self.problem(
+                "the bundle has no proof that it extends your checkpoint. Ask for a new export "
+                "that is given your checkpoint."
+            )
+        else:
+            self.problem("the bundle's history is not the one that your checkpoint covers")
+
+    def _check_completeness(self) -> None:
+        stated, statement = self._manifest.sessions, self._manifest.statement
+        if len(self._ends) != stated:
+            self.problem(f"it holds {len(self._ends)} sessions, and its manifest says {stated}")
+        if statement is None:
+            return
+        digest = events.event_hash(self.store_id, ADMIN_UID, statement.version, statement.header)
+        data = merkle.leaf_data(ADMIN_UID, statement.version, digest)
+        # An earlier statement would say nothing of the events that were sealed after it.
+        if not self.is_sealed(data, self.checkpoint.size, statement.proof):
+            return self.problem("its statement of completeness is not its checkpoint's last event")
+        header = events.decode_header(statement.header)
+        if not 0 <= header.time < _END_OF_9999:
+            return self.problem("its statement of completeness has an impossible time")
+        self._exported_at = times.to_datetime(header.time)
+        if not self.problems and (header.kind, header.statement) != (
+            "export",
+            b"".join(self._ends),
+        ):
+            self.problem(
+                "it is not complete: its sessions do not end where the sealed statement says"
+            )
+
+
+class _SessionCheck:
+    def __init__(self, whole: _BundleCheck, line: SessionLine) -> None:
+        self._whole, self.line, self._uid = whole, line, bytes.fromhex(line.uid)
+        self.version = 0
+        self._hash = b""
+        self._next_id = 0
+        self._digests: dict[int, bytes] = {}  # of the last event's contents that are yet to come
+        self._withheld = _Withheld()
+        self._redactions: dict[int, int] = {}
+        self._inherited: set[int] = set()  # items that a fork copied after they were redacted
+        self._naming_id = details_id(1)
+        self._session_id: str | None = None
+        self._unbroken = True  # Each header so far names the hash of the one before it.
+        self._newer: NewerFormatError | None = None
+
+    def event(self, line: EventLine) -> None:
+        self._close_event()
+        self.version += 1
+        self._whole.events += 1
+        previous = self._hash
+        self._hash = events.event_hash(self._whole.store_id, self._uid, self.version, line.header)
+        if self._newer and previous in line.header:
+            return  # It cannot be checked, and the end tells whether that is damage.
+        if bundle.has_long_lists(line.header, self._next_id):
+            return self._problem("the event's header cannot be read")
+        try:
+            event = StoredEvent(self.version, events.decode_header(line.header), self._hash)
+            as_sealed = line == bundle.event_line(event, line.header)
+        except (NewerFormatError, OverflowError) as error:
+            self._unbroken &= previous in line.header
+            self._newer = error if isinstance(error, NewerFormatError) else self._newer
+            return self._problem("the event's header cannot be read")
+        if event.header.previous != previous:
+            self._unbroken = False
+            self._problem("the event does not follow the one before it")
+        if not as_sealed:
+            self._problem("the event's version, kind, time or splice is not what its header says")
+        if event.header.first_id != self._next_id:
+            return self._problem("the event's items do not take the next free ids")
+        self._digests, self._next_id = event.digests(), event.item_ids.stop
+        replacements = event.item_ids if event.header.kind == "redact" else range(0)
+        if len(event.header.replaced) != len(replacements):
+            return self._problem("only a redaction may replace content, with one item for each")
+        for old, new in zip(event.header.replaced, replacements, strict=True):
+            self._withheld.excuse(self._redactions.get(old, old))
+            self._redactions[old] = new
+            if old == details_id(1):
+                self._naming_id = new
+        if event.header.kind == "erase":
+            self._whole.erased += sum(1 for _ in self._withheld)
+            self._withheld, self._session_id = _Withheld(), None
+            self._redactions, self._inherited = {}, set()
+
+    def content(self, line: ContentLine) -> None:
+        if self._newer:
+            return
+        digest, text = self._digests.pop(line.id, b""), line.text.encode()
+        if len(line.salt) != 32 or digest[32:] != events.commitment(line.salt, text):
+            self._problem(f"the text of {describe_content(line.id)} is not what was sealed")
+        elif line.id == self._naming_id:
+            try:
+                first = items.decode(text)
+                self._session_id = str(first["session_id"])
+                self._inherited = {each for each in first.get("redacted", ()) if type(each) is int}
+            except (ValueError, LookupError, TypeError, RecursionError):
+                self._session_id = None
+
+    def end(self) -> bytes:
+        """Returns the data of its last event's leaf."""
+        self._close_event()
+        self._whole.redacted += len(self._inherited.union(self._redactions))
+        line, data = self.line, merkle.leaf_data(self._uid, self.version, self._hash)
+        if not self.version or self.version != line.version:
+            self._problem(f"it holds {self.version} events, and should hold {line.version}")
+        elif not self._whole.is_sealed(data, line.position, line.proof):
+            self._problem("the event is not in the checkpoint's tree")
+        elif self._newer and self._unbroken:  # It was sealed, so it is not damage.
+            raise self._newer
+        for content_id, version in self._withheld:
+            self._problem(f"{describe_content(content_id)} is left out", version)
+        return data
+
+    def covered(self) -> Covered:
+        return Covered(uid=self.line.uid, session_id=self._session_id, version=self.line.version)
+
+    def _close_event(self) -> None:
+        for content_id in self._digests:
+            self._withheld.add(content_id, self.version)
+        self._digests = {}
+
+    def _problem(self, what: str, version: int | None = None) -> None:
+        self._whole.problem(what, self.line.uid, version or self.version or None)
+
+
+class _Withheld:
+    """The contents that are absent and not yet accounted for, with the version that stored each.
+
+    In an erased session that is all of them, so each takes only 8 bytes.
+    """
+
+    def __init__(self) -> None:
+        self._items, self._details = array("q"), array("q")
+
+    def add(self, content_id: int, version: int) -> None:
+        versions, index = self._place(content_id)
+        versions.frombytes(bytes(max(index + 1 - len(versions), 0) * versions.itemsize))
+        versions[index] = version
+
+    def excuse(self, content_id: int) -> None:
+        versions, index = self._place(content_id)
+        if index < len(versions):
+            versions[index] = 0
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        for sign, versions in ((1, self._items), (-1, self._details)):
+            yield from ((sign * index, each) for index, each in enumerate(versions) if each)
+
+    def _place(self, content_id: int) -> tuple["array[int]", int]:
+        return self._details if content_id < 0 else self._items, abs(content_id)

@@ -1,0 +1,130 @@
+"""Holds a session's head, snapshots, pages and look-ups to a replay of its log."""
+
+from collections.abc import Callable, Container
+from contextlib import suppress
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from turnlog.errors import TamperError, what_is_wrong
+from turnlog.format.fingerprints import FINGERPRINT_ENCODINGS
+from turnlog.format.head import Head, decode_head, encode_head, snapshots_until
+from turnlog.format.versions import NewerFormatError
+from turnlog.indexes.audit_check import IndexCheck
+from turnlog.keys.keyring import MAC_BYTES, Keyring
+from turnlog.log import records
+from turnlog.proof.replay import Replay, Scope, Step
+from turnlog.proof.session_rows import SessionRows
+from turnlog.storage import audit_queries
+from turnlog.storage.query import Row
+from turnlog.storage.transaction import Reader
+
+_FINGERPRINT_ROWS = 50
+_LOWEST_KEY = -(2**63)
+
+
+def check_session(
+    scope: Scope, rows: SessionRows, reopened: Container[bytes], tick: Callable[[int], None]
+) -> Replay:
+    replay = Replay(scope, rows)
+    index = IndexCheck(replay)
+
+    def on_step(step: Step) -> None:
+        if replay.whole:
+            _check_step(replay, step)
+            index.see(step)
+        tick(step.events)
+
+    replay.run(on_step)
+    try:
+        if replay.whole:
+            _check_head(replay)
+            if replay.session_row:
+                _check_lookups(replay, replay.session_row, reopened)
+        if not replay.problems:
+            index.end()
+    except TamperError as error:
+        replay.problem(None, what_is_wrong(error))
+    return replay
+
+
+def lookups(replay: Replay, reopened: Container[bytes]) -> dict[str, bytes | None]:
+    """What the session's row should hold. `subject` takes a keyring to know."""
+    assert replay.first
+    assert replay.last
+    keyring, subject = replay.scope.keyring, replay.description().get("subject")
+    return {
+        "name": None if replay.last.frees or replay.uid in reopened else replay.head.lookup,
+        "subject": keyring.subject_lookup(str(subject))
+        if keyring and subject is not None
+        else None,
+        "origin": replay.first.origin or None,
+    }
+
+
+def fingerprint(
+    transaction: Reader, keyring: Keyring | None, uid: bytes, store_format: int
+) -> bytes:
+    """A digest of all the session's rows, then whether its key opens. Rotation changes neither."""
+    key_opens, encode = False, FINGERPRINT_ENCODINGS[store_format]
+    digest = sha256(encode(transaction.rows(audit_queries.FINGERPRINTED_COUNTS, uid=uid)))
+    for *lookups, wrapped in transaction.rows(audit_queries.SESSION_BYTES, uid=uid):
+        digest.update(encode((lookups, wrapped is None)))
+        key_opens = bool(keyring and keyring.unwrap(uid, wrapped))
+    for query in audit_queries.FINGERPRINTED_ROWS:
+        after = _LOWEST_KEY
+        while rows := transaction.rows(query, uid=uid, after=after, limit=_FINGERPRINT_ROWS):
+            for row in rows:
+                digest.update(encode(row))
+            after = rows[-1][0]
+    return digest.digest() + bytes([key_opens])
+
+
+def _check_step(replay: Replay, step: Step) -> None:
+    if step.snapshots:
+        versions = [head.version for head in step.snapshots]
+        stored = {row[0]: row for row in replay.rows.snapshots(versions)}
+        for head in step.snapshots:
+            _, time, state = stored.get(head.version, (None, None, None))
+            if time != head.time or not _is_state(replay, records.SNAPSHOT, head, state):
+                replay.problem(head.version, "the snapshot is missing, or differs from the log")
+    if step.pages:
+        rows = replay.rows.pages(step.pages)
+        for number in sorted({number for number, _ in step.pages.items() - set(rows)}):
+            replay.problem(None, f"page {number} of its list is missing, or differs from the log")
+
+
+def _check_head(replay: Replay) -> None:
+    head, counts = replay.head, replay.rows.counts
+    *columns, state = replay.rows.head() or (None,)
+    if head.claim and isinstance(state, bytes):  # No event holds the time until which it lasts.
+        with suppress(NewerFormatError, UnicodeError):
+            head = replace(head, claimed_until=decode_head(state[MAC_BYTES:]).claimed_until)
+    if not _is_state(replay, records.HEAD, head, state):
+        keyring = replay.scope.keyring
+        stored = keyring and records.authentic_state(keyring, records.HEAD, replay.uid, state)
+        if stored and stored.version > head.version:
+            replay.problem(head.version + 1, f"the log is cut: its head is at {stored.version}")
+        else:
+            replay.problem(head.version, "its head is missing, or differs from the log")
+    elif columns != [head.version, replay.sealed, records.listed_time(replay.uid, head)]:
+        replay.problem(head.version, "its head is filed under another version or time")
+    if counts[4] > snapshots_until(head.version) or counts[5] > head.next_page:
+        replay.problem(None, "it has snapshots or pages that no event accounts for")
+
+
+def _check_lookups(replay: Replay, row: Row, reopened: Container[bytes]) -> None:
+    for (column, expected), stored in zip(lookups(replay, reopened).items(), row, strict=False):
+        if stored != expected and (
+            column != "subject" or replay.head.erased or replay.description()
+        ):
+            replay.problem(None, f"it is filed under another {column}")
+
+
+def _is_state(replay: Replay, domain: bytes, head: Head, state: object) -> bool:
+    if keyring := replay.scope.keyring:
+        if state == records.protect_state(keyring, domain, replay.uid, head):
+            return True
+        records.authentic_state(keyring, domain, replay.uid, state)  # raises if it is only newer
+        return False
+    return isinstance(state, bytes) and state[MAC_BYTES:] == encode_head(head)

@@ -1,0 +1,422 @@
+"""Verifies a store on one snapshot, so that writers and sealers raise no false alarm.
+
+Only the caller reads the database. With several jobs, helper processes check rows that it has read.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from itertools import chain, groupby, islice
+from operator import add
+from typing import NamedTuple
+
+from turnlog import arguments
+from turnlog.errors import FormatError
+from turnlog.format.checkpoints import Checkpoint, Verifier, key_name
+from turnlog.format.events import ADMIN_UID, Header
+from turnlog.indexes.audit_check import extent_problems
+from turnlog.keys.keyring import Keyring, Secrets
+from turnlog.log.backend import Backend
+from turnlog.log.store_row import store_row, stored_fence, stored_format
+from turnlog.proof import tree
+from turnlog.proof.clock_check import ClockCheck, ClockNotes
+from turnlog.proof.completeness import false_statements
+from turnlog.proof.replay import Replay, Scope, only_unsealed
+from turnlog.proof.session_check import check_session, fingerprint
+from turnlog.proof.session_rows import HeldRows, SessionRows, StoredRows, read_ahead
+from turnlog.proof.tree_check import check_tree, unsigned_leaves
+from turnlog.proof.witnesses.check import check_stored_attestations
+from turnlog.proof.witnesses.trust import Trust
+from turnlog.results import Problem, Progress, Report, store_problem
+from turnlog.runtime.processes import Processes, finished
+from turnlog.storage import audit_queries, index_queries, queries
+from turnlog.storage.connect import Location
+from turnlog.storage.fence import BACKUP, COPYING, DESTROYING, MOVED
+from turnlog.storage.query import Query
+from turnlog.storage.tenancy import open_database
+from turnlog.storage.transaction import Reader
+
+_ROWS_AT_ONCE = 5000
+_SESSIONS_AT_ONCE = 500
+_GROUPS_AHEAD = 100  # of the first one whose findings have not come back
+
+
+def verify(
+    backend: Backend,
+    session_id: str | None,
+    checkpoint: Checkpoint | None,
+    progress: Progress | None,
+    jobs: int,
+    transaction: Reader,
+    trust: Trust,
+) -> Report:
+    stored_format(transaction)  # What a newer release has written is not damage.
+    keyring = backend.keyrings.stored(transaction)
+    check = _Check(transaction, Scope(keyring.store_id, keyring), progress, jobs, trust)
+    check.alarms = backend.witnessing.alarms if backend.witnessing else []
+    if session_id is None:
+        return check.run(keyring.signer.verifier, checkpoint)
+    found = transaction.rows(queries.SESSION_BY_NAME, name=backend.ref(session_id).lookup)
+    if found and isinstance(found[0][0], bytes):
+        check.unchecked.append("Other sessions, and any earlier one with this id, were left out.")
+        return check.run(keyring.signer.verifier, checkpoint, [found[0][0]])
+    check.unchecked.append("No session has this id. In case it was hidden, all were checked.")
+    return check.run(keyring.signer.verifier, checkpoint)
+
+
+def verify_sessions(
+    backend: Backend,
+    only: Collection[bytes] | None,
+    checkpoint: Checkpoint | None,
+    progress: Progress,
+    transaction: Reader,
+) -> Report:
+    """These sessions or else all, with the admin log and the tree."""
+    keyring = backend.keyrings.stored(transaction)
+    check = _Check(transaction, Scope(keyring.store_id, keyring), progress, 1, Trust())
+    return check.run(keyring.signer.verifier, checkpoint, only)
+
+
+def verify_log(
+    database: Location,
+    *,
+    checkpoint: str,
+    verifier_key: str,
+    tenant: str | None = None,
+    progress: Progress | None = None,
+    jobs: int = 1,
+    witnesses: Iterable[str] | None = None,
+    quorum: int | None = None,
+    tsa_certificate: str | bytes | None = None,
+) -> Report:
+    """Checks a store's chains, digests and sealed tree, with no master key."""
+    supplied, verifier = Checkpoint.parse(checkpoint), Verifier.parse(verifier_key)
+    jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
+    opened = open_database(
+        database,
+        arguments.optional_name(tenant, "tenant"),
+        create=False,
+        timeout=30,
+        read_only=True,
+    )
+    try:
+        with opened.snapshot() as snapshot:
+            return _verify_log(snapshot, supplied, verifier, progress, jobs, trust)
+    finally:
+        opened.close()
+
+
+def _verify_log(
+    transaction: Reader,
+    checkpoint: Checkpoint,
+    verifier: Verifier,
+    progress: Progress | None,
+    jobs: int,
+    trust: Trust,
+) -> Report:
+    row = store_row(transaction)
+    if row is None:
+        if transaction.is_standby() and verifier.has_signed(checkpoint.note):
+            return _stopped_by(tree.standby_lags(0, checkpoint))
+        raise FormatError("The database holds no Turnlog store. Check its path or URL.")
+    if mismatch := _key_mismatch(transaction, row[0], verifier, checkpoint):
+        return _stopped_by(mismatch)
+    scope = Scope(row[0], None, unsigned_leaves(transaction, verifier, checkpoint))
+    check = _Check(transaction, scope, progress, jobs, trust)
+    check.unchecked.append("Without the master key, MACs and keys were not checked.")
+    return check.run(verifier, checkpoint)
+
+
+def _key_mismatch(
+    transaction: Reader, store_id: bytes, verifier: Verifier, supplied: Checkpoint
+) -> str | None:
+    """Why this key cannot check this store, if it cannot. Every other check would then fail too."""
+    stored = tree.unchecked_checkpoint(transaction)
+    names_the_store = verifier.name == key_name(store_id)
+    if stored and verifier.has_signed(stored.note):
+        return None if names_the_store else "its id is not the one that it was sealed under"
+    if not verifier.signatures_in(supplied.note):
+        if names_the_store and not stored:
+            return None  # Nothing shows whether the key or the checkpoint is at fault.
+        return (
+            "the verifier key is the wrong one: it signed neither the checkpoint nor this store. "
+            "Use this store's verifier key."
+        )
+    if not names_the_store:
+        return (
+            "the verifier key is that of another store, and so is the checkpoint. Check the "
+            "database's path or URL. If that is right, the store was replaced."
+        )
+    return None
+
+
+def _stopped_by(what: str) -> Report:
+    return Report(
+        ok=False,
+        problems=[store_problem(what)],
+        unchecked=["Nothing else was checked."],
+        quarantined=[],
+        sessions=0,
+        events=0,
+    )
+
+
+class _Finding(NamedTuple):
+    """What the check of one session found."""
+
+    uid: bytes
+    problems: list[tuple[int | None, str]]
+    session_id: str | None = None  # only if there are problems
+    clock: ClockCheck | None = None
+    format: int = 0  # the latest that its events are in
+    unreported: int = 0  # events that `progress` has not yet been told of
+
+
+def _finding(replay: Replay, unreported: int = 0) -> _Finding:
+    session_id = replay.description().get("session_id") if replay.problems else None
+    latest = replay.head.format if replay.whole else 0
+    return _Finding(replay.uid, replay.problems, session_id, replay.clock, latest, unreported)
+
+
+def _check_held(
+    store_id: bytes,
+    secrets: Secrets | None,
+    unsigned: Mapping[bytes, int],
+    reopened: Container[bytes],
+    sessions: Sequence[HeldRows],
+) -> list[_Finding]:
+    """It depends on its arguments alone, so any process can run it."""
+    scope = Scope(store_id, Keyring(store_id, secrets) if secrets else None, unsigned)
+    findings = []
+    for rows in sessions:
+        steps: list[int] = []
+        replay = check_session(scope, rows, reopened, steps.append)
+        findings.append(_finding(replay, sum(steps)))
+    return findings
+
+
+class _Check:
+    def __init__(
+        self, transaction: Reader, scope: Scope, progress: Progress | None, jobs: int, trust: Trust
+    ) -> None:
+        self._trust = trust
+        self._transaction = transaction
+        self._scope = scope
+        self._progress = progress
+        self._processes = Processes(jobs)
+        # Findings are recorded in the order of their uids, whichever process has them first.
+        self._awaited: deque[Future[list[_Finding]]] = deque()
+        self._format = stored_format(transaction) or 0
+        self._indexed = self._format > 1
+        self._totals = transaction.rows(audit_queries.TOTALS)[0]
+        self._counted = [0] * len(audit_queries.SESSION_TABLES)
+        self._total: int | None = None
+        self._events = self._sessions = 0
+        self._problems: list[Problem] = []
+        self._quarantines: dict[bytes, Header] = {}
+        self._quarantined: list[str] = []
+        self._reopened: set[bytes] = set()
+        self._unproven_acts: dict[bytes, list[Header]] = {}  # by the uid that they concern
+        self._clocks = ClockNotes()
+        self.unchecked: list[str] = []
+        self.alarms: list[str] = []  # that witnesses have raised in this process
+
+    def run(
+        self,
+        verifier: Verifier,
+        checkpoint: Checkpoint | None,
+        only: Collection[bytes] | None = None,
+    ) -> Report:
+        transaction = self._transaction
+        tree_steps = check_tree(transaction, verifier, checkpoint, self._totals)
+        tree_problems: list[str] = []
+        if only is None:
+            self._total = self._totals[1]
+        with self._processes:
+            # The admin log comes first, as it accounts for the state of other sessions.
+            self._start([StoredRows(transaction, ADMIN_UID, self._indexed)])
+            for group in self._groups(only):
+                self._start(group)
+                tree_problems += next(tree_steps, [])  # while the helpers have work
+                self._collect(leave=_GROUPS_AHEAD)
+            tree_problems += chain.from_iterable(tree_steps)
+            self._collect(leave=0)
+        if self._indexed and not tree_problems:
+            tree_problems += extent_problems(transaction, self._totals[-2])
+        self._problems[:0] = map(store_problem, tree_problems)
+        if only is None:
+            tables = zip(audit_queries.SESSION_TABLES, self._counted, self._totals, strict=False)
+            for table, counted, total in tables:
+                if counted != total:
+                    what = f"{table.name} has rows with a malformed uid"
+                    self._problems.append(store_problem(what))
+        self._note_limits(checkpoint)
+        keyring = self._scope.keyring
+        attested = check_stored_attestations(
+            transaction, keyring, verifier, checkpoint, self._trust
+        )
+        self._problems += [*attested.problems, *map(store_problem, self.alarms)]
+        self.unchecked += attested.unchecked
+        return Report(
+            ok=not self._problems,
+            problems=self._problems,
+            unchecked=self.unchecked,
+            quarantined=self._quarantined,
+            sessions=self._sessions,
+            events=self._events,
+            attestations=attested.attestations,
+            existed_by=None if self._problems else attested.existed_by,
+        )
+
+    def _groups(self, only: Collection[bytes] | None) -> Iterator[Sequence[SessionRows]]:
+        if only is not None:
+            for uid in sorted({*only} - {ADMIN_UID}):
+                yield [StoredRows(self._transaction, uid, self._indexed)]
+            return
+        uids = (uid for uid in _all_uids(self._transaction, self._quarantines) if uid != ADMIN_UID)
+        while some := list(islice(uids, _SESSIONS_AT_ONCE)):
+            yield from read_ahead(self._transaction, some, self._indexed)
+
+    def _start(self, group: Sequence[SessionRows]) -> None:
+        """Checks each session, or hands it to a helper."""
+        present = [rows for rows in group if any(rows.counts) or rows.uid in self._quarantines]
+        for rows in present:
+            self._counted = list(map(add, self._counted, rows.counts))
+            self._sessions += rows.uid != ADMIN_UID
+            if not rows.counts[-1] and rows.uid not in self._quarantines:
+                # The session has no leaf and no sealed quarantine, so nothing sealed is at stake.
+                for header in self._unproven_acts.pop(rows.uid, []):
+                    self._accept(header)
+        for needs_the_database, run in groupby(present, self._needs_the_database):
+            if needs_the_database:
+                self._awaited.append(finished([self._check_here(rows) for rows in run]))
+            else:
+                self._awaited.append(self._share(list(run)))
+
+    def _needs_the_database(self, rows: SessionRows) -> bool:
+        return not isinstance(rows, HeldRows) or rows.uid in self._quarantines
+
+    def _share(self, sessions: Sequence[SessionRows]) -> Future[list[_Finding]]:
+        store_id, keyring, unsigned = self._scope
+        uids = {rows.uid for rows in sessions}
+        return self._processes.submit(
+            _check_held,
+            store_id,
+            keyring.for_checking() if keyring else None,
+            {uid: unsigned[uid] for uid in uids if uid in unsigned},
+            uids & self._reopened,
+            sessions,
+        )
+
+    def _check_here(self, rows: SessionRows) -> _Finding:
+        uid, keyring = rows.uid, self._scope.keyring
+        if act := self._quarantines.get(uid):
+            self._quarantined.append(uid.hex())
+            compared = slice(None if keyring else -1)
+            found = fingerprint(self._transaction, keyring, uid, act.store_format)
+            finding = _Finding(uid, [], unreported=rows.counts[1])
+            if found[compared] != act.fingerprint[compared]:
+                finding.problems.append((None, "it was changed after it was quarantined"))
+            if self._indexed and self._transaction.rows(index_queries.WITH_ACTORS, uid=uid):
+                finding.problems.append((None, "the audit index names its actors"))
+            return finding
+        replay = check_session(self._scope, rows, self._reopened, self._tick)
+        if uid == ADMIN_UID:
+            self._read_acts(replay)
+            self._check_fence(replay)
+            for version, what in false_statements(self._transaction, replay.acts):
+                replay.problem(version, what)
+        return _finding(replay)
+
+    def _collect(self, leave: int) -> None:
+        """Records the findings that have come back, and waits until at most `leave` are out."""
+        while self._awaited and (len(self._awaited) > leave or self._awaited[0].done()):
+            for finding in self._awaited.popleft().result():
+                self._record(finding)
+
+    def _record(self, finding: _Finding) -> None:
+        uid, problems = finding.uid, finding.problems
+        if finding.unreported:
+            self._tick(finding.unreported)
+        if finding.clock:
+            self._clocks.add(uid, finding.clock)
+        if finding.format > self._format:
+            self._format = finding.format
+            what = "it has events in a later format than it says that it is in"
+            self._problems.append(store_problem(what))
+        if problems and uid != ADMIN_UID and (unproven := self._unproven_acts.get(uid)):
+            excuse = f"{unproven[-1].kind} in the admin log"
+            problems.append((None, only_unsealed("it is not as it was sealed", excuse)))
+        self._problems += [
+            Problem(uid=uid.hex(), version=at, session_id=finding.session_id, what=what)
+            for at, what in problems
+        ]
+
+    def _read_acts(self, admin: Replay) -> None:
+        for event in admin.acts:
+            if event.header.kind in ("reopen", "quarantine"):
+                if admin.is_proven(event.version):
+                    self._accept(event.header)
+                else:
+                    self._unproven_acts.setdefault(event.header.target, []).append(event.header)
+
+    def _check_fence(self, admin: Replay) -> None:
+        fence = stored_fence(self._transaction)
+        state = fence and fence.state
+        if state not in (BACKUP, COPYING, DESTROYING, MOVED if admin.has_moved else None):
+            what = "its fence is missing, or does not agree with its admin log on whether it moved"
+            self._problems.append(store_problem(what))
+
+    def _accept(self, act: Header) -> None:
+        if act.kind == "reopen":
+            self._reopened.add(act.target)
+        else:
+            self._quarantines[act.target] = act
+
+    def _tick(self, events: int) -> None:
+        self._events += events
+        if self._progress:
+            self._progress(self._events, self._total)
+
+    def _note_limits(self, checkpoint: Checkpoint | None) -> None:
+        notes, later = self.unchecked, self._totals[1] - (checkpoint.size if checkpoint else 0)
+        if checkpoint is None:
+            notes.append(
+                "Without a checkpoint from outside the database, a rollback to an earlier true "
+                "state cannot be seen."
+            )
+        elif later > 0:
+            notes.append(
+                f"{_events_are(later)} newer than the checkpoint, and could be cut unseen."
+            )
+        unsealed = self._totals[1] - self._totals[-2]
+        if self._scope.keyring is None and unsealed > 0:
+            notes.append(
+                f"{_events_are(unsealed)} not sealed, so only the chain was checked there. "
+                "Anyone who can write to the database could have added them."
+            )
+        if self._quarantined:
+            notes.append(
+                "Quarantined sessions were checked only for change since their quarantine."
+            )
+        notes += self._clocks.notes()
+
+
+def _events_are(number: int) -> str:
+    return "1 event is" if number == 1 else f"{number:,} events are"
+
+
+def _all_uids(transaction: Reader, also: Iterable[bytes]) -> Iterable[bytes]:
+    """From every table, so that a session is found by whatever is left of it."""
+    merged = heapq.merge(
+        sorted(also), *(_uids(transaction, query) for query in audit_queries.UIDS_IN)
+    )
+    return (uid for uid, _ in groupby(merged))
+
+
+def _uids(transaction: Reader, query: Query) -> Iterator[bytes]:
+    after = b""
+    while rows := transaction.rows(query, after=after, limit=_ROWS_AT_ONCE):
+        yield from (uid for (uid,) in rows)
+        after = rows[-1][0]

@@ -1,0 +1,1 @@
+"""Has outside parties vouch for checkpoints, and checks what they said."""

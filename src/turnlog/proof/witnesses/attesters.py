@@ -1,0 +1,126 @@
+"""Asks one witness or one timestamp authority about a checkpoint, and stores its answer."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from urllib.parse import urlsplit
+
+from turnlog import arguments
+from turnlog.errors import UnavailableError
+from turnlog.format import cosignatures
+from turnlog.format.checkpoints import Checkpoint, Note
+from turnlog.log.backend import Backend
+from turnlog.proof.tree import trusted_tree
+from turnlog.proof.witnesses import timestamps
+from turnlog.proof.witnesses.rows import as_row
+from turnlog.proof.witnesses.trust import witness_keys
+from turnlog.storage import attestation_queries as queries
+from turnlog.storage.transaction import Transaction
+
+_REQUEST_SECONDS = 10
+_MAX_REPLY_BYTES = timestamps.MAX_TOKEN_BYTES
+_ATTEMPTS = 5  # Other processes move a witness on between two of our requests.
+
+
+class AnotherHistoryError(Exception):
+    """A witness has cosigned something that this store's tree does not extend."""
+
+
+class Attester(ABC):
+    name: str  # for people
+    _identity: str
+
+    @abstractmethod
+    def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
+        """Returns once an answer that covers the checkpoint is stored."""
+
+    def _lookup(self, backend: Backend) -> bytes:
+        return backend.keyrings.latest.lookup(b"attester", self._identity.encode())
+
+    def _store(self, backend: Backend, size: int, note: Note, token: bytes | None) -> None:
+        row = as_row(backend.keyrings.latest, self._lookup(backend), size, note, token)
+        backend.database.write([], lambda transaction: transaction.write(queries.INSERT, [row]))
+
+
+class Witness(Attester):
+    def __init__(self, key: cosignatures.WitnessKey, url: object) -> None:
+        self.name, self._identity, self._key = key.name, str(key), key
+        prefix = _checked_url(url, f"The URL of {key.name}").rstrip("/")
+        self._url = prefix.removesuffix("/add-checkpoint") + "/add-checkpoint"
+
+    def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
+        read, me = backend.database.read_isolated, self._lookup(backend)
+        last = read(lambda transaction: transaction.rows(queries.LAST_SIZE_OF, of=me))
+        # It is only a guess, so it raises no alarm. The witness corrects it.
+        old = next((size for (size,) in last if size in range(checkpoint.size + 1)), 0)
+        for _ in range(_ATTEMPTS):
+            checkpoint, proof = read(partial(_proof, backend, old, checkpoint))
+            request = cosignatures.request(old, proof, checkpoint)
+            status, reply = _post(self._url, request, "text/plain; charset=utf-8")
+            if status == 200:
+                note = cosignatures.cosigned(checkpoint, reply, self._key)
+                return self._store(backend, checkpoint.size, note, None)
+            if status in (403, 404):
+                raise UnavailableError(
+                    f"it does not know this store (status {status}). Check its URL, and give its "
+                    f"operator the origin {checkpoint.origin} and the store's verifier key"
+                )
+            if status not in (409, 422):
+                raise UnavailableError(f"it answered with status {status}")
+            if cosignatures.is_other_root(status, reply, old, checkpoint.size):
+                raise AnotherHistoryError(f"its first {old:,} events are not this store's")
+            old = cosignatures.size_in(reply)
+        raise UnavailableError("the size that it last cosigned keeps changing")
+
+
+class Authority(Attester):
+    def __init__(self, url: object) -> None:
+        self._identity = _checked_url(url, "tsa_url")
+        self.name = f"the timestamp authority at {urlsplit(self._identity).netloc}"
+        timestamps.library()
+
+    def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
+        rows = backend.database.read(lambda tx: tx.rows(queries.AT_SIZE, size=checkpoint.size))
+        if self._lookup(backend) in [row[1] for row in rows]:
+            return
+        request, nonce = timestamps.request(checkpoint)
+        status, token = _post(self._identity, request, "application/timestamp-query")
+        if status != 200:
+            raise UnavailableError(f"it answered with status {status}")
+        timestamps.parse(token, checkpoint, nonce)
+        self._store(backend, checkpoint.size, checkpoint.note, token)
+
+
+def attesters(witnesses: Mapping[str, str] | None, tsa_url: str | None) -> list[Attester]:
+    witnesses = {} if witnesses is None else witnesses
+    if not isinstance(witnesses, Mapping):
+        raise TypeError("witnesses must be a dict from each witness's key to its URL.")
+    found: list[Attester] = [*map(Witness, witness_keys(witnesses), witnesses.values())]
+    return found if tsa_url is None else [*found, Authority(tsa_url)]
+
+
+def _proof(
+    backend: Backend, old: int, checkpoint: Checkpoint, transaction: Transaction
+) -> tuple[Checkpoint, list[bytes]]:
+    """If the witness is past the checkpoint, as after another process's seal, takes the newest."""
+    tree = trusted_tree(backend, transaction)
+    if old > tree.size:
+        raise AnotherHistoryError(f"it has seen {old:,} events, and the store has {tree.size:,}")
+    if old > checkpoint.size and tree.checkpoint:
+        checkpoint = backend.keyrings.latest.signer.verifier.alone_on(tree.checkpoint)
+    return checkpoint, tree.proof_between(old, checkpoint)
+
+
+def _checked_url(value: object, label: str) -> str:
+    url = arguments.text(value, label)
+    host = r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[0-9]{1,5})?"
+    if not re.fullmatch(rf"https?://{host}(?:[/?][!-~]*)?", url, re.ASCII | re.IGNORECASE):
+        raise ValueError(f"{label} must be an http:// or https:// URL, with no user or password.")
+    return url
+
+
+def _post(url: str, body: bytes, content_type: str) -> tuple[int, bytes]:
+    from turnlog.proof.witnesses.posting import post  # It is slow to import.
+
+    return post(url, body, content_type, seconds=_REQUEST_SECONDS, max_bytes=_MAX_REPLY_BYTES)

@@ -1,0 +1,271 @@
+"""Who did what across the store, newest first. The index finds events, and their logs vouch."""
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import chain, islice, product
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from turnlog.errors import ReadOnlyError, TamperError, damaged, what_is_wrong
+from turnlog.format import kinds
+from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.indexes import audit as index
+from turnlog.indexes.audit import UNREAD, IndexRow, index_row
+from turnlog.log.admin import admin_log, inspect_unless_quarantined, targets_of
+from turnlog.log.backend import Backend
+from turnlog.log.log import Log
+from turnlog.log.notes import opened_past_damage
+from turnlog.log.open import inspect_uid
+from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.store_row import stored_format
+from turnlog.proof.seal import new_events, seal, unsealed
+from turnlog.results import AuditEvent, Progress
+from turnlog.sessions.read import public_event
+from turnlog.storage import audit_queries, index_queries, queries
+from turnlog.storage.transaction import Transaction
+
+Place = tuple[int, bytes, int]  # an event's time, the uid of its log, and its version
+
+_LATEST = 2**62
+_SUBJECT_HOLDS = "hold_subject", "release_subject"
+
+
+class Question(NamedTuple):
+    actor: str | None = None
+    subject: str | None = None
+    session_id: str | None = None
+    uid: bytes | None = None
+    kind: str | None = None
+    since: int | None = None
+    until: int | None = None  # the first time that is left out
+
+
+def audit(
+    backend: Backend,
+    question: Question,
+    limit: int,
+    after: str | None,
+    progress: Progress | None = None,
+    on_problem: OnProblem | None = None,
+) -> list[AuditEvent]:
+    """A page of events. Damage that may hide one is an IncompleteError, or goes to `on_problem`."""
+    if question.kind not in (None, *kinds.KINDS):
+        raise ValueError(f"kind must be one of {', '.join(sorted(kinds.KINDS))}.")
+    before = (_LATEST if question.until is None else question.until, b"", 0)
+    before = before if after is None else min(before, _parse_cursor(after))
+    with suppress(ReadOnlyError):  # The tail is scanned in any case.
+        seal(backend)
+        for done in index.filling(backend):
+            if progress:
+                progress(done, None)
+    found, damage = backend.database.read_isolated(
+        lambda transaction: _Page(backend, transaction, question, before, limit).read()
+    )
+    problems = Problems(on_problem)
+    for uid, what in damage.items():
+        problems.add(uid, damaged(what, uid))
+    problems.raise_unless_told(found)
+    return found
+
+
+def whole_answer(
+    backend: Backend, question: Question, on_problem: OnProblem = lambda problem: None
+) -> Iterator[AuditEvent]:
+    after = None
+    while page := audit(backend, question, 1000, after, on_problem=on_problem):
+        yield from page
+        after = page[-1].cursor
+
+
+class _Page:
+    def __init__(
+        self, backend: Backend, transaction: Transaction, asked: Question, before: Place, limit: int
+    ) -> None:
+        self._backend, self._transaction, self._asked = backend, transaction, asked
+        self._before, self._limit = before, limit
+        self._since = -_LATEST if asked.since is None else asked.since
+        self._has_index = backend.database.follow_format(stored_format(transaction)) > 1
+        self._actor = backend.keyrings.latest.actor_lookup(asked.actor)
+        # An export is a read too.
+        self._kinds = ["view", "export"] if asked.kind == "view" else [asked.kind or ""]
+        self._sessions = self._sessions_asked_about()
+        self._problems: dict[bytes, str] = {}
+        self._descriptions: dict[bytes, dict[str, Any]] = {ADMIN_UID: {}}
+
+    def read(self) -> tuple[list[AuditEvent], dict[bytes, str]]:
+        scanned = (row[:3] for row in self._tail() if self._is_wanted(row))
+        places = heapq.merge(
+            self._from_the_index(), heapq.nlargest(self._limit, scanned), reverse=True
+        )
+        holds = sorted(self._holds_on_the_subject(), reverse=True)
+        pending = heapq.merge(places, holds, reverse=True)
+        found: list[AuditEvent] = []
+        # Some may be lost to damage, and a short page would pass for the last.
+        while some := list(islice(pending, self._limit - len(found))):
+            found += self._events(some, holds)
+        return found, self._problems
+
+    def _sessions_asked_about(self) -> set[bytes] | None:
+        asked, transaction, limits = self._asked, self._transaction, []
+        if asked.uid is not None:
+            limits.append({asked.uid})
+        if asked.session_id is not None:
+            lookup = self._backend.ref(asked.session_id).lookup
+            limits.append({r[0] for r in transaction.rows(queries.SESSION_BY_NAME, name=lookup)})
+        if asked.subject is not None:
+            theirs = self._backend.keyrings.latest.subject_lookup(asked.subject)
+            limits.append({r[0] for r in transaction.rows(queries.OF_SUBJECT, subject=theirs)})
+        return set.intersection(*limits) if limits else None
+
+    def _from_the_index(self) -> Iterator[Place]:
+        if not self._has_index:
+            return iter(())
+        for (uid,) in self._transaction.rows(index_queries.UIDS_OF_KIND, kind=UNREAD):
+            self._note(uid, "the audit index could not read its events")
+        choices: dict[str, Sequence[Any]] = {"actor": [self._actor]} if self._actor else {}
+        if self._asked.kind or self._sessions is None:  # No index is by time alone.
+            choices["kind"] = self._kinds if self._asked.kind else list(kinds.KINDS)
+        if self._sessions is not None:
+            choices["about"] = list(self._sessions)
+        seeks = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+        if self._sessions and self._is_of_all(ADMIN_UID) and "export" in self._kinds:
+            seeks.append(seeks[0] | {"kind": "export", "about": ADMIN_UID})
+        return heapq.merge(*map(self._seek, seeks), reverse=True)
+
+    def _seek(self, equal: dict[str, Any]) -> Iterator[Place]:
+        """Many seeks are merged, and most add little to a page, so each starts small."""
+        query, before, size = index_queries.newest(*equal), self._before, 8
+        since = self._exports_since if self._is_of_all(equal.get("about")) else self._since
+        while True:
+            place = dict(zip(("time", "uid", "version"), before, strict=True))
+            rows = self._transaction.rows(query, since=since, limit=size, **place, **equal)
+            if not all(tuple(map(type, row)) == (int, bytes, int) for row in rows):
+                raise damaged("its audit index has a malformed row")
+            yield from rows
+            if len(rows) < size:
+                return
+            before, size = rows[-1], max(self._limit, 8)
+
+    def _is_of_all(self, about: bytes | None) -> bool:
+        return about == ADMIN_UID and self._sessions is not None and about not in self._sessions
+
+    @cached_property
+    def _exports_since(self) -> int:
+        """An export of the whole store read the sessions that there were by then."""
+        created = [_LATEST]
+        for uid in self._sessions or ():
+            with suppress(TamperError):
+                created.append(inspect_uid(self._backend, self._transaction, uid).head.created)
+        return max(min(created), self._since)
+
+    def _tail(self) -> Iterator[IndexRow]:
+        """The events that the index lacks: sealed ones past its end, and then unsealed ones."""
+        backend, transaction, at_once = self._backend, self._transaction, index.EVENTS_AT_ONCE
+        after = index.index_end(transaction) if self._has_index else 0
+        while leaves := transaction.rows(audit_queries.LEAVES_AFTER, after=after, limit=at_once):
+            for row in index.rows_of_leaves(backend, transaction, leaves).values():
+                if row.kind == UNREAD:
+                    self._note(row.uid, "its events cannot be read")
+                else:
+                    yield row
+            after = leaves[-1][0]
+        start: bytes | None = b""
+        while start is not None:
+            logs, start = unsealed(transaction, start, None)
+            for state in logs:
+                try:
+                    events = new_events(backend, transaction, state)
+                    log = inspect_uid(backend, transaction, state[0])
+                    while some := list(islice(events, at_once)):
+                        yield from map(partial(_row, log), some, log.details(some))
+                except TamperError as error:
+                    self._note(state[0], what_is_wrong(error))
+
+    def _holds_on_the_subject(self) -> Iterator[Place]:
+        asked = self._asked
+        if asked.subject is not None and asked.session_id is None and asked.uid is None:
+            admin = admin_log(self._backend, self._transaction)
+            events = list(chain.from_iterable(map(admin.events_of_kind, _SUBJECT_HOLDS)))
+            for event, details in zip(events, admin.details(events), strict=True):
+                row = _row(admin, event, details)
+                if details.get("subject") == asked.subject and self._fits(row):
+                    yield row[:3]
+
+    def _fits(self, row: IndexRow) -> bool:
+        """Whatever it is about."""
+        return (
+            self._since <= row.time
+            and row[:3] < self._before
+            and self._actor in (None, row.actor)
+            and (not self._asked.kind or row.kind in self._kinds)
+        )
+
+    def _is_wanted(self, row: IndexRow) -> bool:
+        if self._is_of_all(row.about) and row.kind == "export" and "export" in self._kinds:
+            return self._fits(row) and row.time >= self._exports_since
+        return self._fits(row) and (self._sessions is None or row.about in self._sessions)
+
+    def _events(self, places: Sequence[Place], holds: Sequence[Place]) -> list[AuditEvent]:
+        by_uid, found = defaultdict(list), {}
+        for place in places:
+            by_uid[place[1]].append(place)
+        for uid, its in by_uid.items():
+            try:
+                log = inspect_uid(self._backend, self._transaction, uid)
+                self._descriptions.setdefault(uid, log.description())
+                versions = [version for _, _, version in its]
+                if len(set(versions)) < len(versions):
+                    raise damaged("the audit index has one of its events twice", uid)
+                events = log.events_at(versions)
+                said = opened_past_damage(log, events, lambda u, e: self._note(u, what_is_wrong(e)))
+                for place, event, details in zip(its, events, said, strict=True):
+                    row = _row(log, event, details)
+                    if row[:3] != place or not (place in holds or self._is_wanted(row)):
+                        raise damaged("the audit index differs from its log", uid)
+                    found[place] = self._public(row, event, details)
+            except TamperError as error:
+                self._note(uid, what_is_wrong(error))
+        return [found[place] for place in places if place in found]
+
+    def _public(self, row: IndexRow, event: StoredEvent, details: dict[str, Any]) -> AuditEvent:
+        if row.about not in self._descriptions:
+            self._descriptions[row.about] = {}
+            with suppress(TamperError):  # The act stands, whatever became of its target.
+                log = inspect_unless_quarantined(self._backend, self._transaction, row.about)
+                self._descriptions[row.about] = log.description() if log else {}
+        about, public = self._descriptions[row.about], public_event(event, details)
+        return AuditEvent(
+            **asdict(replace(public, details=kinds.without_content(row.kind, public.details))),
+            admin=row.uid == ADMIN_UID,
+            uid=None if row.about == ADMIN_UID else row.about.hex(),
+            session_id=about.get("session_id"),
+            subject=details.get("subject") if row.kind in _SUBJECT_HOLDS else about.get("subject"),
+            cursor=f"{row.time}-{row.uid.hex()}-{row.version}",
+        )
+
+    def _note(self, uid: object, what: str) -> None:
+        """Of a quarantined session, the damage is on record already."""
+        if not isinstance(uid, bytes):
+            raise damaged("the uid of a session is malformed")
+        matters = self._sessions is None or uid in self._sessions or uid == ADMIN_UID
+        if matters and uid not in self._problems and uid not in self._quarantined:
+            self._problems[uid] = what
+
+    @cached_property
+    def _quarantined(self) -> set[bytes]:
+        return targets_of(self._backend, self._transaction, "quarantine")
+
+
+def _row(log: Log, event: StoredEvent, details: dict[str, Any]) -> IndexRow:
+    return index_row(log.keyring, log.uid, event, details.get("actor"))
+
+
+def _parse_cursor(cursor: str) -> Place:
+    if match := re.fullmatch(r"([0-9]{1,18})-([0-9a-f]{32})-([0-9]{1,18})", cursor):
+        return int(match[1]), bytes.fromhex(match[2]), int(match[3])
+    raise ValueError("after must be the `cursor` of an AuditEvent.")

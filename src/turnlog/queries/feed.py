@@ -1,0 +1,130 @@
+"""The change feed: the sealed events in the order of their positions."""
+
+from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property, partial
+
+from msgspec.structs import replace
+
+from turnlog.errors import TamperError, damaged
+from turnlog.format.kinds import RECORD_KINDS, without_content
+from turnlog.log import records
+from turnlog.log.admin import targets_of
+from turnlog.log.backend import Backend
+from turnlog.log.log import Log
+from turnlog.log.notes import opened_past_damage
+from turnlog.log.open import inspect_uid
+from turnlog.log.problems import OnProblem, Problems
+from turnlog.proof.seal import seal
+from turnlog.proof.tree import Tree
+from turnlog.results import Change, Event, Problem
+from turnlog.sessions import read
+from turnlog.storage import queries
+from turnlog.storage.transaction import Transaction
+
+_Found = tuple[str | None, dict[int, Event]]
+_Damage = dict[bytes, TamperError]  # by uid
+
+
+def feed(backend: Backend, after: int, limit: int, on_problem: OnProblem | None) -> list[Change]:
+    """A page of changes. An event that damage has made unreadable keeps its position."""
+    unsealable: list[Problem] = []
+    if not backend.database.read_only:
+        seal(backend, on_problem=unsealable.append)
+    changes, damage = backend.database.read_isolated(partial(_page, backend, after, limit))
+    problems = Problems(on_problem)
+    for uid, error in damage.items():
+        problems.add(uid, error)
+    if len(changes) < limit:  # What could not be sealed is missing from the feed's end.
+        for problem in unsealable:
+            problems.add(bytes.fromhex(problem.uid or ""), damaged(problem.what))
+    problems.raise_unless_told(changes)
+    return changes
+
+
+def _page(
+    backend: Backend, after: int, limit: int, transaction: Transaction
+) -> tuple[list[Change], _Damage]:
+    tree = Tree(transaction, backend.keyrings.latest.signer.verifier)
+    if after > tree.size:
+        raise ValueError(
+            f"The feed ends at position {tree.size:,}, before {after:,}. After a restore, go "
+            "back to the position that the admin log's restore event gives as `sealed`."
+        )
+    leaves = tree.leaves(after, limit)
+    wanted: dict[bytes, dict[int, bytes]] = defaultdict(dict)
+    for _, uid, version, digest in leaves:
+        wanted[uid][version] = digest
+    reader = _Reader(backend, transaction)
+    found = {uid: reader.events(uid, hashes) for uid, hashes in wanted.items()}
+    changes = [
+        Change(
+            position=position,
+            origin=tree.checkpoint.origin if tree.checkpoint else "",
+            uid=uid.hex(),
+            event=found[uid][1].get(version),
+            session_id=found[uid][0],
+        )
+        for position, uid, version, _ in leaves
+    ]
+    return changes, reader.damage
+
+
+class _Reader:
+    """Reads the events that leaves name, and collects the damage that it meets."""
+
+    def __init__(self, backend: Backend, transaction: Transaction) -> None:
+        self._backend, self._transaction = backend, transaction
+        self.damage: _Damage = {}
+
+    def events(self, uid: bytes, hashes: dict[int, bytes]) -> _Found:
+        """The session's id, and those of the events that can be read, by version."""
+        session_id, events = None, {}
+        try:
+            log = inspect_uid(self._backend, self._transaction, uid)
+            try:
+                events = self._whole(log, hashes)
+            except TamperError as error:
+                self.damage.setdefault(uid, error)
+                for version, digest in hashes.items():
+                    with suppress(TamperError):
+                        events |= self._whole(log, {version: digest})
+            session_id = log.description().get("session_id")
+        except TamperError as error:
+            if uid in self._quarantined:
+                return None, self._headers(uid, hashes)
+            self.damage.setdefault(uid, error)
+        return session_id, events
+
+    def _whole(self, log: Log, hashes: dict[int, bytes]) -> dict[int, Event]:
+        rows = log.rows(queries.EVENTS_AMONG, numbers=[*hashes])
+        stored = [records.read_event(log.keyring, log.uid, row) for row in rows]
+        if {event.version: event.hash for event in stored} != hashes:
+            raise damaged("it lacks events that were sealed", log.uid)
+        details = opened_past_damage(log, stored, self.damage.setdefault)
+        return {e.version: _without_talk(e) for e in map(read.public_event, stored, details)}
+
+    def _headers(self, uid: bytes, hashes: dict[int, bytes]) -> dict[int, Event]:
+        """Of a quarantined session, the feed gives the headers that are still sound."""
+        events = {}
+        with suppress(TamperError):
+            for row in self._transaction.rows(queries.EVENTS_AMONG, uid=uid, numbers=[*hashes]):
+                with suppress(TamperError):
+                    event = records.read_event(self._backend.keyrings.latest, uid, row)
+                    if event.hash == hashes[event.version]:
+                        events[event.version] = read.public_event(event, {})
+        return events
+
+    @cached_property
+    def _quarantined(self) -> set[bytes]:
+        """With the admin log damaged, a quarantined session counts as damaged."""
+        with suppress(TamperError):
+            return targets_of(self._backend, self._transaction, "quarantine")
+        return set()
+
+
+def _without_talk(event: Event) -> Event:
+    """The feed holds no item, so nor does it hold the copies in a run's records."""
+    if event.kind not in RECORD_KINDS:
+        return event
+    return replace(event, details=without_content(event.kind, event.details))

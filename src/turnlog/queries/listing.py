@@ -1,0 +1,145 @@
+"""Goes through a store's sessions."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from turnlog.errors import TamperError, damaged
+from turnlog.format.events import ADMIN_UID
+from turnlog.items.matcher import Matcher, typed
+from turnlog.log import records
+from turnlog.log.admin import targets_of
+from turnlog.log.backend import Backend
+from turnlog.log.holds import Holds
+from turnlog.log.log import Log
+from turnlog.log.open import inspect_log
+from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.store_row import stored_format
+from turnlog.results import SessionInfo
+from turnlog.sessions.info import info
+from turnlog.storage import queries
+from turnlog.storage.query import Query, Row
+from turnlog.storage.transaction import Transaction
+
+Place = tuple[int, bytes]  # in the list of sessions: a time and a uid
+_Damage = dict[bytes, TamperError]  # by uid
+
+_BEFORE_ALL = 2**63 - 1, b""
+_SCANNED_AT_ONCE = 200
+_UIDS_AT_ONCE = 1000
+
+
+def recent_sessions(
+    backend: Backend,
+    subject: str | None,
+    match: str | None,
+    limit: int,
+    after: str | None,
+    on_problem: OnProblem | None,
+) -> list[SessionInfo]:
+    """A page of sound sessions. It is filled past any damage, so only the last page is short.
+
+    Only a decrypted description tells whether it matches, so `match` scans, a batch at a time.
+    """
+    part, size = typed(match or ""), _SCANNED_AT_ONCE if match else limit
+    found: list[SessionInfo] = []
+
+    def batch(
+        start: Place, transaction: Transaction
+    ) -> tuple[list[SessionInfo], _Damage, Place | None]:
+        # A destroyed tenant, or the rows of another store, would look damaged.
+        backend.keyrings.stored(transaction)
+        rows = listed_rows(backend, transaction, subject, start, size)
+        holds, sound, damage = Holds(backend, transaction).read(), [], _Damage()
+        for row in rows:
+            try:
+                log = _listed_log(backend, transaction, row, subject)
+                if is_named(log.description(), part):
+                    sound.append(info(log, holds=holds))
+            except TamperError as error:
+                damage[row[0] if isinstance(row[0], bytes) else b""] = error
+            if len(found) + len(sound) == limit:
+                break
+        if len(rows) < size and len(found) + len(sound) < limit:
+            damage = _unlisted(backend, transaction, subject) | damage
+        if damage:  # So would those of a newer release.
+            backend.database.follow_format(stored_format(transaction))
+        return sound, damage, (rows[-1][-1], rows[-1][0]) if len(rows) == size else None
+
+    problems = Problems(on_problem)
+    place: Place | None = place_after(after)
+    while place and len(found) < limit:
+        # On one snapshot, or a write between two statements would pass for damage.
+        more, damage, place = backend.database.read_isolated(partial(batch, place))
+        found += more
+        for uid, error in damage.items():
+            problems.add(uid, error)
+    problems.raise_unless_told(found)
+    return found
+
+
+def _unlisted(backend: Backend, transaction: Transaction, subject: str | None) -> _Damage:
+    """The sessions that damage keeps off every page. A quarantined one's is on record already."""
+    query = queries.UNLISTED if subject is None else queries.UNLISTED_OF_SUBJECT
+    rows = transaction.rows(query, subject=backend.keyrings.latest.subject_lookup(subject))
+    uids = {uid for (uid,) in rows} - {ADMIN_UID}
+    known = targets_of(backend, transaction, "quarantine") if uids else set()
+    return {uid: damaged("it is missing from the list", uid) for uid in sorted(uids - known)}
+
+
+def listed_rows(
+    backend: Backend, transaction: Transaction, subject: str | None, after: Place, limit: int
+) -> list[Row]:
+    """Each is the row that a Log is opened from, and then its time in the list."""
+    return transaction.rows(
+        queries.RECENT_SESSIONS if subject is None else queries.RECENT_SESSIONS_OF_SUBJECT,
+        subject=backend.keyrings.latest.subject_lookup(subject),
+        time=after[0],
+        uid=after[1],
+        limit=limit,
+    )
+
+
+def _listed_log(backend: Backend, transaction: Transaction, row: Row, subject: str | None) -> Log:
+    log = inspect_log(backend, transaction, tuple(row[:-1]))
+    if what := misplacement(log, row, subject, log.description().get("subject")):
+        raise damaged(what, log.uid)
+    return log
+
+
+def misplacement(log: Log, listed: Row, asked_for: str | None, subject: str | None) -> str | None:
+    """What is wrong with a session's place in a list, if anything. `subject` is its own."""
+    if listed[-1] != records.listed_time(log.uid, log.head) or asked_for not in (None, subject):
+        return "it is listed under another time or subject"
+    return None
+
+
+def is_named(description: dict[str, Any], part: Matcher | None) -> bool:
+    """True if the id, the subject or the title has a match, or if nothing is sought."""
+    title = description.get("metadata", {}).get("title")
+    names = description.get("session_id", ""), description.get("subject"), title
+    return part is None or any(isinstance(name, str) and part.is_in(name) for name in names)
+
+
+def all_uids(
+    backend: Backend, subject: str | None = None, query: Query = queries.UIDS_AFTER
+) -> Iterator[bytes]:
+    query = query if subject is None else queries.UIDS_OF_SUBJECT
+    lookup = backend.keyrings.latest.subject_lookup(subject)
+    values = {"subject": lookup, "after": ADMIN_UID, "limit": _UIDS_AT_ONCE}
+    while rows := backend.database.read(lambda transaction: transaction.rows(query, **values)):
+        yield from (uid for (uid,) in rows)
+        values["after"] = rows[-1][0]
+
+
+def cursor_of(listed: Row) -> str:
+    return f"{int(listed[-1])}-{listed[0].hex()}"
+
+
+def place_after(cursor: str | None) -> Place:
+    if cursor is None:
+        return _BEFORE_ALL
+    if match := re.fullmatch(r"(-?[0-9]{1,18})-([0-9a-f]{32})", cursor):
+        return int(match[1]), bytes.fromhex(match[2])
+    raise ValueError("after must be the `cursor` of a SessionInfo.")

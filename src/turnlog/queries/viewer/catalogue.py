@@ -1,0 +1,157 @@
+"""Sessions in brief, whatever state they are in, and lists of them."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from turnlog.errors import TamperError, what_is_wrong
+from turnlog.format import times
+from turnlog.format.events import ADMIN_UID
+from turnlog.log.admin import admin_log
+from turnlog.log.backend import Backend
+from turnlog.log.holds import Holds, Placed, on_the_session
+from turnlog.log.log import Log
+from turnlog.queries import listing
+from turnlog.queries.viewer.salvage import open_log
+from turnlog.results import Event
+from turnlog.sessions import read
+from turnlog.sessions.fork import descendants
+from turnlog.sessions.info import parent
+from turnlog.storage import queries
+from turnlog.storage.transaction import Transaction
+
+T = TypeVar("T")
+Shown = dict[str, Any]  # It goes to the page as JSON.
+
+_LONGEST_TITLE = 300
+_FORKS = 20
+
+
+class Catalogue:
+    """The store's sessions as one transaction sees them."""
+
+    def __init__(self, backend: Backend, transaction: Transaction) -> None:
+        self.backend, self.transaction = backend, transaction
+
+    def open(self, uid: bytes) -> tuple[Log, Shown]:
+        log, damage = open_log(self.backend, self.transaction, uid)
+        head = log.head
+        brief: Shown = {"uid": uid.hex(), "holds": [], "version": head.version, "count": head.count}
+        brief |= {"erased": head.erased, "redactions": head.redactions}
+        brief["forked"] = "fork" in head.counts
+        if head.version:
+            brief["updated"] = times.to_datetime(head.time if head.erased else head.updated)
+        try:
+            brief |= _names(log)
+            if head.erased:
+                [brief["erasure"]] = read.events(log, head.version - 1, 1)
+            else:
+                brief["holds"] = self._holds_on(log, brief["subject"])
+        except TamperError as error:
+            damage = damage or what_is_wrong(error)
+        if damage and (acts := self.quarantines.get(uid.hex())):
+            brief["quarantine"], damage = acts[0], None
+            if erasures := [act for act in acts if act.details.get("erased")]:
+                brief |= {"erased": True, "erasure": erasures[0]}
+        return log, brief | {"damage": damage}
+
+    def brief(self, uid: bytes) -> Shown:
+        """For a uid that the store itself names."""
+        try:
+            return self.open(uid)[1]
+        except ValueError:
+            return {"uid": uid.hex(), "holds": [], "damage": "nothing is left of it"}
+        except TamperError as error:
+            return {"uid": uid.hex(), "holds": [], "damage": what_is_wrong(error)}
+
+    def briefs(self, uids: Iterable[bytes]) -> list[Shown]:
+        return list(map(self.brief, uids))
+
+    def kin(self, log: Log) -> Shown:
+        """The session that it was forked from, and its own forks."""
+        forks = list(descendants(self.backend, self.transaction, [log.uid]))
+        kin: Shown = {"forks": self.briefs(forks[:_FORKS]), "fork_count": len(forks)}
+        with suppress(TamperError):  # The timeline marks the event.
+            if origin := parent(log):
+                at = log.details_at(1)["origin"]["version"]
+                kin["origin"] = self.brief(bytes.fromhex(origin)) | {"at": at}
+        return kin
+
+    def page(self, subject: str | None, after: str | None, size: int) -> Shown:
+        """Last updated first."""
+        place = listing.place_after(after)
+        rows = listing.listed_rows(self.backend, self.transaction, subject, place, size + 1)
+        found = []
+        for row in rows[:size]:
+            try:
+                log, brief = self.open(row[0])
+            except TamperError:  # Its row cannot even be fetched.
+                found.append(self.brief(row[0]))
+                continue
+            misplaced = listing.misplacement(log, row, subject, brief.get("subject"))
+            found.append(brief | {"damage": brief["damage"] or misplaced})
+        more = len(rows) > size
+        return {"rows": found, "after": listing.cursor_of(rows[size - 1]) if more else None}
+
+    def unlisted(self) -> list[bytes]:
+        """The damaged and quarantined sessions that no page has. It goes through all sessions."""
+        rows = self.transaction.rows(queries.UNLISTED)
+        found = {uid for (uid,) in rows if isinstance(uid, bytes)} - {ADMIN_UID}
+        return sorted(found.union(map(bytes.fromhex, self.quarantines)))
+
+    def holds_on_person(self, subject: str | None) -> list[Shown] | None:
+        """None if the admin log is too damaged to tell."""
+        if self._holds is None:
+            return None
+        return [_hold(each, "person") for each in self._holds.on_subject(subject)]
+
+    @cached_property
+    def quarantines(self) -> dict[str, list[Event]]:
+        """With the admin log damaged, a quarantined session is shown as damaged."""
+        found: dict[str, list[Event]] = {}
+        with suppress(TamperError):
+            admin = admin_log(self.backend, self.transaction)
+            for act in read.public_events(admin, admin.events_of_kind("quarantine")):
+                found.setdefault(act.details["uid"], []).append(act)
+        return found
+
+    @cached_property
+    def _holds(self) -> Holds | None:
+        """Read apart from any session, so that damage to the admin log is not laid on one."""
+        with suppress(TamperError):
+            return Holds(self.backend, self.transaction).read()
+        return None
+
+    def _holds_on(self, log: Log, subject: str | None) -> list[Shown]:
+        found = [_hold(each, "conversation") for each in on_the_session(log)]
+        found += self.holds_on_person(subject) or []
+        inherited = {*(self._holds.names(log) if self._holds else ())} - {
+            each["name"] for each in found
+        }
+        return found + [{"name": name, "on": "origin"} for name in sorted(inherited)]
+
+
+def consult(backend: Backend, job: Callable[[Catalogue], T]) -> T:
+    """On one snapshot, or a redaction between two statements would pass for damage."""
+    return backend.database.read_isolated(lambda tx: job(Catalogue(backend, tx)))
+
+
+def brief_of(backend: Backend, uid: bytes) -> Shown:
+    return consult(backend, lambda catalogue: catalogue.brief(uid))
+
+
+def _names(log: Log) -> Shown:
+    description = log.description()
+    title = description.get("metadata", {}).get("title")
+    return {
+        "id": description.get("session_id"),
+        "subject": description.get("subject"),
+        "title": title[:_LONGEST_TITLE] if isinstance(title, str) and title.strip() else None,
+    }
+
+
+def _hold(placed: Placed, on: str) -> Shown:
+    event, details = placed
+    said = {key: details.get(key) for key in ("name", "actor", "reason")}
+    return said | {"time": times.to_datetime(event.header.time), "on": on}

@@ -1,0 +1,171 @@
+"""One search for uids, ids, people, titles and words. It gives its hits as it finds them."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from turnlog import arguments
+from turnlog.errors import TamperError
+from turnlog.format import times
+from turnlog.format.events import ADMIN_UID
+from turnlog.items.matcher import typed
+from turnlog.log.access import Reader, record_read_now
+from turnlog.log.backend import Backend
+from turnlog.log.open import inspect_log
+from turnlog.queries import listing
+from turnlog.queries.erasures import erasures
+from turnlog.queries.search import Sought, search_session
+from turnlog.queries.viewer.catalogue import Catalogue, Shown, brief_of, consult
+from turnlog.results import Match
+from turnlog.storage import queries
+from turnlog.storage.query import Query, Row
+
+# Each hit on words is a read on record, so a search stops at this many until it is asked for more.
+_HITS = 25
+_SNIPPETS, _AROUND = 3, 70
+_SESSIONS_AT_ONCE = 200
+_STAGES = "names", "words"
+
+
+class Search:
+    """`tell` is given each hit, each person, each damaged session, and the progress."""
+
+    def __init__(self, backend: Backend, reader: Reader, text: str, tell: Callable[..., None]):
+        self._backend, self._reader, self._tell = backend, reader, tell
+        if not (matcher := typed(text)):
+            raise ValueError("Type something to search for.")
+        self._given, self._lower, self._part = text, text.strip().lower(), matcher
+        self._sought = Sought(matcher, None, None, everywhere=True)
+        self._hits = 0
+
+    def run(self, after: str | None) -> str | None:
+        """Returns where to go on, if it stopped early."""
+        stage, began, cursor = after.split("/") if after else (_STAGES[0], times.now(), "")
+        record_read_now(self._backend, self._reader, b"", "search")
+        if not after:
+            self._exact()
+        total = consult(self._backend, lambda c: c.transaction.rows(queries.LISTED_COUNT)[0][0])
+        for each in _STAGES[_STAGES.index(stage) :]:
+            walk = self._walk(cursor, int(began), with_names=each == "names")
+            for done, (row, named, cursor_after) in enumerate(walk):
+                self._tell(progress={"stage": each, "done": done, "total": not cursor and total})
+                if each == "names":
+                    self._in_names(row[0], named)
+                else:
+                    self._in_words(row[0])
+                if self._hits >= _HITS and cursor_after:
+                    return f"{each}/{began}/{cursor_after}"
+            cursor = ""
+        for uid in consult(self._backend, Catalogue.unlisted):
+            self._unsearched(uid)
+        return None
+
+    def _exact(self) -> None:
+        """These find erased and quarantined sessions too, which are in no list."""
+        backend, uids = self._backend, []
+        rows = partial(_rows, backend)
+        if re.fullmatch("[0-9a-f]{8,32}", self._lower):
+            first, last = (bytes.fromhex(self._lower.ljust(32, digit)) for digit in "0f")
+            uids += rows(queries.UIDS_BETWEEN, first=first, last=last, limit=_HITS)
+        for name in dict.fromkeys([self._given, self._given.strip()]):
+            with suppress(ValueError):  # It is too long to be a name.
+                uids += rows(
+                    queries.SESSION_BY_NAME, name=backend.ref(arguments.session_id(name)).lookup
+                )
+        for uid in {row[0] for row in uids} - {ADMIN_UID}:
+            self._tell(hit=brief_of(self._backend, uid))
+        for person in dict.fromkeys(
+            [self._given, self._given.strip(), self._lower, self._lower.title()]
+        ):
+            tick = partial(self._progress, "erasures")
+            known = any(listing.all_uids(backend, person))
+            if known or erasures(backend, person, tick, lambda uid: None).erased:
+                self._tell(person=person)
+
+    def _walk(
+        self, cursor: str, began: int, with_names: bool
+    ) -> Iterator[tuple[Row, Shown | None, str | None]]:
+        """Newest first, and then those that have moved to the front since the search began."""
+        start = cursor or None
+        while page := consult(self._backend, partial(_listed, with_names, start)):
+            for row, named in page:
+                yield row, named, (start := listing.cursor_of(row))
+        for row, named in consult(self._backend, partial(_moved_since, with_names, began)):
+            yield row, named, None
+
+    def _in_names(self, uid: bytes, named: Shown | None) -> None:
+        if named and listing.is_named(named, self._part):
+            self._hits += 1
+            self._tell(hit=brief_of(self._backend, uid))
+            if self._part.is_in(named.get("subject", "")):
+                self._tell(person=named["subject"])
+
+    def _in_words(self, uid: bytes) -> None:
+        matches: list[Match] = []
+        try:
+            for match in islice(search_session(self._backend, self._sought, uid), _SNIPPETS):
+                matches.append(match)
+        except TamperError:
+            self._unsearched(uid)
+        if matches:
+            record_read_now(self._backend, self._reader, uid, "search")
+            self._hits += 1
+            # A run's records repeat the messages.
+            shown = [match for match in matches if match.where == "item"] or matches
+            self._tell(hit=brief_of(self._backend, uid) | {"snippets": list(map(_snippet, shown))})
+
+    def _unsearched(self, uid: bytes) -> None:
+        brief = brief_of(self._backend, uid)
+        if not brief.get("erased"):
+            known = {"session_id": brief.get("id") or "", "subject": brief.get("subject")}
+            if listing.is_named(known | {"metadata": brief}, self._part):
+                self._tell(hit=brief)
+            self._tell(unsearched=brief | {"damage": "quarantine" not in brief})
+
+    def _progress(self, stage: str, done: int, total: int | None) -> None:
+        self._tell(progress={"stage": stage, "done": done, "total": total})
+
+
+def _rows(backend: Backend, query: Query, **values: object) -> list[Row]:
+    return backend.database.read(lambda transaction: transaction.rows(query, **values))
+
+
+def _listed(
+    with_names: bool, after: str | None, catalogue: Catalogue, oldest: int = 0
+) -> list[tuple[Row, Shown | None]]:
+    backend, transaction, found = catalogue.backend, catalogue.transaction, []
+    place = listing.place_after(after)
+    for row in listing.listed_rows(backend, transaction, None, place, _SESSIONS_AT_ONCE):
+        if row[-1] >= oldest:
+            description = None
+            if with_names:
+                with suppress(TamperError):  # The search for words reports it.
+                    description = inspect_log(backend, transaction, tuple(row[:-1])).description()
+            found.append((row, description))
+    return found
+
+
+def _moved_since(
+    with_names: bool, began: int, catalogue: Catalogue
+) -> list[tuple[Row, Shown | None]]:
+    """All in one snapshot, or one that moved again would slip past a second time."""
+    found = _listed(with_names, None, catalogue, began)
+    while found and (
+        page := _listed(with_names, listing.cursor_of(found[-1][0]), catalogue, began)
+    ):
+        found += page
+    return found
+
+
+def _snippet(match: Match) -> Shown:
+    text, start, stop = match.text, match.start, match.stop
+    before = "…" * (start > _AROUND) + text[max(start - _AROUND, 0) : start]
+    after = text[stop : stop + _AROUND] + "…" * (len(text) > stop + _AROUND)
+    return {
+        "text": [before, text[start:stop][:1000], after],
+        "item": match.id if match.where == "item" else None,
+        "version": match.version,
+        "removed": match.removed_by and match.removed_by.kind,
+    }

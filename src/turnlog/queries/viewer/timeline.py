@@ -1,0 +1,136 @@
+"""Events in words, and a page of a session's events."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from turnlog.exports.page_parts import CHANGES
+from turnlog.format.events import StoredEvent
+from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS, sentence
+from turnlog.items.matcher import typed
+from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.queries.viewer.catalogue import Shown
+from turnlog.queries.viewer.parts import outline
+from turnlog.queries.viewer.salvage import each_or_none
+from turnlog.results import Event
+from turnlog.sessions import read
+
+EVENTS = 100
+EDITS = "edits"  # as a kind to filter by: all that is neither an addition nor a run's record
+
+_LONGEST_DESCRIPTION = 300
+_REQUESTS = {"erase": "An erasure", "expire": "An erasure", "redact": "A redaction"}
+_CAUSES = {
+    "hold": "It is under a legal hold.",
+    "retention": "It is within the minimum retention.",
+    "subject": "It belongs to another person.",
+}
+_STEPS = {
+    "tool_start": "A tool was used",
+    "tool_end": "A tool finished",
+    "tool_error": "A tool failed",
+    "handoff": "Another assistant took over",
+    "guardrail": "A guardrail stopped something",
+    "approval_asked": "Approval was asked for",
+    "approval_given": "Approval was given",
+    "approval_refused": "Approval was refused",
+}
+
+
+class Filter(NamedTuple):
+    kind: str | None
+    actor: str | None  # a part of the name, in any letter case
+
+    def passes_header(self, event: StoredEvent) -> bool:
+        kind, splice = event.header.kind, event.header.splice
+        if self.kind == EDITS:
+            return bool(splice and splice.removed) or (kind != "add" and kind not in RECORD_KINDS)
+        is_graphs_edit = kind in KEYED_KINDS and splice and splice.removed
+        return self.kind in (None, kind, "edit" if is_graphs_edit else kind)
+
+    def passes_actor(self, event: Event) -> bool:
+        actor = typed(self.actor or "")
+        return actor is None or actor.is_in(event.actor or "")
+
+
+def shown_event(event: Event) -> Shown:
+    kind, details = event.kind, event.details
+    title, says = CHANGES.get(kind, kind), sentence(kind, details)
+    if kind == "step":
+        title, says = _STEPS.get(details.get("step", ""), title), details.get("name", "")
+    elif kind == "view" and details.get("what") == "search":
+        title = "It was searched"
+    elif kind.startswith(("hold", "release")):
+        says = details.get("name", "")
+    elif kind in KEYED_KINDS and event.removed:
+        title, says = CHANGES["edit"], ""
+    elif kind == "refusal" and "call" in details:
+        asked = _REQUESTS.get(details["call"].partition("_")[0], "A request")
+        title, says = f"{asked} was refused", _CAUSES.get(details["cause"], details["cause"])
+    elif kind in KEYED_KINDS or kind in ("erase", "pause", "resume", "reply", "setup", "fork"):
+        says = ""  # The title says it.
+    elif kind == "add" and "source_rows" in details:
+        title = "Messages were imported"
+    elif kind == "describe":
+        says = outline(details.get("metadata") or "")[:_LONGEST_DESCRIPTION]
+    elif kind == "redact":
+        says = "It is gone from every version."
+    elif kind == "quarantine":
+        title = "It was erased in quarantine" if details.get("erased") else "It was quarantined"
+    return {key: value for key, value in asdict(event).items() if key != "details"} | {
+        "title": title,
+        "says": says,
+        "text": details.get("error") or details.get("text"),
+        "step": details.get("step"),
+        "is_record": kind in RECORD_KINDS,
+    }
+
+
+def without_details(event: StoredEvent) -> Shown:
+    """For an event whose details are damaged."""
+    return shown_event(read.public_event(event, {})) | {"damaged": True}
+
+
+def page(log: Log, wanted: Filter, after: int | None, before: int | None, around: int) -> Shown:
+    """The events after or before a version, or else those on both sides of `around`."""
+    last = log.head.version
+    if after is None and before is None:
+        after, before, size = around, around + 1, EVENTS // 2
+    else:
+        size = EVENTS
+    ahead = range(0) if after is None else range(after + 1, last + 1)
+    behind = range(0) if before is None else range(min(before - 1, last), 0, -1)
+    later, earlier = (
+        list(islice(_matching(log, wanted, each), size + 1)) for each in (ahead, behind)
+    )
+    return {
+        "events": [*reversed(earlier[:size]), *later[:size]],
+        "has_earlier": len(earlier) > size,
+        "has_later": len(later) > size,
+    }
+
+
+def _matching(log: Log, wanted: Filter, versions: range) -> Iterator[Shown]:
+    """An event that cannot be read passes every filter, as it may be the one that is sought."""
+    at_once = EVENTS_AT_ONCE if any(wanted) else EVENTS + 1
+    for start in range(0, len(versions), at_once):
+        some = versions[start : start + at_once]
+        stored = dict(zip(some, each_or_none(log.events_at, some), strict=True))
+        kept = [v for v, event in stored.items() if event is None or wanted.passes_header(event)]
+        sound = [event for version in kept if (event := stored[version])]
+        public = _by_version(each_or_none(partial(read.public_events, log), sound))
+        for version in kept:
+            if version in public:
+                if wanted.passes_actor(public[version]):
+                    yield shown_event(public[version])
+            elif header := stored[version]:
+                yield without_details(header)
+            else:
+                yield {"version": version, "title": "This event cannot be read", "damaged": True}
+
+
+def _by_version(events: Sequence[Event | None]) -> dict[int, Event]:
+    return {event.version: event for event in events if event}

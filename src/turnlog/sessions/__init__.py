@@ -1,0 +1,1 @@
+"""What can be done with one session: change its list, read it, save states and record runs."""

@@ -1,0 +1,157 @@
+"""The newest whole turns that fit a number of tokens."""
+
+import inspect
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from turnlog import arguments
+from turnlog.format import items
+from turnlog.items import is_opaque_summary, turns
+from turnlog.items.langchain import role_of
+from turnlog.items.tokens import estimate
+from turnlog.items.turns import Item
+from turnlog.log.log import Log
+from turnlog.runtime.waiting import run_blocking
+from turnlog.sessions.excerpts import summaries_among
+from turnlog.sessions.handle import BlockingCore, SessionCore
+from turnlog.sessions.read import descends_from
+
+CountTokens = Callable[[Any], int]
+Read = Callable[[Callable[[Log], None]], None]  # runs a job on the session's log
+
+_FIRST_READ, _LONGEST_READ = 32, 256  # items
+_REACH = 1000  # how many items before a tool's output its call is looked for
+
+
+class Budget:
+    def __init__(self, max_tokens: int | None, count_tokens: CountTokens | None) -> None:
+        self.max_tokens = arguments.optional_positive(max_tokens, "max_tokens")
+        if count_tokens is not None and (
+            not callable(count_tokens) or inspect.iscoroutinefunction(count_tokens)
+        ):
+            raise TypeError("count_tokens must be a function from an item to an int, not async.")
+        self._count = estimate if count_tokens is None else count_tokens
+
+    def tokens(self, counted: Iterable[Item]) -> int:
+        """It may be slow, so it is not for the event loop."""
+        label = "What count_tokens returns"
+        return sum(arguments.natural(self._count(item), label) for item in counted)
+
+    async def window(self, core: SessionCore, limit: int | None, offset: int) -> list[Any]:
+        """The list's opening and its newest turn, and as many more turns as fit both bounds."""
+        if self._count is estimate:
+            return await core.read(
+                lambda log: self._fill(_List(log, offset, lambda job: job(log)), limit)
+            )
+
+        # The application's counter holds no connection: it runs between short reads.
+        def read(job: Callable[[Log], None]) -> None:
+            run_blocking(BlockingCore(core).read(job))
+
+        while True:
+            with suppress(_ChangedError):
+                listed = await core.read(lambda log: _List(log, offset, read))
+                window: list[Item] = await core.waiter.call(partial(self._fill, listed, limit))
+                return window
+
+    def _fill(self, listed: "_List", limit: int | None) -> list[Item]:
+        first = len(listed.opening)
+        room = (self.max_tokens or math.inf) - self.tokens(listed.opening)
+        start = None  # of the turns that are given
+        earliest_call = listed.stop
+        for position in reversed(range(first, listed.stop)):
+            room -= self.tokens([listed.item(position)])
+            too_many = limit is not None and first + listed.stop - position > limit
+            if start is not None and (room < 0 or too_many):
+                return listed.cut_at(start)
+            calls = [call for call in listed.calls(position) if call is not None and call >= first]
+            earliest_call = min([earliest_call, *calls])
+            if position <= earliest_call and listed.starts_turn(position):
+                start = position
+        return [listed.item(position) for position in range(listed.stop)]
+
+
+class _ChangedError(Exception):
+    """The items that were read are not to be mixed with those that would be read now."""
+
+
+class _List:
+    """One version of a list up to `stop`: its opening, and the rest as it is asked for."""
+
+    def __init__(self, log: Log, offset: int, read: Read) -> None:
+        self._uid, self._head, self._with_the_log = log.uid, log.head, read
+        self._items: dict[int, Item] = {}
+        self._summaries: set[int] = set()  # positions
+        self._calls: dict[str, set[int]] = defaultdict(set)  # positions, by what outputs call them
+        self.stop = self._read_from = max(log.head.count - offset, 0)
+        self._read_earlier(log)
+        self.opening: list[Item] = []
+        for position in range(self.stop):
+            if position not in self._items:
+                self._read(log, position, min(2 * position + 2, self._read_from))
+            item = self._items[position]
+            is_standing = role_of(item) in ("system", "developer") or is_opaque_summary(item)
+            if not (is_standing or position in self._summaries):
+                break
+            self.opening.append(item)
+        while self.opening and turns.is_reasoning(self.opening[-1]):
+            self.opening.pop()
+
+    def item(self, position: int) -> Item:
+        while position not in self._items:
+            self._with_the_log(self._read_earlier)
+        return self._items[position]
+
+    def starts_turn(self, position: int) -> bool:
+        """A summary further down the list is a turn of its own, whatever its items are."""
+        is_summary = position in self._summaries
+        if not position or not (is_summary or turns.starts_turn(self._items[position])):
+            return False
+        if turns.is_reasoning(self.item(position - 1)):
+            return False
+        return not (is_summary and position - 1 in self._summaries)
+
+    def calls(self, output: int) -> list[int | None]:
+        """The positions of the calls that the item at `output` answers. None is not found."""
+        return [self._call(key, output) for key in turns.calls_answered(self._items[output])]
+
+    def cut_at(self, start: int) -> list[Item]:
+        """A model refuses a call or an output alone, so one whose other half is cut goes too.
+
+        That is an output whose call is out of reach, or a waiting call that a summary moved.
+        """
+        newest = [self._items[at] for at in range(start, self.stop) if None not in self.calls(at)]
+        holds_calls = any(map(turns.calls_made, self.opening))
+        parted = turns.Turns(self.opening + newest).orphans if holds_calls else ()
+        return [item for at, item in enumerate(self.opening) if at not in parted] + newest
+
+    def _call(self, key: str, output: int) -> int | None:
+        reach = max(output - _REACH, 0)
+        while True:
+            call = max((at for at in self._calls[key] if at <= output), default=None)
+            if self._read_from <= max(call or 0, reach):
+                in_reach = call is not None and not len(self.opening) <= call < reach
+                return call if in_reach else None
+            self._with_the_log(self._read_earlier)
+
+    def _read_earlier(self, log: Log) -> None:
+        # Other writes leave an earlier version as it was. A redaction or a restore does not.
+        is_same = log.uid == self._uid and log.head.redactions == self._head.redactions
+        if not (is_same and descends_from(log, self._head)):
+            raise _ChangedError
+        stop = self._read_from
+        start = max(stop - min(max(self.stop - stop, _FIRST_READ), _LONGEST_READ), 0)
+        self._read(log, start, stop)
+        self._read_from = start
+
+    def _read(self, log: Log, start: int, stop: int) -> None:
+        ids = log.ids(start, stop, self._head)
+        self._summaries.update(start + index for index in summaries_among(log, ids))
+        for position, item in enumerate(items.decode_items(log.contents(ids)), start):
+            self._items[position] = item
+            for key in turns.calls_made(item):
+                self._calls[key].add(position)

@@ -1,0 +1,108 @@
+"""Changes a session's subject and metadata."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+from turnlog import arguments
+from turnlog.errors import HoldError, SubjectError
+from turnlog.format import items
+from turnlog.log.append import Draft
+from turnlog.log.holds import Holds
+from turnlog.log.log import Log
+from turnlog.log.open import find_log
+from turnlog.log.write import Terms, record
+from turnlog.sessions.changes import version_after
+from turnlog.sessions.handle import SessionCore
+from turnlog.storage import queries
+from turnlog.storage.transaction import Transaction
+
+MAX_METADATA_BYTES = 2**20
+
+
+class Changes(NamedTuple):
+    replaced: dict[str, Any]  # the subject, the whole of the metadata, or both
+    updated: dict[str, Any]  # keys of the metadata
+    removed: frozenset[str]
+
+
+def checked_changes(
+    subject: str | EllipsisType,
+    metadata: Mapping[str, Any] | EllipsisType,
+    update: Mapping[str, Any] | None,
+    remove: Iterable[str],
+) -> Changes:
+    if isinstance(remove, str) or not isinstance(remove, Iterable):
+        raise TypeError(f"remove must be a list of keys, not {type(remove).__name__}.")
+    removed = frozenset(arguments.text(key, "A key in remove") for key in remove)
+    changes = Changes({}, {} if update is None else _json_object(update, "update"), removed)
+    if removed & changes.updated.keys():
+        raise ValueError("A key is in both update and remove.")
+    if subject is not ...:
+        changes.replaced["subject"] = arguments.left_out_or_name(subject, "subject")
+    if metadata is not ...:
+        if changes.updated or removed:
+            raise ValueError("metadata replaces every key, so it cannot go with update or remove.")
+        changes.replaced["metadata"] = _json_object(metadata, "metadata")
+    return changes
+
+
+def masked_changes(core: SessionCore, changes: Changes) -> Changes:
+    """Blocks. Metadata that was read and is given back is not masked a second time."""
+
+    def stored() -> list[Any]:
+        with suppress(SubjectError):  # The write that follows is refused, and on record.
+            return core.backend.database.read(metadata)
+        return []
+
+    def metadata(transaction: Transaction) -> list[Any]:
+        log = find_log(core.backend, transaction, core.ref)
+        return [log.description().get("metadata")] if log.row else []
+
+    assert core.backend.mask
+    mask = core.backend.mask.sparing(stored).data
+    replaced = {k: mask(v) if k == "metadata" else v for k, v in changes.replaced.items()}
+    return changes._replace(replaced=replaced, updated=mask(changes.updated))
+
+
+def describe(log: Log, terms: Terms, changes: Changes) -> int:
+    def plan() -> Draft | None:
+        before = {"metadata": {}, **(log.description() if log.row else {})}
+        after = {**before, **changes.replaced}
+        merged = after["metadata"] | changes.updated
+        after["metadata"] = {key: merged[key] for key in merged if key not in changes.removed}
+        if items.same_item(items.encode(before, "metadata"), items.encode(after, "metadata")):
+            return None
+        # What an earlier release stored past the limit may stay, and shrink.
+        check_metadata(after["metadata"], or_as_large_as=before["metadata"])
+        if log.row and "subject" in changes.replaced:
+            old = before.get("subject")
+            if old not in (None, after["subject"]) and Holds(
+                log.backend, log.transaction
+            ).of_subject(old):
+                raise HoldError(
+                    "The session's subject is under a legal hold, so it cannot be changed. "
+                    "Nothing was recorded."
+                )
+            subject = log.keyring.subject_lookup(after["subject"])
+            log.transaction.write(queries.SET_SUBJECT, [{"of": log.uid, "subject": subject}])
+        return Draft("describe", details=after, header={"describes": True})
+
+    return version_after(log, record(log, terms, plan))
+
+
+def check_metadata(metadata: object, or_as_large_as: object = None) -> None:
+    size = len(items.encode(metadata, "metadata"))
+    if size > MAX_METADATA_BYTES and size > len(items.encode(or_as_large_as or {}, "metadata")):
+        raise ValueError(
+            f"metadata takes {size:,} bytes as JSON, past the limit of "
+            f"{MAX_METADATA_BYTES >> 20} MiB. Nothing was recorded; keep large values elsewhere."
+        )
+
+
+def _json_object(value: object, label: str) -> dict[str, Any]:
+    plain = dict(value) if isinstance(value, Mapping) else value
+    copy: dict[str, Any] = items.decode(items.encode(plain, label))
+    check_metadata(copy)
+    return copy

@@ -1,0 +1,1 @@
+"""What a store does in the background."""
