@@ -12,8 +12,7 @@ import throwaway_postgres
 import turnlog
 from support import STRESS, require
 from support.places import Place
-from turnlog.format import head, spans
-from turnlog.proof import seal
+from turnlog.format import head, paging, spans
 
 with suppress(ModuleNotFoundError):  # `make test-lowest` has no Agents SDK.
     from agents import set_tracing_disabled
@@ -109,7 +108,7 @@ def small_structures(monkeypatch):
     monkeypatch.setattr(spans, "PAGE_PARTS", 2)
     monkeypatch.setattr(spans, "UNFOLDED_TAIL", 1)
     monkeypatch.setattr(head, "SNAPSHOT_EVERY", 5)
-    monkeypatch.setattr(seal, "EVENTS_AT_ONCE", 7)
+    monkeypatch.setattr(paging, "ROWS", 7)
 
 
 @pytest.fixture

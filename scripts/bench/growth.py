@@ -18,8 +18,8 @@ from bench.measure import Trial, interleaved, microseconds, peak_bytes, print_ta
 from bench.stores import Databases, each_kind
 from turnlog import Store
 from turnlog.format.items import encode_items
-from turnlog.log.open import find_log
-from turnlog.log.write import Terms
+from turnlog.log.append import Terms
+from turnlog.log.open import open_by_id
 from turnlog.sessions import changes
 from turnlog.storage.transaction import Transaction
 
@@ -98,7 +98,7 @@ async def _transcript(databases: Databases, rounds: int) -> None:
 
 def _compact_often(store: Store, times: int, nested: bool, transaction: Transaction) -> None:
     terms = Terms()
-    log = find_log(store._backend, transaction, store._backend.ref("chat"))
+    log = open_by_id(store._backend, transaction, store._backend.ref("chat"))
     for turn in range(times):
         changes.add(log, terms, encode_items(_said(f"question {turn}", f"answer {turn}")))
         summary = encode_items(_said("summary"))

@@ -12,8 +12,8 @@ import throwaway_postgres
 from bench.corpus import Item
 from turnlog import Store, generate_key
 from turnlog.format.items import encode_items
-from turnlog.log.open import find_log
-from turnlog.log.write import Terms
+from turnlog.log.append import Terms
+from turnlog.log.open import open_by_id
 from turnlog.sessions import changes
 from turnlog.storage.transaction import Transaction
 
@@ -52,7 +52,7 @@ def fill(
     def job(batch: Sequence[tuple[str, Any]], transaction: Transaction) -> None:
         for session_id, of_session in groupby(batch, itemgetter(0)):
             terms = Terms(actor)
-            log = find_log(backend, transaction, backend.ref(session_id))
+            log = open_by_id(backend, transaction, backend.ref(session_id))
             for _, items in of_session:
                 changes.add(log, terms, encode_items(items)) if items else changes.pop(log, terms)
 

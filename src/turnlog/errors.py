@@ -18,6 +18,16 @@ class TamperError(TurnlogError):
     _what = ""
 
 
+class QuarantinedError(TamperError):
+    """The session's damage is on record, and the session is out of use."""
+
+    _what = "it is quarantined"
+
+    def __init__(self, uid: bytes, *, has_key: bool) -> None:
+        super().__init__(f"Session {uid.hex()} is damaged, and has been quarantined.")
+        self.has_key = has_key  # False once it has been erased
+
+
 class IncompleteError(TamperError):
     """A call went on past damaged sessions. `problems` names them, and `results` is the rest."""
 
@@ -90,9 +100,11 @@ def replaced() -> TamperError:
     )
 
 
-def damaged(what: str, uid: bytes | None = None) -> TamperError:
+def damaged(
+    what: str, uid: bytes | None = None, kind: type[TamperError] = TamperError
+) -> TamperError:
     place = f"Session {uid.hex()}" if isinstance(uid, bytes) else "The store"
-    error = TamperError(
+    error = kind(
         f"{place} is damaged: {what}. The database was changed outside Turnlog. "
         'Run `turnlog verify` to see what is damaged. "After damage" in the manual says what to '
         "do next."

@@ -6,7 +6,7 @@ import pytest
 
 from support import eventually, said
 from turnlog import TamperError
-from turnlog.indexes import audit as index
+from turnlog.format import paging
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_a_row_cannot_blame_someone_else(place, store, filled):
 
 
 def test_filling_goes_on_where_it_was_cut_off(place, store, monkeypatch):
-    monkeypatch.setattr(index, "EVENTS_AT_ONCE", 3)
+    monkeypatch.setattr(paging, "ROWS", 3)
     for number in range(10):
         store.session("chat").sync.add_items(said(number), actor="ann")
 

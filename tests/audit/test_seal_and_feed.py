@@ -8,7 +8,7 @@ import pytest
 
 from support import python, said
 from turnlog import Store, TamperError
-from turnlog.proof import seal
+from turnlog.format import paging
 from turnlog.sessions import changes
 
 
@@ -22,7 +22,7 @@ def add(store, name, times=1):
 
 
 def test_sealing_goes_in_batches_and_repeats_nothing(store, small_structures, monkeypatch):
-    monkeypatch.setattr(seal, "_SESSIONS_AT_ONCE", 2)
+    monkeypatch.setattr(paging, "ROWS", 2)
     for name, times in {"a": 20, "b": 1, "c": 7, "d": 1, "e": 1}.items():
         add(store, name, times)
     steps = []

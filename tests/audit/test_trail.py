@@ -8,7 +8,7 @@ import pytest
 
 from support import said
 from turnlog import TamperError
-from turnlog.indexes import audit as index
+from turnlog.format import paging
 
 ACTORS, SUBJECTS = ["ann", "bo", None], ["customer-7", "customer-8"]
 
@@ -39,7 +39,7 @@ def test_it_gives_what_was_written_a_moment_ago_newest_first(place, store):
 
 @pytest.mark.parametrize("source", ["index", "tail", "both"])
 def test_each_filter_agrees_with_a_loop_over_the_sessions(place, store, monkeypatch, source):
-    monkeypatch.setattr(index, "EVENTS_AT_ONCE", 7)
+    monkeypatch.setattr(paging, "ROWS", 7)
     rng, truth = Random(0), []
     sessions = [store.session(n, subject=SUBJECTS[n % 2]).sync for n in range(5)]
     for step in range(60):

@@ -14,7 +14,7 @@ from support import said
 from support.agents import call, support_agent
 from support.importing import output
 from turnlog import ConflictError, IncompleteError, Runner
-from turnlog.langgraph import TurnlogSaver
+from turnlog.adapters.langgraph.saver import TurnlogSaver
 
 HOSTILE = "<script>alert(1)</script><img src=//example.invalid>"
 

@@ -6,8 +6,7 @@ import pytest
 
 from support import said
 from turnlog import ErasedError, HoldError, SubjectError, TamperError, verify_bundle, verify_log
-from turnlog.compliance import erase
-from turnlog.format import times
+from turnlog.format import paging, times
 
 
 @pytest.fixture
@@ -108,7 +107,7 @@ def test_a_forged_hint_erases_no_neighbour(place, store, checkpoint):
 
 
 def test_expiry_goes_by_the_last_change_to_the_list(place, store, checkpoint, monkeypatch):
-    monkeypatch.setattr(erase, "_SESSIONS_AT_ONCE", 1)
+    monkeypatch.setattr(paging, "SESSIONS", 1)
     month_on = times.now() + 31 * 86_400 * 10**6
     monkeypatch.setattr(times, "now", lambda: month_on)
     store.session("a").sync.describe(metadata={"title": "no change to the list"})

@@ -8,7 +8,7 @@ import pytest
 
 from support import said
 from turnlog import Rotation, TamperError, WrongKeyError, generate_key
-from turnlog.compliance import rotate
+from turnlog.format import paging
 from turnlog.keys.keyring import Keyring
 from turnlog.keys.master import master_keys
 
@@ -17,7 +17,7 @@ NEW = generate_key()
 
 @pytest.fixture
 def checkpoint(store, monkeypatch):
-    monkeypatch.setattr(rotate, "_KEYS_AT_ONCE", 3)
+    monkeypatch.setattr(paging, "ROWS", 3)
     for number in range(10):
         store.session(str(number)).sync.add_items(said(number))
     return store.seal()
@@ -76,8 +76,8 @@ def test_others_write_and_erase_meanwhile(place, checkpoint):
 @pytest.mark.parametrize("newer_still", [False, True])
 def test_it_resumes_after_a_kill(place, checkpoint, newer_still):
     code = """if True:
-        import os, signal, sys, turnlog, turnlog.compliance.rotate as rotate
-        rotate._KEYS_AT_ONCE = 3
+        import os, signal, sys, turnlog, turnlog.format.paging as paging
+        paging.ROWS = 3
         store = turnlog.Store(sys.argv[1], key=sys.argv[2:])
         store.rotate_key(progress=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
     """

@@ -7,6 +7,7 @@ import pytest
 
 import turnlog
 from support import said
+from turnlog.format import paging
 
 
 def public(front):
@@ -97,7 +98,7 @@ async def test_a_cancelled_scan_stops(store, monkeypatch):
         assert go_on.wait(30)
         return False
 
-    monkeypatch.setattr(listing, "_SCANNED_AT_ONCE", 1)
+    monkeypatch.setattr(paging, "SESSIONS", 1)
     monkeypatch.setattr(listing, "is_named", holds)
     task = asyncio.create_task(store.aio.sessions(match="x"))
     assert await asyncio.to_thread(reached.wait, 30)

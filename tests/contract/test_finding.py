@@ -8,7 +8,7 @@ import pytest
 import turnlog
 from support import said
 from turnlog import TamperError
-from turnlog.format import times
+from turnlog.format import paging, times
 
 
 def test_sessions_come_last_updated_first_in_pages(store):
@@ -95,7 +95,7 @@ def test_search_holds_one_batch_at_a_time(sqlite_place):
 
 
 def test_match_finds_part_of_an_id_a_subject_or_a_title_in_any_case(store, monkeypatch):
-    monkeypatch.setattr("turnlog.queries.listing._SCANNED_AT_ONCE", 2)
+    monkeypatch.setattr(paging, "SESSIONS", 2)
     store.session("STRASSE-1").sync.add_items(said("a"))
     store.session("b", subject="Hauptstraße").sync.add_items(said("a"))
     store.session("c").sync.describe(metadata={"title": 5, "note": "strasse"})

@@ -9,7 +9,7 @@ from support.locks import writes_held_up
 from support.release_1 import RefusedError
 from turnlog import FormatError, Store, UnavailableError
 from turnlog.log.admin import record_alone
-from turnlog.log.write import Terms
+from turnlog.log.append import Terms
 
 
 def test_release_1_reads_and_verifies_all_that_this_code_writes(place, old):

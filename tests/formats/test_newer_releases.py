@@ -11,8 +11,9 @@ from support import said
 from turnlog import FormatError, verify_bundle, verify_log
 from turnlog.format import events, head, kinds
 from turnlog.format.fingerprints import FINGERPRINT_ENCODINGS
-from turnlog.log import append, records
-from turnlog.log.open import find_log
+from turnlog.log import append
+from turnlog.log.open import open_by_id
+from turnlog.sessions.runs.reading import records
 
 
 def with_one_more_field(encode):
@@ -43,7 +44,7 @@ def test_a_newer_event(place, store, session, monkeypatch, how):
         session.sync.add_items(said("a"))
         backend, ref = store._backend, store._backend.ref("chat")
         backend.database.write(
-            [ref.lookup], lambda tx: append.append(find_log(backend, tx, ref), draft)
+            [ref.lookup], lambda tx: append.append(open_by_id(backend, tx, ref), draft)
         )
         checkpoint = store.export_evidence("chat", bundle := io.BytesIO()).checkpoint
     key = store.verifier_key

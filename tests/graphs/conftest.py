@@ -1,6 +1,6 @@
 import pytest
 
-from turnlog.langgraph import TurnlogSaver
+from turnlog.adapters.langgraph.saver import TurnlogSaver
 
 
 @pytest.fixture

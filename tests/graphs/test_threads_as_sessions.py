@@ -19,7 +19,7 @@ from turnlog import (
     generate_key,
     verify_bundle,
 )
-from turnlog.langgraph import TurnlogSaver
+from turnlog.adapters.langgraph.saver import TurnlogSaver
 
 ANNS = thread(turnlog_subject="ann", turnlog_actor="bot", api_key="INTERNAL key")
 

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from turnlog.copies import mirror, rewriting
+from turnlog.format import paging
 
 KINDS = ["sqlite", "postgres"]
 
@@ -24,7 +24,6 @@ def destination(place, new_place):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch, small_structures):
-    monkeypatch.setattr(mirror, "SESSIONS_AT_ONCE", 3)
-    monkeypatch.setattr(mirror, "ROWS_AT_ONCE", 20)
-    monkeypatch.setattr(mirror, "BYTES_AT_ONCE", 2000)
-    monkeypatch.setattr(rewriting, "SESSIONS_AT_ONCE", 2)
+    monkeypatch.setattr(paging, "ROWS", 7)
+    monkeypatch.setattr(paging, "BYTES", 2000)
+    monkeypatch.setattr(paging, "SESSIONS", 2)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from turnlog.format.items import decode_items, encode_items
-from turnlog.log.write import Terms
+from turnlog.log.append import Terms
 from turnlog.runtime.waiting import run_blocking
 from turnlog.sessions.handle import BlockingCore, SessionCore
 from turnlog.sessions.states import reading, writing

@@ -8,7 +8,7 @@ from turnlog.format import events
 from turnlog.format.head import apply, decode_head, encode_head, has_snapshot
 from turnlog.format.kinds import KINDS
 from turnlog.keys.keyring import MAC_BYTES
-from turnlog.log.records import listed_time
+from turnlog.log.append import listed_time
 
 NO_MAC = bytes(MAC_BYTES)
 

@@ -9,6 +9,7 @@ import re
 
 from support import rounds
 from turnlog import Runner, Store
+from turnlog.adapters.langgraph.saver import TurnlogSaver
 
 processes = multiprocessing.get_context("forkserver")
 _FRAMEWORKS = rounds([], ["support.agents", "support.graphs", "turnlog.langgraph"])
@@ -28,7 +29,6 @@ def recorded_run(store, name):
 
 def graph_of(store):
     from support import graphs
-    from turnlog.langgraph import TurnlogSaver
 
     return graphs.agent(TurnlogSaver(store))
 

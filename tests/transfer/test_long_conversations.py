@@ -15,6 +15,7 @@ from bench.measure import peak_bytes
 from support import require, said
 from turnlog import ConflictError, FormatError, UnavailableError
 from turnlog.exports import exporting
+from turnlog.format import paging
 from turnlog.imports import json_source, long_json
 from turnlog.keys import spool
 from turnlog.storage import foreign
@@ -30,7 +31,7 @@ FORMS = {
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(exporting, "_ITEMS_AT_ONCE", 2)
+    monkeypatch.setattr(paging, "ROWS", 2)
     monkeypatch.setattr(json_source, "_PIECE", 7)
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 100)
 

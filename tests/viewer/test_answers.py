@@ -7,6 +7,7 @@ import pytest
 from support import said
 from support.serving import answer
 from turnlog.api.serving import backend_of
+from turnlog.format import paging
 from turnlog.log.access import Reader
 from turnlog.queries.viewer import finding
 
@@ -78,7 +79,7 @@ def test_a_replacement_is_no_message_of_its_own(server, chat):
 
 
 def test_a_search_finds_a_conversation_that_keeps_moving_to_the_front(store, monkeypatch):
-    monkeypatch.setattr(finding, "_SESSIONS_AT_ONCE", 1)
+    monkeypatch.setattr(paging, "SESSIONS", 1)
     for name in ("busy", "other", "newest"):
         store.session(name).sync.add_items(said("my parcel"))
     moves = {"newest": ["busy", "other"], "other": ["busy"]}

@@ -9,8 +9,7 @@ from msgspec.structs import asdict
 
 from turnlog.adapters.openai import private
 from turnlog.errors import ErasedError
-from turnlog.log.details import Details
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.results import CallRecord
 from turnlog.sessions.handle import SessionCore
 from turnlog.sessions.runs import reading

@@ -15,7 +15,7 @@ from turnlog.sessions.runs import claims
 if TYPE_CHECKING:
     from agents import Agent, RunResult, RunResultStreaming, RunState, TResponseInputItem
 
-    from turnlog.adapters.openai.runs.running import Running, Terms
+    from turnlog.adapters.openai.runs.running import Running, RunOptions
 
     Input = str | list[TResponseInputItem] | RunState[Any]
 
@@ -111,10 +111,10 @@ def _core(session: object) -> SessionCore:
     return found._core
 
 
-def _terms(options: dict[str, Any]) -> Terms:
+def _terms(options: dict[str, Any]) -> RunOptions:
     """Takes our own arguments out of `options`."""
     private.RUNNER.require()
-    from turnlog.adapters.openai.runs.running import Terms
+    from turnlog.adapters.openai.runs.running import RunOptions
 
     wait = options.pop("wait", 0)
     if not isinstance(wait, int | float) or not wait >= 0:
@@ -127,7 +127,7 @@ def _terms(options: dict[str, Any]) -> Terms:
             f"claim_seconds must be from {claims.SHORTEST_SECONDS} to {claims.LONGEST_SECONDS}."
         )
     actor = arguments.actor(options.pop("actor", None))
-    return Terms(actor, math.inf if wait is True else wait, seconds)
+    return RunOptions(actor, math.inf if wait is True else wait, seconds)
 
 
 def _call_ids(given: Iterable[str], label: str) -> set[str]:

@@ -101,7 +101,7 @@ class Session:
         budgeted = self._sdk.is_within_the_budget(limit, at)
         limit, offset, at = arguments.page(self._sdk.before_read(self, limit, at), offset, at)
         core = self._sdk.core_for(self._core, wrapper)
-        is_recorded = core.purpose is not None and not self._sdk.is_the_runners(wrapper)
+        is_recorded = core.purpose is not None and not self._sdk.is_read_by_runner(wrapper)
         if budgeted and limit != 0:
             if is_recorded:
                 await core.show(lambda log: None)

@@ -27,7 +27,7 @@ from turnlog.keys.master import Key, master_keys
 from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
-from turnlog.log.problems import OnProblem
+from turnlog.log.scan import OnProblem
 from turnlog.log.store_row import stored_format
 from turnlog.log.upgrade import upgrade
 from turnlog.proof.tree import standby_lags, trusted_tree

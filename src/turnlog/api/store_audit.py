@@ -9,8 +9,7 @@ from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.access import Reader, record_read_now
-from turnlog.log.admin import admin_log
-from turnlog.log.open import log_of_uid
+from turnlog.log.open import NoSessionError, open_admin_log, read_by_uid
 from turnlog.queries.audit import Question, audit
 from turnlog.queries.search import Sought, search
 from turnlog.results import AuditEvent, Event, Match, Problem, Progress
@@ -95,9 +94,10 @@ class AuditMethods(StoreBase):
         """The log of any session, erased ones too. With a `purpose`, the read is on record."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend, wanted, reader = self._open(), arguments.uid(uid), self._reader(actor, purpose)
-        found = backend.database.read(
-            lambda tx: read.events(log_of_uid(backend, tx, wanted), *page)
-        )
+        try:
+            found = read_by_uid(backend, wanted, lambda log: read.events(log, *page))
+        except NoSessionError:
+            raise ValueError("No session has this uid.") from None
         if reader and any(wanted):
             record_read_now(backend, reader, wanted)
         return found
@@ -106,7 +106,7 @@ class AuditMethods(StoreBase):
         """The log of store-wide acts."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend = self._open()
-        return backend.database.read(lambda tx: read.events(admin_log(backend, tx), *page))
+        return backend.database.read(lambda tx: read.events(open_admin_log(backend, tx), *page))
 
     def _reader(self, actor: str | None, purpose: str | None) -> Reader | None:
         actor = arguments.actor(actor)

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 from turnlog import arguments
 from turnlog.keys.providers import KeyProvider
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms
 from turnlog.storage.database import Database
 
 

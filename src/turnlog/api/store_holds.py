@@ -9,7 +9,7 @@ from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.compliance import guards
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
-from turnlog.log.problems import OnProblem
+from turnlog.log.scan import OnProblem
 from turnlog.results import Hold, Progress
 
 
@@ -98,8 +98,16 @@ class HoldMethods(StoreBase):
 
     def retention(self) -> timedelta | None:
         """The minimum retention, if one was ever set."""
-        return self._open().database.read(partial(guards.retention, self._backend)).minimum
+        return (
+            self._open()
+            .database.read(partial(guards.trusted_policy, self._backend))
+            .minimum_retention
+        )
 
     def retention_allows(self) -> list[str]:
         """The calls that may pass the minimum retention."""
-        return self._open().database.read(partial(guards.retention, self._backend)).allow
+        return (
+            self._open()
+            .database.read(partial(guards.trusted_policy, self._backend))
+            .may_pass_retention
+        )

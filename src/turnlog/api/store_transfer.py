@@ -16,7 +16,7 @@ from turnlog.exports.subject_export import export_subject
 from turnlog.imports import importing, subjects
 from turnlog.imports.sdk_source import Decryption
 from turnlog.log.access import record_export
-from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.scan import OnProblem, Problems
 from turnlog.results import (
     BadRow,
     Exported,

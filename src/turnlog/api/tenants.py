@@ -16,11 +16,11 @@ from turnlog.errors import ConflictError, NoStoreError, NoTenantError, WrongKeyE
 from turnlog.items.masks import Mask
 from turnlog.keys.master import Key, master_keys
 from turnlog.keys.providers import KeyProvider
+from turnlog.log.append import Terms
 from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.store_row import store_row, stored_fence, stored_format
-from turnlog.log.write import Terms
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
 from turnlog.results import Destroyed

@@ -12,8 +12,8 @@ from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, note, progress_bar, session_name
 from turnlog.cli.values import Age, Moment, given, pattern_of
 from turnlog.compliance.erase import with_forks_kept
+from turnlog.log.scan import has_sessions
 from turnlog.queries.erasures import erased_sessions
-from turnlog.queries.listing import all_uids
 
 _NAMES_SHOWN = 20
 _CAUSES = {
@@ -240,13 +240,13 @@ def scrub(context: Context) -> None:
 
 
 def _has_sessions(store: Store, subject: str) -> bool:
-    return any(all_uids(serving.backend_of(store), subject))
+    return has_sessions(serving.backend_of(store), subject)
 
 
 def _erased_before(store: Store, subject: str) -> list[bytes]:
     """The uids of a subject's erased sessions. A mistyped subject must not pass for done."""
     with progress_bar("Erased sessions") as progress:
-        found = erased_sessions(serving.backend_of(store), subject, progress, lambda uid: None)
+        found = erased_sessions(serving.backend_of(store), subject, progress, lambda *_: None)
     if not found and not _has_sessions(store, subject):
         raise ValueError(
             f"No session has the subject {subject!r}, and none that was erased had it. "

@@ -23,7 +23,7 @@ from turnlog import (
 from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.keys.master import read_key_file
-from turnlog.queries.listing import all_uids
+from turnlog.log.scan import has_sessions
 from turnlog.queries.viewer.catalogue import consult
 from turnlog.storage.tenancy import has_tenants
 
@@ -108,7 +108,7 @@ class Context:
             serving.count_previews_as_attempts(store)
         click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
         click.get_current_context().with_resource(store)
-        if about and not any(all_uids(serving.backend_of(store), about)):
+        if about and not has_sessions(serving.backend_of(store), about):
             output.note(
                 f"No session has the subject {about!r}. Check its spelling, capitals and spaces. "
                 "`turnlog erasures` finds sessions that were erased."

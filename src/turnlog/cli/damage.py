@@ -8,7 +8,7 @@ import click
 from turnlog import Problem
 from turnlog.cli import output
 from turnlog.cli.context import TAMPERED
-from turnlog.log.problems import OnProblem
+from turnlog.log.scan import OnProblem
 
 
 @contextmanager

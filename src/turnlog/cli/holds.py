@@ -14,7 +14,7 @@ from turnlog.cli.values import Age
 from turnlog.compliance.guards import DESTRUCTIVE_CALLS
 from turnlog.format.kinds import sentence
 from turnlog.log.holds import Holds, on_the_session
-from turnlog.log.open import find_log
+from turnlog.log.open import open_by_id
 from turnlog.storage.transaction import Transaction
 
 _NAME = click.option("--name", default="default", show_default=True, help="The hold's name.")
@@ -131,7 +131,7 @@ def _own_holds(store: Store, id: str | None, subject: str | None) -> list[str]:
     def job(transaction: Transaction) -> list[str]:
         if id is None:
             return Holds(backend, transaction).of_subject(subject)
-        log = find_log(backend, transaction, backend.ref(id), erased_too=True)
+        log = open_by_id(backend, transaction, backend.ref(id), erased_too=True)
         return [details["name"] for _, details in on_the_session(log)]
 
     return sorted(backend.database.read(job))

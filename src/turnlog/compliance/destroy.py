@@ -1,23 +1,23 @@
 """Destroys a whole store, as a tenant's is when it leaves."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
-from turnlog.errors import ReadOnlyError
+from turnlog.errors import QuarantinedError, ReadOnlyError, TamperError
 from turnlog.format import statements, times
 from turnlog.format.checkpoints import Verifier
 from turnlog.format.events import ADMIN_UID
-from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
+from turnlog.log.log import Log
+from turnlog.log.scan import Selection, scan
 from turnlog.log.store_row import stored_fence
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.results import Destroyed
-from turnlog.storage import audit_queries, fence, locks, queries
+from turnlog.storage import audit_queries, fence, locks
 from turnlog.storage.fence import COPYING, DESTROYING, Fence
 from turnlog.storage.transaction import Transaction
 
@@ -63,18 +63,9 @@ def _condemn(backend: Backend, act: Act, transaction: Transaction) -> dict[str, 
         guard = Guard(backend, transaction, act)
         if guard.holds.on_subjects or guard.holds.on_forks:
             raise RefusedError(_HELD)
-        for uid in _uids_with_keys(transaction):
-            if not (log := inspect_unless_quarantined(backend, transaction, uid)):
-                raise RefusedError(
-                    f"The quarantined session {uid.hex()} may be under a hold. Nothing was "
-                    "destroyed; erase that session first.",
-                    uid,
-                    "quarantined",
-                )
-            if not log.head.erased:
-                if guard.holds.names(log):
-                    raise RefusedError(_HELD, uid)
-                guard.check(log)
+        selection, check = Selection(state="with_key"), partial(_check_session, guard)
+        for _ in scan(backend, selection, check, _refuse_unread, transaction=transaction):
+            pass
     if not act.dry_run:
         transaction.write(fence.DELETE, [{}])
         transaction.write(fence.INSERT, [Fence(DESTROYING, b"")._asdict()])
@@ -87,11 +78,22 @@ def _condemn(backend: Backend, act: Act, transaction: Transaction) -> dict[str, 
     }
 
 
-def _uids_with_keys(transaction: Transaction) -> Iterator[bytes]:
-    after = ADMIN_UID
-    while rows := transaction.rows(queries.DATA_KEYS, after=after, limit=1000):
-        yield from (uid for uid, _ in rows)
-        after = rows[-1][0]
+def _check_session(guard: Guard, log: Log) -> None:
+    if guard.holds.names(log):
+        raise RefusedError(_HELD, log.uid)
+    guard.check(log)
+
+
+def _refuse_unread(uid: bytes, error: TamperError) -> None:
+    """Stops the destruction at a session that cannot show that it is free of holds."""
+    if not isinstance(error, QuarantinedError):
+        raise error
+    raise RefusedError(
+        f"The quarantined session {uid.hex()} may be under a hold. Nothing was destroyed; erase "
+        "that session first.",
+        uid,
+        "quarantined",
+    )
 
 
 def _result(facts: dict[str, Any], verifier: Verifier, statement: str | None) -> Destroyed:

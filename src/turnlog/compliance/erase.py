@@ -4,45 +4,47 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
+from turnlog.compliance.guards import Act, Guard, RefusedError, cause_of_damage, note_refusal
 from turnlog.compliance.keeping import Keeper, Runs, UnjudgedActorError
 from turnlog.compliance.redact_admin import forget_subject
 from turnlog.errors import ConflictError, TamperError
-from turnlog.format import times
+from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.head import Head
 from turnlog.format.kept_actors import KeptActors
 from turnlog.format.kinds import THE_SUBJECT
 from turnlog.indexes.audit import clear_actors
-from turnlog.log import records
-from turnlog.log.admin import admin_log, inspect_unless_quarantined, record_act
-from turnlog.log.append import Draft
+from turnlog.log import contents
+from turnlog.log.admin import record_act
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend
+from turnlog.log.forks import descendants, forks_of, live_forks, parent
 from turnlog.log.log import Log
 from turnlog.log.notes import lasting_actor
-from turnlog.log.open import WrongSubjectError, erased_subject_lookup, find_log
+from turnlog.log.open import (
+    WrongSubjectError,
+    erased_subject_lookup,
+    open_admin_log,
+    open_by_id,
+    open_by_uid,
+)
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms, record
+from turnlog.log.scan import Selection, scan
 from turnlog.proof.quarantine import record_state, under_quarantine_locks
 from turnlog.proof.replay import Replay, Scope
 from turnlog.proof.seal import covering, seal_destruction
 from turnlog.proof.session_rows import StoredRows
 from turnlog.results import Erased, Erasure, Kept, Progress
-from turnlog.sessions.fork import descendants, forks_of, live_forks
-from turnlog.sessions.info import parent
 from turnlog.storage import locks, queries
 from turnlog.storage.database import Job
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
 
-_SESSIONS_AT_ONCE = 50  # to a transaction, which writers on SQLite wait for
-_SCANNED_AT_ONCE = 1000
 _SCANS = 10
 
 
@@ -57,7 +59,7 @@ def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks:
     """If `ref` has a subject, only that subject's sessions are erased."""
 
     def find(transaction: Transaction) -> Log:
-        return find_log(backend, transaction, ref, erased_too=True)
+        return open_by_id(backend, transaction, ref, erased_too=True)
 
     def job(transaction: Transaction) -> list[Erased]:
         log = find(transaction)
@@ -103,7 +105,7 @@ def erase_subject(
         return [_Candidate(*row) for row in transaction.rows(queries.OF_SUBJECT, subject=lookup)]
 
     result = _erase_all(backend, act, keeper, backend.database.read(find), is_theirs, progress)
-    if not act.dry_run and not result.kept and backend.database.format > 1:
+    if not act.dry_run and not result.kept:
         # Its actor and reason would tie the erased sessions to those acts.
         terms = Terms(reason="An erasure took a subject's name out of these events.")
         if kept := forget_subject(backend, act._replace(terms=terms), subject):
@@ -132,14 +134,18 @@ def expire(
         """One that is dated in the future is listed too, as nobody can tell its age."""
         return head.last_change <= latest or times.is_future(head.last_change)
 
+    def if_due(log: Log) -> _Candidate | None:
+        return _Candidate(log.uid, log.head.lookup) if is_due(log.head) else None
+
     def candidates() -> Iterator[_Candidate]:
-        values = {"after": ADMIN_UID, "limit": _SCANNED_AT_ONCE}
-        while rows := backend.database.read(lambda tx: tx.rows(queries.LIVE_SESSIONS, **values)):
-            for uid, lookup, state in rows:
-                head = records.authentic_state(backend.keyrings.latest, records.HEAD, uid, state)
-                if head is None or is_due(head):
-                    yield _Candidate(uid, lookup)
-            values["after"] = rows[-1][0]
+        """Those that cannot be read come last, and are then reported as kept."""
+        unread: list[_Candidate] = []
+
+        def note(uid: bytes, _: TamperError) -> None:
+            unread.append(_Candidate(uid, None))
+
+        yield from scan(backend, Selection(state="with_key"), if_due, note)
+        yield from unread
 
     def verdict(log: Log) -> bool | str:
         return is_due(log.head) and (log.head.last_change <= latest or "future")
@@ -149,7 +155,7 @@ def expire(
 
 def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
     def job(transaction: Transaction) -> bool:
-        log = find_log(backend, transaction, ref, erased_too=True)
+        log = open_by_id(backend, transaction, ref, erased_too=True)
         if log.row:
             if not log.head.erased:
                 raise ValueError("The session is not erased, so there is nothing to reopen.")
@@ -165,7 +171,7 @@ def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) ->
     """Its log takes no more events, so the admin log says what was done."""
 
     def job(transaction: Transaction) -> None:
-        acts = admin_log(backend, transaction).events_of_kind("quarantine")
+        acts = open_admin_log(backend, transaction).events(kinds=["quarantine"])
         since = [event.header.time for event in acts if event.header.target == uid]
         if not since:
             raise ValueError("No quarantined session has this uid.")
@@ -193,9 +199,9 @@ def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) ->
         if subject is not None:
             details["subject_mark"] = erased_subject_lookup(keyring, uid, subject)
         if not act.dry_run:
-            _destroy(transaction, uid)
+            contents.destroy_all(transaction, uid)
             terms = act.terms
-            if subject is not None and terms.actor == subject and transaction.format > 1:
+            if subject is not None and terms.actor == subject:
                 terms = replace(terms, actor=THE_SUBJECT)
             for event, said in guard.holds.on_forks:  # Nothing else could lift these.
                 if event.header.target == uid:
@@ -226,31 +232,31 @@ def _erase_all(
         guard = Guard(backend, transaction, act)
         outcomes: list[Erased | Kept] = []
         for uid, lookup in batch:
-            session_id, cause = None, "quarantined"
+            session_id, cause = None, None
             try:
-                if log := inspect_unless_quarantined(backend, transaction, uid):
-                    if log.head.erased or not (verdict := applies(log)):
-                        continue
-                    session_id = log.description()["session_id"]
-                    if log.head.lookup != lookup:
-                        raise TamperError("It is filed under another id, so its lock is not held.")
-                    if isinstance(verdict, str):
-                        log, cause = None, verdict
-                    else:
-                        allowed, actors = guard.check(log), keeper.runs(log)
+                log = open_by_uid(backend, transaction, uid)
+                if log.head.erased or not (verdict := applies(log)):
+                    continue
+                session_id = log.description()["session_id"]
+                if log.head.lookup != lookup:
+                    raise TamperError("It is filed under another id, so its lock is not held.")
+                if isinstance(verdict, str):
+                    cause = verdict
+                else:
+                    allowed, actors = guard.check(log), keeper.runs(log)
             except RefusedError as error:
-                log, cause = None, error.cause
-            except TamperError:
-                log, cause = None, "damaged"
-            if log:
-                outcomes.append(_erase(log, act, allowed, actors))
-            else:
+                cause = error.cause
+            except TamperError as error:
+                cause = cause_of_damage(error)
+            if cause:
                 outcomes.append(Kept(uid=uid.hex(), session_id=session_id, cause=cause))
+            else:
+                outcomes.append(_erase(log, act, allowed, actors))
         return outcomes
 
     outcomes: list[Erased | Kept] = []
-    pending, checkpoints = iter(candidates), []
-    while batch := list(islice(pending, _SESSIONS_AT_ONCE)):
+    checkpoints = []
+    for batch in paging.batched(candidates, paging.SESSIONS):
         done = _run(backend, act, keeper, batch, partial(job, batch), locks.SEAL, locks.ROTATION)
         if gone := [each for each in done if isinstance(each, Erased)]:
             checkpoints.append(_sealed(backend, gone, act))
@@ -298,7 +304,7 @@ def _erase(log: Log, act: Act, allowed: dict[str, Any], kept_actors: Runs) -> Er
         draft.details = allowed | ({"kept_actors": kept_actors} if kept_actors else {})
         if (subject := description.get("subject")) is not None:
             draft.details["subject_mark"] = erased_subject_lookup(log.keyring, log.uid, subject)
-        _destroy(transaction, log.uid)
+        contents.destroy_all(transaction, log.uid)
         clear_actors(transaction, log.uid, KeptActors(kept_actors))
         if frees:
             transaction.write(queries.FREE_NAME, [{"of": log.uid}])
@@ -310,11 +316,6 @@ def _erase(log: Log, act: Act, allowed: dict[str, Any], kept_actors: Runs) -> Er
 
 def _lasting(terms: Terms, log: Log) -> Terms:
     return replace(terms, actor=lasting_actor(log, terms.actor))
-
-
-def _destroy(transaction: Transaction, uid: bytes) -> None:
-    transaction.write(queries.DELETE_CONTENTS, [{"uid": uid}])
-    transaction.write(queries.DESTROY_KEY, [{"of": uid}])
 
 
 def _together(backend: Backend, parts: Sequence[Erasure], act: Act) -> Erasure:

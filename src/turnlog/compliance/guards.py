@@ -3,15 +3,17 @@
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from turnlog.errors import HoldError
+from turnlog.errors import HoldError, QuarantinedError, TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.access import record_refusal_now
-from turnlog.log.admin import admin_log, record_act
+from turnlog.log.admin import record_act
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
-from turnlog.log.write import Terms
+from turnlog.log.open import open_admin_log
+from turnlog.log.policy import Policy, read_policy
 from turnlog.proof.seal import seal_act
 from turnlog.proof.tree import check_not_cut, trusted_tree
 from turnlog.storage.transaction import Transaction
@@ -42,21 +44,17 @@ class Act(NamedTuple):
     frees: bool = False  # An erasure leaves the id free for a new session, as expiry does.
 
 
-class Retention(NamedTuple):
-    minimum: timedelta | None
-    allow: list[str]  # the calls that may pass it
-
-
 class Guard:
-    """Made in the transaction that destroys, which holds the admin log's lock and the session's.
+    """Refuses to destroy what a hold or the minimum retention protects.
 
-    Its checks return details for the event that they allow.
+    It is made in the transaction that destroys, under the admin log's lock and the session's. Its
+    checks return details for the event that they allow.
     """
 
     def __init__(self, backend: Backend, transaction: Transaction, act: Act) -> None:
         trusted_tree(backend, transaction)
         self.holds = Holds(backend, transaction)
-        self._retention, self._act = retention(backend, transaction), act
+        self._policy, self._act = trusted_policy(backend, transaction), act
 
     def check(self, log: Log) -> dict[str, Any]:
         self.check_holds(log)
@@ -72,7 +70,7 @@ class Guard:
             )
 
     def check_age(self, uid: bytes, changed_time: int) -> dict[str, Any]:
-        (minimum, allow), (call, terms, dry_run, _) = self._retention, self._act
+        (_, minimum, allow), (call, terms, dry_run, _) = self._policy, self._act
         if not minimum or times.since(changed_time) >= minimum:
             return {}
         if call in allow and (dry_run or (terms.reason or "").strip()):
@@ -85,6 +83,11 @@ class Guard:
         )
 
 
+def cause_of_damage(error: TamperError) -> str:
+    """Names why a destructive call had to keep a session that it could not read."""
+    return "quarantined" if isinstance(error, QuarantinedError) else "damaged"
+
+
 def note_refusal(
     backend: Backend, act: Act, uid: bytes, cause: str, subject: str | None = None
 ) -> None:
@@ -92,12 +95,11 @@ def note_refusal(
         record_refusal_now(backend, act.terms, uid, act.call, cause, subject)
 
 
-def retention(backend: Backend, transaction: Transaction) -> Retention:
-    log = admin_log(backend, transaction)
-    check_not_cut(log, ADMIN_UID)
-    for details in log.details(log.events_of_kind("retention")[-1:]):
-        return Retention(timedelta(seconds=details["seconds"]), details.get("allow", []))
-    return Retention(None, [])
+def trusted_policy(backend: Backend, transaction: Transaction) -> Policy:
+    """Reads the policy, from an admin log that has lost none of its sealed events."""
+    admin = open_admin_log(backend, transaction)
+    check_not_cut(admin, ADMIN_UID)
+    return read_policy(admin)
 
 
 def set_retention(
@@ -107,21 +109,21 @@ def set_retention(
         raise ValueError(
             f"allow has {min(unknown)!r}, which is not one of {', '.join(DESTRUCTIVE_CALLS)}."
         )
-    wanted = Retention(minimum, sorted(set(allow)))
+    allow = sorted(set(allow))
 
     def job(transaction: Transaction) -> None:
-        current = retention(backend, transaction)
-        if current.minimum and not force:
-            if minimum < current.minimum:
+        _, old_minimum, old_allow = trusted_policy(backend, transaction)
+        if old_minimum and not force:
+            if minimum < old_minimum:
                 raise HoldError(
-                    f"The minimum retention is {current.minimum}. To lower it, pass force=True."
+                    f"The minimum retention is {old_minimum}. To lower it, pass force=True."
                 )
-            if new := sorted(set(allow).difference(current.allow)):
+            if new := sorted(set(allow).difference(old_allow)):
                 raise HoldError(
                     f"To let {' and '.join(new)} pass the minimum retention, pass force=True."
                 )
-        if wanted != current:
-            allowed = {"allow": wanted.allow} if allow else {}
+        if (minimum, allow) != (old_minimum, old_allow):
+            allowed = {"allow": allow} if allow else {}
             details = {"seconds": minimum.total_seconds(), **allowed}
             record_act(backend, transaction, terms, "retention", details)
 

@@ -1,35 +1,23 @@
 """Places, lifts and lists legal holds."""
 
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
 
 from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
-from turnlog.log.admin import (
-    admin_log,
-    inspect_unless_quarantined,
-    record_about,
-    record_act,
-    targets_of,
-)
-from turnlog.log.append import Draft
+from turnlog.log.admin import record_about, record_act
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds, Placed, has_hold, on_the_session
+from turnlog.log.log import Log
 from turnlog.log.notes import lasting_actor
-from turnlog.log.open import find_log
-from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.open import open_admin_log, open_by_id, quarantined_uids
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms, record
+from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.proof.seal import seal_act
 from turnlog.proof.tree import check_not_cut
-from turnlog.queries.listing import all_uids
 from turnlog.results import Hold, Progress
-from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
-
-_SESSIONS_AT_ONCE = 200
 
 
 def set_hold(
@@ -38,13 +26,16 @@ def set_hold(
     """A hold on forks is in the admin log as well, where a fork's guard can find it."""
 
     def job(transaction: Transaction) -> bytes:
-        log = find_log(backend, transaction, ref)
+        log = open_by_id(backend, transaction, ref)
         if not log.row:
             raise ValueError("No session has this id, so nothing is held.")
         check_not_cut(log, log.uid)
         covers_forks = name in Holds(backend, transaction).on_forks_of(log.uid)
         if (forks and not covers_forks) or (covers_forks and not held):
-            kind, admin = "hold_forks" if held else "release_forks", admin_log(backend, transaction)
+            kind, admin = (
+                "hold_forks" if held else "release_forks",
+                open_admin_log(backend, transaction),
+            )
             said = {"name": name, "actor": lasting_actor(log, terms.actor), "reason": terms.reason}
             record_about(admin, log.uid, kind, said)
         if has_hold(log, name) != held:
@@ -56,7 +47,7 @@ def set_hold(
 
 def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *, held: bool) -> str:
     def job(transaction: Transaction) -> None:
-        check_not_cut(admin_log(backend, transaction), ADMIN_UID)
+        check_not_cut(open_admin_log(backend, transaction), ADMIN_UID)
         if (name in Holds(backend, transaction).of_subject(subject)) != held:
             kind = "hold_subject" if held else "release_subject"
             record_act(backend, transaction, terms, kind, {"subject": subject, "name": name})
@@ -70,48 +61,38 @@ def all_holds(
 ) -> Iterator[Hold]:
     """Yields the holds in force. A damaged session is reported, as it may have more."""
 
-    def on_its_forks(holds: Holds, uid: bytes) -> list[Hold]:
+    def read_holds(transaction: Transaction) -> tuple[Holds, set[bytes]]:
+        return Holds(backend, transaction).read(), quarantined_uids(backend, transaction)
+
+    def on_its_forks(uid: bytes) -> Iterator[Hold]:
         """The admin log still has these of a session that cannot be read."""
-        placed = holds.on_forks_of(uid).values()
-        return [_hold(p, session_id=None, uid=uid.hex(), subject=None, forks=True) for p in placed]
+        for placed in holds.on_forks_of(uid).values():
+            yield _hold(placed, session_id=None, uid=uid.hex(), subject=None, forks=True)
 
-    def of_sessions(
-        uids: list[bytes], transaction: Transaction
-    ) -> tuple[list[Hold], dict[bytes, TamperError]]:
-        holds, found, damage = Holds(backend, transaction).read(), [], {}
-        for uid in uids:
-            try:
-                if log := inspect_unless_quarantined(backend, transaction, uid):
-                    found += [
-                        _hold(
-                            placed,
-                            session_id=log.description()["session_id"],
-                            uid=uid.hex(),
-                            subject=None,
-                            forks=placed[1]["name"] in holds.on_forks_of(uid),
-                        )
-                        for placed in on_the_session(log)
-                    ]
-            except TamperError as error:
-                found += on_its_forks(holds, uid)
-                damage[uid] = error
-        return found, damage
+    def of_session(log: Log) -> list[Hold]:
+        covering_forks = Holds(backend, log.transaction).on_forks_of(log.uid)
+        return [
+            _hold(
+                placed,
+                session_id=log.description()["session_id"],
+                uid=log.uid.hex(),
+                subject=None,
+                forks=placed[1]["name"] in covering_forks,
+            )
+            for placed in on_the_session(log)
+        ]
 
-    def of_quarantined_sessions(transaction: Transaction) -> list[Hold]:
-        holds, uids = Holds(backend, transaction), targets_of(backend, transaction, "quarantine")
-        return [hold for uid in sorted(uids) for hold in on_its_forks(holds, uid)]
+    def left_out(uid: bytes, error: TamperError) -> None:
+        unread.add(uid)
+        problems.add(uid, error)
 
-    for placed in backend.database.read(lambda tx: Holds(backend, tx).on_subjects):
+    (holds, unread), problems = backend.database.read(read_holds), Problems(on_problem)
+    for placed in holds.on_subjects:
         yield _hold(placed, session_id=None, uid=None, subject=placed[1]["subject"], forks=False)
-    yield from backend.database.read(of_quarantined_sessions)
-    uids, done, problems = all_uids(backend, query=queries.UIDS_EVER_HELD), 0, Problems(on_problem)
-    while some := list(islice(uids, _SESSIONS_AT_ONCE)):
-        found, damage = backend.database.read_isolated(partial(of_sessions, some))
+    for found in scan(backend, Selection(state="ever_held"), of_session, left_out, progress):
         yield from found
-        for uid, error in damage.items():
-            problems.add(uid, error)
-        if progress:
-            progress(done := done + len(some), None)
+    for uid in sorted(unread):
+        yield from on_its_forks(uid)
     problems.raise_unless_told()
 
 

@@ -1,16 +1,16 @@
 """Works out which actors an erasure keeps on a session's events."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from turnlog import arguments
 from turnlog.errors import TamperError
+from turnlog.format.events import StoredEvent
 from turnlog.log.backend import Backend
-from turnlog.log.log import EVENTS_AT_ONCE, Log
-from turnlog.log.open import inspect_uid
-from turnlog.storage.transaction import Transaction
+from turnlog.log.log import Log
+from turnlog.log.pinned import ChangedError, pin
 
 KeepActors = Iterable[str] | Callable[[str], bool]
 Runs = list[list[Any]]  # as `KeptActors` takes them
@@ -35,24 +35,21 @@ class Keeper:
         self._scanned: dict[bytes, tuple[int, Runs]] = {}
 
     def scan(self, backend: Backend, uids: Iterable[bytes]) -> None:
-        def read(uid: bytes, after: int, transaction: Transaction) -> list[str | None]:
-            log = inspect_uid(backend, transaction, uid)
-            return _actors(log, after, min(after + EVENTS_AT_ONCE, log.head.version))
-
         if not (judge := self._judge):
             return
         self._scanned, self._verdicts = {}, {}
         for uid in uids:
             done, runs = 0, Runs()
-            with suppress(TamperError):  # The erasure itself reports it.
-                while actors := backend.database.read(partial(read, uid, done)):
+            # The erasure itself reports damage, and reads what is left under its lock.
+            with suppress(TamperError, ChangedError):
+                pinned = pin(backend, uid)
+                for page in pinned.event_pages():
+                    actors = pinned.read(partial(_actors, page))
                     for name in {each for each in actors if each is not None}:
                         if name not in self._verdicts:
                             self._verdicts[name] = bool(judge(name))
                     self._extend(runs, done, actors)
                     done += len(actors)
-                    if len(actors) < EVENTS_AT_ONCE:
-                        break
             self._scanned[uid] = done, runs
 
     def runs(self, log: Log) -> Runs:
@@ -61,7 +58,7 @@ class Keeper:
             return []
         done, scanned = self._scanned.get(log.uid, (0, []))
         runs, subject = [list(run) for run in scanned], log.description().get("subject")
-        self._extend(runs, done, _actors(log, done, log.head.version))
+        self._extend(runs, done, _actors([*log.events(done)], log))
         return [run for run in runs if run[2] != subject]
 
     def _extend(self, runs: Runs, after: int, actors: Iterable[str | None]) -> None:
@@ -76,5 +73,5 @@ class Keeper:
                 runs.append([version, version + 1, actor])
 
 
-def _actors(log: Log, after: int, last: int) -> list[str | None]:
-    return [each.get("actor") for each in log.details(list(log.events(after + 1, last)))]
+def _actors(events: Sequence[StoredEvent], log: Log) -> list[str | None]:
+    return [each.get("actor") for each in log.details(events)]

@@ -10,17 +10,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
-from turnlog.compliance.searches import RedactedMeanwhileError, Search
+from turnlog.compliance.searches import Search
 from turnlog.items import REPLACEMENT, Redactor
-from turnlog.log.append import Draft
+from turnlog.log import contents
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import find_log
+from turnlog.log.open import open_by_id
+from turnlog.log.pinned import ChangedError
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms, record
 from turnlog.proof.seal import seal_destruction
 from turnlog.results import Kept, Redaction
-from turnlog.storage import locks, queries
+from turnlog.storage import locks
 from turnlog.storage.transaction import Transaction
 
 # After so many passes, a few items that were added since the last are searched under the lock.
@@ -42,10 +43,10 @@ def run_redaction(backend: Backend, ref: SessionRef, act: Act, search: Search) -
     result: Redaction | None = None
 
     def read(job: Callable[[Log], Any]) -> Any:
-        return database.read(lambda tx: job(find_log(backend, tx, ref)))
+        return database.read(lambda tx: job(open_by_id(backend, tx, ref)))
 
     def commit(transaction: Transaction) -> Redaction | None:
-        log = search.check(find_log(backend, transaction, ref))
+        log = search.check(open_by_id(backend, transaction, ref))
         if log.head.hash != search.head.hash:
             if passes < _FREE_PASSES or log.head.next_id - search.head.next_id > _FEW:
                 return None
@@ -67,7 +68,7 @@ def run_redaction(backend: Backend, ref: SessionRef, act: Act, search: Search) -
         except RefusedError as error:
             note_refusal(backend, act, error.uid, error.cause)
             raise
-        except RedactedMeanwhileError:
+        except ChangedError:
             search.restart()
     if act.dry_run or not (result.items or result.events):
         return result
@@ -84,10 +85,7 @@ def _commit(act: Act, search: Search, log: Log) -> Redaction:
         changes, allowed = search.permitted(Guard(backend, transaction, act), log, changes)
     if changes and not act.dry_run:
         replaced = log.replacements(list(changes))
-        stored_ids = [replaced.get(each, each) for each in changes]
-        transaction.write(
-            queries.EMPTY_CONTENT, [{"of": log.uid, "at": each} for each in stored_ids]
-        )
+        contents.destroy(transaction, log.uid, (replaced.get(each, each) for each in changes))
         draft = Draft("redact", items=list(changes.values()), header={"replaced": list(changes)})
         draft.details = {"ids": sorted(each for each in changes if each >= 0), **allowed}
         record(log, act.terms, draft)

@@ -1,22 +1,22 @@
 """Redacts the admin log. Each of its events is guarded as the session that it concerns is."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from turnlog.compliance.guards import Act, Guard, RefusedError
 from turnlog.compliance.redact import run_redaction
 from turnlog.compliance.searches import Search, encode_redacted
-from turnlog.errors import TamperError
+from turnlog.errors import QuarantinedError, TamperError
+from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.items import Redactor
-from turnlog.log.admin import inspect_unless_quarantined
 from turnlog.log.backend import Backend
-from turnlog.log.details import Details, edited
-from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.details import edited
+from turnlog.log.log import Details, Log
 from turnlog.log.notes import closed, opened_past_damage, private_parts
+from turnlog.log.open import open_by_uid
+from turnlog.log.pinned import PinnedLog
 from turnlog.results import Kept, Redaction
-from turnlog.storage import queries
 
 Rewrite = Callable[[StoredEvent, Details], Details]
 _Change = tuple[StoredEvent, str | None, bytes]  # with the subject that it names
@@ -52,18 +52,18 @@ class _AdminSearch(Search):
                 self._kept[uid] = "damaged"
         return allowed, details
 
-    def _search(self, read: Any, ids: Sequence[int], versions: range) -> None:
-        wanted: Sequence[int] = versions
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
+        pages: Iterable[list[StoredEvent]] = pinned.event_pages(versions.start - 1)
         if self._kinds:
-            of_kinds = read(lambda log: list(map(log.versions_of_kind, self._kinds)))
-            wanted = sorted(each for some in of_kinds for each in some if each in versions)
-        for start in range(0, len(wanted), EVENTS_AT_ONCE):
-            found = read(partial(self._changes_among, wanted[start : start + EVENTS_AT_ONCE]))
+            events = pinned.read(lambda log: [*log.events(until=pinned.head, kinds=self._kinds)])
+            pages = paging.batched((e for e in events if e.version in versions), paging.ROWS)
+        for page in pages:
+            found = pinned.read(partial(self._changes_among, page))
             self._found.update(found)
             self.changes.update({content_id: each[2] for content_id, each in found.items()})
 
-    def _changes_among(self, versions: Sequence[int], log: Log) -> dict[int, _Change]:
-        events, found, damaged = log.events_at(versions), {}, dict[bytes, TamperError]()
+    def _changes_among(self, events: Sequence[StoredEvent], log: Log) -> dict[int, _Change]:
+        found, damaged = {}, dict[bytes, TamperError]()
         whole = opened_past_damage(log, events, damaged.__setitem__)
         for event, public, old in zip(events, log.details(events), whole, strict=True):
             # A session whose key is damaged is reported as kept when its own turn comes.
@@ -75,10 +75,11 @@ class _AdminSearch(Search):
 
 
 def _check_target(guard: Guard, admin: Log, uid: bytes) -> None:
-    if target := inspect_unless_quarantined(admin.backend, admin.transaction, uid):
-        guard.check_holds(target)
-    elif any(row[1] is not None for row in admin.transaction.rows(queries.SESSION_BY_UID, uid=uid)):
-        raise RefusedError("Until it is erased, it may be under a hold.", uid, "quarantined")
+    try:
+        guard.check_holds(open_by_uid(admin.backend, admin.transaction, uid))
+    except QuarantinedError as error:
+        if error.has_key:
+            raise RefusedError("Until it is erased, it may be held.", uid, "quarantined") from None
 
 
 def redact_reasons(

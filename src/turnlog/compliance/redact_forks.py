@@ -8,25 +8,29 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from turnlog.compliance.guards import Act, RefusedError
+from turnlog.compliance.guards import Act, RefusedError, cause_of_damage
 from turnlog.compliance.redact import act_without_the_text, run_redaction
 from turnlog.compliance.searches import DetailsSearch, ItemSearch, Scope, Search, TextSearch
-from turnlog.errors import ErasedError, InvalidItemError, SubjectError, TamperError, damaged
+from turnlog.errors import (
+    ErasedError,
+    InvalidItemError,
+    QuarantinedError,
+    SubjectError,
+    TamperError,
+    damaged,
+)
 from turnlog.items import Redactor
 from turnlog.items.matcher import Matcher
-from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.details import Details
-from turnlog.log.log import Log
-from turnlog.log.open import find_log, inspect_uid
+from turnlog.log.forks import children
+from turnlog.log.log import Details, Log
+from turnlog.log.open import open_by_id, open_by_uid, read_by_uid
 from turnlog.log.past import head_at
 from turnlog.log.refs import Owner, SessionRef
-from turnlog.log.write import Terms
 from turnlog.proof.seal import covering
 from turnlog.results import Kept, Redacted, Redaction
-from turnlog.sessions.fork import children
 from turnlog.sessions.states.writing import copied_ids
-from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
 
@@ -85,13 +89,10 @@ class Outcome:
     def keep(self, uid: bytes, session_id: str | None, cause: str) -> None:
         self.kept[uid] = Kept(uid=uid.hex(), session_id=session_id, cause=cause)
 
-    def look_up(self, uid: bytes, transaction: Transaction) -> Log | None:
-        """The log of a session. None if it is quarantined, which keeps it unless it is erased."""
-        if log := inspect_unless_quarantined(self.backend, transaction, uid):
-            return log
-        if transaction.rows(queries.SESSION_BY_UID, uid=uid)[0][1] is not None:
-            self.keep(uid, None, "quarantined")
-        return None
+    def keep_unread(self, uid: bytes, error: TamperError) -> None:
+        """Notes a session that cannot be read, unless it was erased in quarantine."""
+        if not isinstance(error, QuarantinedError) or error.has_key:
+            self.keep(uid, None, cause_of_damage(error))
 
 
 def redact(
@@ -115,7 +116,7 @@ def redact_item(
 
 def _with_forks(backend: Backend, ref: SessionRef, act: Act, search: Search) -> Redaction:
     def subject(transaction: Transaction) -> str | None:
-        log = find_log(backend, transaction, ref)
+        log = open_by_id(backend, transaction, ref)
         return log.description().get("subject") if log.row else None
 
     outcome, owner = Outcome(backend, act), backend.database.read(subject)
@@ -140,16 +141,15 @@ def reach_forks(outcome: Outcome, origins: Iterable[Origin], owner: Owner) -> di
     backend, pending = outcome.backend, deque(origins)
     seen, forks = {each.uid for each in pending}, dict[bytes, str]()
 
-    def look_at(origin: Origin, uid: bytes, tx: Transaction) -> tuple[Scope, Details] | None:
-        log = outcome.look_up(uid, tx)
-        return (_copies(origin, log), log.description()) if log and not log.head.erased else None
+    def look_at(origin: Origin, log: Log) -> tuple[Scope, Details] | None:
+        return None if log.head.erased else (_copies(origin, log), log.description())
 
     def visit(origin: Origin, uid: bytes) -> Origin:
         try:
-            found = backend.database.read(partial(look_at, origin, uid))
-        except TamperError:
+            found = read_by_uid(backend, uid, partial(look_at, origin))
+        except TamperError as error:
             found = None
-            outcome.keep(uid, None, "damaged")
+            outcome.keep_unread(uid, error)
         if found:
             scope, named = found
             forks[uid], search = named["session_id"], origin.search.again(scope)
@@ -171,13 +171,13 @@ def reach_forks(outcome: Outcome, origins: Iterable[Origin], owner: Owner) -> di
 
 def _copies(origin: Origin, fork: Log) -> Scope:
     """The contents of a fork that are copies of those that the search in its origin was for."""
-    [first], search, source = fork.events(1, 1), origin.search, None
+    first, search, source = fork.event(1), origin.search, None
     if first.header.origin != fork.keyring.origin_lookup(origin.uid):
         raise damaged("it is filed as a fork of a session that it does not come from", fork.uid)
-    is_a_thread = "state" in fork.head.counts and not first.item_ids
+    is_a_thread = fork.head.follows_a_saved_state and not first.item_ids
     with suppress(TamperError):
         if origin.is_traced:
-            source = inspect_uid(fork.backend, fork.transaction, origin.uid)
+            source = open_by_uid(fork.backend, fork.transaction, origin.uid)
         if source and not source.head.erased:
             version = fork.details([first])[0]["origin"]["version"]
             if is_a_thread:

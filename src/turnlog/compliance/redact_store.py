@@ -1,7 +1,5 @@
 """Redacts a text in every session. Each is a redaction of its own, so a second run goes on."""
 
-from functools import partial
-
 from turnlog.compliance.redact import act_without_the_text
 from turnlog.compliance.redact_admin import redact_reasons
 from turnlog.compliance.redact_forks import Origin, Outcome, reach_forks
@@ -10,13 +8,13 @@ from turnlog.errors import TamperError
 from turnlog.format.events import ADMIN_UID
 from turnlog.items import Redactor
 from turnlog.items.matcher import Matcher
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.write import Terms
+from turnlog.log.log import Log
+from turnlog.log.scan import Selection, scan
 from turnlog.proof.seal import covering
 from turnlog.queries.erasures import erased_sessions
-from turnlog.queries.listing import all_uids
 from turnlog.results import Progress, StoreRedaction
-from turnlog.storage.transaction import Transaction
 
 
 def redact_store(
@@ -33,28 +31,25 @@ def redact_store(
     outcome, theirs = Outcome(backend, act), set[bytes]()
     owner = ... if subject is None else subject
 
-    def id_of(uid: bytes, transaction: Transaction) -> str | None:
-        if (log := outcome.look_up(uid, transaction)) and log.head.erased:
-            # No event can follow an erasure, so its own reason is out of reach.
-            reason = log.details(log.events_at([log.head.version]))[0].get("reason", "")
+    def look_at(log: Log) -> tuple[bytes, str | None]:
+        if log.head.erased:  # No event can follow an erasure, so its own reason is out of reach.
+            reason = log.details([log.event(log.head.version)])[0].get("reason", "")
             if redactor.data(reason) != reason:
-                outcome.keep(uid, None, "erased")
-        return log.description().get("session_id") if log else None
+                outcome.keep(log.uid, None, "erased")
+        return log.uid, log.description().get("session_id")
 
-    for done, uid in enumerate(all_uids(backend, subject), 1):
-        try:
-            if (session_id := backend.database.read(partial(id_of, uid))) is not None:
-                outcome.redact(uid, backend.ref(session_id, owner), search.again(Scope()))
-        except TamperError:
-            outcome.keep(uid, None, "damaged")
-        if subject is not None:
-            theirs.add(uid)
-        if progress:
-            progress(done, None)
+    def left_out(uid: bytes, error: TamperError) -> None:
+        outcome.keep_unread(uid, error)
+        theirs.update([uid] if subject is not None else ())
+
+    for uid, session_id in scan(backend, Selection(subject), look_at, left_out, progress):
+        if session_id is not None:
+            outcome.redact(uid, backend.ref(session_id, owner), search.again(Scope()))
+        theirs.update([uid] if subject is not None else ())
     # A fork may be another subject's, or have been made meanwhile, before its origin lost the text.
     origins = [Origin(uid, search) for uid in {*outcome.redacted, *outcome.kept, *theirs}]
     if subject is not None:  # Their erased sessions may live on in forks.
-        erased = erased_sessions(backend, subject, None, lambda uid: None)
+        erased = erased_sessions(backend, subject, None, outcome.keep_unread)
         origins += [Origin(bytes.fromhex(each.uid), search, is_traced=False) for each in erased]
     reach_forks(outcome, origins, owner)
     try:

@@ -7,16 +7,15 @@ So the new master key never guards the old wrapping key, which could open erased
 from functools import partial
 
 from turnlog.errors import damaged
+from turnlog.format import paging
 from turnlog.keys.keyring import is_under
 from turnlog.log.admin import record_act, targets_of
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.write import Terms
 from turnlog.results import Progress, Rotation
 from turnlog.storage import locks, queries
 from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
-
-_KEYS_AT_ONCE = 500
 
 
 def rotate_key(backend: Backend, terms: Terms, progress: Progress | None) -> Rotation:
@@ -53,7 +52,7 @@ def _rewrap(
 ) -> tuple[bytes | None, int, list[bytes]]:
     """Where to go on from, how many sessions' keys were rewrapped, and those that do not open."""
     keyring = backend.keyrings.stored(transaction)
-    rows = transaction.rows(queries.DATA_KEYS, after=after, limit=_KEYS_AT_ONCE)
+    rows = transaction.rows(queries.DATA_KEYS, after=after, limit=paging.ROWS)
     changes, stuck = [], []
     for uid, old in rows:
         if not keyring.is_current(old):
@@ -64,7 +63,7 @@ def _rewrap(
     # Only where the old value still stands, so that a key erased meanwhile is not written back.
     transaction.write(queries.REWRAP_KEY, changes)
     sessions = sum(any(change["of"]) for change in changes)  # The admin log's uid is all zeros.
-    return rows[-1][0] if len(rows) == _KEYS_AT_ONCE else None, sessions, stuck
+    return rows[-1][0] if len(rows) == paging.ROWS else None, sessions, stuck
 
 
 def _finish(

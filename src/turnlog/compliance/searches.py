@@ -3,32 +3,26 @@
 The session is searched in short reads, with no lock held.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from turnlog.compliance.guards import Guard
 from turnlog.format import items, spans
-from turnlog.format.events import StoredEvent, details_id
+from turnlog.format.events import details_id
 from turnlog.format.head import Head
 from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS
 from turnlog.items import Redactor, blank, has_unreadable_part, is_opaque_summary
 from turnlog.items.display import speaker_and_text
 from turnlog.items.matcher import Matcher
 from turnlog.items.walk import Walk
-from turnlog.log.details import Details, edited, serialized_in, with_details
-from turnlog.log.log import EVENTS_AT_ONCE, Log
-from turnlog.log.short_reads import Read, decoded_contents
+from turnlog.log.details import edited, serialized_in
+from turnlog.log.log import Details, Log
+from turnlog.log.pinned import PinnedLog, Read
 from turnlog.sessions.runs.copies import Copies, without_quotations
 
-_IDS_AT_ONCE = 2000
-
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
-
-
-class RedactedMeanwhileError(Exception):
-    pass
 
 
 class Scope(NamedTuple):
@@ -48,6 +42,7 @@ class Search:
         self.restart()
 
     def restart(self) -> None:
+        self._pinned: PinnedLog | None = None
         self.uid, self.head = b"", Head()
         self.changes: dict[int, bytes] = {}
         self.changed: Collection[int] = ()  # the ids that the redaction changed, once it is over
@@ -75,22 +70,15 @@ class Search:
         return self._sought is None or content_id in self._sought
 
     def advance(self, read: Read) -> None:
-        uid, head = read(lambda log: (log.uid, log.head))
-        if self.head.version:
-            read(self.check)
-        earlier, self.uid, self.head = self.head, uid, head
-
-        def checked(job: Callable[[Log], Any]) -> Any:
-            return read(lambda log: job(self.check(log)))
-
-        replacements = checked(Log.replacement_ids)
-        ids = [each for each in range(earlier.next_id, head.next_id) if each not in replacements]
-        self._search(checked, ids, range(earlier.version + 1, head.version + 1))
+        """Searches what the session has stored since the last pass."""
+        earlier, pinned = self.head, read(lambda log: PinnedLog(self.check(log), read))
+        self._pinned, self.uid, self.head = pinned, pinned.uid, pinned.head
+        versions = range(earlier.version + 1, self.head.version + 1)
+        self._search(pinned, list(pinned.stored_ids(earlier.next_id)), versions)
 
     def check(self, log: Log) -> Log:
-        if (log.uid, log.head.redactions) != (self.uid, self.head.redactions):
-            raise RedactedMeanwhileError
-        return log
+        """Returns `log`, or raises ChangedError if the search has to begin again."""
+        return self._pinned.check(log) if self._pinned else log
 
     def with_summaries(self, log: Log) -> dict[int, bytes]:
         """An encrypted summary that was stored with a changed item, or after it, may hold it."""
@@ -112,11 +100,13 @@ class Search:
         """The changes that may be made, and details for their event."""
         return changes, guard.check(log)
 
-    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         raise NotImplementedError
 
-    def _rewrite(self, read: Read, ids: Sequence[int], rewrite: Callable[[int, Any], Any]) -> None:
-        for content_id, value in _contents(read, ids):
+    def _rewrite(
+        self, pinned: PinnedLog, ids: Sequence[int], rewrite: Callable[[int, Any], Any]
+    ) -> None:
+        for content_id, value in pinned.contents(ids):
             if content_id >= 0 and is_opaque_summary(value):
                 self.summaries[content_id] = value
             if content_id >= 0 and has_unreadable_part(value):
@@ -125,12 +115,12 @@ class Search:
                 self.changes[content_id] = encode_redacted(rewritten)
 
     def _rewrite_details(
-        self, read: Read, versions: range, rewrite: Callable[[str, int, Details], Details]
+        self, pinned: PinnedLog, versions: range, rewrite: Callable[[str, int, Details], Details]
     ) -> None:
         def without_summary(item: Any) -> Any:
             return blank(item, self.replacement) if is_opaque_summary(item) else item
 
-        for event, details in _details(read, versions):
+        for event, details in pinned.details(versions.start - 1, versions.stop - 1):
             kind, content_id = event.header.kind, details_id(event.version)
             if any(map(has_unreadable_part, serialized_in(kind, details))):
                 self.unreadable.append(content_id)
@@ -139,10 +129,10 @@ class Search:
             if (blanked := edited(kind, new, without_summary, lambda data: data)) != new:
                 self.summary_copies[content_id] = encode_redacted(blanked)
 
-    def _compactions(self, read: Read) -> list[_Compaction]:
+    def _compactions(self, pinned: PinnedLog) -> list[_Compaction]:
         return [
             (event.item_ids, spans.ids(event.header.splice.removed))
-            for event in read(lambda log: log.events_of_kind("compact", self.head))
+            for event in pinned.read(lambda log: [*log.events(until=self.head, kinds=["compact"])])
             if event.header.splice
         ]
 
@@ -155,16 +145,16 @@ class TextSearch(Search):
         self._matcher = matcher
 
     def unsearched(self, log: Log, changes: dict[int, bytes]) -> list[int]:
-        made_here = {each for event in log.events_of_kind("compact") for each in event.item_ids}
+        made_here = {each for event in log.events(kinds=["compact"]) for each in event.item_ids}
         foreign = [each for each in self.summaries if each not in changes and each not in made_here]
         # The search in its origin has dealt with a summary that a fork copied.
         is_settled = self._scope.is_in_a_fork and self._scope.is_traced
         return [*filter(self.is_for, ([] if is_settled else foreign) + self.unreadable)]
 
-    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         redactor, scope = Redactor(self._matcher, self.replacement), self._scope
         if scope.ids is not None:  # The first event has the metadata that was copied.
-            self._sought = _with_summaries({*scope.ids, details_id(1)}, self._compactions(read))
+            self._sought = _with_summaries({*scope.ids, details_id(1)}, self._compactions(pinned))
 
         def rewrite_item(item_id: int, item: Any) -> Any:
             if item_id in scope.redacted and is_opaque_summary(item):
@@ -175,15 +165,15 @@ class TextSearch(Search):
             is_reached = self.changes or self.is_for(details_id(version))
             return edited(kind, old, redactor.item, redactor.data) if is_reached else old
 
-        self._rewrite(read, ids, rewrite_item)
-        self._rewrite_details(read, versions, rewrite_details)
+        self._rewrite(pinned, ids, rewrite_item)
+        self._rewrite_details(pinned, versions, rewrite_details)
         self.is_in_an_id |= redactor.has_left_an_id
 
 
 class DetailsSearch(Search):
     """For all that users wrote in one event's details, or only for its serialized values."""
 
-    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         def emptied(value: Any) -> Any:
             return self.replacement if isinstance(value, str) else value and type(value)()
 
@@ -198,7 +188,7 @@ class DetailsSearch(Search):
         for version in map(details_id, self._sought):
             if version >= versions.stop:
                 raise ValueError(f"The session has no event {version}. Take the id from a Match.")
-            self._rewrite_details(read, range(max(version, versions.start), version + 1), rewrite)
+            self._rewrite_details(pinned, range(max(version, versions.start), version + 1), rewrite)
 
 
 class ItemSearch(Search):
@@ -206,30 +196,32 @@ class ItemSearch(Search):
 
     _originals: Sequence[Any] = ()  # as they were in the session that the call named
 
-    def _search(self, read: Read, ids: Sequence[int], versions: range) -> None:
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         scope, wanted = self._scope, sorted(each for each in self._scope.ids or () if each >= 0)
         if versions.start == 1 and not scope.is_in_a_fork and wanted[0] not in ids:
             raise ValueError(
                 f"The session has no item {wanted[0]}. Take the id from an Entry or a Match."
             )
-        found = _contents(read, wanted)
+        found = pinned.contents(wanted)
         named = {n: item for n, item in found if scope.is_traced or item in self._originals}
-        self._sought = doomed = _with_copies_and_summaries(read, named, self._compactions(read))
+        self._sought = doomed = _with_copies_and_summaries(pinned, named, self._compactions(pinned))
         if not doomed:
             return
-        old = dict(_contents(read, sorted(doomed)))
+        old = dict(pinned.contents(sorted(doomed)))
         self._originals = self._originals or list(old.values())
         self._rewrite(
-            read, ids, lambda each, item: blank(item, self.replacement) if each in doomed else item
+            pinned,
+            ids,
+            lambda each, item: blank(item, self.replacement) if each in doomed else item,
         )
-        if "state" in self.head.counts:
-            self._search_saved_states(read, ids, versions, list(named.values()))
+        if self.head.follows_a_saved_state:
+            self._search_saved_states(pinned, ids, versions, list(named.values()))
         if self.head.counts.get("run"):
-            since = read(partial(_start_of_its_run, min(doomed)))
+            since = pinned.read(partial(_start_of_its_run, min(doomed)))
             all_since = range(since, versions.stop)
             made_by = {
                 item_id: call
-                for _, details in _details(read, all_since)
+                for _, details in pinned.details(since - 1)
                 for item_id, call in details.get("made_by", ())
             }
             copies = Copies(old, made_by, self.replacement)
@@ -237,10 +229,10 @@ class ItemSearch(Search):
             def rewrite(kind: str, version: int, old: Details) -> Details:
                 return copies.without(version, old) if kind in RECORD_KINDS else old
 
-            self._rewrite_details(read, all_since, rewrite)
+            self._rewrite_details(pinned, all_since, rewrite)
 
     def _search_saved_states(
-        self, read: Read, ids: Sequence[int], versions: range, doomed: list[Any]
+        self, pinned: PinnedLog, ids: Sequence[int], versions: range, doomed: list[Any]
     ) -> None:
         """A framework may have stored the message again, or copied its text into another value."""
         walk = Walk(without_quotations(doomed, self.replacement), self.replacement)
@@ -253,18 +245,18 @@ class ItemSearch(Search):
         def rewrite(kind: str, _: int, old: Details) -> Details:
             return edited(kind, old, walk.item, walk.data) if kind in KEYED_KINDS else old
 
-        self._rewrite(read, ids, unless_a_copy)
-        self._rewrite_details(read, versions, rewrite)
+        self._rewrite(pinned, ids, unless_a_copy)
+        self._rewrite_details(pinned, versions, rewrite)
 
 
 def _with_copies_and_summaries(
-    read: Read, named: dict[int, Any], compactions: Sequence[_Compaction]
+    pinned: PinnedLog, named: dict[int, Any], compactions: Sequence[_Compaction]
 ) -> set[int]:
     # A summary may repeat a message that it covered, and then the original has to go too.
     doomed, said = set(named), set(map(speaker_and_text, named.values()))
     for summary, covered in reversed(compactions):
         if doomed.intersection(summary):
-            doomed.update(n for n, old in _contents(read, covered) if speaker_and_text(old) in said)
+            doomed.update(n for n, old in pinned.contents(covered) if speaker_and_text(old) in said)
     return _with_summaries(doomed, compactions)
 
 
@@ -279,18 +271,10 @@ def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[in
 def _start_of_its_run(item_id: int, log: Log) -> int:
     """No earlier record can hold a copy of the item."""
     stored = log.origins([item_id])[0].version
-    return max((each for each in log.versions_of_kind("run") if each < stored), default=stored)
-
-
-def _details(read: Read, versions: range) -> Iterator[tuple[StoredEvent, Details]]:
-    for first in versions[::EVENTS_AT_ONCE]:
-        last = min(first + EVENTS_AT_ONCE, versions.stop) - 1
-        events = read(partial(with_details, first, last))
-        yield from ((events[each], details) for each, details in _contents(read, list(events)))
-
-
-def _contents(read: Read, ids: Sequence[int]) -> Iterator[tuple[int, Any]]:
-    return decoded_contents(read, ids, _IDS_AT_ONCE)
+    return next(
+        (e.version for e in log.events(kinds=["run"], newest_first=True) if e.version < stored),
+        stored,
+    )
 
 
 def encode_redacted(value: object) -> bytes:

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from turnlog.copies.mirror import Mirror
 from turnlog.errors import ConflictError, FormatError, ReadOnlyError, TamperError
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.format.versions import needs_upgrade
 from turnlog.keys.providers import KeyProvider
 from turnlog.log.access import record_export
-from turnlog.log.admin import admin_log, quarantined_in, record_act, targets_of
+from turnlog.log.admin import record_act, targets_of
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
+from turnlog.log.open import open_admin_log, quarantined_uids
 from turnlog.log.store_row import create_store, store_row, stored_fence, stored_format
-from turnlog.log.write import Terms
 from turnlog.proof.seal import seal, seal_within
 from turnlog.proof.tree import trusted_tree, unchecked_checkpoint
 from turnlog.proof.verify import verify_sessions
@@ -68,8 +68,8 @@ class Copy:
         """Whether an earlier run moved the store here, and was cut off only at its very end."""
 
         def tokens(target: Backend, transaction: Transaction) -> list[str]:
-            log = admin_log(target, transaction)
-            return [details["token"] for details in log.details(log.events_of_kind(kind))]
+            log = open_admin_log(target, transaction)
+            return [details["token"] for details in log.details([*log.events(kinds=[kind])])]
 
         if not self.source_fence or not self.target.read(store_row):
             return False
@@ -96,8 +96,6 @@ class Copy:
         """Gives an empty target this keyring and a fence. An unfinished copy keeps its own."""
 
         def job(transaction: Transaction) -> Fence:
-            if stored_format(transaction) == 1:
-                raise needs_upgrade("A destination that already has Turnlog's tables", 2)
             found, its_fence = store_row(transaction), stored_fence(transaction)
             if its_fence and its_fence.state == COPYING:
                 return its_fence
@@ -183,7 +181,7 @@ class Copy:
             sessions, events, *_ = transaction.rows(audit_queries.TOTALS)[0]
             checkpoint = unchecked_checkpoint(transaction)
             return Copied(
-                sessions=sessions - bool(admin_log(target, transaction).row),
+                sessions=sessions - bool(open_admin_log(target, transaction).row),
                 events=events,
                 checkpoint=str(checkpoint) if checkpoint else None,
                 verifier_key=str(target.keyrings.latest.signer.verifier),
@@ -225,8 +223,6 @@ def unless_taken_over(target: Database) -> Iterator[None]:
 def copy_store(source: Backend, target: Database, order: Order) -> Copied:
     copy = Copy(source, target, order)
     if not order.backup:
-        if source.database.follow_format(source.database.read(stored_format)) < 2:
-            raise needs_upgrade("Moving a store", 2)
         if copy.has_arrived("arrive"):
             return copy.result()
         copy.check_may_move()
@@ -265,7 +261,7 @@ def _catch_up(copy: Copy, *, verify_all: bool = False) -> int:
     """Makes the target equal to the source as it is now. Returns how many sessions had changed."""
     with copy.source.database.snapshot() as snapshot:
         copy.target.write([], partial(set_store_row, _store_row(copy, snapshot)))
-        quarantined = quarantined_in(copy.source, snapshot)
+        quarantined = quarantined_uids(copy.source, snapshot)
         changed = Mirror(snapshot, copy.target, copy.tick).run(quarantined)
     # One by one, a session takes about ten times as long as in bulk.
     verify_all |= len(changed) > max(_FEW, copy.target.read(_sessions) // 10)

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from turnlog.errors import TamperError
+from turnlog.format import paging
 from turnlog.proof.tree import as_stored, unchecked_checkpoint
 from turnlog.storage import (
     attestation_queries,
@@ -22,8 +23,6 @@ from turnlog.storage.database import Database
 from turnlog.storage.query import Query, Row, Values
 from turnlog.storage.transaction import Reader, Transaction
 
-SESSIONS_AT_ONCE, ROWS_AT_ONCE, BYTES_AT_ONCE = 500, 4000, 8 * 2**20
-
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _EVENTS, _CONTENTS, _SNAPSHOTS, _PAGES, _LEAVES, _NODES, _INDEX = (
     Pages(getattr(schema, name))
@@ -37,14 +36,13 @@ class Mirror:
     def __init__(self, source: Reader, target: Database, tick: Callable[[int], None]) -> None:
         """`tick` is told of each number of events that have been copied."""
         self._source, self._target, self._tick = source, target, tick
-        self._indexed = source.has_table(schema.audit.name)
         self._writes: list[tuple[Query, Sequence[Values]]] = []
         self._rows = self._bytes = 0
 
     def run(self, quarantined: Collection[bytes]) -> set[bytes]:
         """Returns the sessions that it changed."""
         changed, after = set(quarantined), b""
-        while page := self._source.rows(copy_queries.STATES, after=after, limit=SESSIONS_AT_ONCE):
+        while page := self._source.rows(copy_queries.STATES, after=after, limit=paging.ROWS):
             last = page[-1][0]
             held = {
                 row[0]: row for row in self._held(copy_queries.STATES_UNTIL, after=after, last=last)
@@ -55,13 +53,12 @@ class Mirror:
             after = last
         for uid in quarantined:  # It has no head to compare, and may have no other row either.
             self._log(uid, _LOWEST, is_whole=False)
-        for pages in (_LEAVES, _NODES, _INDEX)[: 2 + self._indexed]:
+        for pages in (_LEAVES, _NODES, _INDEX):
             start = next(iter(self._held(pages.last)), [_LOWEST] * len(pages.key))
             self._copy(pages, start, _HIGHEST)
         self._flush()
         self._checkpoint()
-        if self._indexed:
-            self._attestations()
+        self._attestations()
         if self._source.rows(audit_queries.TOTALS) != self._held(audit_queries.TOTALS):
             raise TamperError(
                 "The copy and the source differ in their numbers of rows. Run `turnlog verify` on "
@@ -100,7 +97,7 @@ class Mirror:
         ):
             self._write(query, [{"uid": uid}])
             self._copy(pages, [uid, _LOWEST], uid)
-        if not is_whole and self._indexed:
+        if not is_whole:
             kept = set(self._source.rows(index_queries.WITH_ACTORS, uid=uid))
             named = self._held(index_queries.WITH_ACTORS, uid=uid)
             self._write(index_queries.CLEAR_ACTOR, [{"at": r[0]} for r in named if r not in kept])
@@ -110,18 +107,18 @@ class Mirror:
         while True:
             start = {f"after_{name}": each for name, each in zip(pages.key, after, strict=True)}
             start["since"] = since
-            sizes = self._source.rows(pages.sizes, last=last, limit=ROWS_AT_ONCE, **start)
+            sizes = self._source.rows(pages.sizes, last=last, limit=paging.ROWS, **start)
             if not sizes:
                 return
-            fitting = [n for n in accumulate(row[0] or 0 for row in sizes) if n <= BYTES_AT_ONCE]
+            fitting = [n for n in accumulate(row[0] or 0 for row in sizes) if n <= paging.BYTES]
             after = sizes[max(len(fitting) - 1, 0)][1:]
             until = {f"until_{name}": each for name, each in zip(pages.key, after, strict=True)}
             rows = self._source.rows(pages.rows, **start, **until)
-            self._bytes += max(fitting, default=BYTES_AT_ONCE)
+            self._bytes += max(fitting, default=paging.BYTES)
             self._write(pages.insert, _named(pages.columns, rows))
             if pages is _EVENTS:
                 self._tick(len(rows))
-            if len(fitting) == len(sizes) < ROWS_AT_ONCE:
+            if len(fitting) == len(sizes) < paging.ROWS:
                 return
 
     def _attestations(self) -> None:
@@ -151,7 +148,7 @@ class Mirror:
         """Writes land in order, several to a transaction."""
         self._writes.append((query, rows))
         self._rows += len(rows)
-        if self._rows >= ROWS_AT_ONCE or self._bytes >= BYTES_AT_ONCE:
+        if self._rows >= paging.ROWS or self._bytes >= paging.BYTES:
             self._flush()
 
     def _flush(self) -> None:

@@ -6,12 +6,12 @@ Uids, versions, ids and times stay. Each ciphertext, digest, lookup and hash is 
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
-from turnlog.format import items
+from turnlog.format import items, paging
 from turnlog.format.events import (
     ADMIN_UID,
     DIGEST_BYTES,
@@ -25,25 +25,23 @@ from turnlog.format.kinds import PRIVATE
 from turnlog.keys.data_key import DataKey
 from turnlog.keys.keyring import LOOKUP_BYTES
 from turnlog.keys.primitives import new_key
-from turnlog.log import records
-from turnlog.log.admin import quarantined_in
+from turnlog.log import contents
+from turnlog.log.append import event_row, head_row, write_snapshots_and_pages
 from turnlog.log.backend import Backend
-from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
+from turnlog.log.log import Log
 from turnlog.log.notes import closed, private_parts
-from turnlog.log.open import inspect_uid
+from turnlog.log.open import open_by_uid, quarantined_uids
 from turnlog.proof.session_check import fingerprint
 from turnlog.storage import audit_queries, copy_queries, queries
 from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
-
-SESSIONS_AT_ONCE = 100  # to a transaction, so that each is there whole or not at all
 
 
 class Rewriting:
     def __init__(self, source: Backend, snapshot: Any, target: Backend) -> None:
         self._source, self._snapshot, self._target = source, snapshot, target
         self._keyring = target.keyrings.latest
-        self._quarantined = quarantined_in(source, snapshot)
+        self._quarantined = quarantined_uids(source, snapshot)
 
     def run(self, tick: Callable[[int], None]) -> None:
         def states(after: bytes, limit: int) -> list[Row]:
@@ -52,7 +50,7 @@ class Rewriting:
         database = self._target.database
         after = database.read(lambda tx: tx.rows(copy_queries.LAST_UID))
         rows = after or [(ADMIN_UID,)]
-        while rows := states(rows[-1][0], SESSIONS_AT_ONCE):
+        while rows := states(rows[-1][0], paging.SESSIONS):
             tick(database.write([], partial(self._sessions, rows)))
         # Last, as its notes go under the other sessions' new keys.
         admin = [row for row in states(b"", 1) if row[0] == ADMIN_UID]
@@ -74,7 +72,7 @@ class Rewriting:
             row = dict(zip(copy_queries.SESSION_COLUMNS, stored, strict=True))
             transaction.write(queries.INSERT_SESSION, [row])
             if uid not in self._quarantined:
-                old = inspect_uid(self._source, self._snapshot, uid)
+                old = open_by_uid(self._source, self._snapshot, uid)
                 self._log(old, DataKey(secret, keyring.store_id, uid), transaction)
                 events += old.head.version
         return events
@@ -82,8 +80,7 @@ class Rewriting:
     def _log(self, old: Log, key: DataKey, transaction: Transaction) -> None:
         uid, keyring, head = old.uid, self._keyring, Head()
         pages: dict[int, bytes] = {}
-        pending = old.events(1, old.head.version)
-        while some := list(islice(pending, EVENTS_AT_ONCE)):
+        for some in paging.batched(old.events(), paging.ROWS):
             in_use = keyring.audit_key(uid) if old.head.erased else key
             digests, rows = self._contents(old, some, in_use, transaction), []
             for event in some:
@@ -94,10 +91,10 @@ class Rewriting:
                 head, made = apply(head, new, lambda wanted: [pages[p.number] for p in wanted])
                 pages.update(made)
                 snapshots = [head] * has_snapshot(head.version)
-                records.write_history_aids(transaction, keyring, uid, snapshots, made)
-                rows.append(records.event_row(keyring, uid, new, record))
+                write_snapshots_and_pages(transaction, keyring, uid, snapshots, made)
+                rows.append(event_row(keyring, uid, new, record))
             transaction.write(queries.INSERT_EVENT, rows)
-        transaction.write(queries.INSERT_HEAD, [records.head_row(keyring, uid, head)])
+        transaction.write(queries.INSERT_HEAD, [head_row(keyring, uid, head)])
 
     def _contents(
         self, old: Log, events: Sequence[StoredEvent], key: DataKey, transaction: Transaction
@@ -107,20 +104,20 @@ class Rewriting:
             events = [event for event in events if event.header.kind == "erase"]
         stored_by = {each: event for event in events for each in event.digests()}
         digests: dict[int, bytes] = {}
-        for ids in batches(self._snapshot, old.uid, list(stored_by)):
-            stored = old.ciphertexts(ids)
+        for ids in contents.batches(self._snapshot, old.uid, list(stored_by)):
+            stored = contents.get(self._snapshot, old.uid, ids)
             plaintexts = old.key.decrypt_all({at: data for at, data in stored.items() if data})
             if old.uid == ADMIN_UID or old.head.erased:
                 for at, data in plaintexts.items():
                     plaintexts[at] = self._details(old, stored_by[at], at, data, transaction)
             ciphertexts = key.encrypt_all(plaintexts)
             digests.update(zip(ciphertexts, key.digests(ciphertexts, plaintexts), strict=True))
-            rows = [
-                {"uid": old.uid, "id": at, "version": stored_by[at].version}
-                | {"ciphertext": ciphertexts.get(at)}
-                for at in ids
-            ]
-            transaction.write(queries.INSERT_CONTENT, rows)
+            by_version = groupby(ids, lambda at: stored_by[at].version)
+            writes = (
+                contents.put(old.uid, version, {at: ciphertexts.get(at) for at in its})
+                for version, its in by_version
+            )
+            transaction.write_together(*writes)
         return digests
 
     def _details(
@@ -160,7 +157,7 @@ class Rewriting:
             items=b"".join(new),
             key=old.key and key.commitment,
             fingerprint=old.fingerprint
-            and fingerprint(transaction, self._keyring, old.target, old.store_format),
+            and fingerprint(transaction, self._keyring, old.target, old.layout),
             statement=b"",  # It speaks of the old hashes and the old tree.
             **lookups,
         )

@@ -11,7 +11,7 @@ from turnlog.errors import ConflictError, ReadOnlyError
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.keys.keyring import is_under
 from turnlog.log.backend import Backend
-from turnlog.log.store_row import store_row, stored_format
+from turnlog.log.store_row import store_row
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.proof.verify import verify_sessions
@@ -38,7 +38,7 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
             "A successor needs a master key of its own, as the source's may have leaked. Give one "
             "with key= (--to-key-file)."
         )
-    fences = not order.backup and source.database.read(stored_format) != 1
+    fences = not order.backup
     has_arrived = fences and copy.has_arrived("succeed")
     if fences and not has_arrived:
         copy.check_may_move()

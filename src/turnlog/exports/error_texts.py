@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from turnlog.errors import TamperError
-from turnlog.log.log import EVENTS_AT_ONCE, Log
-from turnlog.log.open import inspect_uid
-from turnlog.sessions.info import parent
+from turnlog.format import paging
+from turnlog.log.forks import parent
+from turnlog.log.log import Log
+from turnlog.log.open import open_by_uid
 
 LEFT_OUT = "[the text of an error, which is left out]"
 
@@ -23,7 +24,7 @@ def failed_calls(log: Log) -> set[str]:
     with suppress(TamperError):  # The damage of another session is none of this one's.
         while (origin := parent(log)) and origin not in seen:
             seen.add(origin)
-            log = inspect_uid(log.backend, log.transaction, bytes.fromhex(origin))
+            log = open_by_uid(log.backend, log.transaction, bytes.fromhex(origin))
             found |= _own_failed_calls(log)
     return found
 
@@ -59,10 +60,9 @@ def _is_failed_result(item: dict[str, Any], failed: Collection[str]) -> bool:
 
 
 def _own_failed_calls(log: Log) -> set[str]:
-    versions = log.versions_of_kind("step")
     return {
         step["call_id"]
-        for start in range(0, len(versions), EVENTS_AT_ONCE)
-        for step in log.details(log.events_at(versions[start : start + EVENTS_AT_ONCE]))
+        for steps in paging.batched(log.events(kinds=["step"]), paging.ROWS)
+        for step in log.details(steps)
         if step.get("step") == "tool_error" and "call_id" in step
     }

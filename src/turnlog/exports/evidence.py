@@ -1,39 +1,39 @@
 """Writes sessions' histories as a bundle that an auditor can check offline."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from turnlog.errors import ConflictError, ReadOnlyError, damaged
+from turnlog.errors import QuarantinedError, ReadOnlyError, damaged
 from turnlog.exports import evidence_page
 from turnlog.exports.outbox import Outbox
 from turnlog.format import bundle, merkle, times
 from turnlog.format.bundle import (
     Consistency,
     ContentLine,
-    FirstManifest,
     Manifest,
     SessionLine,
     StatementProof,
     event_line,
 )
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.format.events import StoredEvent, decode_header, details_id
+from turnlog.format.events import decode_header, details_id
 from turnlog.keys.data_key import describe_content
+from turnlog.log import contents
 from turnlog.log.access import go_unrecorded
-from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
-from turnlog.log.open import inspect_uid
-from turnlog.log.write import Terms
+from turnlog.log.log import Log
+from turnlog.log.open import NoSessionError, open_by_uid, read_by_uid
+from turnlog.log.pinned import PinnedLog
 from turnlog.proof import bundle_file
 from turnlog.proof.completeness import End, record_evidence
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import Tree, trusted_tree
 from turnlog.proof.witnesses.witnessing import attested
 from turnlog.results import Covered, Evidence, Progress
-from turnlog.storage import audit_queries, locks, queries
+from turnlog.storage import audit_queries, locks
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
@@ -50,10 +50,16 @@ class Order(NamedTuple):
 class _Found(NamedTuple):
     """A session as it was when the export began."""
 
-    uid: bytes
-    version: int
-    destructions: tuple[int, bool]
+    pinned: PinnedLog
     session_id: str | None
+
+    @property
+    def uid(self) -> bytes:
+        return self.pinned.uid
+
+    @property
+    def version(self) -> int:
+        return self.pinned.head.version
 
 
 def export_evidence(backend: Backend, order: Order, outbox: Outbox) -> Evidence:
@@ -72,20 +78,14 @@ def export_evidence(backend: Backend, order: Order, outbox: Outbox) -> Evidence:
 
 
 def _find(backend: Backend, uid: bytes) -> _Found:
-    def job(transaction: Transaction) -> _Found:
-        if not any(transaction.rows(audit_queries.COUNTS, uid=uid)[0]):
-            raise ValueError(f"No session has the uid {uid.hex()}.")
-        if not (log := inspect_unless_quarantined(backend, transaction, uid)):
-            raise ValueError(f"Session {uid.hex()} is quarantined, so it cannot be proved.")
-        return _Found(
-            uid, log.head.version, _destructions(log), log.description().get("session_id")
+    try:
+        return read_by_uid(
+            backend, uid, lambda log: _Found(PinnedLog(log), log.description().get("session_id"))
         )
-
-    return backend.database.read(job)
-
-
-def _destructions(log: Log) -> tuple[int, bool]:
-    return log.head.redactions, log.head.erased
+    except NoSessionError:
+        raise ValueError(f"No session has the uid {uid.hex()}.") from None
+    except QuarantinedError:
+        raise ValueError(f"Session {uid.hex()} is quarantined, so it cannot be proved.") from None
 
 
 _Render = Callable[[_Found, int, Callable[[int], None]], Iterator[bytes]]
@@ -151,23 +151,16 @@ class _Export:
 
     def lines(self) -> Iterator[bytes]:
         note, kept, count = self.evidence.checkpoint, self._order.kept, len(self._ends)
-        # The auditor of a store in format 1 may have release 1, which reads no later bundle.
-        is_as_of_old = self._backend.database.format == 1 and count == 1 and not kept
-        if not is_as_of_old:
-            consistency = self._in_tree(partial(_consistency, kept)) if kept else None
-            manifest = Manifest(
-                bundle.BUNDLE_FORMAT, note, self._tokens, count, self._statement, consistency
-            )
-            yield from bundle_file.bare([manifest])
+        consistency = self._in_tree(partial(_consistency, kept)) if kept else None
+        manifest = Manifest(
+            bundle.BUNDLE_FORMAT, note, self._tokens, count, self._statement, consistency
+        )
+        yield from bundle_file.bare([manifest])
         for found, end in zip(self._sessions, self._ends, strict=True):
-            place = end.uid.hex(), end.version, end.position
             proof = self._in_tree(partial(_inclusion_proof, end))
-            opening = (
-                FirstManifest(1, *place, note, proof)
-                if is_as_of_old
-                else SessionLine(*place, proof)
+            yield from bundle_file.bare(
+                [SessionLine(end.uid.hex(), end.version, end.position, proof)]
             )
-            yield from bundle_file.bare([opening])
             yield from self._histories.next_session(found, end.version)
 
     def page(self) -> Iterator[bytes]:
@@ -177,7 +170,7 @@ class _Export:
 
     def _page(self, found: _Found, version: int, tick: Callable[[int], None]) -> Iterator[bytes]:
         covered = Covered(uid=found.uid.hex(), session_id=found.session_id, version=version)
-        return map(_encoded, evidence_page.session(covered, partial(self._read, found), tick))
+        return map(_encoded, evidence_page.session(covered, found.pinned, tick))
 
     def _put_on_record(self) -> tuple[list[End], Checkpoint, StatementProof | None]:
         backend, database = self._backend, self._backend.database
@@ -200,7 +193,7 @@ class _Export:
     ) -> tuple[list[End], Checkpoint]:
         ends, tree = [], trusted_tree(self._backend, transaction)
         for found in self._sessions:
-            log = self._unchanged(found, transaction)
+            log = found.pinned.check(open_by_uid(self._backend, transaction, found.uid))
             [(version, digest, position)] = log.rows(audit_queries.LAST_LEAF) or [(0, b"", 0)]
             is_sealed = isinstance(version, int) and found.version <= version <= log.head.version
             if is_read_only and not is_sealed:
@@ -217,35 +210,22 @@ class _Export:
         return ends, tree.checkpoint
 
     def _history(self, found: _Found, version: int, tick: Callable[[int], None]) -> Iterator[bytes]:
-        read, previous = partial(self._read, found), b""
-        for first in range(1, version + 1, EVENTS_AT_ONCE):
-            last = min(first + EVENTS_AT_ONCE - 1, version)
-            events, runs = read(partial(_events, first, last, previous))
-            previous = events[-1][0].hash
-            digests = {at: digest for event, _ in events for at, digest in event.digests().items()}
-            contents = (line for run in runs for line in read(partial(_contents, run, digests)))
-            surviving = {content_id for run in runs for content_id in run}
-            for event, record in events:
-                yield from bundle_file.bare([event_line(event, record)])
-                its = (next(contents) for each in event.digests() if each in surviving)
-                yield from bundle_file.bare(its)
+        pinned = found.pinned
+        for events in pinned.event_pages(until=version):
+            digests = {at: digest for event in events for at, digest in event.digests().items()}
+            surviving = pinned.read(partial(_surviving, digests))
+            lines = pinned.in_batches(surviving, partial(_content_lines, digests))
+            for event in events:
+                yield from bundle_file.bare([event_line(event, event.record)])
+                yield from bundle_file.bare(
+                    next(lines) for at in event.digests() if at in surviving
+                )
             tick(len(events))
 
     def _in_tree(self, job: Callable[[Tree], T]) -> T:
         """The tree may have grown since the bundle's checkpoint."""
         read = self._backend.database.read
         return read(lambda tx: job(Tree(tx, self._verifier, self._checkpoint)))
-
-    def _read(self, found: _Found, job: Callable[[Log], T]) -> T:
-        return self._backend.database.read(lambda tx: job(self._unchanged(found, tx)))
-
-    def _unchanged(self, found: _Found, transaction: Transaction) -> Log:
-        log = inspect_uid(self._backend, transaction, found.uid)
-        if _destructions(log) != found.destructions:
-            raise ConflictError(
-                "The session was redacted or erased during the export. Export again."
-            )
-        return log
 
     def _tick(self, events: int) -> None:
         self._done += events
@@ -265,29 +245,19 @@ def _inclusion_proof(end: End, tree: Tree) -> list[bytes]:
     return tree.inclusion_proof(end.position, merkle.leaf_hash(end.data))
 
 
-def _events(
-    first: int, last: int, previous: bytes, log: Log
-) -> tuple[list[tuple[StoredEvent, bytes]], list[list[int]]]:
-    """The events with their stored headers, and batches of the ids of their surviving content."""
-    events = list(log.events(first, last, previous))
-    rows = log.rows(queries.EVENT_RANGE, first=first, last=last)
-    ids = [content_id for event in events for content_id in event.digests()]
+def _surviving(ids: Iterable[int], log: Log) -> dict[int, None]:
+    """Returns, in order, those of the ids whose content no redaction or erasure has destroyed."""
     if log.head.erased:
-        ids = [each for each in ids if each == details_id(log.head.version)]
-    else:
-        replaced = log.replacements()
-        destroyed = (replaced.keys() | log.replacement_ids()) - set(replaced.values())
-        ids = [each for each in ids if each not in destroyed]
-    stored = [(event, row[1]) for event, row in zip(events, rows, strict=True)]
-    return stored, list(batches(log.transaction, log.uid, ids))
+        return dict.fromkeys(each for each in ids if each == details_id(log.head.version))
+    replaced = log.replacements()
+    destroyed = (replaced.keys() | log.replacement_ids()) - set(replaced.values())
+    return dict.fromkeys(each for each in ids if each not in destroyed)
 
 
-def _contents(ids: list[int], digests: dict[int, bytes], log: Log) -> list[ContentLine]:
-    lines = []
-    for content_id, ciphertext in log.ciphertexts(ids).items():
+def _content_lines(digests: dict[int, bytes], log: Log, ids: list[int]) -> Iterator[ContentLine]:
+    for content_id, ciphertext in contents.get(log.transaction, log.uid, ids).items():
         plaintext = log.key.decrypt(content_id, ciphertext)
         found = log.key.digests({content_id: ciphertext}, {content_id: plaintext})
         if found != [digests[content_id]]:
             raise damaged(f"{describe_content(content_id)} is not the one logged", log.uid)
-        lines.append(ContentLine(content_id, log.key.salt(ciphertext), plaintext.decode()))
-    return lines
+        yield ContentLine(content_id, log.key.salt(ciphertext), plaintext.decode())

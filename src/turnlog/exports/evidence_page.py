@@ -1,26 +1,24 @@
 """The part of an evidence page that people read. It loads nothing, and runs nothing."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from html import escape
 from itertools import islice
 from typing import Any
 
 from turnlog.exports.page_parts import CHANGES, REDACTED, RESTORED, as_name, as_time
-from turnlog.format import kinds, times
+from turnlog.format import kinds, paging, times
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kept_actors import KeptActors
 from turnlog.format.spans import Span, span_with
 from turnlog.items.display import speaker_and_text
-from turnlog.log.details import Details
-from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.log import Details, Log
 from turnlog.log.past import head_at
-from turnlog.log.short_reads import Read, decoded_contents
+from turnlog.log.pinned import PinnedLog
 from turnlog.results import Covered, Evidence
 
-_IDS_AT_ONCE = 500
 _TOP = """<meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Evidence from Turnlog</title>
@@ -126,8 +124,8 @@ def _attestations(checkpoint: Checkpoint, timestamps: int) -> Iterator[str]:
     yield "</ul>\n"
 
 
-def session(covered: Covered, read: Read, tick: Callable[[int], None]) -> Iterator[str]:
-    page = read(partial(_Session, covered, read))
+def session(covered: Covered, pinned: PinnedLog, tick: Callable[[int], None]) -> Iterator[str]:
+    page = pinned.read(partial(_Session, covered, pinned))
     yield f'<h2 class="session" id="s{covered.uid}">{_title(covered)}</h2>\n'
     yield f'<p class="note">Its uid is {covered.uid}.</p>\n'
     if page.redacted:
@@ -135,21 +133,20 @@ def session(covered: Covered, read: Read, tick: Callable[[int], None]) -> Iterat
     yield f"<h3>The conversation at version {covered.version}</h3>\n"
     yield from page.conversation()
     yield "<h3>Every change</h3>\n"
-    for first in range(1, covered.version + 1, EVENTS_AT_ONCE):
-        last = min(first + EVENTS_AT_ONCE - 1, covered.version)
-        yield from page.changes(first, last)
-        tick(last - first + 1)
+    for events in pinned.event_pages(until=covered.version):
+        yield from page.changes(events)
+        tick(len(events))
 
 
 class _Session:
-    def __init__(self, covered: Covered, read: Read, log: Log) -> None:
+    def __init__(self, covered: Covered, pinned: PinnedLog, log: Log) -> None:
         head = head_at(log, covered.version)
-        self._uid, self._read, self._last = covered.uid, read, covered.version
+        self._uid, self._pinned, self._last = covered.uid, pinned, covered.version
         self._is_erased = log.head.erased
         self._list = log.spans(0, head.count, head)
         self._listed = sorted(self._list)
         self._redactions: dict[int, list[tuple[int, int]]] = {}  # each one's version and time
-        for event in () if self._is_erased else log.events_of_kind("redact", head):
+        for event in () if self._is_erased else log.events(until=head, kinds=["redact"]):
             for each in event.header.replaced:
                 self._redactions.setdefault(each, []).append((event.version, event.header.time))
         [first] = log.details(log.events_at([1]))  # A fork's marks are in its first event.
@@ -164,9 +161,9 @@ class _Session:
             yield "<p>It was erased.</p>\n" if self._is_erased else "<p>It is empty.</p>\n"
             return
         ids = (item_id for span in self._list for item_id in range(*span))
-        while some := list(islice(ids, _IDS_AT_ONCE)):
-            origins = self._read(partial(self._origins, some))
-            for (item_id, item), origin in zip(self._contents(some), origins, strict=True):
+        for some in paging.batched(ids, paging.ROWS):
+            origins = self._pinned.read(partial(self._origins, some))
+            for (item_id, item), origin in zip(self._pinned.contents(some), origins, strict=True):
                 yield self._item(item_id, item, origin)
 
     def _origins(self, ids: list[int], log: Log) -> list[str]:
@@ -182,9 +179,10 @@ class _Session:
         }
         return [marks.get(event.version, "") for event in events]
 
-    def changes(self, first: int, last: int) -> Iterator[str]:
-        events = self._read(lambda log: list(log.events(first, last)))
-        contents = self._contents(each for event in events for each in self._shown_ids(event))
+    def changes(self, events: list[StoredEvent]) -> Iterator[str]:
+        contents = self._pinned.contents(
+            each for event in events for each in self._shown_ids(event)
+        )
         for event in events:
             ids = self._shown_ids(event)
             details = next(contents)[1] if ids and ids[0] < 0 else self._lasting(event.version)
@@ -202,9 +200,6 @@ class _Session:
 
     def _lasting(self, version: int) -> Details:
         return self._erasure if version == self._last else self._kept.details(version)
-
-    def _contents(self, ids: Iterable[int]) -> Iterator[tuple[int, Any]]:
-        return decoded_contents(self._read, ids, _IDS_AT_ONCE)
 
     def _change(self, event: StoredEvent, details: Details) -> Iterator[str]:
         kind, splice = event.header.kind, event.header.splice
@@ -246,7 +241,9 @@ class _Session:
         for key, version in call.get("setup", {}).items():
             yield f"the {escape(key)} in {self._link(version)}"
         base, shared = call.get("base", (0, 0))
-        parts = self._read(lambda log: log.details_at(base))["input"][:shared] if base else []
+        parts = (
+            self._pinned.read(lambda log: log.details_at(base))["input"][:shared] if base else []
+        )
         for source, start, stop in parts + call["input"]:
             copies = _numbered("copy", "copies", start, stop)
             yield f"{copies} in {self._link(source)}" if source else self._span((start, stop))

@@ -4,26 +4,25 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import IO, Any, TypeVar
 
 import msgspec
 
-from turnlog.errors import ConflictError
-from turnlog.format import items
+from turnlog.errors import TamperError
 from turnlog.format.events import ADMIN_UID
 from turnlog.imports.shapes import is_conversation
 from turnlog.items.text import printable
-from turnlog.log.admin import admin_log, inspect_unless_quarantined
 from turnlog.log.backend import Backend
-from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
-from turnlog.log.open import find_log, inspect_uid
-from turnlog.queries.listing import all_uids
+from turnlog.log.log import Details
+from turnlog.log.open import open_admin_log, open_by_id, read_by_uid
+from turnlog.log.pinned import PinnedLog
+from turnlog.log.scan import Selection, scan, selected_uids, stop_at_damage
 from turnlog.results import AuditEvent, Event, Exported, Progress
 from turnlog.sessions import read
-from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
 
@@ -32,83 +31,44 @@ AUDIT_COLUMNS = [
     *("time", "kind", "actor", "session_id", "subject", "reason", "details", "added", "removed"),
     *("uid", "admin", "version", "hash"),
 ]
-_ITEMS_AT_ONCE = 1000
 
 
 def export_items(
     backend: Backend, file: IO[bytes], only: bytes, progress: Progress | None
 ) -> Exported:
     tally = _Tally(backend, progress)
-    for uid in [only] if only else all_uids(backend):
-        if listed := tally.read(uid, lambda log: None if log.head.erased else _PinnedList(log)):
-            # One item a line, unless one would be taken for a conversation.
-            if only and not any(is_conversation(items.decode(item)) for item in listed):
-                file.writelines(json_line(items.decode(item)) for item in listed)
-            else:
-                file.writelines(_on_one_line(listed))
-            tally.count(listed.head.count)
+    for pinned, description in tally.sessions([only] if only else None):
+        if pinned.head.erased:
+            continue
+        # One item a line, unless one would be taken for a conversation.
+        if only and not any(map(is_conversation, _listed(pinned))):
+            file.writelines(map(json_line, _listed(pinned)))
+        else:
+            file.write(json_line({**description, "items": []}).removesuffix(b"]}\n"))
+            for index, item in enumerate(_listed(pinned)):
+                file.write((b", " if index else b"") + json_line(item)[:-1])
+            file.write(b"]}\n")
+        tally.count(pinned.head.count)
     return tally.result()
 
 
-class _PinnedList:
-    """A session's items at one version. Each batch is a read of its own, so none lasts long."""
-
-    def __init__(self, log: Log) -> None:
-        self._backend, self._uid = log.backend, log.uid
-        self.head, self.description = log.head, log.description()
-        self._first = self._batch(log, 0)
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._first
-        done = len(self._first)
-        while done < self.head.count:
-            batch = self._backend.database.read(partial(self._later_batch, done))
-            yield from batch
-            done += len(batch)
-            del batch  # before the next one is read
-
-    def _later_batch(self, start: int, transaction: Transaction) -> list[bytes]:
-        log = inspect_uid(self._backend, transaction, self._uid)
-        if log.head.erased or log.head.redactions != self.head.redactions:
-            what = "erased" if log.head.erased else "redacted"
-        elif not read.descends_from(log, self.head):
-            what = "put back to an earlier state"
-        else:
-            return self._batch(log, start)
-        raise ConflictError(
-            f"The session with uid {self._uid.hex()} was {what} while it was being exported, so "
-            "nothing was exported. Export again."
-        )
-
-    def _batch(self, log: Log, start: int) -> list[bytes]:
-        ids = log.ids(start, start + _ITEMS_AT_ONCE, self.head)
-        return log.contents(next(batches(log.transaction, log.uid, ids), []), keep=False)
-
-
-def _on_one_line(listed: _PinnedList) -> Iterator[bytes]:
-    """What `json_line` gives for the whole conversation, in pieces."""
-    yield json_line({**listed.description, "items": []}).removesuffix(b"]}\n")
-    for index, item in enumerate(listed):
-        yield (b", " if index else b"") + json_line(items.decode(item))[:-1]
-    yield b"]}\n"
+def _listed(pinned: PinnedLog) -> Iterator[Any]:
+    return (item for _, item in pinned.contents(pinned.listed_ids()))
 
 
 def export_events(
     backend: Backend, file: IO[bytes], only: bytes, as_csv: bool, progress: Progress | None
 ) -> Exported:
-    def page(after: int, log: Log) -> list[dict[str, Any]]:
-        place = {"session_id": log.description().get("session_id"), "uid": log.uid.hex()}
-        return [place | msgspec.structs.asdict(e) for e in read.events(log, after, EVENTS_AT_ONCE)]
-
     if as_csv:
         file.write(csv_header(_COLUMNS))
     tally = _Tally(backend, progress)
-    for uid in [only] if only else _with_admin_log(backend):
-        done = 0
-        while rows := tally.read(uid, partial(page, done)):
-            file.writelines(csv_line(row.values()) if as_csv else json_line(row) for row in rows)
-            done += len(rows)
-        tally.count(done, is_session=uid != ADMIN_UID and done > 0)
+    for pinned, description in tally.sessions([only] if only else _with_admin_log(backend)):
+        place = {"session_id": description.get("session_id"), "uid": pinned.uid.hex()}
+        for page in pinned.event_pages():
+            for event in pinned.read(partial(read.public_events, stored=page)):
+                row = place | msgspec.structs.asdict(event)
+                file.write(csv_line(row.values()) if as_csv else json_line(row))
+        tally.count(pinned.head.version, is_session=pinned.uid != ADMIN_UID)
     return tally.result()
 
 
@@ -155,15 +115,14 @@ class _Tally:
         self._sessions = self._records = 0
         self._quarantined: list[str] = []
 
-    def read(self, uid: bytes, job: Callable[[Log], T]) -> T | None:
-        def attempt(transaction: Transaction) -> tuple[bool, T | None]:
-            log = inspect_unless_quarantined(self._backend, transaction, uid)
-            return log is None, None if log is None else job(log)
+    def sessions(self, uids: Iterable[bytes] | None) -> Iterator[tuple[PinnedLog, Details]]:
+        """Yields each session with its description, and pins it only when its turn comes."""
+        for uid in scan(self._backend, Selection(uids=uids), attrgetter("uid"), self._leave_out):
+            yield read_by_uid(self._backend, uid, lambda log: (PinnedLog(log), log.description()))
 
-        quarantined, result = self._backend.database.read(attempt)
-        if quarantined:
-            self._quarantined.append(uid.hex())
-        return result
+    def _leave_out(self, uid: bytes, error: TamperError) -> None:
+        stop_at_damage(uid, error)
+        self._quarantined.append(uid.hex())
 
     def count(self, records: int, *, is_session: bool = True) -> None:
         self._sessions += is_session
@@ -179,13 +138,13 @@ class _Tally:
 
 def uid_of(backend: Backend, session_id: str, *, erased_too: bool) -> bytes:
     ref = backend.ref(session_id)
-    uid = backend.database.read(lambda tx: find_log(backend, tx, ref, erased_too=erased_too).uid)
+    uid = backend.database.read(lambda tx: open_by_id(backend, tx, ref, erased_too=erased_too).uid)
     if not uid:
         raise ValueError("No session has this id.")
     return uid
 
 
 def _with_admin_log(backend: Backend) -> Iterator[bytes]:
-    yield from all_uids(backend)
-    if backend.database.read(lambda transaction: admin_log(backend, transaction).row):
+    yield from selected_uids(backend, Selection())
+    if backend.database.read(lambda transaction: open_admin_log(backend, transaction).row):
         yield ADMIN_UID

@@ -8,29 +8,28 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, TypeVar
 
-from turnlog.errors import ConflictError, TamperError, damaged
+from turnlog.errors import ConflictError, QuarantinedError, TamperError, damaged
 from turnlog.exports import subject_page
 from turnlog.exports.error_texts import LEFT_OUT, failed_calls, without_errors
 from turnlog.exports.exporting import json_line
 from turnlog.exports.graph_state import channels
 from turnlog.exports.outbox import Outbox
 from turnlog.format import items, kinds, times
+from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
 from turnlog.items.display import speaker_and_text
 from turnlog.items.langchain import role_of
 from turnlog.keys.spool import Spool
 from turnlog.log.access import record_exports
-from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
-from turnlog.log.log import Log, batches
+from turnlog.log.log import Log
 from turnlog.log.notes import opened
-from turnlog.log.open import inspect_uid
-from turnlog.log.problems import Problems
-from turnlog.log.write import Terms
+from turnlog.log.pinned import PinnedLog, pin
+from turnlog.log.scan import Problems, Selection, scan
 from turnlog.queries.audit import Question, whole_answer
 from turnlog.queries.erasures import erasures
-from turnlog.queries.listing import all_uids
 from turnlog.results import Event, Exported, Problem, Progress
 from turnlog.sessions import read
 from turnlog.sessions.entries import provenance
@@ -41,7 +40,6 @@ from turnlog.storage.transaction import Transaction
 T = TypeVar("T")
 Record = dict[str, Any]
 
-_AT_ONCE = 200
 _WITHHELD = {"withheld": "instructions or tool definitions"}
 _ERRORS = "__error__"  # the channel to which LangGraph writes the exception of a node
 _INTERNAL_KINDS = "setup", "hold", "release"
@@ -114,21 +112,13 @@ class _Archive:
         self._backend, self._subject, self._internal = backend, subject, internal
         self._problems, self._time = problems, datetime.now(UTC)
         self.erased = erasures(backend, subject, None, self._note_damaged_erasure).erased
-        self.quarantined: list[str] = []
+        self.quarantined = problems.quarantined
         self._damaged = self._records = 0
         self._withheld: set[bytes] = set()
         self._failed_calls: set[str] = set()  # of the session that is being read
-        self._redactions: dict[bytes, int] = {}  # how many each session had when it was read
-        begun = {}
-        for uid in all_uids(backend, subject):
-            try:
-                if (created := backend.database.read(partial(self._created, uid))) is None:
-                    self.quarantined.append(uid.hex())
-                else:
-                    begun[uid] = created
-            except TamperError as error:
-                self.leave_out(uid, error)
-        self.uids = sorted(begun, key=begun.__getitem__)
+        self._pinned: dict[bytes, PinnedLog] = {}
+        begun = scan(backend, Selection(subject), self._created, self.leave_out)
+        self.uids = [uid for _, uid in sorted(begun)]
 
     def top(self) -> Record:
         """All but the sessions."""
@@ -144,25 +134,23 @@ class _Archive:
     def rendered(self, uid: bytes, outbox: Outbox) -> tuple[Spool, Spool, int]:
         """A session as JSON and as a section of the page, and the number of its items."""
         data, section = outbox.spool(), outbox.spool()
-        head = self._read(uid, lambda log: log.head)  # Both forms end at the same version.
-        self._redactions[uid] = head.redactions
+        self._pinned[uid] = pin(self._backend, uid)  # Both forms end at the same version.
         if not self._internal:
             self._failed_calls = self._read(uid, failed_calls)
         for spool, render in ((data, _json), (section, subject_page.section)):
             self._records = 0
-            spool.extend(_encoded(render(self._session(uid, head))))
+            spool.extend(_encoded(render(self._session(uid, self._pinned[uid].head))))
         return data, section, self._records
 
     def check_unchanged(self, uid: bytes) -> None:
         """Raises ConflictError if the archive may hold text that has been destroyed since."""
-        if self._read(uid, lambda log: log.head.redactions) != self._redactions[uid]:
-            raise _changed(uid, "was redacted")
+        self._read(uid, lambda log: None)
 
     def leave_out(self, uid: bytes, error: TamperError) -> None:
-        self._damaged += 1
+        self._damaged += not isinstance(error, QuarantinedError)
         self._problems.add(uid, error)
 
-    def _note_damaged_erasure(self, uid: bytes) -> None:
+    def _note_damaged_erasure(self, uid: bytes, _: TamperError) -> None:
         what = "it has no key and cannot be read, so nothing shows whether it was this subject's"
         self._problems.add(uid, damaged(what, uid))
 
@@ -172,9 +160,8 @@ class _Archive:
     def _holds(self, transaction: Transaction) -> list[str]:
         return Holds(self._backend, transaction).of_subject(self._subject)
 
-    def _created(self, uid: bytes, transaction: Transaction) -> int | None:
-        log = inspect_unless_quarantined(self._backend, transaction, uid)
-        return self._theirs(log).head.created if log else None
+    def _created(self, log: Log) -> tuple[int, bytes]:
+        return self._theirs(log).head.created, log.uid
 
     def _theirs(self, log: Log) -> Log:
         if log.description().get("subject") == self._subject:
@@ -185,8 +172,7 @@ class _Archive:
         raise _changed(log.uid, "was erased or changed its subject")
 
     def _read(self, uid: bytes, job: Callable[[Log], T]) -> T:
-        backend = self._backend
-        return backend.database.read(lambda tx: job(self._theirs(inspect_uid(backend, tx, uid))))
+        return self._pinned[uid].read(lambda log: job(self._theirs(log)))
 
     def _session(self, uid: bytes, head: Head) -> Record:
         description = self._read(uid, lambda log: log.description())
@@ -196,18 +182,16 @@ class _Archive:
             "session_id": description["session_id"],
             "created": times.to_datetime(head.created),
             "metadata": description.get("metadata", {}),
-            "items": self._items(uid, head.next_id),
-            "events": self._events(uid, head.version),
-            "reads": map(self._act, reads) if self._backend.database.format > 1 else [],
+            "items": self._items(self._pinned[uid]),
+            "events": self._events(self._pinned[uid]),
+            "reads": map(self._act, reads),
         }
 
-    def _items(self, uid: bytes, stop: int) -> Iterator[Record]:
-        def batch(start: int, log: Log) -> tuple[list[Record], int]:
-            run = next(batches(log.transaction, uid, range(start, min(start + _AT_ONCE, stop))))
-            ids = sorted({*run} - log.replacement_ids())
+    def _items(self, pinned: PinnedLog) -> Iterator[Record]:
+        def batch(log: Log, ids: list[int]) -> list[Record]:
             stored = map(items.decode, log.contents(ids, keep=False))
             removed_by = removals.of(log, ids)
-            found = [
+            return [
                 {
                     "id": each,
                     "time": facts["original_time"] or facts["time"],
@@ -219,22 +203,19 @@ class _Archive:
                 }
                 for each, item, facts in zip(ids, stored, provenance(log, ids), strict=True)
             ]
-            return found, run[-1] + 1
 
-        removals, start = Removals(), 0
-        while start < stop:
-            found, start = self._read(uid, partial(batch, start))
-            self._records += len(found)
-            yield from found
+        removals = Removals()
+        for found in pinned.in_batches(pinned.stored_ids(), batch):
+            self._records += 1
+            yield found
 
-    def _events(self, uid: bytes, last: int) -> Iterator[Record]:
-        def batch(first: int, log: Log) -> list[tuple[Event, Record]]:
-            stored = list(log.events(first, min(first + _AT_ONCE - 1, last)))
+    def _events(self, pinned: PinnedLog) -> Iterator[Record]:
+        def batch(stored: list[StoredEvent], log: Log) -> list[tuple[Event, Record]]:
             pairs = zip(stored, opened(log, stored), strict=True)
             return [(read.public_event(event, details), details) for event, details in pairs]
 
-        for first in range(1, last + 1, _AT_ONCE):
-            for event, stored in self._read(uid, partial(batch, first)):
+        for page in pinned.event_pages():
+            for event, stored in pinned.read(partial(batch, page)):
                 if self._internal or event.kind not in _INTERNAL_KINDS:
                     yield self._act(event) | {"details": self._details(event, stored)}
 

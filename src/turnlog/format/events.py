@@ -10,12 +10,12 @@ from msgspec.structs import astuple
 from turnlog.format.framing import frame
 from turnlog.format.kinds import KINDS
 from turnlog.format.spans import Span
-from turnlog.format.versions import EVENT_FORMAT, STORE_FORMAT, NewerFormatError
+from turnlog.format.versions import EVENT_FORMAT, LAYOUT, NewerFormatError
 
 DIGEST_BYTES = 64
 ADMIN_UID = bytes(16)
 
-_FIELDS = {1: 19, 2: 20}  # how many of a header's fields each store format writes
+_FIELDS = {1: 19, 2: 20}  # how many of a header's fields each layout has
 _VERSION_AND_LENGTH = struct.Struct(">IqI")  # as `frame` would join them
 
 
@@ -50,7 +50,7 @@ class Header(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields
     frees: bool = False  # an erasure that also frees the session id
     target: bytes = b""  # in the admin log: the uid that the act concerns
     fingerprint: bytes = b""  # a quarantine: the state of the target's rows
-    store_format: int = 1  # in which it was written, which decides how it is projected
+    layout: int = 1  # which fields it has, and how it is projected
     statement: bytes = b""  # evidence: the data of each exported session's last leaf
 
 
@@ -58,6 +58,7 @@ class StoredEvent(msgspec.Struct, frozen=True, gc=False):
     version: int
     header: Header
     hash: bytes
+    record: bytes = b""  # the header as it is stored, which is what the hash covers
 
     @property
     def item_ids(self) -> range:
@@ -100,7 +101,7 @@ def commitment(salt: bytes, plaintext: bytes) -> bytes:
 
 
 def encode_header(header: Header) -> bytes:
-    return _encode(header if header.statement else astuple(header)[: _FIELDS[header.store_format]])
+    return _encode(header if header.statement else astuple(header)[: _FIELDS[header.layout]])
 
 
 def decode_header(record: bytes) -> Header:
@@ -109,7 +110,7 @@ def decode_header(record: bytes) -> Header:
         header = _decode_header(record)
     except (msgspec.DecodeError, UnicodeError):
         raise NewerFormatError("An event has fields of a newer release") from None
-    if header.format != EVENT_FORMAT or not 1 <= header.store_format <= STORE_FORMAT:
+    if header.format != EVENT_FORMAT or not 1 <= header.layout <= LAYOUT:
         raise NewerFormatError("An event is in the format of a newer release")
     if header.kind not in KINDS:
         raise NewerFormatError("An event is of a kind from a newer release")

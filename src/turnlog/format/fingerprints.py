@@ -1,4 +1,4 @@
-"""How the rows of a quarantined session become bytes, in each store format."""
+"""How the rows of a quarantined session become bytes, for each layout of the quarantine's event."""
 
 from collections.abc import Callable
 from typing import Any

@@ -13,7 +13,7 @@ from turnlog.format.versions import NewerFormatError
 SNAPSHOT_EVERY = 32
 LONGEST_CLAIM_SECONDS = 3600
 
-_FIELDS = {1: 14, 2: 20}  # how many of a head's fields each store format writes
+_FIELDS = {1: 14, 2: 20}  # how many of a head's fields each layout has
 
 
 class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
@@ -36,7 +36,7 @@ class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=T
     parts: list[Part] = []
     counts: dict[str, int] = {}  # of events by kind, the common kinds aside
     recent_replacements: Replacements = {}  # for redacted ids. `Log.replacements` has them all.
-    format: int = 1  # the store's, when the last event was written
+    layout: int = 1  # the latest that any of its events has
     listed_time: int = 0  # of the last change to the list or the description
     replacement_pages: list[ReplacementPage] = []
     claim: int = 0  # the version at which a run that has not ended took the session
@@ -53,6 +53,11 @@ class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=T
         return self.counts.get("redact", 0)
 
     @property
+    def follows_a_saved_state(self) -> bool:
+        """True if a framework's saved states decide the list, so that nothing else may."""
+        return "state" in self.counts
+
+    @property
     def is_claimed(self) -> bool:
         """A claim that lasts longer than any may was made under a wrong clock, and is over."""
         longest = LONGEST_CLAIM_SECONDS * 1_000_000 + times.TOLERANCE
@@ -61,7 +66,7 @@ class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=T
     @property
     def updated(self) -> int:
         """A hold or a redaction does not count, as it would tip off whoever sees the list."""
-        return self.time if self.format == 1 else min(self.listed_time, self.time)
+        return self.time if self.layout == 1 else min(self.listed_time, self.time)
 
     @property
     def last_change(self) -> int:
@@ -98,8 +103,8 @@ def apply(head: Head, event: StoredEvent, load: LoadPages) -> tuple[Head, dict[i
             recent = recent | dict(zip(header.replaced, event.item_ids, strict=True))
         if header.kind == "erase":
             parts, count = [], 0
-    store_format = max(head.format, header.store_format)
-    if store_format > 1 and len(recent) > replacements.MAX_IN_A_HEAD:
+    layout = max(head.layout, header.layout)
+    if layout > 1 and len(recent) > replacements.MAX_IN_A_HEAD:
         recent, older, page = replacements.fold(recent, older, head.next_page + len(pages), load)
         pages |= page
     changes_list = splice or header.replaced
@@ -119,8 +124,8 @@ def apply(head: Head, event: StoredEvent, load: LoadPages) -> tuple[Head, dict[i
         parts,
         counts,
         recent,
-        store_format,
-        0 if store_format == 1 else header.time if moves_up else head.updated,
+        layout,
+        0 if layout == 1 else header.time if moves_up else head.updated,
         older,
         claim,
         paused,
@@ -138,14 +143,14 @@ def has_snapshot(version: int) -> bool:
 
 
 def encode_head(head: Head) -> bytes:
-    return _encode(astuple(head)[: _FIELDS[head.format]])
+    return _encode(astuple(head)[: _FIELDS[head.layout]])
 
 
 def decode_head(data: bytes) -> Head:
     """For data that is authentic."""
     try:
         head = _decode(data)
-        if head.format in _FIELDS:
+        if head.layout in _FIELDS:
             return head
     except msgspec.DecodeError:
         pass

@@ -23,7 +23,8 @@ class Kind(NamedTuple):
     hidden: tuple[str, ...] = ()  # more of those, which `Event.details` leaves out
     says: Callable[[dict[str, Any]], str] = lambda _: ""  # for people, from its details
     indexed: bool = True  # Heads count such events, and an index finds them.
-    store_format: int = 1  # the first that may hold it
+    of_saved_state: bool = False  # It saves, adds to or hides a framework's state.
+    is_read_next: bool = False  # Its details go into the cache as it is written.
     items: tuple[str, ...] = ()  # keys that hold lists of items, whose own structure is kept
     # Set for a record, as of a run: what it does to the session's claim.
     claim: Literal["takes", "keeps", "pauses", "ends"] | None = None
@@ -50,9 +51,9 @@ def _retention(details: dict[str, Any]) -> str:
     return " ".join(lines) if details["seconds"] else "There is no minimum retention."
 
 
-def _hold(what: str, store_format: int) -> Kind:
+def _hold(what: str) -> Kind:
     says = f"Legal hold {what}: {{name}}".format_map
-    return Kind(structure=("name",), says=says, store_format=store_format)
+    return Kind(structure=("name",), says=says)
 
 
 def _record(claim: Any, says: str, structure: str = "", hidden: str = "", items: str = "") -> Kind:
@@ -60,7 +61,6 @@ def _record(claim: Any, says: str, structure: str = "", hidden: str = "", items:
         structure=tuple(structure.split()),
         hidden=tuple(hidden.split()),
         says=says.format_map,
-        store_format=2,
         items=tuple(items.split()),
         claim=claim,
     )
@@ -68,7 +68,7 @@ def _record(claim: Any, says: str, structure: str = "", hidden: str = "", items:
 
 def _keyed(says: str) -> Kind:
     kind = _record("keeps", says, "key", "form lists uses", "serialized")
-    return kind._replace(changes_list=True)
+    return kind._replace(changes_list=True, of_saved_state=True)
 
 
 KINDS = {
@@ -79,7 +79,7 @@ KINDS = {
     "compact": Kind(True, ("model", "mode", "usage")),
     "edit": Kind(True),
     "revert": Kind(True, ("to",), says="Back to the list of version {to}".format_map),
-    "rewind": Kind(True, store_format=2),
+    "rewind": Kind(True),
     "fork": Kind(
         True,
         ("origin",),
@@ -93,8 +93,8 @@ KINDS = {
         structure=("ids", "passed_retention"),
         says=lambda details: f"Text destroyed in {len(details['ids'])} item(s), in every version",
     ),
-    "hold": _hold("placed", 1),
-    "release": _hold("lifted", 1),
+    "hold": _hold("placed"),
+    "release": _hold("lifted"),
     "erase": Kind(
         structure=("passed_retention",),
         hidden=("subject_mark", "kept_actors"),
@@ -123,10 +123,10 @@ KINDS = {
     "resume": _record("takes", "The paused run went on"),
     "end": _record("ends", "The run ended: {outcome}", "outcome"),
     # What a framework keeps beside the list
-    "state": _keyed("The state {key[1]} was saved"),
+    "state": _keyed("The state {key[1]} was saved")._replace(is_read_next=True),
     "result": _keyed("A step after the state {key[1]} gave its result"),
     "prune": Kind(
-        True, ("versions",), ("number",), "Saved states were hidden".format_map, store_format=2
+        True, ("versions",), ("number",), "Saved states were hidden".format_map, of_saved_state=True
     ),
     # In the admin log
     "export": Kind(structure=("what", "version")),
@@ -134,35 +134,33 @@ KINDS = {
     "refusal": Kind(
         structure=("call", "cause", "missed"),
         says=_refusal,
-        store_format=2,
     ),
-    "hold_subject": _hold("placed", 2),
-    "release_subject": _hold("lifted", 2),
-    "hold_forks": _hold("placed on its forks", 2),
-    "release_forks": _hold("lifted from its forks", 2),
+    "hold_subject": _hold("placed"),
+    "release_subject": _hold("lifted"),
+    "hold_forks": _hold("placed on its forks"),
+    "release_forks": _hold("lifted from its forks"),
     "quarantine": Kind(
         structure=("problems", "erased", "force", "passed_retention"), hidden=("subject_mark",)
     ),
-    "move": Kind(hidden=("token",), says="The store moved away".format_map, store_format=2),
-    "arrive": Kind(hidden=("token",), says="The store moved here".format_map, store_format=2),
+    "move": Kind(hidden=("token",), says="The store moved away".format_map),
+    "arrive": Kind(hidden=("token",), says="The store moved here".format_map),
     "succeed": Kind(
         structure=("verifier_key", "checkpoint", "vouched_by", "unvouched"),
         hidden=("token",),
         says="The store was copied here under new keys".format_map,
-        store_format=2,
     ),
     "reopen": Kind(),
     "restore": Kind(structure=("sealed",)),
     "retention": Kind(structure=("seconds", "allow"), says=_retention),
     "rotate": Kind(),
     "scrub": Kind(),
-    "upgrade": Kind(structure=("from", "to"), store_format=2),
+    "upgrade": Kind(structure=("from", "to")),
 }
 
 # The condition of an index names these, so the two are fixed for every format.
 COMMON_KINDS = tuple(name for name, kind in KINDS.items() if not kind.indexed)
 RECORD_KINDS = frozenset(name for name, kind in KINDS.items() if kind.claim)
-KEYED_KINDS = frozenset(["state", "result", "prune"])
+KEYED_KINDS = frozenset(name for name, kind in KINDS.items() if kind.of_saved_state)
 
 
 def written(kind: str, details: dict[str, Any]) -> dict[str, Any]:

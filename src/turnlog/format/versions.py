@@ -1,4 +1,4 @@
-"""The three things that have a version. Each changes without the others.
+"""The things that have a version. Each changes without the others.
 
 The cryptographic domain is in every hash, MAC and key derivation, so it stays for as long as old
 checkpoints are to verify.
@@ -7,6 +7,7 @@ checkpoints are to verify.
 from turnlog.errors import FormatError
 
 STORE_FORMAT = 2  # the tables and the projections in them. New stores get it.
+LAYOUT = 2  # which fields new headers and heads have. The store's format does not decide it.
 EVENT_FORMAT = 1  # what the fields of an event's header mean
 DOMAIN = "turnlog/1/"
 
@@ -22,10 +23,3 @@ class NewerFormatError(FormatError):
 def check_known(store_format: int) -> None:
     if store_format > STORE_FORMAT:
         raise NewerFormatError(f"The store is in format {store_format}")
-
-
-def needs_upgrade(feature: str, needed: int) -> FormatError:
-    return FormatError(
-        f"{feature} needs format {needed}, and this store is in an older one. Stop the processes "
-        "that run an older Turnlog, then run `turnlog upgrade` or call Store.upgrade()."
-    )

@@ -1,9 +1,9 @@
 """Tells whether an id was once that of a session which has since been erased, or has expired."""
 
-from turnlog.errors import TamperError, what_is_wrong
-from turnlog.log import records
-from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.errors import QuarantinedError, TamperError, what_is_wrong
 from turnlog.log.backend import Backend
+from turnlog.log.log import authentic_event
+from turnlog.log.open import open_by_uid
 from turnlog.storage import queries
 from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
@@ -42,10 +42,11 @@ class FreedIds:
     def _read(self, transaction: Transaction, uid: bytes, first_event: Row) -> None:
         keyring = self._backend.keyrings.latest
         try:
-            self._lookups.add(records.read_event(keyring, uid, first_event).header.lookup)
+            self._lookups.add(authentic_event(keyring, uid, first_event).header.lookup)
         except TamperError:
             try:
-                if log := inspect_unless_quarantined(self._backend, transaction, uid):
-                    self._lookups.add(log.head.lookup)
+                self._lookups.add(open_by_uid(self._backend, transaction, uid).head.lookup)
+            except QuarantinedError:
+                pass  # Its damage is on record.
             except TamperError as error:
                 self._damage = f"session {uid.hex()}, which is damaged: {what_is_wrong(error)}"

@@ -18,10 +18,10 @@ from turnlog.imports.conversation import Conversation, SourceRow
 from turnlog.imports.freed_ids import FreedIds
 from turnlog.imports.notices import Notices
 from turnlog.imports.subjects import Subjects
+from turnlog.log.append import Terms, record
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import find_log
-from turnlog.log.write import Terms, record
+from turnlog.log.open import open_by_id
 from turnlog.results import BadRow, Imported, Progress
 from turnlog.runtime.files import File, open_for_reading
 from turnlog.sessions.changes import replacing
@@ -32,7 +32,6 @@ from turnlog.storage.urls import sqlite_path, to_url
 
 _ITEMS_IN_AN_EVENT = 200  # Reading one entry reads its event's details, which list them all.
 _BYTES_IN_AN_EVENT = 2**20
-_EVENTS_AT_ONCE = 32
 _WAS_ERASED = (
     "it was erased here, or has expired. To bring it back, import with --include-erased "
     "(include_erased=True), after `reopen` if its id is not yet free"
@@ -167,7 +166,7 @@ def _import(
         check_metadata(conversation.metadata)
 
         def write(transaction: Transaction) -> int:
-            log = find_log(backend, transaction, ref)
+            log = open_by_id(backend, transaction, ref)
             if freed and not log.head.next_id:
                 _refuse_if_erased(log, given, freed)
             if subject and log.row and log.description().get("subject") not in (None, subject):
@@ -187,7 +186,7 @@ def _refuse_if_erased(log: Log, conversation: Conversation, freed: FreedIds) -> 
     refs = [log.ref]
     if conversation.branch_of is not None:  # A branch repeats the start of that session.
         refs.append(log.backend.ref(conversation.branch_of))
-        find_log(log.backend, log.transaction, refs[-1])  # It raises if that id is not yet free.
+        open_by_id(log.backend, log.transaction, refs[-1])  # It raises if that id is not yet free.
     if any(freed.has(log.transaction, ref.lookup) for ref in refs):
         raise ErasedError(_WAS_ERASED)
 
@@ -296,7 +295,7 @@ def _not_yet_imported(
 
 def _changes(log: Log, start: int) -> Iterator[tuple[StoredEvent, list[Any] | None]]:
     """Each change to the list with its rows' keys, up to the first that no import made."""
-    for event in log.events(start, log.head.version, at_once=_EVENTS_AT_ONCE):
+    for event in log.events(start - 1):
         if event.header.splice:
             yield event, (keys := log.details([event])[0].get("source_rows"))
             if keys is None:

@@ -9,18 +9,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from turnlog.errors import TamperError
+from turnlog.format import paging
 from turnlog.format.events import StoredEvent
 from turnlog.format.kept_actors import KeptActors
 from turnlog.keys.keyring import Keyring
 from turnlog.log.backend import Backend
-from turnlog.log.open import inspect_uid
+from turnlog.log.open import open_by_uid
 from turnlog.storage import audit_queries, index_queries, locks
 from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
 
 # In place of the kind, where the session was damaged or quarantined when its row was made.
 UNREAD = "unread"
-EVENTS_AT_ONCE = 500  # Writers on SQLite wait for a batch.
 
 
 class IndexRow(NamedTuple):
@@ -48,7 +48,7 @@ def rows_of_leaves(
     found = {}
     for uid, positions in by_uid.items():
         try:
-            log = inspect_uid(backend, transaction, uid)
+            log = open_by_uid(backend, transaction, uid)
             events = log.events_at(list(positions))
             rows = [
                 index_row(log.keyring, uid, event, details.get("actor"))
@@ -74,13 +74,13 @@ def filling(backend: Backend) -> Iterator[int]:
         return transaction.rows(audit_queries.LEAVES_AFTER, after=after, limit=limit)
 
     def job(transaction: Transaction) -> int:
-        return _insert(backend, transaction, next_leaves(transaction, EVENTS_AT_ONCE))
+        return _insert(backend, transaction, next_leaves(transaction, paging.ROWS))
 
     database, done = backend.database, 0
-    more = database.format > 1 and bool(database.read(next_leaves))
+    more = bool(database.read(next_leaves))
     while more:
         done += (filled := database.write([locks.INDEX], job))
-        more = filled == EVENTS_AT_ONCE
+        more = filled == paging.ROWS
         yield done
 
 
@@ -88,15 +88,13 @@ def rebuild_index(backend: Backend, uid: bytes | None) -> None:
     """Makes the rows of one session again, or all rows."""
 
     def of_session(after: int, transaction: Transaction) -> list[Row]:
-        page = {"after": after, "last": index_end(transaction), "limit": EVENTS_AT_ONCE}
+        page = {"after": after, "last": index_end(transaction), "limit": paging.ROWS}
         leaves = transaction.rows(index_queries.INDEXED_LEAVES, uid=uid, **page)
         transaction.write(index_queries.DELETE, [{"at": leaf[0]} for leaf in leaves])
         _insert(backend, transaction, leaves)
         return leaves
 
     database, after = backend.database, 0
-    if database.format < 2:
-        return
     if uid is None:
         database.write([locks.INDEX], lambda tx: tx.write(index_queries.DELETE_ALL, [{}]))
         for _ in filling(backend):
@@ -108,10 +106,9 @@ def rebuild_index(backend: Backend, uid: bytes | None) -> None:
 
 def clear_actors(transaction: Transaction, uid: bytes, kept: KeptActors | None = None) -> None:
     """The caller holds `locks.INDEX`."""
-    if transaction.format > 1:
-        rows = transaction.rows(index_queries.WITH_ACTORS, uid=uid)
-        gone = [{"at": at} for at, version in rows if not (kept and kept.details(version))]
-        transaction.write(index_queries.CLEAR_ACTOR, gone)
+    rows = transaction.rows(index_queries.WITH_ACTORS, uid=uid)
+    gone = [{"at": at} for at, version in rows if not (kept and kept.details(version))]
+    transaction.write(index_queries.CLEAR_ACTOR, gone)
 
 
 def _insert(backend: Backend, transaction: Transaction, leaves: Sequence[Row]) -> int:

@@ -107,12 +107,12 @@ class Keyring:
 
     def lookup(self, domain: bytes, *parts: bytes) -> bytes:
         """Stands in for a value in an index, without revealing it."""
-        found = self.first_lookup(domain, *parts)
+        found = self.original_lookup(domain, *parts)
         for renewal in self._renewals:
             found = renewal(found)[:LOOKUP_BYTES]
         return found
 
-    def first_lookup(self, domain: bytes, *parts: bytes) -> bytes:
+    def original_lookup(self, domain: bytes, *parts: bytes) -> bytes:
         """As the first of a line of stores made it. It is only ever a part of another lookup."""
         return self._lookup(frame(domain, *parts))[:LOOKUP_BYTES]
 

@@ -10,19 +10,18 @@ from turnlog.errors import ReadOnlyError, TamperError, TurnlogError
 from turnlog.format import times
 from turnlog.format.events import StoredEvent
 from turnlog.format.framing import integer
-from turnlog.log.admin import admin_log, record_about
+from turnlog.log.admin import record_about
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.log.notes import lasting_actor, opened
-from turnlog.log.open import inspect_uid
-from turnlog.log.write import Terms, by_operation
+from turnlog.log.open import open_admin_log, open_by_uid
 from turnlog.runtime.calls import Call
 from turnlog.runtime.waiting import BLOCKING, Waiter, run_blocking
 from turnlog.storage.transaction import Transaction
 
 logger = logging.getLogger("turnlog")
 
-Details = dict[str, Any]
 FOLDED_FOR = 600_000_000  # microseconds
 # So many different records of one session are compared in that time. Further reads are recorded
 # each time, and further refusals not at all.
@@ -68,7 +67,7 @@ def record_exports(backend: Backend, terms: Terms, uids: Sequence[bytes], detail
     """Records one export of several sessions, for all of them or for none."""
 
     def job(transaction: Transaction) -> None:
-        admin = admin_log(backend, transaction)
+        admin = open_admin_log(backend, transaction)
         for uid in uids:
             append_export(admin, terms, uid, details)
 
@@ -101,7 +100,7 @@ async def record_refusal(
 ) -> None:
     """`subject` is who asked for someone else's session. The refusal stands whatever happens."""
     is_a_stranger = subject is not None or call in ("read", "write")
-    if backend.database.format < 2 or (is_a_stranger and not _has_room(backend)):
+    if is_a_stranger and not _has_room(backend):
         return
     actor = None if terms.actor == subject else terms.actor
     details: Details = {"call": call, "cause": cause, "subject": subject}
@@ -139,7 +138,7 @@ def _record_once(
     backend: Backend, kind: str, uid: bytes, details: Details, transaction: Transaction
 ) -> int:
     """Returns the time of the record, which may be an earlier one that says the same."""
-    admin, now = admin_log(backend, transaction), times.now()
+    admin, now = open_admin_log(backend, transaction), times.now()
     details = {**details, "actor": _actor(backend, transaction, uid, details["actor"])}
     said, period = {k: v for k, v in details.items() if v is not None}, now // FOLDED_FOR
     current = list(_in_slots(admin, kind, uid, period))
@@ -163,15 +162,15 @@ def _record_once(
 def _actor(backend: Backend, transaction: Transaction, uid: bytes, actor: str | None) -> str | None:
     with suppress(TamperError):  # A read of what is left of a damaged session is recorded too.
         if uid and actor:
-            return lasting_actor(inspect_uid(backend, transaction, uid), actor)
+            return lasting_actor(open_by_uid(backend, transaction, uid), actor)
     return actor
 
 
 def _in_slots(admin: Log, kind: str, uid: bytes, period: int) -> Iterator[StoredEvent]:
     for number in range(_SLOTS):
-        if not (event := by_operation(admin, _slot(admin, kind, uid, period, number))):
+        if not (filed := admin.events_filed_under(_slot(admin, kind, uid, period, number))):
             return
-        yield event
+        yield filed[0]
 
 
 def _slot(admin: Log, kind: str, uid: bytes, period: int, number: int) -> bytes:

@@ -1,12 +1,13 @@
-"""Appends one event, with its content and its new head. Every write goes through here."""
+"""Writes one event. Every change goes through `record`, which checks its terms, and `append`."""
 
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.errors import ConflictError
 from turnlog.format import items, times
 from turnlog.format.events import (
     ADMIN_UID,
@@ -17,14 +18,16 @@ from turnlog.format.events import (
     encode_header,
     event_hash,
 )
-from turnlog.format.head import apply, has_snapshot
+from turnlog.format.head import Head, apply, encode_head, has_snapshot
 from turnlog.format.kinds import KINDS
-from turnlog.format.versions import EVENT_FORMAT, needs_upgrade
+from turnlog.format.versions import EVENT_FORMAT, LAYOUT
 from turnlog.keys.data_key import DataKey
+from turnlog.keys.keyring import Keyring
 from turnlog.keys.primitives import new_key
-from turnlog.log import records
-from turnlog.log.log import Log, description
+from turnlog.log import contents
+from turnlog.log.log import HEAD, SNAPSHOT, Log, description
 from turnlog.storage import queries
+from turnlog.storage.transaction import Transaction
 
 
 class Draft(msgspec.Struct, gc=False):
@@ -38,11 +41,80 @@ class Draft(msgspec.Struct, gc=False):
     claimed_until: int = 0  # for an event that takes the claim
 
 
+class RunOfWrite(Protocol):
+    """The recorded run that a change is part of."""
+
+    def before_write(self, log: Log) -> None:
+        """Checks the run's claim, and appends the records that it has not written yet."""
+
+    def annotate(self, log: Log, draft: Draft) -> None:
+        """Adds to the draft which model call made each of its items."""
+
+
+class Terms(msgspec.Struct, frozen=True, gc=False):
+    """Who makes a change, why, and on what condition."""
+
+    actor: str | None = None
+    reason: str | None = None
+    expected_version: int | None = None
+    operation_id: str | None = None
+    run: RunOfWrite | None = None
+
+
+def record(
+    log: Log,
+    terms: Terms,
+    plan: Draft | Callable[[], Draft | None] | None,
+    call: tuple[object, ...] = (),
+    given: Sequence[bytes] | None = None,
+    ids_of_given: Callable[[Log, StoredEvent], Sequence[int]] = lambda _, event: event.item_ids,
+) -> StoredEvent | None:
+    """Appends what `plan` drafts, if the terms allow it. A repeat returns the earlier event.
+
+    `call` and `given` are the arguments and the items that tell a repeat from another use of the
+    operation id. Items are compared with the stored ones: a hash of them would outlive redaction.
+    """
+    if terms.run:
+        terms.run.before_write(log)
+    lookups = {}
+    if terms.operation_id is not None:
+        name = log.keyring.original_lookup(b"session", str(log.ref.session_id).encode())
+        parts = name, terms.operation_id.encode()
+        lookups["operation"] = log.keyring.lookup(b"operation", *parts)
+        lookups["call"] = log.keyring.lookup(b"call", *parts, msgspec.json.encode(call))
+        for earlier in log.events_filed_under(lookups["operation"]):
+            if earlier.header.call != lookups["call"] or (
+                given is not None and not log.holds_items(ids_of_given(log, earlier), given)
+            ):
+                raise ConflictError(
+                    f"This operation_id was used for another change, at version {earlier.version}. "
+                    "Give each change an id of its own."
+                )
+            return earlier
+    if terms.expected_version is not None:
+        _check_version(log, terms.expected_version)
+    draft = plan() if callable(plan) else plan
+    if draft is None:
+        return None
+    if draft.splice and log.head.follows_a_saved_state and not KINDS[draft.kind].of_saved_state:
+        raise ConflictError(
+            "This session's list follows a framework's saved state, which would not see the "
+            "change. The list is as it was; change it there, as with LangGraph's update_state."
+        )
+    if terms.run:
+        terms.run.annotate(log, draft)
+    draft.header.update(lookups)
+    if terms.actor is not None:
+        draft.details["actor"] = terms.actor
+    if terms.reason is not None:
+        draft.details["reason"] = terms.reason
+    return append(log, draft)
+
+
 def append(log: Log, draft: Draft) -> StoredEvent:
+    """Encrypts the draft's content, chains its event, applies it to the head and writes all."""
     before, keyring, transaction, kind = log.head, log.keyring, log.transaction, KINDS[draft.kind]
     assert kind.changes_list or not draft.splice
-    if transaction.format < kind.store_format:
-        raise needs_upgrade(f"An event of the kind {draft.kind!r}", kind.store_format)
     if log.memory:
         draft.items = log.memory.items(log, draft.items)
         draft.details = log.memory.details(log, draft.kind, draft.details)
@@ -66,43 +138,66 @@ def append(log: Log, draft: Draft) -> StoredEvent:
         before.next_id,
         b"".join(digests),
         details_digest,
-        store_format=transaction.format,
+        layout=LAYOUT,
         **draft.header,
     )
-    record = encode_header(header)
-    event = StoredEvent(version, header, event_hash(keyring.store_id, uid, version, record))
+    encoded = encode_header(header)
+    event = StoredEvent(version, header, event_hash(keyring.store_id, uid, version, encoded))
 
     # The event gives the new head, and all of it is stored together.
     head, pages = apply(before, event, log.load_pages)
     if draft.claimed_until:
         head = replace(head, claimed_until=draft.claimed_until)
-    head_row = records.head_row(keyring, uid, head)
-    event_row = records.event_row(keyring, uid, event, record)
-    content_rows = [
-        {"uid": uid, "id": content_id, "version": version, "ciphertext": ciphertext}
-        for content_id, ciphertext in ciphertexts.items()
-    ]
-    transaction.evidence = queries.HOLDS_EVENT, event_row
+    new_head, new_event = head_row(keyring, uid, head), event_row(keyring, uid, event, encoded)
+    transaction.evidence = queries.HOLDS_EVENT, new_event
     transaction.write_together(
         (queries.INSERT_SESSION, session_rows),
-        (queries.UPDATE_HEAD if log.row else queries.INSERT_HEAD, [head_row]),
-        (queries.INSERT_EVENT, [event_row]),
-        (queries.INSERT_CONTENT, content_rows),
+        (queries.UPDATE_HEAD if log.row else queries.INSERT_HEAD, [new_head]),
+        (queries.INSERT_EVENT, [new_event]),
+        contents.put(uid, version, ciphertexts),
     )
     snapshots = [replace(head, claimed_until=0)] if has_snapshot(version) else []
     if pages or snapshots:
-        records.write_history_aids(transaction, keyring, uid, snapshots, pages)
+        write_snapshots_and_pages(transaction, keyring, uid, snapshots, pages)
 
     # The log moves on, and so does the cache once this has committed.
     wrapped_key = log.row[1] if log.row else session_rows[0]["data_key"]
-    log.row, log.head = (uid, wrapped_key, head_row["state"], version), head
+    log.row, log.head = (uid, wrapped_key, new_head["state"], version), head
     log.ancestors += (head.hash,)
     if log.memory:
         log.memory.note(log, plaintexts.items())
-    if details_digest and not header.describes and draft.kind != "state":  # Those are read next.
+    if details_digest and not (header.describes or kind.is_read_next):
         del plaintexts[details_id(version)]
     log.fresh.update(plaintexts)
     return event
+
+
+def extend_claim(log: Log, until: int) -> None:
+    """Moves the end of a run's claim. It is the one change to a head that is not an event."""
+    assert log.row
+    log.head = replace(log.head, claimed_until=until)
+    row = head_row(log.keyring, log.uid, log.head)
+    log.transaction.write(queries.UPDATE_HEAD, [row])
+    log.row = (*log.row[:2], row["state"], log.head.version)
+
+
+def file_under_subject(log: Log, subject: str) -> None:
+    """Lets the session be found by a new subject. The caller records the event that gives it."""
+    lookup = log.keyring.subject_lookup(subject)
+    log.transaction.write(queries.SET_SUBJECT, [{"of": log.uid, "subject": lookup}])
+
+
+def _check_version(log: Log, expected: int) -> None:
+    if expected > log.head.version:
+        raise ConflictError(
+            f"There is no version {expected}: the session is at version {log.head.version}. "
+            "Read it again and retry."
+        )
+    if expected < log.head.changed_version:
+        raise ConflictError(
+            f"The list changed after version {expected}, last at version "
+            f"{log.head.changed_version}. Read it again and retry."
+        )
 
 
 def _new_session(log: Log, draft: Draft) -> dict[str, Any]:
@@ -120,3 +215,52 @@ def _new_session(log: Log, draft: Draft) -> dict[str, Any]:
         "origin": draft.header.get("origin"),
         "data_key": log.keyring.wrap_data_key(log.uid, secret),
     }
+
+
+def event_row(keyring: Keyring, uid: bytes, event: StoredEvent, record: bytes) -> dict[str, Any]:
+    return {
+        "uid": uid,
+        "version": event.version,
+        "kind": event.header.kind,
+        "operation": event.header.operation or None,
+        "mac": keyring.event_mac(event.hash),
+        "header": record,
+    }
+
+
+def listed_time(uid: bytes, head: Head) -> int | None:
+    """Returns a session's place in the list of sessions, or None if it has none."""
+    return None if head.erased or uid == ADMIN_UID else head.updated
+
+
+def head_row(keyring: Keyring, uid: bytes, head: Head) -> dict[str, Any]:
+    return {
+        "uid": uid,
+        "of": uid,
+        "version": head.version,
+        "sealed": 0,
+        "time": listed_time(uid, head),
+        "state": protect_state(keyring, HEAD, uid, head),
+    }
+
+
+def write_snapshots_and_pages(
+    transaction: Transaction,
+    keyring: Keyring,
+    uid: bytes,
+    snapshots: Sequence[Head],
+    pages: dict[int, bytes],
+) -> None:
+    if pages:
+        rows = [{"uid": uid, "number": number, "parts": parts} for number, parts in pages.items()]
+        transaction.write(queries.INSERT_PAGE, rows)
+    for head in snapshots:
+        state = protect_state(keyring, SNAPSHOT, uid, head)
+        row = {"uid": uid, "version": head.version, "time": head.time, "state": state}
+        transaction.write(queries.INSERT_SNAPSHOT, [row])
+
+
+def protect_state(keyring: Keyring, domain: bytes, uid: bytes, head: Head) -> bytes:
+    """Encodes a head or a snapshot, behind its MAC."""
+    data = encode_head(head)
+    return keyring.mac(domain, uid, data) + data

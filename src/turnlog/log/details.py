@@ -4,21 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from turnlog.format import kinds
-from turnlog.format.events import StoredEvent, details_id
 from turnlog.items.shapes import SERIALIZED
-from turnlog.log.log import Log
-
-Details = dict[str, Any]
+from turnlog.log.log import Details
 
 # What a paused run loses if it can no longer go on.
 _GO_WITH_THE_CALLS = "state", "texts", "input", "copies"
 _DIGESTS = "tool_invocations"  # the key in its state of each tool call's digest, by the call's id
-
-
-def with_details(first: int, last: int, log: Log) -> dict[int, StoredEvent]:
-    """The events in this range that have details, by the id of those."""
-    events = log.events(first, last)
-    return {details_id(event.version): event for event in events if event.header.details}
 
 
 def serialized_in(kind: str, details: Details) -> list[Any]:

@@ -5,13 +5,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from turnlog.errors import TamperError, damaged
+from turnlog.errors import TamperError
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
-from turnlog.log.admin import admin_log
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import inspect_uid
+from turnlog.log.open import open_admin_log, open_by_uid
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
@@ -80,7 +79,7 @@ class Holds:
 
     @cached_property
     def _admin(self) -> Log:
-        return admin_log(self._backend, self._transaction)
+        return open_admin_log(self._backend, self._transaction)
 
     @cached_property
     def _subjects(self) -> _InForce:
@@ -113,10 +112,10 @@ class Holds:
     def _parent(self, log: Log, origin: bytes) -> tuple[Log, bytes] | None:
         """A fork's parent and the parent's own origin. None if erasure or damage hides them."""
         with suppress(TamperError):
-            [details] = log.details([*log.events(1, 1)])
+            [details] = log.details([log.event(1)])
             uid = bytes.fromhex(details.get("origin", {}).get("uid", ""))
             if self._origin_of(uid) == origin:
-                found = inspect_uid(self._backend, self._transaction, uid)
+                found = open_by_uid(self._backend, self._transaction, uid)
                 return found, _origin(found)
         return None
 
@@ -155,7 +154,7 @@ def has_hold(log: Log, name: str) -> bool:
 
 
 def _origin(log: Log) -> bytes:
-    return next(log.events(1, 1)).header.origin if "fork" in log.head.counts else b""
+    return log.event(1).header.origin if "fork" in log.head.counts else b""
 
 
 def _remembered(log: Log, placing: str) -> _InForce:
@@ -164,7 +163,7 @@ def _remembered(log: Log, placing: str) -> _InForce:
     last = readings.get(placing)
     if last and last.head.hash != log.head.hash:
         old = last.head
-        if old.redactions != log.head.redactions or not log.holds_event(old.version, old.hash):
+        if old.redactions != log.head.redactions or not log.descends_from(old):
             last = None
     readings[placing] = found = _in_force(log, placing, last)
     return found
@@ -176,10 +175,9 @@ def _in_force(log: Log, placing: str, last: _InForce | None = None) -> _InForce:
     if counts.get(kinds[0], 0) == counts.get(kinds[1], 0):
         return _InForce(log.head, {}, {}, [])
     last = last or _InForce(Head(), {}, {}, [])
-    events = [event for kind in kinds for event in _events_since(log, kind, last.head)]
+    events = list(log.events(last.head, kinds=kinds))
     if not events:
         return last._replace(head=log.head)
-    events.sort(key=lambda event: event.version)
     changed: dict[Any, dict[str, Placed]] = {}
     for event, details in zip(events, log.details(events), strict=True):
         on = details.get("subject") if placing == "hold_subject" else event.header.target
@@ -195,16 +193,3 @@ def _in_force(log: Log, placing: str, last: _InForce | None = None) -> _InForce:
     for on in [on for on, by_name in changed.items() if not by_name]:
         del held[on]
     return _InForce(log.head, held, {}, [])
-
-
-def _events_since(log: Log, kind: str, earlier: Head) -> list[StoredEvent]:
-    """The events of one kind after `earlier`. The heads' counts show that none is left out."""
-    if not earlier.version:
-        return log.events_of_kind(kind)
-    if not (count := log.head.counts.get(kind, 0) - earlier.counts.get(kind, 0)):
-        return []
-    rows = log.rows(queries.VERSIONS_OF_KIND, kind=kind, version=log.head.version, limit=count)
-    events = log.events_at(list({version for (version,) in rows}))
-    if [e.header.kind for e in events if e.version > earlier.version] != [kind] * count:
-        raise damaged(f"its {kind} events are not those that its head counts", log.uid)
-    return events

@@ -1,40 +1,56 @@
 """One session's log as one job sees it. All that it returns is authenticated."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import heapq
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from hmac import compare_digest
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any, Protocol
 
 from turnlog.errors import damaged
-from turnlog.format import items, replacements, spans
-from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
-from turnlog.format.head import Head
+from turnlog.format import items, paging, replacements, spans
+from turnlog.format.events import ADMIN_UID, StoredEvent, decode_header, details_id, event_hash
+from turnlog.format.head import Head, decode_head
 from turnlog.format.kept_actors import KeptActors
+from turnlog.format.kinds import KINDS
 from turnlog.format.replacements import Replacements
 from turnlog.format.spans import Page, Span
-from turnlog.keys.data_key import DataKey, describe_content
-from turnlog.log import records
+from turnlog.keys.data_key import DataKey
+from turnlog.keys.keyring import MAC_BYTES, Keyring
+from turnlog.log import contents
 from turnlog.log.backend import Backend
 from turnlog.log.cache import Contents
 from turnlog.log.refs import SessionRef
 from turnlog.storage import queries
 from turnlog.storage.query import Query, Row
-from turnlog.storage.transaction import Reader, Transaction
+from turnlog.storage.transaction import Transaction
 
-if TYPE_CHECKING:
-    from turnlog.log.writer_memory import WriterMemory
+Details = dict[str, Any]
 
-EVENTS_AT_ONCE = 500
-
+HEAD, SNAPSHOT = b"head", b"snapshot"  # what a state's MAC says that it is
 _DESCRIBING = ("session_id", "subject", "metadata")
-_BATCH_CONTENTS = 2000
-_BATCH_BYTES = 8 * 2**20
+_PAST_ALL = b"\xff" * 32
+# Many readers stop after a few events, so the first statement fetches only so many.
+_FIRST_FORWARDS, _FIRST_BACKWARDS = 32, 8
+
+
+class ContentWatcher(Protocol):
+    """Sees the content that a job reads and writes, and may cut text out of what it writes."""
+
+    def note(self, log: "Log", contents: Iterable[tuple[int, bytes]]) -> None: ...
+
+    def items(self, log: "Log", given: Sequence[bytes]) -> Sequence[bytes]: ...
+
+    def details(self, log: "Log", kind: str, given: Details) -> Details: ...
 
 
 class Log:
-    """With no `row`, it is the empty log of a session that does not exist yet."""
+    """Reads one session's list, contents and events. With no `row`, it does not exist yet."""
 
     key: DataKey
     ref: SessionRef  # if it was found by its id
-    memory: "WriterMemory | None" = None  # of the run whose job this is
+    memory: ContentWatcher | None = None  # of the run whose job this is
+    damage: str | None = None  # what is wrong with the head of a log that was salvaged
 
     def __init__(self, backend: Backend, transaction: Transaction, row: Row | None) -> None:
         self.backend = backend
@@ -62,10 +78,9 @@ class Log:
         """For each item, the event that stored it."""
         if not ids:
             return []
-        facts = self.rows(queries.CONTENT_FACTS, numbers=ids)
-        versions = {item_id: version for item_id, version, _ in facts if isinstance(version, int)}
+        versions = contents.versions(self.transaction, self.uid, ids)
         rows = self.rows(queries.EVENTS_AMONG, numbers=set(versions.values()))
-        events = {row[0]: records.read_event(self.keyring, self.uid, row) for row in rows}
+        events = {row[0]: self._checked(row) for row in rows}
         found = []
         for item_id in ids:
             event = events.get(versions.get(item_id))
@@ -97,7 +112,9 @@ class Log:
             missing = [each for each in ids if each not in known and each not in found]
         replaced = self.replacements(missing)
         stored_ids = [replaced.get(each, each) for each in missing] if replaced else missing
-        plaintexts = list(self.key.decrypt_all(self.ciphertexts(stored_ids)).values())
+        plaintexts = list(
+            self.key.decrypt_all(contents.get(self.transaction, self.uid, stored_ids)).values()
+        )
         found.update(zip(missing, plaintexts, strict=True))
         if len(missing) == len(ids):
             return plaintexts
@@ -126,22 +143,6 @@ class Log:
             )
         )
 
-    def ciphertexts(self, ids: Sequence[int]) -> dict[int, bytes]:
-        if not ids:
-            return {}
-        first, last = min(ids), max(ids)
-        if last - first + 1 == len(ids):
-            rows = self.rows(queries.CONTENT_RANGE, first=first, last=last)
-        else:
-            rows = self.rows(queries.CONTENTS_AMONG, numbers=ids)
-        found: dict[int, bytes] = dict(rows)
-        if list(found) == ids:
-            return found
-        try:
-            return {content_id: found[content_id] for content_id in ids}
-        except KeyError as error:
-            raise damaged(f"{describe_content(error.args[0])} is missing", self.uid) from None
-
     def load_pages(self, pages: Sequence[Page]) -> list[bytes]:
         known, fresh = self.known, self.fresh
         if missing := [p for p in pages if p.digest not in known and p.digest not in fresh]:
@@ -155,68 +156,116 @@ class Log:
         return [fresh.get(page.digest) or known[page.digest] for page in pages]
 
     def events(
-        self, first: int, last: int, previous: bytes | None = None, at_once: int = EVENTS_AT_ONCE
+        self,
+        after: int | Head = 0,
+        until: int | Head | None = None,
+        *,
+        kinds: Collection[str] = (),
+        newest_first: bool = False,
+        limit: int | None = None,
     ) -> Iterator[StoredEvent]:
-        """Versions `first` to `last`, chained to the hash `previous` where that is known."""
-        for start in range(first, last + 1, at_once):
-            versions = range(start, min(start + at_once, last + 1))
-            rows = iter(self.rows(queries.EVENT_RANGE, first=start, last=versions[-1]))
-            for version in versions:
-                row = next(rows, None)
-                if row is None or row[0] != version:
-                    raise damaged(f"event {version} is missing", self.uid)
-                event = records.read_event(self.keyring, self.uid, row)
-                if previous not in (None, event.header.previous):
-                    raise damaged(f"event {version} does not follow the one before it", self.uid)
-                if version == self.head.version and event.hash != self.head.hash:
-                    raise damaged(f"event {version} is not the one that its head names", self.uid)
-                previous = event.hash
-                yield event
+        """Yields the events after one version and up to another, which defaults to the newest.
 
-    def holds_event(self, version: int, digest: bytes) -> bool:
-        is_there = 1 <= version <= self.head.version
-        return is_there and next(self.events(version, version)).hash == digest
+        Nothing can be left out unseen: each event is chained to its neighbour. Between two heads,
+        rare kinds come from an index instead, and are held to the heads' counts.
+        """
+        start, end = after or _EMPTY, self.head if until is None else until
+        found: Iterator[StoredEvent]
+        if isinstance(start, Head) and isinstance(end, Head) and _are_indexed(kinds):
+            size = min(limit or paging.ROWS, _FIRST_BACKWARDS) if newest_first else paging.ROWS
+            of_each = (self._of_kind(kind, start, end, size) for kind in kinds)
+            found = heapq.merge(*of_each, key=_VERSION, reverse=True)
+            return islice(found if newest_first else reversed([*found]), limit)
+        first = (start.version if isinstance(start, Head) else start) + 1
+        last = end.version if isinstance(end, Head) else end
+        versions = range(first, last + 1)[:: -1 if newest_first else 1][: None if kinds else limit]
+        previous = start.hash if isinstance(start, Head) and not newest_first else None
+        found = self._chained(versions, previous)
+        return islice((e for e in found if e.header.kind in kinds), limit) if kinds else found
 
     def events_at(self, versions: Sequence[int]) -> list[StoredEvent]:
-        """In that order."""
+        """Returns the events that an index or another event has named, in that order."""
         if not all(isinstance(each, int) and each <= self.head.version for each in versions):
             raise damaged("an event is filed under a version that its log lacks", self.uid)
         rows = self.rows(queries.EVENTS_AMONG, numbers=versions) if versions else []
-        found = {row[0]: records.read_event(self.keyring, self.uid, row) for row in rows}
+        found = {row[0]: self._checked(row) for row in rows}
         if missing := set(versions).difference(found):
             raise damaged(f"event {min(missing)} is missing", self.uid)
         return [found[version] for version in versions]
 
-    def events_of_kind(self, kind: str, head: Head | None = None) -> list[StoredEvent]:
-        """Not for the common kinds. The head's count shows that none is left out."""
-        head = head or self.head
-        if not (count := head.counts.get(kind)):
-            return []
-        rows = self.rows(queries.EVENTS_OF_KIND, kind=kind, version=head.version)
-        events = [records.read_event(self.keyring, self.uid, row) for row in rows]
-        if [event.header.kind for event in events] != [kind] * count:
-            raise damaged(f"its {kind} events are not those that its head counts", self.uid)
-        return events
+    def events_filed_under(self, prefix: bytes, limit: int = 2**62) -> list[StoredEvent]:
+        """Returns the events whose `operation` begins with `prefix`, in the order of that field."""
+        bounds = {"low": prefix, "high": prefix + _PAST_ALL, "limit": limit}
+        rows = self.rows(queries.EVENTS_BY_OPERATION, **bounds) if self.row else ()
+        found = list(map(self._checked, rows))
+        for event in found:
+            if not event.header.operation.startswith(prefix):
+                raise damaged(f"event {event.version} is filed under another operation", self.uid)
+        # A read with no transaction can see what was written since it began.
+        return [event for event in found if event.version <= self.head.version]
 
-    def versions_of_kind(self, kind: str) -> list[int]:
-        """As `events_of_kind`, with no event read. Whoever reads one checks its kind."""
-        count = self.head.counts.get(kind, 0)
-        values = {"kind": kind, "version": self.head.version, "limit": count + 1}
-        versions = [version for (version,) in self.rows(queries.VERSIONS_OF_KIND, **values)]
-        if len(versions) != count or not all(isinstance(each, int) for each in versions):
-            raise damaged(f"its {kind} events are not those that its head counts", self.uid)
-        return versions[::-1]
+    def event(self, version: int) -> StoredEvent:
+        return next(self.events(version - 1, version))
+
+    def holds_event(self, version: int, digest: bytes) -> bool:
+        return 1 <= version <= self.head.version and self.event(version).hash == digest
+
+    def descends_from(self, earlier: Head) -> bool:
+        """True if ids mean what they did at `earlier`. A restore or a failover can end that."""
+        if earlier.version >= self.head.version:
+            return earlier.hash == self.head.hash
+        return not earlier.version or self.holds_event(earlier.version, earlier.hash)
+
+    def _chained(self, versions: range, link: bytes | None) -> Iterator[StoredEvent]:
+        """Reads consecutive events in either direction. `link` is the hash that joins the first."""
+        step = versions.step
+        size = min(_FIRST_FORWARDS if step > 0 else _FIRST_BACKWARDS, paging.ROWS)
+        while batch := versions[:size]:
+            first, last = sorted((batch[0], batch[-1]))
+            rows = {row[0]: row for row in self.rows(queries.EVENT_RANGE, first=first, last=last)}
+            for version in batch:
+                if version not in rows:
+                    raise damaged(f"event {version} is missing", self.uid)
+                event = self._checked(rows[version])
+                near, far = (event.header.previous, event.hash)[::step]
+                if link not in (None, near):
+                    later = version + (step < 0)
+                    raise damaged(f"event {later} does not follow the one before it", self.uid)
+                link = far
+                yield event
+            versions, size = versions[size:], min(4 * size, paging.ROWS)
+
+    def _of_kind(self, kind: str, start: Head, end: Head, size: int) -> Iterator[StoredEvent]:
+        """Reads the events of one kind between two heads from the index, newest first."""
+        left, newest = end.counts.get(kind, 0) - start.counts.get(kind, 0), end.version
+        while left > 0:
+            size = min(size, left)
+            rows = self.rows(queries.EVENTS_OF_KIND, kind=kind, version=newest, limit=size)
+            for row in chain(rows, [None] * (size - len(rows))):
+                event = row and self._checked(row)
+                is_next = event and start.version < event.version <= newest
+                if not (event and is_next and event.header.kind == kind):
+                    raise damaged(f"its {kind} events are not those that its head counts", self.uid)
+                newest = event.version - 1
+                yield event
+            left, size = left - size, min(4 * size, paging.ROWS)
+
+    def _checked(self, row: Row) -> StoredEvent:
+        event = authentic_event(self.keyring, self.uid, row)
+        if event.version == self.head.version and event.hash != self.head.hash:
+            raise damaged(f"event {event.version} is not the one that its head names", self.uid)
+        return event
 
     def replacement_ids(self) -> set[int]:
         """Redaction took these ids for storage. They are in no list."""
-        return {each for event in self.events_of_kind("redact") for each in event.item_ids}
+        return {each for event in self.events(kinds=["redact"]) for each in event.item_ids}
 
     def details(self, events: Sequence[StoredEvent]) -> list[dict[str, Any]]:
         """Of an erased session, only the erase event has any left, and the actors it kept."""
         first = self.head.version if self.head.erased else 1
         ids = [details_id(e.version) for e in events if e.header.details and e.version >= first]
         found = dict(zip(ids, items.decode_items(self.contents(ids, keep=False)), strict=True))
-        if self.head.erased and next(self.events(first, first)).header.details:
+        if self.head.erased and self.event(first).header.details:
             kept = KeptActors(self.details_at(first).get("kept_actors", ()))
             return [found.get(details_id(e.version)) or kept.details(e.version) for e in events]
         return [found.get(details_id(event.version), {}) for event in events]
@@ -242,21 +291,28 @@ def description(uid: bytes, details: dict[str, Any]) -> dict[str, Any]:
     return {key: details[key] for key in keys if key in details}
 
 
-def batches(transaction: Reader, uid: bytes, ids: Sequence[int]) -> Iterator[list[int]]:
-    """`ids` in runs whose contents are small enough to hold in memory."""
-    for start in range(0, len(ids), _BATCH_CONTENTS):
-        run = ids[start : start + _BATCH_CONTENTS]
-        rows = transaction.rows(queries.CONTENT_FACTS, uid=uid, numbers=run)
-        sizes = {content_id: size or 0 for content_id, _, size in rows}
-        batch: list[int] = []
-        total = 0
-        for content_id in run:
-            if total > _BATCH_BYTES:
-                yield batch
-                batch, total = [], 0
-            batch.append(content_id)
-            total += sizes.get(content_id, 0)
-        yield batch
+def authentic_event(keyring: Keyring, uid: bytes, row: Row) -> StoredEvent:
+    """Decodes an event's row, or raises if it fails its MAC."""
+    version, record, mac = row[:3]
+    if isinstance(version, int) and isinstance(record, bytes):
+        digest = event_hash(keyring.store_id, uid, version, record)
+        if isinstance(mac, bytes) and compare_digest(mac, keyring.event_mac(digest)):
+            return StoredEvent(version, decode_header(record), digest, record)
+    raise damaged(f"event {version if isinstance(version, int) else '?'} fails its MAC", uid)
+
+
+def authentic_state(keyring: Keyring, domain: bytes, uid: bytes, state: Any) -> Head | None:
+    """Decodes a stored head or snapshot. None if it fails its MAC."""
+    if isinstance(state, bytes):
+        data = state[MAC_BYTES:]
+        if keyring.is_authentic(state[:MAC_BYTES], domain, uid, data):
+            return decode_head(data)
+    return None
+
+
+def _are_indexed(kinds: Collection[str]) -> bool:
+    return bool(kinds) and all(KINDS[kind].indexed for kind in kinds)
 
 
 _EMPTY = Head()
+_VERSION = attrgetter("version")

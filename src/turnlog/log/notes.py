@@ -4,18 +4,15 @@ so erasing that session destroys it and changes no event."""
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Any
 
 from turnlog.errors import TamperError
 from turnlog.format import items
 from turnlog.format.events import StoredEvent
 from turnlog.format.kinds import PRIVATE, THE_SUBJECT
 from turnlog.keys.data_key import DataKey
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.log.open import belongs_to
 from turnlog.storage import queries
-
-Details = dict[str, Any]
 
 
 def closed(admin: Log, target: bytes, details: Details, keys: Collection[str]) -> Details:
@@ -68,8 +65,7 @@ def opened_past_damage(
 
 def lasting_actor(target: Log, actor: str | None) -> str | None:
     """The name for an event that outlasts the erasure of `target`."""
-    is_its_own = actor is not None and belongs_to(target, actor)
-    return THE_SUBJECT if is_its_own and target.transaction.format > 1 else actor
+    return THE_SUBJECT if actor is not None and belongs_to(target, actor) else actor
 
 
 def _key_of(admin: Log, uid: bytes) -> DataKey | None:

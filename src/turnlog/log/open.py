@@ -1,16 +1,35 @@
-"""Finds a session's log, checks its head, and connects it to the cache."""
+"""Opens a log: a session's by its id or its uid, or the admin log. Its head is checked first."""
 
-from turnlog.errors import ErasedError, SubjectError, TamperError, damaged
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from msgspec.structs import replace
+
+from turnlog.errors import (
+    ErasedError,
+    QuarantinedError,
+    SubjectError,
+    TamperError,
+    damaged,
+    what_is_wrong,
+)
+from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.format.head import Head, apply
 from turnlog.keys.data_key import DataKey
 from turnlog.keys.keyring import Keyring
-from turnlog.log import records
 from turnlog.log.backend import Backend
 from turnlog.log.cache import Known
-from turnlog.log.log import Log
+from turnlog.log.log import HEAD, Log, authentic_event, authentic_state
 from turnlog.log.refs import SessionRef
-from turnlog.storage import locks, queries
+from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.query import Row
+from turnlog.storage.snapshot import Snapshot
 from turnlog.storage.transaction import Transaction
+
+T = TypeVar("T")
+
+_LAST = 2**62
 
 
 class WrongSubjectError(SubjectError):
@@ -19,9 +38,14 @@ class WrongSubjectError(SubjectError):
         self.uid = uid  # for the record of the refusal
 
 
-def find_log(
+class NoSessionError(TamperError):
+    """No session has this uid. That is damage, unless a user gave the uid."""
+
+
+def open_by_id(
     backend: Backend, transaction: Transaction, ref: SessionRef, *, erased_too: bool = False
 ) -> Log:
+    """Opens the session that has an id, through the cache. One that is not there yet is empty."""
     rows = transaction.rows(queries.SESSION_BY_NAME, name=ref.lookup)
     log = Log(backend, transaction, rows[0] if rows else None)
     known = backend.cache.get(ref.lookup, log.uid)
@@ -63,6 +87,55 @@ def find_log(
     return log
 
 
+def open_admin_log(backend: Backend, transaction: Transaction) -> Log:
+    """Opens the log of store-wide acts."""
+    return open_by_id(backend, transaction, backend.admin)
+
+
+def open_by_uid(
+    backend: Backend,
+    transaction: Transaction,
+    uid: bytes,
+    *,
+    salvage: bool = False,
+    row: Row | None = None,
+) -> Log:
+    """Opens any log past the cache, which work on many sessions would only flush.
+
+    At damage it raises TamperError, or QuarantinedError if that damage is on record. With
+    `salvage` it gives the log up to its last sound event instead, and `Log.damage` says why.
+    `row` spares a statement if the caller has fetched it.
+    """
+    row = row or next(iter(transaction.rows(queries.SESSION_BY_UID, uid=uid)), None)
+    log = Log(backend, transaction, row or (uid, None, None, None))
+    try:
+        if row is None:
+            has_other_rows = any(transaction.rows(audit_queries.COUNTS, uid=uid)[0])
+            kind = TamperError if has_other_rows else NoSessionError
+            raise damaged("its row in turnlog_sessions is missing", uid, kind)
+        _authenticate(log, row)
+    except TamperError as error:
+        if salvage and not isinstance(error, NoSessionError):
+            return _salvaged(log, what_is_wrong(error))
+        if uid != ADMIN_UID and uid in quarantined_uids(backend, transaction):
+            raise QuarantinedError(uid, has_key=bool(row and row[1] is not None)) from None
+        raise
+    return log
+
+
+def read_by_uid(backend: Backend, uid: bytes, job: Callable[[Log], T]) -> T:
+    """Runs `job` on one log, in a read of its own."""
+    return backend.database.read(lambda transaction: job(open_by_uid(backend, transaction, uid)))
+
+
+def quarantined_uids(backend: Backend, transaction: Transaction | Snapshot) -> set[bytes]:
+    """Returns the sessions that are in quarantine. With the admin log damaged, none is known."""
+    with suppress(TamperError):
+        admin = open_by_uid(backend, cast(Transaction, transaction), ADMIN_UID)
+        return {event.header.target for event in admin.events(kinds=["quarantine"])}
+    return set()
+
+
 def erased_subject_lookup(keyring: Keyring, uid: bytes, subject: str) -> str:
     """Stands for the subject in an erase event. It links no two sessions."""
     return keyring.lookup(b"erased-subject", uid, subject.encode(errors="surrogatepass")).hex()
@@ -71,7 +144,7 @@ def erased_subject_lookup(keyring: Keyring, uid: bytes, subject: str) -> str:
 def belongs_to(log: Log, subject: str | None) -> bool:
     """Whether the session has this subject, or for None whether it has none."""
     if log.head.erased:
-        [details] = log.details(list(log.events(log.head.version, log.head.version)))
+        [details] = log.details([log.event(log.head.version)])
         mark = None if subject is None else erased_subject_lookup(log.keyring, log.uid, subject)
         return details.get("subject_mark") == mark
     return log.description().get("subject") == subject
@@ -81,35 +154,15 @@ def _erased_log_seen_before(log: Log, ref: SessionRef) -> Log | None:
     """A late writer must not revive a conversation, or write into its successor."""
     for row in log.transaction.rows(queries.SESSION_BY_UID, uid=ref.seen_uid):
         if row[1] is None and row[2] is not None:
-            return inspect_log(log.backend, log.transaction, row)
+            return open_by_uid(log.backend, log.transaction, ref.seen_uid, row=row)
     return None
-
-
-def inspect_log(backend: Backend, transaction: Transaction, row: Row) -> Log:
-    """For work across many sessions, which would only flush the cache."""
-    log = Log(backend, transaction, row)
-    _authenticate(log, row)
-    return log
-
-
-def log_of_uid(backend: Backend, transaction: Transaction, uid: bytes) -> Log:
-    """For a uid that the user gave."""
-    for row in transaction.rows(queries.SESSION_BY_UID, uid=uid):
-        return inspect_log(backend, transaction, row)
-    raise ValueError("No session has this uid.")
-
-
-def inspect_uid(backend: Backend, transaction: Transaction, uid: bytes) -> Log:
-    for row in transaction.rows(queries.SESSION_BY_UID, uid=uid):
-        return inspect_log(backend, transaction, row)
-    raise damaged("its row in turnlog_sessions is missing", uid)
 
 
 def _authenticate(log: Log, row: Row) -> None:
     uid, wrapped_key, state, last_version = row
     if not isinstance(uid, bytes):
         raise damaged("the uid of a session is malformed")
-    head = records.authentic_state(log.keyring, records.HEAD, uid, state)
+    head = authentic_state(log.keyring, HEAD, uid, state)
     if head is None:
         raise damaged("its head is missing or fails its MAC", uid)
     if head.version != last_version:
@@ -138,3 +191,33 @@ def _still_holds(log: Log, known: Known) -> bool:
         return known.head.hash == log.head.hash
     mac = log.keyring.event_mac(known.head.hash)
     return bool(log.rows(queries.HOLDS_EVENT, version=known.head.version, mac=mac))
+
+
+def _salvaged(log: Log, damage: str) -> Log:
+    """Replays a log whose head cannot be used, as far as its events are sound."""
+    assert log.row
+    log.damage, log.head = damage, Head()
+    log.keyring = log.backend.keyrings.stored(log.transaction)  # It may have been rotated.
+    with suppress(TamperError):  # The end of the log is a missing event too.
+        for event in log.events(until=_LAST):
+            log.head, _ = apply(log.head, event, log.load_pages)
+    # What was destroyed after the damage is gone from the versions before it too.
+    for event in _past_the_damage(log, "redact"):
+        replaced = dict(zip(event.header.replaced, event.item_ids, strict=True))
+        log.head = replace(log.head, recent_replacements=log.head.recent_replacements | replaced)
+    for event in _past_the_damage(log, "erase"):
+        log.head, _ = apply(log.head, event, log.load_pages)
+    log.key = log.keyring.audit_key(log.uid)  # It opens nothing but an erasure's details.
+    if not log.head.erased:
+        with suppress(TamperError):
+            log.key = log.keyring.data_key(log.uid, log.row[1])
+    return log
+
+
+def _past_the_damage(log: Log, kind: str) -> list[StoredEvent]:
+    """Returns the sound events of one kind that come after the head of a salvaged log."""
+    found = []
+    for row in reversed(log.rows(queries.EVENTS_OF_KIND, kind=kind, version=_LAST, limit=_LAST)):
+        with suppress(TamperError):
+            found.append(authentic_event(log.keyring, log.uid, row))
+    return [e for e in found if e.header.kind == kind and e.version > log.head.version]

@@ -7,8 +7,7 @@ from turnlog.errors import damaged
 from turnlog.format import times
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head, apply
-from turnlog.log import records
-from turnlog.log.log import Log
+from turnlog.log.log import SNAPSHOT, Log, authentic_state
 from turnlog.storage import queries
 from turnlog.storage.query import Query
 
@@ -27,7 +26,7 @@ def head_at(log: Log, at: At | None) -> Head:
     if at == log.head.version:
         return log.head
     head = _snapshot(log, queries.SNAPSHOT_BY_VERSION, at, _NEVER) or Head()
-    return _replay(log, head, log.events(head.version + 1, at, head.hash))
+    return _replay(log, head, log.events(head, at))
 
 
 def _at_time(log: Log, time: int) -> Head:
@@ -45,7 +44,7 @@ def _at_time(log: Log, time: int) -> Head:
     if following and following.time > time and following.version > head.version:
         last = following.version
     pending: list[StoredEvent] = []
-    for event in log.events(head.version + 1, last, head.hash):
+    for event in log.events(head, last):
         pending.append(event)
         if event.header.time <= time:
             head, pending = _replay(log, head, pending), []
@@ -55,7 +54,7 @@ def _at_time(log: Log, time: int) -> Head:
 def _snapshot(log: Log, query: Query, version: int, time: int, **more: int) -> Head | None:
     """The one that `query` finds, which is past neither `version` nor `time`."""
     for (state,) in log.rows(query, version=version, time=max(time, 0), **more):
-        snapshot = records.authentic_state(log.keyring, records.SNAPSHOT, log.uid, state)
+        snapshot = authentic_state(log.keyring, SNAPSHOT, log.uid, state)
         if snapshot is None or snapshot.version > version or snapshot.time > time:
             raise damaged("one of its snapshots is altered or misplaced", log.uid)
         return snapshot

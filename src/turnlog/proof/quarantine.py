@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from turnlog.format.events import ADMIN_UID
+from turnlog.format.versions import LAYOUT
 from turnlog.indexes.audit import clear_actors
 from turnlog.log.admin import record_act, targets_of
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.write import Terms
 from turnlog.proof.replay import Scope
 from turnlog.proof.seal import seal
 from turnlog.proof.session_check import check_session, fingerprint
@@ -38,7 +39,7 @@ def record_state(
 ) -> None:
     keyring = backend.keyrings.stored(transaction)
     clear_actors(transaction, uid)
-    state = fingerprint(transaction, keyring, uid, transaction.format)
+    state = fingerprint(transaction, keyring, uid, LAYOUT)
     record_act(backend, transaction, terms, "quarantine", details, target=uid, fingerprint=state)
     transaction.after_commit.append(backend.cache.clear)
 

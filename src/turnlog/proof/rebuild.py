@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from turnlog.errors import TamperError, damaged
 from turnlog.format.events import ADMIN_UID
 from turnlog.indexes.audit import rebuild_index
-from turnlog.log import records
 from turnlog.log.admin import targets_of
+from turnlog.log.append import head_row, write_snapshots_and_pages
 from turnlog.log.backend import Backend
-from turnlog.log.log import Log
+from turnlog.log.log import HEAD, SNAPSHOT, Log, authentic_state
+from turnlog.log.scan import Selection, selected_uids
 from turnlog.proof.replay import Replay, Scope, Step
 from turnlog.proof.session_check import lookups
 from turnlog.proof.session_rows import StoredRows
 from turnlog.proof.tree import stored_checkpoint
 from turnlog.proof.tree_check import Rehash
-from turnlog.queries.listing import all_uids
 from turnlog.results import Progress, Rebuilt
 from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.transaction import Transaction
@@ -29,7 +29,7 @@ _LOCKS = locks.SEAL, locks.ROTATION
 def rebuild(backend: Backend, session_id: str | None, progress: Progress | None) -> Rebuilt:
     """A damaged session is left as it is, and does not stop the others."""
     database = backend.database
-    uids: Iterable[bytes] = all_uids(backend)
+    uids: Iterable[bytes] = selected_uids(backend, Selection())
     if session_id is not None:
         lookup = backend.ref(session_id).lookup
         uids = [
@@ -68,7 +68,7 @@ def rebuild(backend: Backend, session_id: str | None, progress: Progress | None)
 
 
 def _logged_lookup(backend: Backend, uid: bytes, transaction: Transaction) -> bytes:
-    return next(Log(backend, transaction, (uid,)).events(1, 1)).header.lookup
+    return Log(backend, transaction, (uid,)).event(1).header.lookup
 
 
 def _rebuild(
@@ -78,25 +78,25 @@ def _rebuild(
     replay = Replay(Scope(keyring.store_id, keyring), StoredRows(transaction, uid))
     # An authentic head or snapshot is evidence of an event that the log once held.
     states = chain(
-        ((records.HEAD, row[-1]) for row in transaction.rows(audit_queries.HEAD_ROW, uid=uid)),
+        ((HEAD, row[-1]) for row in transaction.rows(audit_queries.HEAD_ROW, uid=uid)),
         (
-            (records.SNAPSHOT, row[-1])
+            (SNAPSHOT, row[-1])
             for row in transaction.rows(queries.SNAPSHOT_BY_VERSION, uid=uid, version=2**62)
         ),
     )
-    witnesses = [records.authentic_state(keyring, domain, uid, state) for domain, state in states]
+    witnesses = [authentic_state(keyring, domain, uid, state) for domain, state in states]
     for query in (queries.DELETE_HEAD, queries.DELETE_SNAPSHOTS, queries.DELETE_PAGES):
         transaction.write(query, [{"uid": uid}])
 
     def write(step: Step) -> None:
-        records.write_history_aids(transaction, keyring, uid, step.snapshots, step.pages)
+        write_snapshots_and_pages(transaction, keyring, uid, step.snapshots, step.pages)
 
     replay.run(write)
     for version, what in replay.problems:
         raise damaged(what if version is None else f"at version {version}, {what}", uid)
     log = Log(backend, transaction, (uid,))
     for witness in filter(None, witnesses):
-        if next(log.events(witness.version, witness.version)).hash != witness.hash:
+        if log.event(witness.version).hash != witness.hash:
             raise damaged(f"event {witness.version} is not the one that it once held", uid)
 
     expected = lookups(replay, reopened)
@@ -105,8 +105,9 @@ def _rebuild(
     # No event holds the time until which a run has the session.
     until = [each.claimed_until for each in witnesses if each and each.claim == replay.head.claim]
     head = replace(replay.head, claimed_until=max(until, default=0))
-    head_row = records.head_row(keyring, uid, head)
-    transaction.write(queries.INSERT_HEAD, [{**head_row, "sealed": replay.sealed}])
+    transaction.write(
+        queries.INSERT_HEAD, [{**head_row(keyring, uid, head), "sealed": replay.sealed}]
+    )
     transaction.write(queries.SET_LOOKUPS, [{"of": uid, **expected}])
     transaction.after_commit.append(partial(backend.cache.forget, replay.head.lookup))
     return replay.head.version

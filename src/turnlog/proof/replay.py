@@ -13,8 +13,7 @@ from turnlog.format.spans import Page
 from turnlog.format.versions import NewerFormatError
 from turnlog.keys.data_key import DataKey, describe_content
 from turnlog.keys.keyring import Keyring
-from turnlog.log import records
-from turnlog.log.log import description
+from turnlog.log.log import authentic_event, description
 from turnlog.proof.clock_check import ClockCheck
 from turnlog.proof.session_rows import SessionRows
 from turnlog.storage.query import Row
@@ -139,7 +138,7 @@ class Replay:
         digest = b""
         try:
             if self.scope.keyring:
-                event = records.read_event(self.scope.keyring, self.uid, row)
+                event = authentic_event(self.scope.keyring, self.uid, row)
             else:
                 digest = events.event_hash(self.scope.store_id, self.uid, version, record)
                 event = StoredEvent(version, events.decode_header(record), digest)
@@ -257,9 +256,9 @@ class Replay:
             for content_id in self._destroyed.keys() - self._absent.keys():
                 what = f"{describe_content(content_id)} is there, though it was redacted"
                 self.problem(self._destroyed[content_id], what)
-        self._check_excuses()
+        self._check_deletions_are_sealed()
 
-    def _check_excuses(self) -> None:
+    def _check_deletions_are_sealed(self) -> None:
         """An event that anyone could have written excuses no loss of what was sealed."""
         if not self.is_proven(1):
             return

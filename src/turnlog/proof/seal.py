@@ -6,13 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 from turnlog.errors import TamperError, TurnlogError, damaged, what_is_wrong
-from turnlog.format import merkle
+from turnlog.format import merkle, paging
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.format.head import Head
 from turnlog.log.admin import record_act
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.write import Terms
 from turnlog.proof.tree import as_stored, push, trusted_tree
 from turnlog.results import Problem, Progress
 from turnlog.storage import audit_queries as queries
@@ -21,10 +22,6 @@ from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
 
 logger = logging.getLogger("turnlog")
-
-# Writers on SQLite wait for a batch, so it is kept short.
-EVENTS_AT_ONCE = 2000
-_SESSIONS_AT_ONCE = 500
 
 
 class _Batch(NamedTuple):
@@ -143,7 +140,7 @@ def _seal_from(
         try:
             for event in new_events(backend, transaction, row):
                 # The admin log comes first and whole, so a restore precedes any signature.
-                if len(leaves) >= EVENTS_AT_ONCE and uid != ADMIN_UID:
+                if len(leaves) >= paging.ROWS and uid != ADMIN_UID:
                     resume_at = uid
                     break
                 if event.header.kind == "restore":
@@ -187,8 +184,8 @@ def unsealed(
         return [
             row for uid in uids for row in transaction.rows(queries.SEALING_STATE, uid=uid)
         ], None
-    rows = transaction.rows(queries.UNSEALED, start=start, limit=_SESSIONS_AT_ONCE)
-    return rows, _successor(rows[-1][0]) if len(rows) == _SESSIONS_AT_ONCE else None
+    rows = transaction.rows(queries.UNSEALED, start=start, limit=paging.ROWS)
+    return rows, _successor(rows[-1][0]) if len(rows) == paging.ROWS else None
 
 
 def new_events(backend: Backend, transaction: Transaction, row: Row) -> Iterator[StoredEvent]:
@@ -199,7 +196,9 @@ def new_events(backend: Backend, transaction: Transaction, row: Row) -> Iterator
         raise damaged("its head or its last event is malformed")
     if marked != (sealed or 0):
         raise damaged("its head and the sealed tree differ on what is sealed", uid)
-    return log.events(marked + 1, max(head_version, last_version or 0), previous or b"")
+    return log.events(
+        Head(version=marked, hash=previous or b""), max(head_version, last_version or 0)
+    )
 
 
 def _successor(uid: object) -> bytes:

@@ -12,7 +12,8 @@ from turnlog.format.head import Head, decode_head, encode_head, snapshots_until
 from turnlog.format.versions import NewerFormatError
 from turnlog.indexes.audit_check import IndexCheck
 from turnlog.keys.keyring import MAC_BYTES, Keyring
-from turnlog.log import records
+from turnlog.log.append import listed_time, protect_state
+from turnlog.log.log import HEAD, SNAPSHOT, authentic_state
 from turnlog.proof.replay import Replay, Scope, Step
 from turnlog.proof.session_rows import SessionRows
 from turnlog.storage import audit_queries
@@ -62,11 +63,9 @@ def lookups(replay: Replay, reopened: Container[bytes]) -> dict[str, bytes | Non
     }
 
 
-def fingerprint(
-    transaction: Reader, keyring: Keyring | None, uid: bytes, store_format: int
-) -> bytes:
+def fingerprint(transaction: Reader, keyring: Keyring | None, uid: bytes, layout: int) -> bytes:
     """A digest of all the session's rows, then whether its key opens. Rotation changes neither."""
-    key_opens, encode = False, FINGERPRINT_ENCODINGS[store_format]
+    key_opens, encode = False, FINGERPRINT_ENCODINGS[layout]
     digest = sha256(encode(transaction.rows(audit_queries.FINGERPRINTED_COUNTS, uid=uid)))
     for *lookups, wrapped in transaction.rows(audit_queries.SESSION_BYTES, uid=uid):
         digest.update(encode((lookups, wrapped is None)))
@@ -86,7 +85,7 @@ def _check_step(replay: Replay, step: Step) -> None:
         stored = {row[0]: row for row in replay.rows.snapshots(versions)}
         for head in step.snapshots:
             _, time, state = stored.get(head.version, (None, None, None))
-            if time != head.time or not _is_state(replay, records.SNAPSHOT, head, state):
+            if time != head.time or not _is_state(replay, SNAPSHOT, head, state):
                 replay.problem(head.version, "the snapshot is missing, or differs from the log")
     if step.pages:
         rows = replay.rows.pages(step.pages)
@@ -100,14 +99,14 @@ def _check_head(replay: Replay) -> None:
     if head.claim and isinstance(state, bytes):  # No event holds the time until which it lasts.
         with suppress(NewerFormatError, UnicodeError):
             head = replace(head, claimed_until=decode_head(state[MAC_BYTES:]).claimed_until)
-    if not _is_state(replay, records.HEAD, head, state):
+    if not _is_state(replay, HEAD, head, state):
         keyring = replay.scope.keyring
-        stored = keyring and records.authentic_state(keyring, records.HEAD, replay.uid, state)
+        stored = keyring and authentic_state(keyring, HEAD, replay.uid, state)
         if stored and stored.version > head.version:
             replay.problem(head.version + 1, f"the log is cut: its head is at {stored.version}")
         else:
             replay.problem(head.version, "its head is missing, or differs from the log")
-    elif columns != [head.version, replay.sealed, records.listed_time(replay.uid, head)]:
+    elif columns != [head.version, replay.sealed, listed_time(replay.uid, head)]:
         replay.problem(head.version, "its head is filed under another version or time")
     if counts[4] > snapshots_until(head.version) or counts[5] > head.next_page:
         replay.problem(None, "it has snapshots or pages that no event accounts for")
@@ -123,8 +122,8 @@ def _check_lookups(replay: Replay, row: Row, reopened: Container[bytes]) -> None
 
 def _is_state(replay: Replay, domain: bytes, head: Head, state: object) -> bool:
     if keyring := replay.scope.keyring:
-        if state == records.protect_state(keyring, domain, replay.uid, head):
+        if state == protect_state(keyring, domain, replay.uid, head):
             return True
-        records.authentic_state(keyring, domain, replay.uid, state)  # raises if it is only newer
+        authentic_state(keyring, domain, replay.uid, state)  # raises if it is only newer
         return False
     return isinstance(state, bytes) and state[MAC_BYTES:] == encode_head(head)

@@ -11,7 +11,8 @@ from typing import Protocol
 from sqlalchemy import Table
 
 from turnlog.errors import TamperError, damaged
-from turnlog.log.log import EVENTS_AT_ONCE, batches
+from turnlog.format import paging
+from turnlog.log import contents
 from turnlog.storage import audit_queries as queries
 from turnlog.storage import index_queries
 from turnlog.storage.queries import PAGES_AMONG
@@ -65,14 +66,14 @@ class StoredRows:
 
     def events(self) -> Iterator[list[Row]]:
         after = 0
-        while rows := self._rows(queries.EVENTS_WITH_LEAVES, after=after, limit=EVENTS_AT_ONCE):
+        while rows := self._rows(queries.EVENTS_WITH_LEAVES, after=after, limit=paging.ROWS):
             yield rows
-            if len(rows) < EVENTS_AT_ONCE:
+            if len(rows) < paging.ROWS:
                 return
             after = rows[-1][0]
 
     def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
-        for batch in batches(self._transaction, self.uid, ids):
+        for batch in contents.batches(self._transaction, self.uid, ids):
             yield self._rows(queries.CONTENT_ROWS, numbers=batch)
 
     def snapshots(self, versions: Collection[int]) -> list[Row]:
@@ -115,8 +116,8 @@ class HeldRows:
         return next(iter(self._head), None)
 
     def events(self) -> Iterator[list[Row]]:
-        for start in range(0, len(self._events), EVENTS_AT_ONCE):
-            yield self._events[start : start + EVENTS_AT_ONCE]
+        for start in range(0, len(self._events), paging.ROWS):
+            yield self._events[start : start + paging.ROWS]
 
     def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
         by_id = self._contents_by_id

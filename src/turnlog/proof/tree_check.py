@@ -3,14 +3,13 @@
 from collections.abc import Generator, Iterator
 
 from turnlog.errors import TamperError, UnavailableError, what_is_wrong
+from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.merkle import Frontier
 from turnlog.proof import tree
 from turnlog.storage import audit_queries as queries
 from turnlog.storage.query import Row, Values
 from turnlog.storage.transaction import Reader
-
-_LEAVES_AT_ONCE = 5000
 
 
 class Rehash:
@@ -37,7 +36,7 @@ class Rehash:
 
     def _next_leaves(self) -> list[Row]:
         after = self.frontier.size
-        return self._transaction.rows(queries.LEAVES_AFTER, after=after, limit=_LEAVES_AT_ONCE)
+        return self._transaction.rows(queries.LEAVES_AFTER, after=after, limit=paging.ROWS)
 
 
 def check_tree(
@@ -77,7 +76,7 @@ def unsigned_leaves(
     checkpoints = filter(None, (tree.unchecked_checkpoint(transaction), supplied))
     after = max((each.size for each in checkpoints if verifier.has_signed(each.note)), default=0)
     first: dict[bytes, int] = {}
-    while rows := transaction.rows(queries.LEAVES_AFTER, after=after, limit=_LEAVES_AT_ONCE):
+    while rows := transaction.rows(queries.LEAVES_AFTER, after=after, limit=paging.ROWS):
         for _, uid, version, _ in rows:
             if isinstance(uid, bytes) and isinstance(version, int):
                 first[uid] = min(version, first.get(uid, version))

@@ -7,12 +7,13 @@ import heapq
 from collections import deque
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from operator import add
 from typing import NamedTuple
 
 from turnlog import arguments
 from turnlog.errors import FormatError
+from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint, Verifier, key_name
 from turnlog.format.events import ADMIN_UID, Header
 from turnlog.indexes.audit_check import extent_problems
@@ -37,8 +38,6 @@ from turnlog.storage.query import Query
 from turnlog.storage.tenancy import open_database
 from turnlog.storage.transaction import Reader
 
-_ROWS_AT_ONCE = 5000
-_SESSIONS_AT_ONCE = 500
 _GROUPS_AHEAD = 100  # of the first one whose findings have not come back
 
 
@@ -175,7 +174,7 @@ class _Finding(NamedTuple):
 
 def _finding(replay: Replay, unreported: int = 0) -> _Finding:
     session_id = replay.description().get("session_id") if replay.problems else None
-    latest = replay.head.format if replay.whole else 0
+    latest = replay.head.layout if replay.whole else 0
     return _Finding(replay.uid, replay.problems, session_id, replay.clock, latest, unreported)
 
 
@@ -275,7 +274,7 @@ class _Check:
                 yield [StoredRows(self._transaction, uid, self._indexed)]
             return
         uids = (uid for uid in _all_uids(self._transaction, self._quarantines) if uid != ADMIN_UID)
-        while some := list(islice(uids, _SESSIONS_AT_ONCE)):
+        for some in paging.batched(uids, paging.ROWS):
             yield from read_ahead(self._transaction, some, self._indexed)
 
     def _start(self, group: Sequence[SessionRows]) -> None:
@@ -314,7 +313,7 @@ class _Check:
         if act := self._quarantines.get(uid):
             self._quarantined.append(uid.hex())
             compared = slice(None if keyring else -1)
-            found = fingerprint(self._transaction, keyring, uid, act.store_format)
+            found = fingerprint(self._transaction, keyring, uid, act.layout)
             finding = _Finding(uid, [], unreported=rows.counts[1])
             if found[compared] != act.fingerprint[compared]:
                 finding.problems.append((None, "it was changed after it was quarantined"))
@@ -417,6 +416,6 @@ def _all_uids(transaction: Reader, also: Iterable[bytes]) -> Iterable[bytes]:
 
 def _uids(transaction: Reader, query: Query) -> Iterator[bytes]:
     after = b""
-    while rows := transaction.rows(query, after=after, limit=_ROWS_AT_ONCE):
+    while rows := transaction.rows(query, after=after, limit=paging.ROWS):
         yield from (uid for (uid,) in rows)
         after = rows[-1][0]

@@ -1,27 +1,26 @@
-"""Who did what across the store, newest first. The index finds events, and their logs vouch."""
+"""Who did what across the store, newest first. Events are looked up in the audit index, and then
+each is read and checked in its log."""
 
 import heapq
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain, islice, product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from turnlog.errors import ReadOnlyError, TamperError, damaged, what_is_wrong
-from turnlog.format import kinds
+from turnlog.format import kinds, paging
 from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.indexes import audit as index
 from turnlog.indexes.audit import UNREAD, IndexRow, index_row
-from turnlog.log.admin import admin_log, inspect_unless_quarantined, targets_of
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.notes import opened_past_damage
-from turnlog.log.open import inspect_uid
-from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.open import open_admin_log, open_by_uid, quarantined_uids
+from turnlog.log.scan import OnProblem, Problems
 from turnlog.log.store_row import stored_format
 from turnlog.proof.seal import new_events, seal, unsealed
 from turnlog.results import AuditEvent, Progress
@@ -57,7 +56,8 @@ def audit(
     if question.kind not in (None, *kinds.KINDS):
         raise ValueError(f"kind must be one of {', '.join(sorted(kinds.KINDS))}.")
     before = (_LATEST if question.until is None else question.until, b"", 0)
-    before = before if after is None else min(before, _parse_cursor(after))
+    if after is not None:
+        before = min(before, paging.decode_cursor(after, (int, bytes, int), "an AuditEvent"))
     with suppress(ReadOnlyError):  # The tail is scanned in any case.
         seal(backend)
         for done in index.filling(backend):
@@ -77,7 +77,7 @@ def whole_answer(
     backend: Backend, question: Question, on_problem: OnProblem = lambda problem: None
 ) -> Iterator[AuditEvent]:
     after = None
-    while page := audit(backend, question, 1000, after, on_problem=on_problem):
+    while page := audit(backend, question, paging.ROWS, after, on_problem=on_problem):
         yield from page
         after = page[-1].cursor
 
@@ -89,7 +89,7 @@ class _Page:
         self._backend, self._transaction, self._asked = backend, transaction, asked
         self._before, self._limit = before, limit
         self._since = -_LATEST if asked.since is None else asked.since
-        self._has_index = backend.database.follow_format(stored_format(transaction)) > 1
+        backend.database.follow_format(stored_format(transaction))
         self._actor = backend.keyrings.latest.actor_lookup(asked.actor)
         # An export is a read too.
         self._kinds = ["view", "export"] if asked.kind == "view" else [asked.kind or ""]
@@ -123,8 +123,6 @@ class _Page:
         return set.intersection(*limits) if limits else None
 
     def _from_the_index(self) -> Iterator[Place]:
-        if not self._has_index:
-            return iter(())
         for (uid,) in self._transaction.rows(index_queries.UIDS_OF_KIND, kind=UNREAD):
             self._note(uid, "the audit index could not read its events")
         choices: dict[str, Sequence[Any]] = {"actor": [self._actor]} if self._actor else {}
@@ -160,13 +158,13 @@ class _Page:
         created = [_LATEST]
         for uid in self._sessions or ():
             with suppress(TamperError):
-                created.append(inspect_uid(self._backend, self._transaction, uid).head.created)
+                created.append(open_by_uid(self._backend, self._transaction, uid).head.created)
         return max(min(created), self._since)
 
     def _tail(self) -> Iterator[IndexRow]:
         """The events that the index lacks: sealed ones past its end, and then unsealed ones."""
-        backend, transaction, at_once = self._backend, self._transaction, index.EVENTS_AT_ONCE
-        after = index.index_end(transaction) if self._has_index else 0
+        backend, transaction, at_once = self._backend, self._transaction, paging.ROWS
+        after = index.index_end(transaction)
         while leaves := transaction.rows(audit_queries.LEAVES_AFTER, after=after, limit=at_once):
             for row in index.rows_of_leaves(backend, transaction, leaves).values():
                 if row.kind == UNREAD:
@@ -180,8 +178,8 @@ class _Page:
             for state in logs:
                 try:
                     events = new_events(backend, transaction, state)
-                    log = inspect_uid(backend, transaction, state[0])
-                    while some := list(islice(events, at_once)):
+                    log = open_by_uid(backend, transaction, state[0])
+                    for some in paging.batched(events, at_once):
                         yield from map(partial(_row, log), some, log.details(some))
                 except TamperError as error:
                     self._note(state[0], what_is_wrong(error))
@@ -189,8 +187,8 @@ class _Page:
     def _holds_on_the_subject(self) -> Iterator[Place]:
         asked = self._asked
         if asked.subject is not None and asked.session_id is None and asked.uid is None:
-            admin = admin_log(self._backend, self._transaction)
-            events = list(chain.from_iterable(map(admin.events_of_kind, _SUBJECT_HOLDS)))
+            admin = open_admin_log(self._backend, self._transaction)
+            events = list(admin.events(kinds=_SUBJECT_HOLDS))
             for event, details in zip(events, admin.details(events), strict=True):
                 row = _row(admin, event, details)
                 if details.get("subject") == asked.subject and self._fits(row):
@@ -216,7 +214,7 @@ class _Page:
             by_uid[place[1]].append(place)
         for uid, its in by_uid.items():
             try:
-                log = inspect_uid(self._backend, self._transaction, uid)
+                log = open_by_uid(self._backend, self._transaction, uid)
                 self._descriptions.setdefault(uid, log.description())
                 versions = [version for _, _, version in its]
                 if len(set(versions)) < len(versions):
@@ -236,8 +234,8 @@ class _Page:
         if row.about not in self._descriptions:
             self._descriptions[row.about] = {}
             with suppress(TamperError):  # The act stands, whatever became of its target.
-                log = inspect_unless_quarantined(self._backend, self._transaction, row.about)
-                self._descriptions[row.about] = log.description() if log else {}
+                log = open_by_uid(self._backend, self._transaction, row.about)
+                self._descriptions[row.about] = log.description()
         about, public = self._descriptions[row.about], public_event(event, details)
         return AuditEvent(
             **asdict(replace(public, details=kinds.without_content(row.kind, public.details))),
@@ -245,7 +243,7 @@ class _Page:
             uid=None if row.about == ADMIN_UID else row.about.hex(),
             session_id=about.get("session_id"),
             subject=details.get("subject") if row.kind in _SUBJECT_HOLDS else about.get("subject"),
-            cursor=f"{row.time}-{row.uid.hex()}-{row.version}",
+            cursor=paging.encode_cursor(*row[:3]),
         )
 
     def _note(self, uid: object, what: str) -> None:
@@ -258,14 +256,8 @@ class _Page:
 
     @cached_property
     def _quarantined(self) -> set[bytes]:
-        return targets_of(self._backend, self._transaction, "quarantine")
+        return quarantined_uids(self._backend, self._transaction)
 
 
 def _row(log: Log, event: StoredEvent, details: dict[str, Any]) -> IndexRow:
     return index_row(log.keyring, log.uid, event, details.get("actor"))
-
-
-def _parse_cursor(cursor: str) -> Place:
-    if match := re.fullmatch(r"([0-9]{1,18})-([0-9a-f]{32})-([0-9]{1,18})", cursor):
-        return int(match[1]), bytes.fromhex(match[2]), int(match[3])
-    raise ValueError("after must be the `cursor` of an AuditEvent.")

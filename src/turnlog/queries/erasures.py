@@ -1,61 +1,58 @@
 """What became of a subject's sessions. Nothing in the database links them, so all are tried."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-from turnlog.errors import TamperError
+from turnlog.errors import QuarantinedError, TamperError
 from turnlog.format import times
-from turnlog.log.admin import admin_log, inspect_unless_quarantined
+from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.log.backend import Backend
-from turnlog.log.open import erased_subject_lookup
+from turnlog.log.log import Log
+from turnlog.log.open import erased_subject_lookup, read_by_uid
+from turnlog.log.scan import OnDamage, Selection, scan, stop_at_damage
 from turnlog.queries.audit import Question, whole_answer
-from turnlog.queries.listing import all_uids
 from turnlog.results import ErasureRecord, Erasures, Progress
-from turnlog.storage import queries
-from turnlog.storage.transaction import Transaction
 
-_SESSIONS_AT_ONCE = 200
 _BY_TIME = attrgetter("time")
-
-_OnDamage = Callable[[bytes], object]
 
 
 def erased_sessions(
-    backend: Backend, subject: str, progress: Progress | None, on_damage: _OnDamage | None
+    backend: Backend, subject: str, progress: Progress | None, on_damage: OnDamage
 ) -> list[ErasureRecord]:
-    """A subject's erased sessions. It raises at a damaged one, unless `on_damage` is given."""
+    """Returns a subject's erased sessions. A damaged one, which may be theirs, is reported."""
 
-    def among(uids: Sequence[bytes]) -> list[ErasureRecord]:
+    def own_erasure(log: Log) -> list[ErasureRecord]:
+        return _erasure_of(subject, log.uid, log, [log.event(log.head.version)])
+
+    def erasure_in_quarantine(uid: bytes, admin: Log) -> list[ErasureRecord]:
+        acts = [e for e in admin.events(kinds=["quarantine"]) if e.header.target == uid]
+        return _erasure_of(subject, uid, admin, acts)
+
+    def left_out(uid: bytes, error: TamperError) -> None:
+        if not isinstance(error, QuarantinedError):
+            on_damage(uid, error)
+            return
         try:
-            return backend.database.read(partial(_erased_among, backend, subject, uids))
-        except TamperError:
-            if on_damage is None:
-                raise
-            if len(uids) == 1:
-                on_damage(uids[0])
-                return []
-        return [record for uid in uids for record in among([uid])]
+            erased.extend(read_by_uid(backend, ADMIN_UID, partial(erasure_in_quarantine, uid)))
+        except TamperError as damage:
+            on_damage(uid, damage)
 
-    erased, done = [], 0
-    uids = all_uids(backend, query=queries.KEYLESS_UIDS)
-    while some := list(islice(uids, _SESSIONS_AT_ONCE)):
-        erased += among(some)
-        if progress:
-            progress(done := done + len(some), None)
+    erased: list[ErasureRecord] = []
+    for found in scan(backend, Selection(state="without_key"), own_erasure, left_out, progress):
+        erased += found
     return sorted(erased, key=_BY_TIME)
 
 
 def erasures(
-    backend: Backend, subject: str, progress: Progress | None, on_damage: _OnDamage | None = None
+    backend: Backend, subject: str, progress: Progress | None, on_damage: OnDamage = stop_at_damage
 ) -> Erasures:
     """A subject's erased sessions, and those whose erasure was refused."""
     erased = erased_sessions(backend, subject, progress, on_damage)
     kept: dict[str | None, ErasureRecord] = {}
     refusals = Question(subject=subject, kind="refusal")
-    for event in whole_answer(backend, refusals) if backend.database.format > 1 else ():
+    for event in whole_answer(backend, refusals):
         cause = event.details["cause"]
         if event.details["call"].startswith("erase") and cause != "subject":
             said: dict[str, Any] = {
@@ -70,26 +67,19 @@ def erasures(
     return Erasures(erased=erased, kept=sorted(kept.values(), key=_BY_TIME))
 
 
-def _erased_among(
-    backend: Backend, subject: str, uids: Sequence[bytes], transaction: Transaction
+def _erasure_of(
+    subject: str, uid: bytes, log: Log, events: Sequence[StoredEvent]
 ) -> list[ErasureRecord]:
-    found = []
-    for uid in uids:
-        if log := inspect_unless_quarantined(backend, transaction, uid):
-            events = list(log.events(log.head.version, log.head.version))
-        else:
-            log = admin_log(backend, transaction)
-            events = [e for e in log.events_of_kind("quarantine") if e.header.target == uid]
-        found += [
-            ErasureRecord(
-                uid=uid.hex(),
-                session_id=None,
-                time=times.to_datetime(event.header.time),
-                actor=details.get("actor"),
-                reason=details.get("reason"),
-                cause=None,
-            )
-            for event, details in zip(events, log.details(events), strict=True)
-            if details.get("subject_mark") == erased_subject_lookup(log.keyring, uid, subject)
-        ][:1]
-    return found
+    """Returns the first of `events` that bears the subject's mark, if any does."""
+    return [
+        ErasureRecord(
+            uid=uid.hex(),
+            session_id=None,
+            time=times.to_datetime(event.header.time),
+            actor=details.get("actor"),
+            reason=details.get("reason"),
+            cause=None,
+        )
+        for event, details in zip(events, log.details(events), strict=True)
+        if details.get("subject_mark") == erased_subject_lookup(log.keyring, uid, subject)
+    ][:1]

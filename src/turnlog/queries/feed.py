@@ -2,24 +2,21 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
 from msgspec.structs import replace
 
-from turnlog.errors import TamperError, damaged
+from turnlog.errors import QuarantinedError, TamperError, damaged
 from turnlog.format.kinds import RECORD_KINDS, without_content
-from turnlog.log import records
-from turnlog.log.admin import targets_of
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.notes import opened_past_damage
-from turnlog.log.open import inspect_uid
-from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.open import open_by_uid
+from turnlog.log.scan import OnProblem, Problems
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import Tree
 from turnlog.results import Change, Event, Problem
 from turnlog.sessions import read
-from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
 _Found = tuple[str | None, dict[int, Event]]
@@ -81,7 +78,7 @@ class _Reader:
         """The session's id, and those of the events that can be read, by version."""
         session_id, events = None, {}
         try:
-            log = inspect_uid(self._backend, self._transaction, uid)
+            log = open_by_uid(self._backend, self._transaction, uid)
             try:
                 events = self._whole(log, hashes)
             except TamperError as error:
@@ -90,15 +87,14 @@ class _Reader:
                     with suppress(TamperError):
                         events |= self._whole(log, {version: digest})
             session_id = log.description().get("session_id")
+        except QuarantinedError:
+            return None, self._headers(uid, hashes)
         except TamperError as error:
-            if uid in self._quarantined:
-                return None, self._headers(uid, hashes)
             self.damage.setdefault(uid, error)
         return session_id, events
 
     def _whole(self, log: Log, hashes: dict[int, bytes]) -> dict[int, Event]:
-        rows = log.rows(queries.EVENTS_AMONG, numbers=[*hashes])
-        stored = [records.read_event(log.keyring, log.uid, row) for row in rows]
+        stored = log.events_at(list(hashes))
         if {event.version: event.hash for event in stored} != hashes:
             raise damaged("it lacks events that were sealed", log.uid)
         details = opened_past_damage(log, stored, self.damage.setdefault)
@@ -108,19 +104,12 @@ class _Reader:
         """Of a quarantined session, the feed gives the headers that are still sound."""
         events = {}
         with suppress(TamperError):
-            for row in self._transaction.rows(queries.EVENTS_AMONG, uid=uid, numbers=[*hashes]):
+            log = open_by_uid(self._backend, self._transaction, uid, salvage=True)
+            for version, digest in hashes.items():
                 with suppress(TamperError):
-                    event = records.read_event(self._backend.keyrings.latest, uid, row)
-                    if event.hash == hashes[event.version]:
-                        events[event.version] = read.public_event(event, {})
+                    if (event := log.event(version)).hash == digest:
+                        events[version] = read.public_event(event, {})
         return events
-
-    @cached_property
-    def _quarantined(self) -> set[bytes]:
-        """With the admin log damaged, a quarantined session counts as damaged."""
-        with suppress(TamperError):
-            return targets_of(self._backend, self._transaction, "quarantine")
-        return set()
 
 
 def _without_talk(event: Event) -> Event:

@@ -1,33 +1,29 @@
-"""Goes through a store's sessions."""
+"""Lists sessions, the last updated first."""
 
-import re
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from turnlog.errors import TamperError, damaged
+from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID
 from turnlog.items.matcher import Matcher, typed
-from turnlog.log import records
-from turnlog.log.admin import targets_of
+from turnlog.log.append import listed_time
 from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
-from turnlog.log.open import inspect_log
-from turnlog.log.problems import OnProblem, Problems
+from turnlog.log.open import open_by_uid, quarantined_uids
+from turnlog.log.scan import OnProblem, Problems
 from turnlog.log.store_row import stored_format
 from turnlog.results import SessionInfo
 from turnlog.sessions.info import info
 from turnlog.storage import queries
-from turnlog.storage.query import Query, Row
+from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
 
 Place = tuple[int, bytes]  # in the list of sessions: a time and a uid
 _Damage = dict[bytes, TamperError]  # by uid
 
 _BEFORE_ALL = 2**63 - 1, b""
-_SCANNED_AT_ONCE = 200
-_UIDS_AT_ONCE = 1000
 
 
 def recent_sessions(
@@ -42,7 +38,7 @@ def recent_sessions(
 
     Only a decrypted description tells whether it matches, so `match` scans, a batch at a time.
     """
-    part, size = typed(match or ""), _SCANNED_AT_ONCE if match else limit
+    part, size = typed(match or ""), paging.SESSIONS if match else limit
     found: list[SessionInfo] = []
 
     def batch(
@@ -84,7 +80,7 @@ def _unlisted(backend: Backend, transaction: Transaction, subject: str | None) -
     query = queries.UNLISTED if subject is None else queries.UNLISTED_OF_SUBJECT
     rows = transaction.rows(query, subject=backend.keyrings.latest.subject_lookup(subject))
     uids = {uid for (uid,) in rows} - {ADMIN_UID}
-    known = targets_of(backend, transaction, "quarantine") if uids else set()
+    known = quarantined_uids(backend, transaction) if uids else set()
     return {uid: damaged("it is missing from the list", uid) for uid in sorted(uids - known)}
 
 
@@ -102,7 +98,7 @@ def listed_rows(
 
 
 def _listed_log(backend: Backend, transaction: Transaction, row: Row, subject: str | None) -> Log:
-    log = inspect_log(backend, transaction, tuple(row[:-1]))
+    log = open_by_uid(backend, transaction, row[0], row=tuple(row[:-1]))
     if what := misplacement(log, row, subject, log.description().get("subject")):
         raise damaged(what, log.uid)
     return log
@@ -110,7 +106,7 @@ def _listed_log(backend: Backend, transaction: Transaction, row: Row, subject: s
 
 def misplacement(log: Log, listed: Row, asked_for: str | None, subject: str | None) -> str | None:
     """What is wrong with a session's place in a list, if anything. `subject` is its own."""
-    if listed[-1] != records.listed_time(log.uid, log.head) or asked_for not in (None, subject):
+    if listed[-1] != listed_time(log.uid, log.head) or asked_for not in (None, subject):
         return "it is listed under another time or subject"
     return None
 
@@ -122,24 +118,11 @@ def is_named(description: dict[str, Any], part: Matcher | None) -> bool:
     return part is None or any(isinstance(name, str) and part.is_in(name) for name in names)
 
 
-def all_uids(
-    backend: Backend, subject: str | None = None, query: Query = queries.UIDS_AFTER
-) -> Iterator[bytes]:
-    query = query if subject is None else queries.UIDS_OF_SUBJECT
-    lookup = backend.keyrings.latest.subject_lookup(subject)
-    values = {"subject": lookup, "after": ADMIN_UID, "limit": _UIDS_AT_ONCE}
-    while rows := backend.database.read(lambda transaction: transaction.rows(query, **values)):
-        yield from (uid for (uid,) in rows)
-        values["after"] = rows[-1][0]
-
-
 def cursor_of(listed: Row) -> str:
-    return f"{int(listed[-1])}-{listed[0].hex()}"
+    return paging.encode_cursor(listed[-1], listed[0])
 
 
 def place_after(cursor: str | None) -> Place:
     if cursor is None:
         return _BEFORE_ALL
-    if match := re.fullmatch(r"(-?[0-9]{1,18})-([0-9a-f]{32})", cursor):
-        return int(match[1]), bytes.fromhex(match[2])
-    raise ValueError("after must be the `cursor` of a SessionInfo.")
+    return paging.decode_cursor(cursor, (int, bytes), "a SessionInfo")

@@ -1,36 +1,32 @@
 """Finds text in all that sessions ever stored. No connection is held between two results."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from turnlog.errors import TamperError
-from turnlog.format import items, times
-from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.format import items, paging, times
+from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.format.kinds import RECORD_KINDS, shown
 from turnlog.items import Found, first_match, first_match_in, has_unreadable_part
 from turnlog.items.matcher import Matcher
 from turnlog.items.walk import Walk
 from turnlog.log.access import Reader, record_read_now
-from turnlog.log.admin import admin_log, inspect_unless_quarantined
 from turnlog.log.backend import Backend
-from turnlog.log.details import Details, edited, serialized_in, with_details
-from turnlog.log.log import EVENTS_AT_ONCE, Log, batches
+from turnlog.log.details import edited, serialized_in
+from turnlog.log.log import Details, Log
 from turnlog.log.notes import opened_past_damage
-from turnlog.log.open import find_log
-from turnlog.log.problems import OnProblem, Problems
-from turnlog.queries.listing import all_uids
+from turnlog.log.open import open_admin_log, open_by_id, read_by_uid
+from turnlog.log.pinned import ChangedError, PinnedLog
+from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.results import Match, Progress
 from turnlog.sessions.entries import sources
 from turnlog.sessions.removals import Removals
-from turnlog.storage.transaction import Transaction
 
-# The matches in one batch, where the next batch starts if there is one, and how many serialized
-# values it could not read. A start is a content's id: items count up from 0, then details down from
-# -1.
-Batch = tuple[list[Match], int | None, int]
-
-_ITEMS_AT_ONCE = 500
+# The matches in one batch of contents, and how many serialized values in it could not be read.
+_Batch = tuple[list[Match], int]
+_Applies = Callable[[StoredEvent, Details], bool]
 
 
 class Sought(NamedTuple):
@@ -48,13 +44,21 @@ def search(
     progress: Progress | None,
     on_problem: OnProblem | None,
 ) -> Iterator[Match]:
-    """With a `reader`, each session that has a match is on record as read before it is shown."""
-    matcher, session_id, subject, everywhere, _ = sought
-    database, searched = backend.database, set[bytes]()
+    """Yields the matches. With a `reader`, a session is on record as read before it is shown."""
+    _, session_id, subject, everywhere, _ = sought
+    problems, searched = Problems(on_problem), set[bytes]()
     is_narrowed = session_id is not None or subject is not None
 
-    def in_admin_log(start: int, transaction: Transaction) -> Batch:
-        return _in_details(matcher, True, admin_log(backend, transaction), -start, applies)
+    def worth_a_search(log: Log) -> bytes | None:
+        """Looks through a short session at once. Its matches are read again when they are due."""
+        if subject not in (None, log.description().get("subject")):
+            return None
+        if is_narrowed:
+            searched.add(log.uid)
+        if log.head.next_id + log.head.version > paging.ROWS:
+            return log.uid
+        batches = _batches(PinnedLog(log, lambda job: job(log)), sought, 0)
+        return log.uid if any(matches or skipped for matches, skipped in batches) else None
 
     def applies(event: StoredEvent, details: Details) -> bool:
         names_them = session_id is None and details.get("subject") == subject
@@ -66,71 +70,75 @@ def search(
         except TamperError as error:
             problems.add(uid, error)
 
-    problems = Problems(on_problem)
-    uids: Iterable[bytes] = all_uids(backend, subject)
+    selection = Selection(subject)
     if session_id is not None:
         ref = backend.ref(session_id)
-        uid = database.read(lambda tx: find_log(backend, tx, ref, erased_too=True).uid)
-        uids = [uid] if uid else []
+        uid = backend.database.read(lambda tx: open_by_id(backend, tx, ref, erased_too=True).uid)
+        selection = Selection(uids=[uid] if uid else [])
     elif reader:  # No session's erasure would reach this record, so it holds no purpose.
         record_read_now(backend, Reader(reader.actor, None), b"", "search")
-    for done, uid in enumerate(uids, 1):
-        found = search_session(backend, sought, uid, searched if is_narrowed else None)
-        for match in until_damage(uid, found):
+    for uid in scan(backend, selection, worth_a_search, problems.add, progress):
+        for match in until_damage(uid, search_session(backend, sought, uid)):
             if reader:
                 record_read_now(backend, reader, uid, "search")
             yield match
-        if progress:
-            progress(done, None)
     if everywhere:
-        yield from until_damage(ADMIN_UID, _batched(backend, sought, in_admin_log, -1))
+        yield from until_damage(ADMIN_UID, _in_admin_log(backend, sought, applies))
     problems.raise_unless_told()
 
 
 def search_session(
-    backend: Backend, sought: Sought, uid: bytes, searched: set[bytes] | None = None
+    backend: Backend, sought: Sought, uid: bytes, applies: _Applies = lambda *_: True
 ) -> Iterator[Match]:
-    """`searched` gains the uid, unless the session is quarantined or another subject's."""
-    matcher, _, subject, everywhere, _ = sought
-    removals = Removals()
+    """Yields one session's matches. After a redaction, it goes on in what is left."""
 
-    def step(start: int, transaction: Transaction) -> Batch:
-        log = inspect_unless_quarantined(backend, transaction, uid)
-        if log is None or subject not in (None, log.description().get("subject")):
-            return [], None, 0
-        if searched is not None:
-            searched.add(uid)
-        if log.head.erased:
-            return _in_details(matcher, everywhere, log, log.head.version)
-        if start < 0:
-            return _in_details(matcher, everywhere, log, -start)
-        matches, following, skipped = _in_items(matcher, log, removals, start)
-        has_more = everywhere or not RECORD_KINDS.isdisjoint(log.head.counts)
-        return matches, -1 if following is None and has_more else following, skipped
+    def pin_if_theirs(log: Log) -> PinnedLog | None:
+        is_theirs = uid == ADMIN_UID or sought.subject in (None, log.description().get("subject"))
+        return PinnedLog(log) if is_theirs else None
 
-    return _batched(backend, sought, step, 0)
+    start = 0
+    while pinned := read_by_uid(backend, uid, pin_if_theirs):
+        with suppress(ChangedError):
+            for matches, skipped in _batches(pinned, sought, start, applies):
+                if skipped and sought.unsearched:
+                    sought.unsearched(skipped)
+                for match in matches:
+                    yield match
+                    start = match.id + (1 if match.id >= 0 else -1)
+            return
 
 
-def _batched(
-    backend: Backend, sought: Sought, step: Callable[[int, Transaction], Batch], start: int | None
-) -> Iterator[Match]:
-    while start is not None:
-        matches, start, skipped = backend.database.read(partial(step, start))
-        if skipped and sought.unsearched:
-            sought.unsearched(skipped)
-        yield from matches
+def _in_admin_log(backend: Backend, sought: Sought, applies: _Applies) -> Iterator[Match]:
+    if backend.database.read(lambda transaction: open_admin_log(backend, transaction).row):
+        yield from search_session(backend, sought, ADMIN_UID, applies)
 
 
-def _in_items(matcher: Matcher, log: Log, removals: Removals, first: int) -> Batch:
-    if first >= log.head.next_id:
-        return [], None, 0
-    run = range(first, min(first + _ITEMS_AT_ONCE, log.head.next_id))
-    ids = next(batches(log.transaction, log.uid, run))
-    wanted = sorted({*ids} - log.replacement_ids())
-    found = list(map(items.decode, log.contents(wanted, keep=False)))
+def _batches(
+    pinned: PinnedLog, sought: Sought, start: int, applies: _Applies = lambda *_: True
+) -> Iterator[_Batch]:
+    """Searches the contents from the id `start` on: items up from 0, then details down from -1."""
+    head, after = pinned.head, max(-start - 1, 0)
+    if head.erased:
+        after = max(after, head.version - 1)
+    elif start >= 0 and pinned.uid != ADMIN_UID:
+        in_items = partial(_in_items, sought.matcher, Removals())
+        yield from pinned.in_batches(pinned.stored_ids(start), in_items)
+    if sought.everywhere or not RECORD_KINDS.isdisjoint(head.counts):
+        for page in pinned.event_pages(after):
+            events = {
+                details_id(event.version): event
+                for event in page
+                if event.header.details and (sought.everywhere or event.header.kind in RECORD_KINDS)
+            }
+            in_details = partial(_in_details, sought.matcher, applies, events)
+            yield from pinned.in_batches(events, in_details)
+
+
+def _in_items(matcher: Matcher, removals: Removals, log: Log, ids: list[int]) -> list[_Batch]:
+    found = list(map(items.decode, log.contents(ids, keep=False)))
     hits = {
         item_id: (item, match)
-        for item_id, item in zip(wanted, found, strict=True)
+        for item_id, item in zip(ids, found, strict=True)
         if (match := first_match(matcher, item))
     }
     matches = []
@@ -144,24 +152,15 @@ def _in_items(matcher: Matcher, log: Log, removals: Removals, first: int) -> Bat
             del facts["summary"], facts["redacted"]
             facts |= {"removed": each in removed_by, "removed_by": removed_by.get(each)}
             matches.append(_match(log, each, item, match, reason=details.get("reason"), **facts))
-    following = ids[-1] + 1 if ids[-1] + 1 < log.head.next_id else None
-    return matches, following, sum(map(has_unreadable_part, found))
+    return [(matches, sum(map(has_unreadable_part, found)))]
 
 
 def _in_details(
-    matcher: Matcher,
-    everywhere: bool,
-    log: Log,
-    first: int,
-    applies: Callable[[StoredEvent, Details], bool] = lambda event, details: True,
-) -> Batch:
+    matcher: Matcher, applies: _Applies, events: dict[int, StoredEvent], log: Log, ids: list[int]
+) -> list[_Batch]:
     def look(kind: str, details: Details, walk: Walk) -> object:
         return edited(kind, details, walk.item, walk.data)
 
-    last = min(first + EVENTS_AT_ONCE - 1, log.head.version)
-    events = with_details(first, last, log)
-    wanted = [each for each in events if everywhere or events[each].header.kind in RECORD_KINDS]
-    ids = next(batches(log.transaction, log.uid, wanted), [])
     matches, skipped = [], 0
     # A session whose key is damaged is named when its own turn comes.
     readable = opened_past_damage(log, [events[each] for each in ids], lambda *_: None)
@@ -174,8 +173,7 @@ def _in_details(
             facts |= {"version": event.version, "time": times.to_datetime(event.header.time)}
             item = shown(kind, details)
             matches.append(_match(log, each, item, match, removed=False, where=kind, **facts))
-    last = last if ids == wanted else -ids[-1]
-    return matches, -last - 1 if last < log.head.version else None, skipped
+    return [(matches, skipped)]
 
 
 def _match(log: Log, id: int, item: Details, match: Found, **facts: Any) -> Match:

@@ -5,11 +5,9 @@ from itertools import groupby
 
 from turnlog.format import spans
 from turnlog.format.spans import Span
-from turnlog.format.versions import needs_upgrade
-from turnlog.log.append import Draft
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.log import Log
 from turnlog.log.past import head_at
-from turnlog.log.write import Terms, record
 from turnlog.results import Branch
 from turnlog.sessions import transcript
 from turnlog.sessions.changes import becoming, refuse_during_a_run, replacing, version_after
@@ -30,19 +28,17 @@ def rewind(log: Log, terms: Terms, item_id: int, keep: bool) -> int:
             )
         return becoming(log, "rewind", spans.ids(listed), before + [item_id] * keep)
 
-    if log.transaction.format < 2:
-        raise needs_upgrade("rewind", 2)
     return version_after(log, record(log, terms, plan, ("rewind", item_id, keep)))
 
 
 def branches(log: Log) -> list[Branch]:
-    """The ways in which lines go on from each place where one of them parts from the present."""
-    cleared = max(log.versions_of_kind("clear"), default=0)
-    rewinds = [e.version for e in log.events_of_kind("rewind") if e.version > cleared]
+    """For each point where the conversation was rewound, lists the other continuations."""
+    cleared = max((event.version for event in log.events(kinds=["clear"])), default=0)
+    rewinds = [e.version for e in log.events(kinds=["rewind"]) if e.version > cleared]
     if not rewinds:
         return []
     # Switching to another line leaves the present one behind too.
-    reverts = [e.version for e in log.events_of_kind("revert") if e.version > rewinds[0]]
+    reverts = [e.version for e in log.events(kinds=["revert"]) if e.version > rewinds[0]]
     open_up = transcript.opener(log)
     present = open_up(log.head)
     newest: dict[tuple[int, int], int] = {}

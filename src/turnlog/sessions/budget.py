@@ -15,13 +15,12 @@ from turnlog.items.langchain import role_of
 from turnlog.items.tokens import estimate
 from turnlog.items.turns import Item
 from turnlog.log.log import Log
+from turnlog.log.pinned import ChangedError, PinnedLog, Read
 from turnlog.runtime.waiting import run_blocking
 from turnlog.sessions.excerpts import summaries_among
 from turnlog.sessions.handle import BlockingCore, SessionCore
-from turnlog.sessions.read import descends_from
 
 CountTokens = Callable[[Any], int]
-Read = Callable[[Callable[[Log], None]], None]  # runs a job on the session's log
 
 _FIRST_READ, _LONGEST_READ = 32, 256  # items
 _REACH = 1000  # how many items before a tool's output its call is looked for
@@ -53,7 +52,7 @@ class Budget:
             run_blocking(BlockingCore(core).read(job))
 
         while True:
-            with suppress(_ChangedError):
+            with suppress(ChangedError):
                 listed = await core.read(lambda log: _List(log, offset, read))
                 window: list[Item] = await core.waiter.call(partial(self._fill, listed, limit))
                 return window
@@ -75,15 +74,11 @@ class Budget:
         return [listed.item(position) for position in range(listed.stop)]
 
 
-class _ChangedError(Exception):
-    """The items that were read are not to be mixed with those that would be read now."""
-
-
 class _List:
     """One version of a list up to `stop`: its opening, and the rest as it is asked for."""
 
     def __init__(self, log: Log, offset: int, read: Read) -> None:
-        self._uid, self._head, self._with_the_log = log.uid, log.head, read
+        self._head, self._pinned = log.head, PinnedLog(log, read)
         self._items: dict[int, Item] = {}
         self._summaries: set[int] = set()  # positions
         self._calls: dict[str, set[int]] = defaultdict(set)  # positions, by what outputs call them
@@ -103,7 +98,7 @@ class _List:
 
     def item(self, position: int) -> Item:
         while position not in self._items:
-            self._with_the_log(self._read_earlier)
+            self._pinned.read(self._read_earlier)
         return self._items[position]
 
     def starts_turn(self, position: int) -> bool:
@@ -136,13 +131,9 @@ class _List:
             if self._read_from <= max(call or 0, reach):
                 in_reach = call is not None and not len(self.opening) <= call < reach
                 return call if in_reach else None
-            self._with_the_log(self._read_earlier)
+            self._pinned.read(self._read_earlier)
 
     def _read_earlier(self, log: Log) -> None:
-        # Other writes leave an earlier version as it was. A redaction or a restore does not.
-        is_same = log.uid == self._uid and log.head.redactions == self._head.redactions
-        if not (is_same and descends_from(log, self._head)):
-            raise _ChangedError
         stop = self._read_from
         start = max(stop - min(max(self.stop - stop, _FIRST_READ), _LONGEST_READ), 0)
         self._read(log, start, stop)

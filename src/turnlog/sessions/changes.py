@@ -7,10 +7,9 @@ from turnlog.errors import ConflictError
 from turnlog.format import items, spans, times
 from turnlog.format.events import Splice, StoredEvent
 from turnlog.format.head import Head
-from turnlog.log.append import Draft
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.log import Log
 from turnlog.log.past import At, head_at
-from turnlog.log.write import Terms, record
 from turnlog.sessions.matching import differing_middle
 from turnlog.sessions.transcript import add_tally
 

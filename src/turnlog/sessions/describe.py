@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 from turnlog import arguments
 from turnlog.errors import HoldError, SubjectError
 from turnlog.format import items
-from turnlog.log.append import Draft
+from turnlog.log.append import Draft, Terms, file_under_subject, record
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
-from turnlog.log.open import find_log
-from turnlog.log.write import Terms, record
+from turnlog.log.open import open_by_id
 from turnlog.sessions.changes import version_after
 from turnlog.sessions.handle import SessionCore
-from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
 MAX_METADATA_BYTES = 2**20
@@ -57,7 +55,7 @@ def masked_changes(core: SessionCore, changes: Changes) -> Changes:
         return []
 
     def metadata(transaction: Transaction) -> list[Any]:
-        log = find_log(core.backend, transaction, core.ref)
+        log = open_by_id(core.backend, transaction, core.ref)
         return [log.description().get("metadata")] if log.row else []
 
     assert core.backend.mask
@@ -85,8 +83,7 @@ def describe(log: Log, terms: Terms, changes: Changes) -> int:
                     "The session's subject is under a legal hold, so it cannot be changed. "
                     "Nothing was recorded."
                 )
-            subject = log.keyring.subject_lookup(after["subject"])
-            log.transaction.write(queries.SET_SUBJECT, [{"of": log.uid, "subject": subject}])
+            file_under_subject(log, after["subject"])
         return Draft("describe", details=after, header={"describes": True})
 
     return version_after(log, record(log, terms, plan))

@@ -6,8 +6,7 @@ from typing import Any
 
 from turnlog.format import items, times
 from turnlog.format.events import StoredEvent
-from turnlog.log.details import Details
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.log.past import At, head_at
 from turnlog.results import Diff, Entry
 from turnlog.sessions.read import head_to_show, window
@@ -58,7 +57,9 @@ def sources(log: Log, ids: Sequence[int]) -> Iterator[tuple[StoredEvent, Details
     """For each item, the event that stored it, that event's details, and its `provenance`."""
     origins, replaced = log.origins(ids), log.replacements(ids)
     events = {event.version: event for event in origins}
-    if "fork" in log.head.counts and "state" in log.head.counts:  # Later events hold its copies.
+    if (
+        "fork" in log.head.counts and log.head.follows_a_saved_state
+    ):  # Later events hold its copies.
         [events[1]] = log.events_at([1])
     details_of = dict(zip(events, log.details(list(events.values())), strict=True))
     first = details_of.get(1, {})  # A fork's marks are in its first event.

@@ -9,9 +9,8 @@ from turnlog.errors import ConflictError
 from turnlog.format import items
 from turnlog.format.events import details_id
 from turnlog.format.head import Head
-from turnlog.log.append import Draft
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.log import Log
-from turnlog.log.write import Terms, record
 from turnlog.sessions.changes import replacing
 from turnlog.sessions.read import window
 

@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from turnlog.errors import ConflictError, TamperError
+from turnlog.errors import ConflictError
 from turnlog.format.events import Splice
-from turnlog.log.append import Draft
-from turnlog.log.backend import Backend
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.log import Log
-from turnlog.log.open import find_log, inspect_uid
+from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms, record
 from turnlog.sessions.entries import provenance
-from turnlog.storage import queries
-from turnlog.storage.transaction import Transaction
 
 
 def fork(
@@ -30,7 +26,7 @@ def fork(
     With `later` it starts empty, and the caller goes on to store those items in that order.
     """
     # With no subject, so that an id in use is a conflict whoever has it.
-    copy = find_log(source.backend, source.transaction, SessionRef(ref.lookup, ref.session_id))
+    copy = open_by_id(source.backend, source.transaction, SessionRef(ref.lookup, ref.session_id))
     copy.ref = ref
     if copy.row:
         raise ConflictError("A session with the new id exists. Fork to an id that is not in use.")
@@ -62,43 +58,3 @@ def _where_from(source: Log, ids: Sequence[int]) -> dict[str, Any]:
         "summaries": [index for index, each in enumerate(facts) if each["summary"]],
         "redacted": [index for index, each in enumerate(facts) if each["redacted"]],
     }
-
-
-def children(backend: Backend, uid: bytes, transaction: Transaction) -> dict[bytes, bytes | None]:
-    """The uid and lookup of each fork of one session, as the index has them."""
-    rows = transaction.rows(queries.FORKS, origin=backend.keyrings.latest.origin_lookup(uid))
-    return {fork: lookup for fork, lookup in rows if isinstance(fork, bytes)}
-
-
-def descendants(
-    backend: Backend, transaction: Transaction, uids: Sequence[bytes]
-) -> dict[bytes, bytes | None]:
-    """The uid and lookup of each fork of `uids`, and of their forks, as the index has them."""
-    roots, pending, found = set(uids), list(uids), {}
-    while pending:
-        for uid, lookup in children(backend, pending.pop(), transaction).items():
-            if uid not in found and uid not in roots:
-                found[uid] = lookup
-                pending.append(uid)
-    return found
-
-
-def live_forks(
-    backend: Backend, transaction: Transaction, uids: Sequence[bytes]
-) -> dict[bytes, str | None]:
-    """The other sessions that descend from `uids` and hold content, with their readable ids."""
-    found: dict[bytes, str | None] = {}
-    for uid in descendants(backend, transaction, uids):
-        try:
-            if not (log := inspect_uid(backend, transaction, uid)).head.erased:
-                found[uid] = log.description()["session_id"]
-        except TamperError:
-            if any(row[1] for row in transaction.rows(queries.SESSION_BY_UID, uid=uid)):
-                found[uid] = None
-    return found
-
-
-def forks_of(backend: Backend, transaction: Transaction, uids: Sequence[bytes]) -> list[str]:
-    """The ids of `live_forks`, with the uid for one that cannot be read."""
-    forks = live_forks(backend, transaction, uids).items()
-    return sorted(uid.hex() if name is None else name for uid, name in forks)

@@ -1,26 +1,28 @@
 """One session as any framework uses it: who it is, and running a read or a write on its log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import copy
 from datetime import datetime
 from functools import cache, partial
-from typing import Any, Self, TypeVar
+from types import MappingProxyType
+from typing import Any, Protocol, Self, TypeVar
 
 from turnlog import arguments
 from turnlog.errors import UnavailableError
 from turnlog.format import times
 from turnlog.format.items import decode_items, encode_each
 from turnlog.log.access import Reader, record_read, record_refusal
+from turnlog.log.append import RunOfWrite, Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import WrongSubjectError, find_log
+from turnlog.log.open import WrongSubjectError, open_by_id
 from turnlog.log.past import At
 from turnlog.log.refs import Owner
-from turnlog.log.write import Terms, active_runs
-from turnlog.log.writer_memory import WriterMemory
 from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, Waiter
 from turnlog.sessions.read import nearby_ids, newest_ids
+from turnlog.sessions.writer_memory import WriterMemory
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
@@ -29,6 +31,23 @@ Actor = str | Callable[[Any], str | None]  # A function is given the framework's
 _ENCODED_AT_ONCE = 100  # Between such runs, the event loop gets its turn.
 _UNMASKED_KEPT = 200
 _RECENT = 60_000_000  # microseconds
+
+
+class ActiveRun(RunOfWrite, Protocol):
+    """A run that is being recorded, as the session's other reads and writes need it."""
+
+    has_begun: bool
+    memory: WriterMemory
+
+    async def begin(self) -> None: ...
+
+    async def prepare_write(self, waiter: Waiter) -> None: ...
+
+
+# The runs that the calling task is part of, by their sessions' lookups, outermost first.
+active_runs: ContextVar[Mapping[bytes, ActiveRun]] = ContextVar(
+    "turnlog_runs", default=MappingProxyType({})
+)
 
 
 class SessionCore:
@@ -138,7 +157,7 @@ class SessionCore:
         """Blocks, and reads the stored items that so many given ones may repeat, or the list."""
 
         def job(transaction: Transaction) -> list[bytes]:
-            log = find_log(self.backend, transaction, self.ref)
+            log = open_by_id(self.backend, transaction, self.ref)
             reach = log.head.count if count is None else count
             ids = {*nearby_ids(log, reach), *newest_ids(log, count or 0)}
             return log.contents(sorted(ids))
@@ -164,7 +183,7 @@ class SessionCore:
                 break
 
         def find_and_read(transaction: Transaction) -> T:
-            log = find_log(backend, transaction, ref, erased_too=erased_too)
+            log = open_by_id(backend, transaction, ref, erased_too=erased_too)
             log.memory = memory
             return job(log)
 
@@ -203,7 +222,7 @@ class SessionCore:
         memory = run.memory if run else self.memory
 
         def find_and_write(transaction: Transaction) -> T:
-            log = find_log(backend, transaction, ref)
+            log = open_by_id(backend, transaction, ref)
             log.memory = memory
             return job(log)
 

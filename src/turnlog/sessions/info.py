@@ -1,6 +1,7 @@
 """A session in brief."""
 
-from turnlog.format import times
+from turnlog.format import paging, times
+from turnlog.log.forks import parent
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
 from turnlog.results import SessionInfo
@@ -19,13 +20,6 @@ def info(log: Log, session_id: str = "", holds: Holds | None = None) -> SessionI
         created=times.to_datetime(min(head.created, head.updated)),
         updated=times.to_datetime(head.updated),
         holds=(holds or Holds(log.backend, log.transaction)).names(log),
-        cursor=f"{head.updated}-{log.uid.hex()}",
+        cursor=paging.encode_cursor(head.updated, log.uid),
         parent=parent(log),
     )
-
-
-def parent(log: Log) -> str | None:
-    if "fork" not in log.head.counts or log.head.erased:
-        return None
-    uid: str | None = log.details([*log.events(1, 1)])[0].get("origin", {}).get("uid")
-    return uid

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any
 
-from turnlog.format import items, kinds, spans, times
+from turnlog.format import items, kinds, paging, spans, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
-from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.log import Log
 from turnlog.log.notes import opened
 from turnlog.log.past import At, head_at
 from turnlog.results import Event
@@ -54,20 +53,10 @@ def newest_ids(log: Log, count: int) -> set[int]:
     return set(ids) - log.replacement_ids()
 
 
-def descends_from(log: Log, earlier: Head) -> bool:
-    """Whether ids mean what they did at `earlier`. A restore or a failover can end that."""
-    if earlier.version >= log.head.version:
-        return earlier.hash == log.head.hash
-    return not earlier.version or log.holds_event(earlier.version, earlier.hash)
-
-
 def events(log: Log, after: int, limit: int | None) -> list[Event]:
-    last = log.head.version if limit is None else min(log.head.version, after + limit)
-    stored = log.events(after + 1, last)
-    found: list[Event] = []
-    while batch := list(islice(stored, EVENTS_AT_ONCE)):
-        found += public_events(log, batch)
-    return found
+    """Returns the events after a version, as users see them."""
+    batches = paging.batched(log.events(after, limit=limit), paging.ROWS)
+    return [event for batch in batches for event in public_events(log, batch)]
 
 
 def public_events(log: Log, stored: Sequence[StoredEvent]) -> list[Event]:

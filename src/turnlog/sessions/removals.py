@@ -17,7 +17,7 @@ class Removals:
         self._summaries: dict[int, range] = {}  # their ids, by the version of each compaction
 
     def of(self, log: Log, ids: Iterable[int]) -> dict[int, Event]:
-        for event in log.events(self._scanned + 1, log.head.version):
+        for event in log.events(self._scanned):
             if splice := event.header.splice:
                 self._versions.update(dict.fromkeys(spans.ids(splice.removed), event.version))
                 for item_id in spans.ids(splice.added) if self._versions else ():

@@ -8,16 +8,14 @@ from typing import NamedTuple
 from turnlog.errors import ConflictError
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
-from turnlog.log.append import Draft
+from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import find_log
+from turnlog.log.open import open_by_id
 from turnlog.log.past import head_at
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms, record
 from turnlog.sessions.changes import becoming, version_after
 from turnlog.sessions.matching import matches
-from turnlog.sessions.read import descends_from
 from turnlog.storage.transaction import Transaction
 
 
@@ -31,7 +29,7 @@ class _Matched(NamedTuple):
 
 def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[bytes]) -> int:
     def read(transaction: Transaction) -> tuple[Head, list[int], list[bytes]]:
-        log = find_log(backend, transaction, ref)
+        log = open_by_id(backend, transaction, ref)
         ids = log.all_ids(log.head)
         return log.head, ids, log.contents(ids)
 
@@ -42,7 +40,7 @@ def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[
         matched.ids[new_index] = ids[old_index]
 
     def write(transaction: Transaction) -> int:
-        log = find_log(backend, transaction, ref)
+        log = open_by_id(backend, transaction, ref)
         plan = partial(_plan, log, wanted, matched)
         return version_after(log, record(log, terms, plan, ("set_items",), wanted, _list_after))
 
@@ -59,7 +57,7 @@ def _plan(log: Log, wanted: Sequence[bytes], matched: _Matched) -> Draft | None:
             "destroyed text. Read it again and retry."
         )
     listed = log.all_ids(log.head)
-    usable = set(listed) if descends_from(log, matched.head) else set()
+    usable = set(listed) if log.descends_from(matched.head) else set()
     # No change reorders the items that it keeps, so the usable ones are still in order.
     fresh_ids = count(log.head.next_id)
     ids = [each if each in usable else next(fresh_ids) for each in matched.ids]

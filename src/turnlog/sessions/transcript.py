@@ -15,11 +15,9 @@ from turnlog.format.events import Splice, StoredEvent
 from turnlog.format.head import Head
 from turnlog.format.kinds import TALLY
 from turnlog.format.spans import Page, Part, Span
-from turnlog.log import records
 from turnlog.log.append import Draft
 from turnlog.log.log import Log
 from turnlog.sessions.read import window
-from turnlog.storage.queries import LAST_EVENT_OF_KIND
 
 _TALLIED_KINDS = ("compact", "edit", "clear", "revert", "rewind")
 _ORIGINS_AT_ONCE = 32
@@ -146,15 +144,9 @@ def _tally(log: Log, head: Head) -> Tally:
 
 def _recorded(log: Log, head: Head) -> Tally | None:
     """None if the last event that should hold a tally has none, or a summary was popped since."""
-    events = [
-        records.read_event(log.keyring, log.uid, row)
-        for kind in _TALLIED_KINDS
-        if kind in head.counts
-        for row in log.rows(LAST_EVENT_OF_KIND, kind=kind, version=head.version)
-    ]
-    if not events:
+    event = next(log.events(until=head, kinds=_TALLIED_KINDS, newest_first=True, limit=1), None)
+    if event is None:
         return None
-    event = max(events, key=lambda each: each.version)
     number, surplus, reach = log.details([event])[0].get(TALLY, (0, 0, 0))
     # The head's count shows that the database has not kept back a later event.
     if number != _tallied_events(head) or reach > head.count:
@@ -180,7 +172,7 @@ def _counted(listed: Sequence[Span], summaries: Sequence[_Summary]) -> Tally:
 
 
 def _summaries(log: Log, head: Head) -> list[_Summary]:
-    return list(filter(None, map(_as_summary, log.events_of_kind("compact", head))))
+    return list(filter(None, map(_as_summary, log.events(until=head, kinds=["compact"]))))
 
 
 def _as_summary(event: StoredEvent) -> _Summary | None:

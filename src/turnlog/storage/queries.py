@@ -169,14 +169,7 @@ REWRAP_KEY = Query(
 OF_SUBJECT = Query(lambda: _uids_and_names().where(sessions.c.subject == given("subject")))
 FORKS = Query(lambda: _uids_and_names().where(sessions.c.origin == given("origin")))
 DATA_KEYS = Query(lambda: _with_keys(select(sessions.c.uid, sessions.c.data_key)))
-LIVE_SESSIONS = Query(
-    lambda: _with_keys(
-        _uids_and_names()
-        .add_columns(as_declared(heads.c.state))
-        .outerjoin(heads, heads.c.uid == sessions.c.uid)
-    )
-)
-
+UIDS_WITH_KEYS = _uids(sessions.c.data_key.is_not(None))
 KEYLESS_UIDS = _uids(sessions.c.data_key.is_(None))
 NAMELESS_COUNT = Query(lambda: select(func.count()).where(sessions.c.name.is_(None)))
 FIRST_EVENTS_OF_FREED = Query(
@@ -201,20 +194,18 @@ EVENT_RANGE = Query(
     )
 )
 EVENTS_AMONG = Query(lambda: _events().where(Among(events.c.version)))
-EVENTS_OF_KIND = Query(lambda: _events_of_kind().order_by(events.c.version))
-LAST_EVENT_OF_KIND = Query(
-    lambda: first(_events_of_kind().order_by(events.c.version.desc()), constant(1))
+EVENTS_OF_KIND = Query(
+    lambda: first(_events_of_kind().order_by(events.c.version.desc()), given("limit"))
 )
-VERSIONS_OF_KIND = Query(
+# Ordered as the index is, so that no planner goes through the session's events by version.
+EVENTS_BY_OPERATION = Query(
     lambda: first(
-        select(events.c.version)
-        .where(of_session(events), is_uncommon, events.c.kind == given("kind"))
-        .where(events.c.version <= given("version"))
-        .order_by(events.c.version.desc()),
+        _events()
+        .where(events.c.operation.between(given("low"), given("high")))
+        .order_by(events.c.operation),
         given("limit"),
     )
 )
-EVENT_BY_OPERATION = Query(lambda: _events().where(events.c.operation == given("operation")))
 HOLDS_EVENT = Query(
     lambda: select(events.c.version).where(
         and_(of_session(events), events.c.version == given("version")),

@@ -10,8 +10,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from turnlog.adapters.langgraph.values import Node, Packed, lists_under
 from turnlog.errors import damaged
 from turnlog.format.spans import span_with
-from turnlog.log.details import Details
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.sessions.states.reading import Key, Record, fetch, filed_under, pruned, states
 
 CARRIED = "carried"  # The node of a channel whose value is in an earlier checkpoint.

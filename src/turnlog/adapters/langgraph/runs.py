@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 from turnlog.log.backend import Backend
 from turnlog.log.refs import Owner
-from turnlog.log.writer_memory import WriterMemory
 from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.writer_memory import WriterMemory
 
 # LangGraph leaves keys with this prefix out of what it stores and streams.
 _RUN, _RUNTIME = "__pregel_turnlog", "__pregel_runtime"

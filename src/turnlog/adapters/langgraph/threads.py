@@ -112,7 +112,7 @@ class Threads:
     async def _save(self, run: Run, config: RunnableConfig, pending: Pending) -> list[str]:
         def save(log: Log) -> list[str]:
             # LangGraph would drop the answer, and begin a new conversation.
-            if run.resumes_nothing and "state" not in log.head.counts:
+            if run.resumes_nothing and not log.head.follows_a_saved_state:
                 raise ConflictError(
                     "The thread has nothing to resume. It may have expired, or been deleted. "
                     "Nothing was recorded."

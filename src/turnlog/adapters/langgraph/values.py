@@ -29,7 +29,7 @@ from turnlog.adapters.langgraph.messages import (
 )
 from turnlog.format import items
 from turnlog.items.shapes import SERIALIZED
-from turnlog.log.details import Details
+from turnlog.log.log import Details
 
 Node = Any
 

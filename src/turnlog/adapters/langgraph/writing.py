@@ -18,9 +18,9 @@ from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_unde
 from turnlog.errors import ConflictError
 from turnlog.format import items
 from turnlog.items.masks import Mask
-from turnlog.log.details import Details, edited
-from turnlog.log.log import Log
-from turnlog.log.write import Terms
+from turnlog.log.append import Terms
+from turnlog.log.details import edited
+from turnlog.log.log import Details, Log
 from turnlog.sessions.states.pool import Pool
 from turnlog.sessions.states.reading import MAIN_GROUP, Filed, Key, Record, filed_under, list_at
 from turnlog.sessions.states.writing import save

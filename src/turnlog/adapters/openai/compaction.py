@@ -15,8 +15,8 @@ from turnlog.adapters.openai.seen import Caller
 from turnlog.errors import safe_to_log
 from turnlog.format.items import decode
 from turnlog.items.turns import Turns, has_result, starts_turn, worth_compacting
+from turnlog.log.append import Terms
 from turnlog.log.log import Log
-from turnlog.log.write import Terms
 from turnlog.sessions.excerpts import Excerpt, read_newest, summaries_among, summarize
 
 if TYPE_CHECKING:

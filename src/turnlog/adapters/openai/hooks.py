@@ -15,12 +15,12 @@ from turnlog.adapters.openai.resumed import check_resumed_write
 from turnlog.adapters.openai.seen import Caller, unmasked
 from turnlog.adapters.openai.settings import as_settings
 from turnlog.adapters.openai.wrapper import WrapperHooks
+from turnlog.log.append import Terms
 from turnlog.log.log import Log
-from turnlog.log.write import Terms
-from turnlog.log.writer_memory import WriterMemory
 from turnlog.sessions import changes
 from turnlog.sessions.budget import Budget
 from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.writer_memory import WriterMemory
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings
@@ -72,13 +72,13 @@ class Hooks:
             return False
         return limit is None or private.is_reading_for_the_model(limit)
 
-    def is_the_runners(self, wrapper: object) -> bool:
+    def is_read_by_runner(self, wrapper: object) -> bool:
         """Whether a read is. If that cannot be told, it is not."""
         return sdk_is_loaded() and isinstance(wrapper, sys.modules["agents"].RunContextWrapper)
 
     def core_for(self, core: SessionCore, wrapper: object) -> SessionCore:
         """Gives the calls of one run of the SDK's Runner a memory. Its context tells the run."""
-        if wrapper is None or not self.is_the_runners(wrapper):
+        if wrapper is None or not self.is_read_by_runner(wrapper):
             return core
         # The context may be pickled, or be of a class that has no hash.
         run = vars(wrapper).setdefault("_turnlog_run", _Run())

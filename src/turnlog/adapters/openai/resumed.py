@@ -12,6 +12,7 @@ from turnlog.errors import ConflictError
 from turnlog.format import items
 from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Log
+from turnlog.sessions.writer_memory import WriterMemory
 
 
 def saved_form(state: Any) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def check_resumed_write(log: Log, state: Any, added: Sequence[bytes]) -> None:
     outputs = {each.get("call_id") for each in new if is_output(each)}
     if outputs and (not stored or outputs - calls):
         raise of_another_conversation()
-    if log.memory and log.head.redactions:
+    if isinstance(log.memory, WriterMemory) and log.head.redactions:
         saved = saved_form(state)
         known = [*saved["original_input"], *(each["raw_item"] for each in saved["generated_items"])]
         log.memory.recall(log, _originals(log, known, stored))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from turnlog.errors import TamperError
+from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.keys.keyring import Keyring
-from turnlog.log.store_row import stored_format
 from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.proof.tree_check import Rehash
 from turnlog.proof.witnesses.rows import Stored, from_row
@@ -13,8 +13,6 @@ from turnlog.proof.witnesses.trust import Findings, Tally, Trust
 from turnlog.results import store_problem
 from turnlog.storage import attestation_queries as queries
 from turnlog.storage.transaction import Reader
-
-_SIZES_AT_ONCE = 200
 
 
 def check_stored_attestations(
@@ -72,15 +70,14 @@ def _all(
     transaction: Reader, keyring: Keyring | None, verifier: Verifier
 ) -> Iterator[Stored | None]:
     """In order of size. None stands for a row that is not about a checkpoint of this tree."""
-    [(unread,)] = transaction.rows(queries.COUNT) if stored_format(transaction) != 1 else [(0,)]
+    [(unread,)] = transaction.rows(queries.COUNT)
     if not unread:
         return
     sizes = [size for (size,) in transaction.rows(queries.SIZES) if isinstance(size, int)]
     rehash = Rehash(transaction, set(sizes))
     for _ in rehash:
         pass
-    for start in range(0, len(sizes), _SIZES_AT_ONCE):
-        some = sizes[start : start + _SIZES_AT_ONCE]
+    for some in paging.batched(sizes, paging.SESSIONS):
         for row in transaction.rows(queries.BETWEEN, first=some[0], last=some[-1]):
             found, unread = from_row(keyring, row), unread - 1
             is_ours = found and verifier.has_signed(found.checkpoint.note)

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from turnlog.errors import ClosedError, ReadOnlyError, UnavailableError, safe_to_log
 from turnlog.format.checkpoints import Checkpoint, Note
-from turnlog.format.versions import needs_upgrade
 from turnlog.log.backend import Backend
 from turnlog.log.store_row import stored_fence
 from turnlog.proof.witnesses.attesters import AnotherHistoryError, Attester
@@ -61,14 +60,13 @@ def _stored(backend: Backend, checkpoint: Checkpoint) -> tuple[Checkpoint, list[
     keyring, database = backend.keyrings.latest, backend.database
     own = keyring.signer.verifier.alone_on(checkpoint).note
     lines, tokens = list(own.signatures), []
-    if database.format > 1:
-        for row in database.read(lambda tx: tx.rows(queries.AT_SIZE, size=checkpoint.size)):
-            found = from_row(keyring, row)
-            if found and found.checkpoint.note.body == own.body:
-                lines += found.checkpoint.note.signatures
-                tokens += found.tokens
-            else:
-                logger.error("A stored cosignature or timestamp is damaged. Run `turnlog verify`.")
+    for row in database.read(lambda tx: tx.rows(queries.AT_SIZE, size=checkpoint.size)):
+        found = from_row(keyring, row)
+        if found and found.checkpoint.note.body == own.body:
+            lines += found.checkpoint.note.signatures
+            tokens += found.tokens
+        else:
+            logger.error("A stored cosignature or timestamp is damaged. Run `turnlog verify`.")
     return replace(checkpoint, note=Note(own.body, list(dict.fromkeys(lines)))), tokens
 
 
@@ -158,8 +156,6 @@ class Witnessing:
     def __init__(
         self, backend: Backend, lines: Sequence[Line], on_alarm: Callable[[str], object] | None
     ) -> None:
-        if backend.database.format < 2:
-            raise needs_upgrade("Witnessing", 2)
         self.lines, self._on_alarm = lines, on_alarm
         self._reached: dict[tuple[Attester, str], int] = {}  # by attester and origin
         self._failures: dict[Attester, _Failure] = {}

@@ -8,16 +8,14 @@ from typing import Any, TypeVar
 from turnlog.errors import TamperError, what_is_wrong
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
-from turnlog.log.admin import admin_log
 from turnlog.log.backend import Backend
+from turnlog.log.forks import descendants, parent
 from turnlog.log.holds import Holds, Placed, on_the_session
 from turnlog.log.log import Log
+from turnlog.log.open import NoSessionError, open_admin_log, open_by_uid
 from turnlog.queries import listing
-from turnlog.queries.viewer.salvage import open_log
 from turnlog.results import Event
 from turnlog.sessions import read
-from turnlog.sessions.fork import descendants
-from turnlog.sessions.info import parent
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
@@ -35,8 +33,13 @@ class Catalogue:
         self.backend, self.transaction = backend, transaction
 
     def open(self, uid: bytes) -> tuple[Log, Shown]:
-        log, damage = open_log(self.backend, self.transaction, uid)
-        head = log.head
+        try:
+            if uid == ADMIN_UID:
+                raise NoSessionError
+            log = open_by_uid(self.backend, self.transaction, uid, salvage=True)
+        except NoSessionError:
+            raise ValueError("This store has no conversation with this uid.") from None
+        head, damage = log.head, log.damage
         brief: Shown = {"uid": uid.hex(), "holds": [], "version": head.version, "count": head.count}
         brief |= {"erased": head.erased, "redactions": head.redactions}
         brief["forked"] = "fork" in head.counts
@@ -111,8 +114,8 @@ class Catalogue:
         """With the admin log damaged, a quarantined session is shown as damaged."""
         found: dict[str, list[Event]] = {}
         with suppress(TamperError):
-            admin = admin_log(self.backend, self.transaction)
-            for act in read.public_events(admin, admin.events_of_kind("quarantine")):
+            admin = open_admin_log(self.backend, self.transaction)
+            for act in read.public_events(admin, [*admin.events(kinds=["quarantine"])]):
                 found.setdefault(act.details["uid"], []).append(act)
         return found
 

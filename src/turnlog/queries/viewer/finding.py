@@ -7,13 +7,14 @@ from functools import partial
 from itertools import islice
 
 from turnlog import arguments
-from turnlog.errors import TamperError
-from turnlog.format import times
+from turnlog.errors import QuarantinedError, TamperError
+from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
 from turnlog.items.matcher import typed
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.backend import Backend
-from turnlog.log.open import inspect_log
+from turnlog.log.open import open_by_uid
+from turnlog.log.scan import has_sessions
 from turnlog.queries import listing
 from turnlog.queries.erasures import erasures
 from turnlog.queries.search import Sought, search_session
@@ -25,7 +26,6 @@ from turnlog.storage.query import Query, Row
 # Each hit on words is a read on record, so a search stops at this many until it is asked for more.
 _HITS = 25
 _SNIPPETS, _AROUND = 3, 70
-_SESSIONS_AT_ONCE = 200
 _STAGES = "names", "words"
 
 
@@ -80,8 +80,8 @@ class Search:
             [self._given, self._given.strip(), self._lower, self._lower.title()]
         ):
             tick = partial(self._progress, "erasures")
-            known = any(listing.all_uids(backend, person))
-            if known or erasures(backend, person, tick, lambda uid: None).erased:
+            known = has_sessions(backend, person)
+            if known or erasures(backend, person, tick, lambda *_: None).erased:
                 self._tell(person=person)
 
     def _walk(
@@ -107,6 +107,8 @@ class Search:
         try:
             for match in islice(search_session(self._backend, self._sought, uid), _SNIPPETS):
                 matches.append(match)
+        except QuarantinedError:
+            pass  # It is in no list now, so it is named at the end.
         except TamperError:
             self._unsearched(uid)
         if matches:
@@ -137,12 +139,13 @@ def _listed(
 ) -> list[tuple[Row, Shown | None]]:
     backend, transaction, found = catalogue.backend, catalogue.transaction, []
     place = listing.place_after(after)
-    for row in listing.listed_rows(backend, transaction, None, place, _SESSIONS_AT_ONCE):
+    for row in listing.listed_rows(backend, transaction, None, place, paging.SESSIONS):
         if row[-1] >= oldest:
             description = None
             if with_names:
                 with suppress(TamperError):  # The search for words reports it.
-                    description = inspect_log(backend, transaction, tuple(row[:-1])).description()
+                    log = open_by_uid(backend, transaction, row[0], row=tuple(row[:-1]))
+                    description = log.description()
             found.append((row, description))
     return found
 

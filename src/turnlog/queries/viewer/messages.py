@@ -8,7 +8,8 @@ from typing import Any
 from turnlog.errors import TamperError
 from turnlog.format import items
 from turnlog.format.head import Head
-from turnlog.log.log import Log, batches
+from turnlog.log import contents
+from turnlog.log.log import Log
 from turnlog.log.past import head_at
 from turnlog.queries.viewer.catalogue import Shown
 from turnlog.queries.viewer.parts import speaker_and_parts
@@ -46,7 +47,7 @@ def messages(log: Log, ids: Sequence[int], earlier: Sequence[int] = ()) -> list[
 
 
 def readable(log: Log, ids: Sequence[int]) -> Iterator[dict[str, Any] | None]:
-    for batch in batches(log.transaction, log.uid, ids):
+    for batch in contents.batches(log.transaction, log.uid, ids):
         found = each_or_none(partial(log.contents, keep=False), batch)
         yield from (None if each is None else items.decode(each) for each in found)
 
@@ -85,7 +86,7 @@ def _origins(log: Log, ids: Sequence[int]) -> Iterator[Shown]:
 def _redactions(log: Log, ids: Sequence[int]) -> dict[int, list[Shown]]:
     found: dict[int, list[Shown]] = {each: [] for each in ids}
     with suppress(TamperError):  # The message is still marked as redacted.
-        events = [e for e in log.events_of_kind("redact") if found.keys() & e.header.replaced]
+        events = [e for e in log.events(kinds=["redact"]) if found.keys() & e.header.replaced]
         for event, public in zip(events, read.public_events(log, events), strict=True):
             for each in found.keys() & event.header.replaced:
                 found[each].append(shown_event(public))

@@ -1,21 +1,19 @@
 """What became of a person's sessions that their list does not show."""
 
 from functools import partial
-from itertools import islice
 
+from turnlog.format import paging
 from turnlog.log.backend import Backend
+from turnlog.log.scan import Selection, selected_uids
 from turnlog.queries.erasures import erasures
-from turnlog.queries.listing import all_uids
 from turnlog.queries.viewer.catalogue import Catalogue, Shown, consult
 from turnlog.results import Progress
-
-_SESSIONS_AT_ONCE = 200
 
 
 def fates(backend: Backend, subject: str, progress: Progress) -> Shown:
     """`unknown` counts damaged sessions, of which nobody can tell whether they were theirs."""
-    held, apart, uids = [], [], all_uids(backend, subject)
-    while some := list(islice(uids, _SESSIONS_AT_ONCE)):
+    held, apart = [], []
+    for some in paging.batched(selected_uids(backend, Selection(subject)), paging.SESSIONS):
         for brief in consult(backend, partial(Catalogue.briefs, uids=some)):
             if any(hold["on"] != "person" for hold in brief["holds"]):
                 held.append(brief)
@@ -23,7 +21,7 @@ def fates(backend: Backend, subject: str, progress: Progress) -> Shown:
                 apart.append(brief)
         progress(0, None)
     unknown: list[bytes] = []
-    found = erasures(backend, subject, progress, unknown.append)
+    found = erasures(backend, subject, progress, lambda uid, _: unknown.append(uid))
     return {
         "held": held,
         "apart": apart,

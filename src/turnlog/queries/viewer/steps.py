@@ -19,7 +19,7 @@ def approvals_and_guardrails(log: Log, messages: Sequence[Shown]) -> dict[int, l
     """By the message's id. A guardrail that stopped a whole run is noted on the user's message."""
     found: dict[int, list[Shown]] = {message["id"]: [] for message in messages}
     with suppress(TamperError):  # The timeline marks the event.
-        firsts = log.versions_of_kind("run") if "step" in log.head.counts else []
+        firsts = [e.version for e in log.events(kinds=["run"])] if "step" in log.head.counts else []
         runs: dict[int, list[Event]] = {}
         for message in messages:
             if not (run := bisect_right(firsts, message.get("version", 0))):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from turnlog.exports.page_parts import CHANGES
+from turnlog.format import paging
 from turnlog.format.events import StoredEvent
 from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS, sentence
 from turnlog.items.matcher import typed
-from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.log import Log
 from turnlog.queries.viewer.catalogue import Shown
 from turnlog.queries.viewer.parts import outline
 from turnlog.queries.viewer.salvage import each_or_none
@@ -115,7 +116,7 @@ def page(log: Log, wanted: Filter, after: int | None, before: int | None, around
 
 def _matching(log: Log, wanted: Filter, versions: range) -> Iterator[Shown]:
     """An event that cannot be read passes every filter, as it may be the one that is sought."""
-    at_once = EVENTS_AT_ONCE if any(wanted) else EVENTS + 1
+    at_once = paging.ROWS if any(wanted) else EVENTS + 1
     for start in range(0, len(versions), at_once):
         some = versions[start : start + at_once]
         stored = dict(zip(some, each_or_none(log.events_at, some), strict=True))

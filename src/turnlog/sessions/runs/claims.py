@@ -5,25 +5,12 @@ import time
 from typing import Protocol
 from weakref import WeakSet
 
-from msgspec.structs import replace
-
 from turnlog.format.head import LONGEST_CLAIM_SECONDS
-from turnlog.log import records
-from turnlog.log.log import Log
 from turnlog.runtime.forking import ForkAware
-from turnlog.storage import queries
 
 DEFAULT_SECONDS, SHORTEST_SECONDS, LONGEST_SECONDS = 30, 1, LONGEST_CLAIM_SECONDS
 
 _TICK_SECONDS, _IDLE_TICKS = 0.1, 10
-
-
-def renew(log: Log, until: int) -> None:
-    assert log.row
-    log.head = replace(log.head, claimed_until=until)
-    row = records.head_row(log.keyring, log.uid, log.head)
-    log.transaction.write(queries.UPDATE_HEAD, [row])
-    log.row = (*log.row[:2], row["state"], log.head.version)
 
 
 class Kept(Protocol):

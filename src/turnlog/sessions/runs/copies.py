@@ -11,7 +11,8 @@ from typing import Any
 
 from turnlog.items import blank
 from turnlog.items.display import speaker_and_text
-from turnlog.log.details import Details, settled
+from turnlog.log.details import settled
+from turnlog.log.log import Details
 from turnlog.sessions.runs.recorder import identity
 
 _OPENING = 40  # characters

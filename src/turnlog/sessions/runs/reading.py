@@ -5,15 +5,13 @@ A session has one run at a time, so a run's records are those between its beginn
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 from turnlog.errors import damaged
-from turnlog.format import items, times
+from turnlog.format import items, paging, times
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kinds import RECORD_KINDS
-from turnlog.log.details import Details
-from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.log import Details, Log
 from turnlog.results import CallRecord, PendingCall, Run, Step, Usage
 from turnlog.sessions.runs.references import resolve
 
@@ -43,7 +41,7 @@ def model_calls(
     bounds = dict(_bounds(log))
     if run is not None and run not in bounds:
         raise ValueError(f"The session has no run {run}. Take the id from runs().")
-    wanted = log.versions_of_kind("call") if item is None else _makers(log, item)
+    wanted = [e.version for e in log.events(kinds=["call"])] if item is None else _makers(log, item)
     wanted = [v for v in wanted if v > after and (run is None or run < v <= bounds[run])][:limit]
     if not wanted:
         return []
@@ -78,9 +76,12 @@ def pending(log: Log) -> list[PendingCall]:
 def pause(log: Log) -> Pause | None:
     if not (details := _paused(log)):
         return None
-    first, last = _bounds(log)[-1]
+    [start] = log.events(kinds=["run"], newest_first=True, limit=1)
+    first, last = start.version, log.head.version
     answers, started = [], {}
     for event, each in records(log, first, last):
+        if event.header.kind == "run" and event.version != first:
+            raise damaged(f"event {event.version} is filed under another kind", log.uid)
         if event.header.kind == "reply":
             answers.append((each["call"], each.get("output", [])))
         elif each.get("step") == "tool_start" and "call_id" in each:
@@ -98,13 +99,12 @@ def arguments_of(paused: Pause, waiting: Details) -> str:
 
 def asked_before(log: Log) -> set[str]:
     """The tool calls that any run has paused for."""
-    pauses = log.details(log.events_of_kind("pause"))
+    pauses = log.details([*log.events(kinds=["pause"])])
     return {each["call_id"] for details in pauses for each in details["pending"]}
 
 
 def records(log: Log, first: int, last: int) -> Iterator[Record]:
-    events = (event for event in log.events(first, last) if event.header.kind in RECORD_KINDS)
-    while batch := list(islice(events, EVENTS_AT_ONCE)):
+    for batch in paging.batched(log.events(first - 1, last, kinds=RECORD_KINDS), paging.ROWS):
         yield from zip(batch, log.details(batch), strict=True)
 
 
@@ -122,7 +122,7 @@ def _arguments(call: dict[str, Any]) -> str:
 
 def _bounds(log: Log) -> list[tuple[int, int]]:
     """Each run's first version, and the last that can be its own."""
-    firsts = log.versions_of_kind("run")
+    firsts = [event.version for event in log.events(kinds=["run"])]
     return list(zip(firsts, [*(v - 1 for v in firsts[1:]), log.head.version], strict=False))
 
 

@@ -20,20 +20,17 @@ import msgspec
 from turnlog.errors import ClosedError, ConflictError, InvalidItemError
 from turnlog.format import items, times
 from turnlog.format.events import StoredEvent, details_id
-from turnlog.format.kinds import KINDS, without_content
-from turnlog.format.versions import needs_upgrade
+from turnlog.format.kinds import without_content
 from turnlog.items.display import speaker_and_text
-from turnlog.log.append import Draft, append
-from turnlog.log.details import Details, edited
-from turnlog.log.log import Log
-from turnlog.log.open import find_log
-from turnlog.log.write import active_runs
-from turnlog.log.writer_memory import WriterMemory
+from turnlog.log.append import Draft, append, extend_claim
+from turnlog.log.details import edited
+from turnlog.log.log import Details, Log
+from turnlog.log.open import open_by_id
 from turnlog.runtime.waiting import Waiter
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import SessionCore, active_runs
 from turnlog.sessions.runs import claims
 from turnlog.sessions.runs.references import refer
-from turnlog.storage import queries
+from turnlog.sessions.writer_memory import WriterMemory
 from turnlog.storage.transaction import Transaction
 
 # Under the session's lock, gives the events that take the claim, or raises.
@@ -238,9 +235,9 @@ class Recorder:
             return
 
         def job(transaction: Transaction) -> None:
-            log = find_log(self.core.backend, transaction, self._ref)
+            log = open_by_id(self.core.backend, transaction, self._ref)
             self._catch_up(log)
-            claims.renew(log, (started := times.now()) + self._claim_for)
+            extend_claim(log, (started := times.now()) + self._claim_for)
             transaction.after_commit.append(lambda: setattr(self, "_renewed", started))
 
         # If this fails, the next tick tries again, and the run's own next write raises.
@@ -261,8 +258,6 @@ class Recorder:
             raise ConflictError(str(error)) from None
 
     def _take_claim(self, log: Log) -> None:
-        if log.transaction.format < (needed := KINDS["run"].store_format):
-            raise needs_upgrade("Recording a run", needed)
         (first, *others), now = self._opening(log), times.now()
         if log.head.is_claimed:
             raise _BusyError(
@@ -333,13 +328,10 @@ def _keys(item: dict[str, Any]) -> tuple[object, object]:
 def _recent_calls(log: Log, agent: str) -> list[tuple[int, Details]]:
     """Newest first, as far back as this agent's last."""
     found: list[tuple[int, Details]] = []
-    values = {"kind": "call", "version": log.head.version, "limit": _CALLS_LOOKED_BACK}
-    for (version,) in log.rows(queries.VERSIONS_OF_KIND, **values):
-        details = log.details_at(version)
-        if "setup" in details:  # Nothing vouches for the index.
-            found.append((version, details))
-            if details["agent"] == agent:
-                break
+    for event in log.events(kinds=["call"], newest_first=True, limit=_CALLS_LOOKED_BACK):
+        found.append((event.version, log.details_at(event.version)))
+        if found[-1][1]["agent"] == agent:
+            break
     return found
 
 

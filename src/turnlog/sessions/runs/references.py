@@ -12,8 +12,7 @@ from typing import Any
 
 from turnlog.format import items
 from turnlog.format.events import details_id
-from turnlog.log.details import Details
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.sessions.matching import shared_start
 from turnlog.sessions.read import nearby_ids
 

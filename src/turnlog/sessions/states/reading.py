@@ -1,29 +1,23 @@
 """Finds records by their key or by their age, and reads the items that they refer to."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from turnlog.errors import damaged
 from turnlog.format import spans
 from turnlog.format.events import StoredEvent, details_id
-from turnlog.format.spans import Span, span_with
-from turnlog.log import records
-from turnlog.log.admin import inspect_unless_quarantined
+from turnlog.format.spans import Span
 from turnlog.log.backend import Backend
-from turnlog.log.details import Details
-from turnlog.log.log import EVENTS_AT_ONCE, Log
+from turnlog.log.log import Details, Log
 from turnlog.log.open import belongs_to
 from turnlog.log.past import head_at
 from turnlog.log.refs import Owner
-from turnlog.queries.listing import all_uids
-from turnlog.storage.keyed_queries import ANY_BY_OPERATIONS, EVENTS_BY_OPERATIONS
-from turnlog.storage.queries import LAST_EVENT_OF_KIND
-from turnlog.storage.transaction import Transaction
+from turnlog.log.scan import Selection, scan, stop_at_damage
 
 MAIN_GROUP = ""
 
-_PAST_ALL = b"\xff" * 32
 _NEWEST_AT_FIRST = 8  # events
 
 
@@ -72,19 +66,14 @@ class Filed(NamedTuple):
 def prefix(log: Log, *key: str) -> bytes:
     """How the `operation` of each record in a group, or with a whole key, begins."""
     keyring, parts = log.keyring, [part.encode(errors="surrogatepass") for part in key]
-    session = keyring.first_lookup(b"session", str(log.ref.session_id).encode())
+    session = keyring.original_lookup(b"session", str(log.ref.session_id).encode())
     return b"".join(keyring.lookup(b"record", session, *parts[: n + 1]) for n in range(len(key)))
 
 
 def filed_under(log: Log, key: Key) -> Filed:
     """It finds a state even if that was pruned."""
-    low, state, results = prefix(log, *key), None, []
-    for row in log.rows(EVENTS_BY_OPERATIONS, low=low, high=low + _PAST_ALL) if log.row else ():
-        event = records.read_event(log.keyring, log.uid, row)
-        if not event.header.operation.startswith(low):
-            raise damaged(f"event {event.version} is filed under another key", log.uid)
-        if event.version > log.head.version:  # It was written since this read began.
-            continue
+    state, results = None, []
+    for event in log.events_filed_under(prefix(log, *key)):
         if event.header.kind == "state":
             state = Record(log, event.version)
         else:
@@ -102,32 +91,31 @@ def states(log: Log, group: str | None, last: int | None = None) -> Iterator[Sto
 
     It follows the log and not an index, so the database cannot pass off an older one as newest.
     """
-    if "state" not in log.head.counts:
+    if not log.head.follows_a_saved_state:
         return
     low, hidden = b"" if group is None else prefix(log, group), pruned(log)
-    last, size = log.head.version if last is None else last, _NEWEST_AT_FIRST
-    while (last := span[0] - 1 if (span := span_with(hidden, last)) else last) > 0:
-        first = max(last - size, 0) + 1
-        for event in reversed([*log.events(first, last)]):
-            is_wanted = event.header.kind == "state" and event.header.operation.startswith(low)
-            if is_wanted and not span_with(hidden, event.version):
-                yield event
+    until = log.head.version if last is None else last
+    # Pruned states lie in spans of versions, and only the stretches between those are read.
+    starts, stops = [1, *(stop for _, stop in hidden)], [*(start for start, _ in hidden), until + 1]
+    stretches = (
+        log.events(start - 1, min(stop - 1, until), newest_first=True)
+        for start, stop in zip(reversed(starts), reversed(stops), strict=True)
+    )
+    for passed, event in enumerate(chain.from_iterable(stretches), 1):
+        if event.header.kind == "state" and event.header.operation.startswith(low):
+            yield event
         # Most groups are asked for once, when they are new. That must not cost the whole log.
-        is_first = group and size == _NEWEST_AT_FIRST
-        if is_first and not log.rows(ANY_BY_OPERATIONS, low=low, high=low + _PAST_ALL):
+        if group and passed == _NEWEST_AT_FIRST and not log.events_filed_under(low, limit=1):
             return
-        last, size = first - 1, min(size * 4, EVENTS_AT_ONCE)
 
 
 def pruned(log: Log) -> list[Span]:
     """The versions whose states are hidden. Each `prune` event gives all of them."""
     if not (count := log.head.counts.get("prune")):
         return []
-    for row in log.rows(LAST_EVENT_OF_KIND, kind="prune", version=log.head.version):
-        event = records.read_event(log.keyring, log.uid, row)
-        details = log.details_at(event.version)
-        if event.header.kind == "prune" and details["number"] == count:
-            return [(start, stop) for start, stop in details["versions"]]
+    [newest] = log.events(kinds=["prune"], newest_first=True, limit=1)
+    if (details := log.details_at(newest.version))["number"] == count:
+        return [(start, stop) for start, stop in details["versions"]]
     raise damaged("its prune events are not those that its head counts", log.uid)
 
 
@@ -136,12 +124,12 @@ def list_at(log: Log, version: int) -> list[int]:
 
 
 def sessions_with_states(backend: Backend, owner: Owner) -> list[str]:
-    def its_id(uid: bytes, transaction: Transaction) -> str | None:
-        log = inspect_unless_quarantined(backend, transaction, uid)
-        if log and "state" in log.head.counts and (owner is ... or belongs_to(log, owner)):
+    """Returns the id of each session that holds saved states."""
+
+    def its_id(log: Log) -> str | None:
+        if log.head.follows_a_saved_state and (owner is ... or belongs_to(log, owner)):
             return log.description().get("session_id")
         return None
 
-    subject = None if owner is ... else owner
-    found = (backend.database.read(partial(its_id, uid)) for uid in all_uids(backend, subject))
-    return [each for each in found if each is not None]
+    selection = Selection(None if owner is ... else owner)
+    return list(scan(backend, selection, its_id, stop_at_damage))

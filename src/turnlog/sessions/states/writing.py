@@ -13,11 +13,9 @@ from turnlog.format.framing import integer
 from turnlog.format.kinds import KEYED_KINDS
 from turnlog.format.spans import Span
 from turnlog.keys.keyring import LOOKUP_BYTES
-from turnlog.log.append import Draft
-from turnlog.log.details import Details
-from turnlog.log.log import Log
+from turnlog.log.append import Draft, Terms, record
+from turnlog.log.log import Details, Log
 from turnlog.log.refs import SessionRef
-from turnlog.log.write import Terms, record
 from turnlog.sessions.changes import becoming
 from turnlog.sessions.fork import fork
 from turnlog.sessions.matching import shared_start
@@ -38,7 +36,7 @@ def save(
 ) -> None:
     """`lists` are the ids that it refers to, `new` take the next free ids, and `listed` becomes
     the session's list."""
-    if log.head.count and "state" not in log.head.counts:
+    if log.head.count and not log.head.follows_a_saved_state:
         raise ConflictError(
             "A session with this id holds items that no saved state accounts for, so they would "
             "be taken off its list. Nothing was recorded; use an id of its own for each thread. "
@@ -88,7 +86,7 @@ def _record_pruning(log: Log, terms: Terms, hidden: Sequence[Span], listed: Sequ
 
 def copy(source: Log, terms: Terms, ref: SessionRef) -> None:
     """Makes a fork that has all of the records. The caller holds the locks of both."""
-    if "state" not in source.head.counts:
+    if not source.head.follows_a_saved_state:
         return
     events, records, stored = _to_copy(source, source.head.version)
     new_ids = _numbered(stored)
@@ -126,7 +124,7 @@ def copied_ids(source: Log, version: int) -> dict[int, int]:
 
 def _to_copy(source: Log, version: int) -> tuple[list[StoredEvent], list[Record], list[list[int]]]:
     """The events and records up to `version`, and the items that each will store in a copy."""
-    events = [e for e in source.events(1, version) if e.header.kind in KEYED_KINDS]
+    events = list(source.events(until=version, kinds=KEYED_KINDS))
     records = [Record(source, event.version) for event in events]
     stored, seen = list[list[int]](), set[int]()
     for event, old, details in zip(events, records, source.details(events), strict=True):

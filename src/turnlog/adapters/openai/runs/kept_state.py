@@ -36,7 +36,7 @@ class KeptState:
 
     def check_against_pause(self, log: Log, pause: Pause) -> None:
         """Raises unless it is the state of this pause, with nothing redacted since."""
-        claims = (v for kind in ("run", "resume") for v in log.versions_of_kind(kind))
+        claims = (event.version for event in log.events(kinds=["run", "resume"]))
         _check_not_redacted(log, max(each for each in claims if each < pause.version))
         calls = (pause.details["calls"][each["index"]] for each in pause.details["pending"])
         arguments = {each["arguments"] for each in calls if "arguments" in each}
@@ -81,7 +81,7 @@ def _position(log: Log, messages: Sequence[Any], stored: Sequence[Any]) -> int |
 
 
 def _check_not_redacted(log: Log, since: int) -> None:
-    if any(version > since for version in log.versions_of_kind("redact")):
+    if any(event.version > since for event in log.events(kinds=["redact"])):
         raise ConflictError(
             "The session was redacted after this RunState was made, and the state still has the "
             "old text. Nothing ran. Runner.resume goes on with a paused run as it is stored now."

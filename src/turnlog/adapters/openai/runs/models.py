@@ -19,7 +19,7 @@ from agents import Agent, Model, ModelResponse, OpenAIResponsesModel, RunConfig
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.requests import Request, answer
-from turnlog.log.details import Details
+from turnlog.log.log import Details
 
 
 class Observer(Protocol):

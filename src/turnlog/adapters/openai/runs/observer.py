@@ -25,8 +25,8 @@ from turnlog.adapters.openai.runs.credentials import Credentials
 from turnlog.adapters.openai.runs.models import RecordedModel
 from turnlog.adapters.openai.runs.replay import remember
 from turnlog.adapters.openai.runs.requests import Request, describe, identify
-from turnlog.log.details import Details
-from turnlog.log.write import active_runs
+from turnlog.log.log import Details
+from turnlog.sessions.handle import active_runs
 from turnlog.sessions.runs.recorder import Recorder
 
 _TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"

@@ -19,7 +19,7 @@ from openai import OpenAIError
 from turnlog.adapters.openai.runs.credentials import OMITTED, Credentials
 from turnlog.adapters.openai.runs.requests import SERVER_SIDE, identify, server_side
 from turnlog.log.backend import Backend
-from turnlog.log.details import Details
+from turnlog.log.log import Details
 from turnlog.results import CallRecord
 from turnlog.sessions.handle import SessionCore
 

@@ -14,7 +14,7 @@ from agents import (
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.credentials import Credentials
-from turnlog.log.details import Details
+from turnlog.log.log import Details
 
 SERVER_SIDE = "previous_response_id", "conversation_id", "conversation", "prompt"
 

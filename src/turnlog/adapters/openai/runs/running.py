@@ -21,10 +21,8 @@ from turnlog.adapters.openai.runs.state import Parts, put_together
 from turnlog.errors import ConflictError, InvalidItemError
 from turnlog.format import times
 from turnlog.log.append import Draft
-from turnlog.log.details import Details
-from turnlog.log.log import Log
-from turnlog.log.write import active_runs
-from turnlog.sessions.handle import SessionCore
+from turnlog.log.log import Details, Log
+from turnlog.sessions.handle import SessionCore, active_runs
 from turnlog.sessions.runs import reading
 
 logger = logging.getLogger("turnlog")
@@ -38,7 +36,7 @@ _NOT_PAUSED = (
 )
 
 
-class Terms(NamedTuple):
+class RunOptions(NamedTuple):
     actor: str | None
     wait: float
     claim_seconds: float
@@ -57,7 +55,7 @@ class Running:
         agent: Agent[Any],
         input: Any,
         options: dict[str, Any],
-        terms: Terms,
+        terms: RunOptions,
         pause: reading.Pause | None = None,
     ) -> None:
         models.check_the_sdk()
@@ -208,7 +206,7 @@ async def resume(
     agent: Agent[Any],
     decisions: Decisions,
     options: dict[str, Any],
-    terms: Terms,
+    terms: RunOptions,
     stream: bool,
 ) -> Any:
     while True:

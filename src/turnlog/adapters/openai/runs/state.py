@@ -11,7 +11,7 @@ from typing import Any
 from agents import RunState
 
 from turnlog.adapters.openai.runs.credentials import Credentials
-from turnlog.log.details import Details
+from turnlog.log.log import Details
 
 _MARKER = "$turnlog"
 _ITEM_KEYS = {"raw_item", "tool_call", "output", "original_input", "pending_input", "items"}

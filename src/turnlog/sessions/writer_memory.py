@@ -1,18 +1,14 @@
 """Keeps a writer that outlasts a redaction from storing the destroyed text again."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from turnlog.format import items
 from turnlog.items import texts_of
 from turnlog.items.cuts import Cuts
-from turnlog.log.details import Details, edited
-
-if TYPE_CHECKING:
-    from turnlog.log.log import Log
+from turnlog.log.details import edited
+from turnlog.log.log import Details, Log
 
 _DETAILS_KEPT = 64 * 2**20  # bytes. Those that a writer still uses are read again at each step.
 
