@@ -29,7 +29,7 @@ from turnlog.items.cards import mask_cards
 from turnlog.keys.master import generate_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, VaultKey
 from turnlog.proof.bundle_check import verify_bundle
-from turnlog.proof.verify import verify_log
+from turnlog.proof.verify_log import verify_log
 from turnlog.results import (
     Attestation,
     AuditEvent,

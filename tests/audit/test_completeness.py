@@ -179,7 +179,7 @@ def test_a_redaction_during_an_export_stops_it(store, html):
         for name in "ab":
             store.session(name).sync.redact("0")
 
-    with pytest.raises(ConflictError, match="during the export"):
+    with pytest.raises(ConflictError, match="redacted while it was being read"):
         exported(store, ["a", "b"], html=html, progress=redact)
 
 

@@ -79,9 +79,9 @@ async def cancelled_in_progress(method, *arguments, **options):
 
 
 async def test_a_cancelled_write_runs_to_its_end(store):
-    for number in range(60):
+    for number in range(120):
         await store.session(number, subject="ana").add_items(said("a"))
-    assert await cancelled_in_progress(store.aio.erase_subject, "ana") == [60]
+    assert await cancelled_in_progress(store.aio.erase_subject, "ana") == [120]
     assert store.sessions() == []
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import said
 from turnlog import Compactor, ErasedError
-from turnlog.log.log import Log
+from turnlog.log import contents
 
 RULES = {"role": "system", "content": "Be brief."}
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
@@ -132,10 +132,10 @@ def test_it_counts_as_a_settings_limit(store, session, within):
 
 @pytest.mark.parametrize("counter", [None, one])
 def test_a_long_list_costs_no_more_than_a_short_one(place, monkeypatch, counter):
-    store, fetched, fetch = place.open(cache_bytes=0), [], Log.ciphertexts
+    store, fetched, fetch = place.open(cache_bytes=0), [], contents.get
     for size in (100, 2000):
         store.session(size).sync.add_items([RULES, *turn(0) * size])
-    monkeypatch.setattr(Log, "ciphertexts", lambda log, ids: fetched.extend(ids) or fetch(log, ids))
+    monkeypatch.setattr(contents, "get", lambda *given: fetched.extend(given[-1]) or fetch(*given))
     costs = []
     for size in (100, 2000):
         items = store.session(size, max_tokens=60, count_tokens=counter).sync.get_items()

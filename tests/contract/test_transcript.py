@@ -5,9 +5,9 @@ import pytest
 
 from support import said
 from turnlog import TamperError
+from turnlog.log import log
 from turnlog.log.log import authentic_event
 from turnlog.sessions import changes
-from turnlog.sessions.runs.reading import records
 
 
 def change_at_random(rng, chat, texts):
@@ -63,7 +63,7 @@ AFTERWARDS = {
 @pytest.mark.parametrize("nested", [True, False], ids=["nested", "side by side"])
 def test_the_newest_page_reads_as_many_events_however_many_compactions(place, monkeypatch, nested):
     store, read_event, read = place.open(cache_bytes=0), authentic_event, []
-    monkeypatch.setattr(records, "read_event", lambda *row: read.append(1) or read_event(*row))
+    monkeypatch.setattr(log, "authentic_event", lambda *row: read.append(1) or read_event(*row))
     costs = []
     for compactions in (25, 60):
         chat = store.session(str(compactions)).sync

@@ -12,8 +12,8 @@ from turnlog.cli.context import Context, command
 from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
 from turnlog.cli.values import Time, given
-from turnlog.exports.exporting import AUDIT_COLUMNS, audit_csv_line, csv_header
 from turnlog.format.kinds import KINDS, sentence
+from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header
 
 _PAGE = 1000
 

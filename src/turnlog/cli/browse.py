@@ -13,8 +13,8 @@ from turnlog.cli.context import Context, command
 from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, say, styled
 from turnlog.cli.values import Moment, given
-from turnlog.exports.exporting import json_line
 from turnlog.format.kinds import RECORD_KINDS, sentence
+from turnlog.format.lines import json_line
 from turnlog.items.display import speaker_and_text
 
 COUNT = click.IntRange(min=0)

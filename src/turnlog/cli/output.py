@@ -9,8 +9,7 @@ from typing import Any, TextIO
 
 import click
 
-from turnlog.exports.exporting import json_line
-from turnlog.items.text import printable
+from turnlog.format.lines import json_line, printable
 from turnlog.results import Covered, Progress
 
 

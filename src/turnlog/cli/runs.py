@@ -11,7 +11,7 @@ from turnlog.cli import output
 from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import block, counted, local, say, styled
-from turnlog.exports.exporting import json_line
+from turnlog.format.lines import json_line
 from turnlog.items.display import speaker_and_text
 from turnlog.sessions.matching import shared_start
 

@@ -39,7 +39,7 @@ from turnlog.proof.replay import Replay, Scope
 from turnlog.proof.seal import covering, seal_destruction
 from turnlog.proof.session_rows import StoredRows
 from turnlog.results import Erased, Erasure, Kept, Progress
-from turnlog.storage import locks, queries
+from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.database import Job
 from turnlog.storage.transaction import Transaction
 
@@ -135,7 +135,10 @@ def expire(
         return head.last_change <= latest or times.is_future(head.last_change)
 
     def if_due(log: Log) -> _Candidate | None:
-        return _Candidate(log.uid, log.head.lookup) if is_due(log.head) else None
+        if not is_due(log.head):
+            return None
+        [(filed_under, *_)] = log.rows(audit_queries.SESSION_BYTES)
+        return _Candidate(log.uid, filed_under)
 
     def candidates() -> Iterator[_Candidate]:
         """Those that cannot be read come last, and are then reported as kept."""

@@ -7,11 +7,13 @@ from html import escape
 from itertools import islice
 from typing import Any
 
-from turnlog.exports.page_parts import CHANGES, REDACTED, RESTORED, as_name, as_time
+from turnlog.exports.page_parts import as_name, as_time
 from turnlog.format import kinds, paging, times
+from turnlog.format.bundle import REDACTED, RESTORED
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kept_actors import KeptActors
+from turnlog.format.kinds import TITLES
 from turnlog.format.spans import Span, span_with
 from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Details, Log
@@ -203,7 +205,7 @@ class _Session:
 
     def _change(self, event: StoredEvent, details: Details) -> Iterator[str]:
         kind, splice = event.header.kind, event.header.splice
-        title = CHANGES.get(kind, kind)
+        title = TITLES.get(kind, kind)
         if kind == "setup" and (keys := [key for key in _SETUPS if key in details]):
             title = f"The model's {keys[0]} were set"
         own = details_id(event.version)

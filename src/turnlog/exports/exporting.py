@@ -1,11 +1,6 @@
 """Exports items, and the audit trail. All that it writes is safe to show on a terminal."""
 
-import csv
-import io
-import json
-import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from functools import partial
 from operator import attrgetter
 from typing import IO, Any, TypeVar
@@ -14,23 +9,19 @@ import msgspec
 
 from turnlog.errors import TamperError
 from turnlog.format.events import ADMIN_UID
+from turnlog.format.lines import csv_header, csv_line, json_line
 from turnlog.imports.shapes import is_conversation
-from turnlog.items.text import printable
 from turnlog.log.backend import Backend
 from turnlog.log.log import Details
 from turnlog.log.open import open_admin_log, open_by_id, read_by_uid
 from turnlog.log.pinned import PinnedLog
 from turnlog.log.scan import Selection, scan, selected_uids, stop_at_damage
-from turnlog.results import AuditEvent, Event, Exported, Progress
+from turnlog.results import Event, Exported, Progress
 from turnlog.sessions import read
 
 T = TypeVar("T")
 
 _COLUMNS = ["session_id", "uid", *Event.__struct_fields__]
-AUDIT_COLUMNS = [
-    *("time", "kind", "actor", "session_id", "subject", "reason", "details", "added", "removed"),
-    *("uid", "admin", "version", "hash"),
-]
 
 
 def export_items(
@@ -70,42 +61,6 @@ def export_events(
                 file.write(csv_line(row.values()) if as_csv else json_line(row))
         tally.count(pinned.head.version, is_session=pinned.uid != ADMIN_UID)
     return tally.result()
-
-
-def json_line(value: Any) -> bytes:
-    """ASCII only, so that no control character gets through."""
-    return _encode_json(value).replace("\x7f", "\\u007f").encode() + b"\n"
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
-    return value.isoformat()
-
-
-_encode_json = json.JSONEncoder(default=_plain).encode
-
-
-def csv_header(columns: list[str]) -> bytes:
-    return b"\xef\xbb\xbf" + csv_line(columns)  # Excel needs the mark to read UTF-8.
-
-
-def csv_line(values: Any) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerow(map(_cell, values))
-    return text.getvalue().encode()
-
-
-def audit_csv_line(event: AuditEvent) -> bytes:
-    return csv_line(getattr(event, column) for column in AUDIT_COLUMNS)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, dict | datetime):
-        value = json_line(value).decode().strip('"\n')
-    text = printable("" if value is None else str(value))
-    # A spreadsheet would run these as formulas. Some split cells at semicolons too.
-    return re.sub(r"""(^|;)(?=[\s"]*[=+\-@＝＋－＠])""", r"\1'", text)  # noqa: RUF001
 
 
 class _Tally:

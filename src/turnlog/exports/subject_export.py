@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 from turnlog.errors import ConflictError, QuarantinedError, TamperError, damaged
 from turnlog.exports import subject_page
 from turnlog.exports.error_texts import LEFT_OUT, failed_calls, without_errors
-from turnlog.exports.exporting import json_line
 from turnlog.exports.graph_state import channels
 from turnlog.exports.outbox import Outbox
 from turnlog.format import items, kinds, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
+from turnlog.format.lines import json_line
 from turnlog.items.display import speaker_and_text
 from turnlog.items.langchain import role_of
 from turnlog.keys.spool import Spool

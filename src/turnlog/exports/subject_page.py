@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from turnlog.exports.page_parts import CHANGES, as_name, as_time
+from turnlog.exports.page_parts import as_name, as_time
+from turnlog.format.kinds import TITLES
 from turnlog.items.display import speaker_and_text
 
 Record = dict[str, Any]
@@ -89,7 +90,7 @@ def _message(entry: Record) -> str:
 def _act(act: Record) -> str:
     by = f" by {as_name(act['actor'])}" if act["actor"] else ""
     why = f": {as_name(act['reason'])}" if act["reason"] else ""
-    what = CHANGES.get(act["kind"], act["kind"])
+    what = TITLES.get(act["kind"], act["kind"])
     return f'<p class="note">{as_time(act["time"])}. {what}{by}{why}</p>\n'
 
 

@@ -131,3 +131,14 @@ class _AnyManifest(msgspec.Struct, tag_field="line", tag=_MANIFEST):
 encode_line = msgspec.json.Encoder().encode
 decode_line = msgspec.json.Decoder(Line).decode
 decode_first_manifest = msgspec.json.Decoder(FirstManifest).decode
+
+
+# What a report and a page say of a bundle with these in it.
+REDACTED = (
+    "Contents replaced by redaction: {:,}. The wording of a replacement is the operator's, and may "
+    "differ in any way from what was first recorded."
+)
+RESTORED = (
+    "The store was restored from a backup before this export. Events from between the backup and "
+    "the restore may be lost, and this evidence would not show them."
+)

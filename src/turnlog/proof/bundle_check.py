@@ -5,9 +5,16 @@ from array import array
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from turnlog.exports.page_parts import REDACTED, RESTORED
 from turnlog.format import bundle, events, items, merkle, times
-from turnlog.format.bundle import ContentLine, EventLine, Line, Manifest, SessionLine
+from turnlog.format.bundle import (
+    REDACTED,
+    RESTORED,
+    ContentLine,
+    EventLine,
+    Line,
+    Manifest,
+    SessionLine,
+)
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.format.versions import NewerFormatError

@@ -11,31 +11,26 @@ from itertools import chain, groupby
 from operator import add
 from typing import NamedTuple
 
-from turnlog import arguments
-from turnlog.errors import FormatError
 from turnlog.format import paging
-from turnlog.format.checkpoints import Checkpoint, Verifier, key_name
+from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import ADMIN_UID, Header
 from turnlog.indexes.audit_check import extent_problems
 from turnlog.keys.keyring import Keyring, Secrets
 from turnlog.log.backend import Backend
-from turnlog.log.store_row import store_row, stored_fence, stored_format
-from turnlog.proof import tree
+from turnlog.log.store_row import stored_fence, stored_format
 from turnlog.proof.clock_check import ClockCheck, ClockNotes
 from turnlog.proof.completeness import false_statements
 from turnlog.proof.replay import Replay, Scope, only_unsealed
 from turnlog.proof.session_check import check_session, fingerprint
 from turnlog.proof.session_rows import HeldRows, SessionRows, StoredRows, read_ahead
-from turnlog.proof.tree_check import check_tree, unsigned_leaves
+from turnlog.proof.tree_check import check_tree
 from turnlog.proof.witnesses.check import check_stored_attestations
 from turnlog.proof.witnesses.trust import Trust
 from turnlog.results import Problem, Progress, Report, store_problem
 from turnlog.runtime.processes import Processes, finished
 from turnlog.storage import audit_queries, index_queries, queries
-from turnlog.storage.connect import Location
 from turnlog.storage.fence import BACKUP, COPYING, DESTROYING, MOVED
 from turnlog.storage.query import Query
-from turnlog.storage.tenancy import open_database
 from turnlog.storage.transaction import Reader
 
 _GROUPS_AHEAD = 100  # of the first one whose findings have not come back
@@ -52,7 +47,7 @@ def verify(
 ) -> Report:
     stored_format(transaction)  # What a newer release has written is not damage.
     keyring = backend.keyrings.stored(transaction)
-    check = _Check(transaction, Scope(keyring.store_id, keyring), progress, jobs, trust)
+    check = StoreCheck(transaction, Scope(keyring.store_id, keyring), progress, jobs, trust)
     check.alarms = backend.witnessing.alarms if backend.witnessing else []
     if session_id is None:
         return check.run(keyring.signer.verifier, checkpoint)
@@ -73,92 +68,8 @@ def verify_sessions(
 ) -> Report:
     """These sessions or else all, with the admin log and the tree."""
     keyring = backend.keyrings.stored(transaction)
-    check = _Check(transaction, Scope(keyring.store_id, keyring), progress, 1, Trust())
+    check = StoreCheck(transaction, Scope(keyring.store_id, keyring), progress, 1, Trust())
     return check.run(keyring.signer.verifier, checkpoint, only)
-
-
-def verify_log(
-    database: Location,
-    *,
-    checkpoint: str,
-    verifier_key: str,
-    tenant: str | None = None,
-    progress: Progress | None = None,
-    jobs: int = 1,
-    witnesses: Iterable[str] | None = None,
-    quorum: int | None = None,
-    tsa_certificate: str | bytes | None = None,
-) -> Report:
-    """Checks a store's chains, digests and sealed tree, with no master key."""
-    supplied, verifier = Checkpoint.parse(checkpoint), Verifier.parse(verifier_key)
-    jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
-    opened = open_database(
-        database,
-        arguments.optional_name(tenant, "tenant"),
-        create=False,
-        timeout=30,
-        read_only=True,
-    )
-    try:
-        with opened.snapshot() as snapshot:
-            return _verify_log(snapshot, supplied, verifier, progress, jobs, trust)
-    finally:
-        opened.close()
-
-
-def _verify_log(
-    transaction: Reader,
-    checkpoint: Checkpoint,
-    verifier: Verifier,
-    progress: Progress | None,
-    jobs: int,
-    trust: Trust,
-) -> Report:
-    row = store_row(transaction)
-    if row is None:
-        if transaction.is_standby() and verifier.has_signed(checkpoint.note):
-            return _stopped_by(tree.standby_lags(0, checkpoint))
-        raise FormatError("The database holds no Turnlog store. Check its path or URL.")
-    if mismatch := _key_mismatch(transaction, row[0], verifier, checkpoint):
-        return _stopped_by(mismatch)
-    scope = Scope(row[0], None, unsigned_leaves(transaction, verifier, checkpoint))
-    check = _Check(transaction, scope, progress, jobs, trust)
-    check.unchecked.append("Without the master key, MACs and keys were not checked.")
-    return check.run(verifier, checkpoint)
-
-
-def _key_mismatch(
-    transaction: Reader, store_id: bytes, verifier: Verifier, supplied: Checkpoint
-) -> str | None:
-    """Why this key cannot check this store, if it cannot. Every other check would then fail too."""
-    stored = tree.unchecked_checkpoint(transaction)
-    names_the_store = verifier.name == key_name(store_id)
-    if stored and verifier.has_signed(stored.note):
-        return None if names_the_store else "its id is not the one that it was sealed under"
-    if not verifier.signatures_in(supplied.note):
-        if names_the_store and not stored:
-            return None  # Nothing shows whether the key or the checkpoint is at fault.
-        return (
-            "the verifier key is the wrong one: it signed neither the checkpoint nor this store. "
-            "Use this store's verifier key."
-        )
-    if not names_the_store:
-        return (
-            "the verifier key is that of another store, and so is the checkpoint. Check the "
-            "database's path or URL. If that is right, the store was replaced."
-        )
-    return None
-
-
-def _stopped_by(what: str) -> Report:
-    return Report(
-        ok=False,
-        problems=[store_problem(what)],
-        unchecked=["Nothing else was checked."],
-        quarantined=[],
-        sessions=0,
-        events=0,
-    )
 
 
 class _Finding(NamedTuple):
@@ -195,7 +106,7 @@ def _check_held(
     return findings
 
 
-class _Check:
+class StoreCheck:
     def __init__(
         self, transaction: Reader, scope: Scope, progress: Progress | None, jobs: int, trust: Trust
     ) -> None:

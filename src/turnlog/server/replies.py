@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from turnlog import errors
-from turnlog.exports.exporting import json_line
+from turnlog.format.lines import json_line
 
 ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidItemError: (422, "invalid_item"),

@@ -11,7 +11,7 @@ from typing import Any
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import StreamingResponse
 
-from turnlog.exports.exporting import json_line
+from turnlog.format.lines import json_line
 from turnlog.server.replies import ERRORS, error_body
 
 logger = logging.getLogger("turnlog")

@@ -15,10 +15,10 @@ from pydantic import BaseModel
 
 from turnlog import FormatError, Problem, TamperError, arguments
 from turnlog.api.serving import backend_of
-from turnlog.exports.exporting import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
-from turnlog.exports.page_parts import CHANGES
 from turnlog.format import items
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.kinds import TITLES
+from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
 from turnlog.log.access import Reader, record_read_now
 from turnlog.log.log import Log
 from turnlog.queries.viewer import checking, conversation, timeline
@@ -92,7 +92,7 @@ def me(request: Request, store: TheStore, token: TheToken) -> Response:
             "unrecorded": backend.database.read_only or backend.access.is_unrecorded,
             "has_checkpoint": backend.checkpoints.supplied is not None,
             "verifier_key": store.verifier_key,
-            "kinds": CHANGES,
+            "kinds": TITLES,
         }
     )
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from turnlog.exports.page_parts import CHANGES
 from turnlog.format import paging
 from turnlog.format.events import StoredEvent
-from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS, sentence
+from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS, TITLES, sentence
 from turnlog.items.matcher import typed
 from turnlog.log.log import Log
 from turnlog.queries.viewer.catalogue import Shown
@@ -59,7 +58,7 @@ class Filter(NamedTuple):
 
 def shown_event(event: Event) -> Shown:
     kind, details = event.kind, event.details
-    title, says = CHANGES.get(kind, kind), sentence(kind, details)
+    title, says = TITLES.get(kind, kind), sentence(kind, details)
     if kind == "step":
         title, says = _STEPS.get(details.get("step", ""), title), details.get("name", "")
     elif kind == "view" and details.get("what") == "search":
@@ -67,7 +66,7 @@ def shown_event(event: Event) -> Shown:
     elif kind.startswith(("hold", "release")):
         says = details.get("name", "")
     elif kind in KEYED_KINDS and event.removed:
-        title, says = CHANGES["edit"], ""
+        title, says = TITLES["edit"], ""
     elif kind == "refusal" and "call" in details:
         asked = _REQUESTS.get(details["call"].partition("_")[0], "A request")
         title, says = f"{asked} was refused", _CAUSES.get(details["cause"], details["cause"])
