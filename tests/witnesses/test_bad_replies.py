@@ -103,7 +103,7 @@ def test_one_witness_never_counts_twice_and_the_quorum_sets_the_time():
         ((409, b"many\n"), "not the size"),
         (b"HTTP/1.0 307 -\r\nLocation: /elsewhere\r\n\r\n", "status 307"),
         (b"\x1b[2Jhello\r\n", "not HTTP"),
-        (b"", "cannot be reached"),
+        (b"", "hung up"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -277,15 +277,12 @@ def test_options_that_make_no_sense_are_refused(sqlite_place, one, monkeypatch):
         sqlite_place.open(tsa_url=one.url)
 
 
-def test_a_store_in_format_1_needs_the_upgrade(tmp_path, one):
+def test_a_migrated_store_can_be_witnessed(tmp_path, one):
     frozen = ROOT / "tests/formats/1"
     path = shutil.copy(frozen / "store.sqlite", tmp_path)
     key = json.loads((frozen / "keys.json").read_text())["test_key"]
-    with pytest.raises(FormatError, match="Witnessing needs format 2"):
-        Store(path, key=key, witnesses={one.key: one.url})
     with Store(path, key=key) as store:
         assert "quorum" in problems(store.verify(witnesses=[one.key]))
-        store.upgrade()
         one.learn(store.verifier_key, store.seal().split("\n")[0])
     with Store(path, key=key, witnesses={one.key: one.url}) as store:
         assert store.witness()

@@ -1,7 +1,7 @@
 """Files that the user names by path, or hands over open."""
 
-import codecs
 import io
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -48,9 +48,8 @@ def open_for_writing(file: File, *, replace: bool = False) -> Iterator[IO[bytes]
 
 
 def decode_text(data: bytes) -> str:
-    """PowerShell saves UTF-16, and Notepad may add a byte-order mark."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
+    """Decodes a small text file, also as PowerShell and Notepad save one."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def _binary(file: IO[bytes]) -> IO[bytes]:

@@ -1,9 +1,13 @@
 """Asks one witness or one timestamp authority about a checkpoint, and stores its answer."""
 
 import re
+import socket
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from turnlog import arguments
@@ -15,6 +19,7 @@ from turnlog.proof.tree import trusted_tree
 from turnlog.proof.witnesses import timestamps
 from turnlog.proof.witnesses.rows import as_row
 from turnlog.proof.witnesses.trust import witness_keys
+from turnlog.runtime.scheduler import BackgroundTask
 from turnlog.storage import attestation_queries as queries
 from turnlog.storage.transaction import Transaction
 
@@ -121,6 +126,47 @@ def _checked_url(value: object, label: str) -> str:
 
 
 def _post(url: str, body: bytes, content_type: str) -> tuple[int, bytes]:
-    from turnlog.proof.witnesses.posting import post  # It is slow to import.
+    """Returns the status and the body of the reply, which is limited in time and in size.
 
-    return post(url, body, content_type, seconds=_REQUEST_SECONDS, max_bytes=_MAX_REPLY_BYTES)
+    No redirect is followed, so only what was configured is contacted.
+    """
+    import httpx2  # It is slow to import.
+
+    # A timeout starts again at each read, so only closing the socket ends a drip of bytes.
+    def hang_up() -> None:
+        is_late.set()
+        for each in sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def note_socket(event: str, facts: dict[str, Any]) -> None:
+        if event.endswith("connect_tcp.complete"):  # TLS takes the original's descriptor away.
+            sockets.append(
+                stack.enter_context(facts["return_value"].get_extra_info("socket").dup())
+            )
+            if is_late.is_set():
+                hang_up()
+
+    sockets: list[socket.socket] = []
+    is_late, reply = threading.Event(), b""
+    headers = {"Content-Type": content_type, "Accept-Encoding": "identity"}
+    try:
+        with ExitStack() as stack, httpx2.Client(timeout=_REQUEST_SECONDS) as client:
+            (deadline := BackgroundTask(hang_up)).schedule(_REQUEST_SECONDS)
+            stack.callback(deadline.stop)
+            sent: Any = {"content": body, "headers": headers, "extensions": {"trace": note_socket}}
+            with client.stream("POST", url, **sent) as response:
+                for piece in response.iter_raw():
+                    if len(reply := reply + piece) > _MAX_REPLY_BYTES:
+                        raise UnavailableError("its reply is too long")
+        if not is_late.is_set():
+            return response.status_code, reply
+    except httpx2.HTTPError as error:
+        if not is_late.is_set() and not isinstance(error, httpx2.TimeoutException):
+            cause = (
+                "it hung up, or its reply is not HTTP"
+                if isinstance(error, httpx2.ProtocolError)
+                else None
+            )
+            raise UnavailableError(cause or f"it cannot be reached: {error}") from None
+    raise UnavailableError(f"it did not answer within {_REQUEST_SECONDS:g} s")

@@ -1,4 +1,4 @@
-"""Has checkpoints cosigned and timestamped on threads of their own, so that no seal waits."""
+"""Has checkpoints cosigned and timestamped in the background, so that no seal waits."""
 
 import logging
 import threading
@@ -18,6 +18,7 @@ from turnlog.proof.witnesses.attesters import AnotherHistoryError, Attester
 from turnlog.proof.witnesses.rows import from_row
 from turnlog.results import Witnessed
 from turnlog.runtime.forking import ForkAware
+from turnlog.runtime.scheduler import BackgroundTask
 from turnlog.storage import attestation_queries as queries
 from turnlog.storage.transaction import Transaction
 
@@ -77,6 +78,7 @@ class _Failure(NamedTuple):
 
 @dataclass
 class _Question:
+    witnessing: "Witnessing"
     backend: Backend
     checkpoint: Checkpoint
     is_awaited: bool
@@ -95,17 +97,16 @@ class _Question:
 
 
 class Line(ForkAware):
-    """The questions that wait for one attester. Its thread lives only while there are some."""
+    """The questions that wait for one attester. They are asked in the background, in turn."""
 
     def __init__(self, attester: Attester) -> None:
-        self.attester = attester
+        self.attester, self.task = attester, BackgroundTask(self._ask_next)
         self.after_fork_in_child()
         self.watch_forks()
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         self._waiting: OrderedDict[object, _Question] = OrderedDict()
-        self.thread: threading.Thread | None = None
 
     def put(self, question: _Question) -> None:
         """A store's newer checkpoint takes the place of its older one, unless that is awaited."""
@@ -114,10 +115,7 @@ class Line(ForkAware):
             self._waiting[key] = question
             if question.is_awaited:
                 self._waiting.move_to_end(key, last=False)
-            if not self.thread:
-                thread = threading.Thread(target=self._run, name="turnlog", daemon=True)
-                thread.start()
-                self.thread = thread
+        self.task.schedule()
 
     def give_up(self, question: _Question) -> None:
         """It is still asked, but as any other is, so that they do not pile up."""
@@ -125,29 +123,25 @@ class Line(ForkAware):
             if self._waiting.pop(id(question), None):
                 self._waiting.setdefault(id(question.backend), question)
 
-    def _run(self) -> None:
-        while True:
-            with self._lock:
-                if not self._waiting:
-                    self.thread = None
-                    return
-                key, question = self._waiting.popitem(last=False)
-            if question.awaits_key() and not question.is_overdue():
-                with self._lock:  # The other tenants go first.
-                    self._waiting.setdefault(key, question)
-                time.sleep(0.005)
-                continue
-            assert question.backend.witnessing
-            question.backend.witnessing.answer(self.attester, question)
-            question.answered.set()
+    def _ask_next(self) -> float | None:
+        with self._lock:
+            if not self._waiting:
+                return None
+            key, question = self._waiting.popitem(last=False)
+        if question.awaits_key() and not question.is_overdue():
+            with self._lock:  # The other tenants go first.
+                self._waiting.setdefault(key, question)
+            return 0.005
+        question.witnessing.answer(self.attester, question)
+        question.answered.set()
+        return 0 if self._waiting else None
 
 
 def finish(lines: Sequence[Line]) -> None:
     """Before closing, gives the last checkpoint a moment to be answered."""
     deadline = time.monotonic() + _CLOSING_SECONDS
-    for thread in [line.thread for line in lines]:
-        if thread and thread is not threading.current_thread():
-            thread.join(max(deadline - time.monotonic(), 0))
+    for line in lines:
+        line.task.wait(max(deadline - time.monotonic(), 0))
 
 
 class Witnessing:
@@ -172,11 +166,13 @@ class Witnessing:
         self._origin = checkpoint.origin
         for line in self.lines:
             if self._reached.get((line.attester, checkpoint.origin), -1) < checkpoint.size:
-                line.put(_Question(backend, checkpoint, is_awaited=False))
+                line.put(_Question(self, backend, checkpoint, is_awaited=False))
 
     def ask_and_wait(self, backend: Backend, checkpoint: Checkpoint, wait: float) -> list[_Failure]:
         deadline, failures = time.monotonic() + wait, []
-        questions = {line: _Question(backend, checkpoint, is_awaited=True) for line in self.lines}
+        questions = {
+            line: _Question(self, backend, checkpoint, is_awaited=True) for line in self.lines
+        }
         for line, question in questions.items():
             line.put(question)
         for line, question in questions.items():
