@@ -1,58 +1,57 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# `make test` leaves these to `stress-slice` and to `test-slow`.
-STRESSED := tests/audit/test_tamper_matrix.py tests/production/test_processes.py \
-	tests/faults/test_failing_statements.py tests/faults/test_bad_surroundings.py
-SLOW := tests/sdk/test_protocol.py tests/server/test_hard_requests.py $(wildcard tests/viewer/test_*.py) \
-	tests/graphs/test_real_graphs.py tests/runs/test_evidence_page.py $(wildcard tests/verifier/test_*.py) \
-	tests/server/test_api.py tests/moving/test_copy.py tests/transfer/test_long_conversations.py \
-	tests/sdk/test_compaction_in_runs.py tests/faults/test_killed_processes.py tests/formats/test_upgrade.py
+PYTEST := pytest -n 2 --dist worksteal
+# Tests that have a long form take it, and get the time for it.
+IN_FULL := TURNLOG_STRESS=1 PYTEST_TIMEOUT=3600
+BROWSER_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py
 
-.PHONY: demo test test-slow test-sdk test-long test-lowest stress stress-slice lint bench docs
+.PHONY: demo test test-browser test-wheel test-old-sdk test-lowest release-check test-long stress \
+	lint bench docs
 
 demo: .venv/demo-ready
 	$(BIN)/python scripts/demo.py
 
 test: .venv/dev-ready
-	$(BIN)/pytest -n 2 --dist worksteal $(addprefix --ignore=,$(STRESSED) $(SLOW)) $(ARGS)
+	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(BROWSER_TESTS)) $(ARGS)
 
-test-slow: .venv/dev-ready
-	$(BIN)/pytest -n 2 --dist worksteal $(SLOW) $(ARGS)
+test-browser: .venv/dev-ready
+	$(BIN)/$(PYTEST) $(BROWSER_TESTS) $(ARGS)
 
-# Each private name of the SDK renamed, then the oldest version for each feature.
-test-sdk: .venv/dev-ready $(foreach v,0.20.0 0.23.1 0.26.2 0.28.0,.venv/sdk-$v/ready)
-	$(BIN)/pytest -n 2 tests/sdk/renamed_names.py
-	.venv/sdk-0.20.0/bin/pytest tests/contract tests/sdk/test_versions.py \
-		-k "not (blocking_compaction or compactors_trigger)"
-	.venv/sdk-0.23.1/bin/pytest tests/sdk/test_versions.py tests/sdk/test_compaction.py
-	.venv/sdk-0.26.2/bin/pytest tests/sdk/test_versions.py tests/sdk/test_compaction_wrapper.py
-	.venv/sdk-0.28.0/bin/pytest tests/sdk/test_versions.py tests/sdk/test_wrapper_behind_proxies.py \
-		tests/runs/test_calls_past_the_proxy.py tests/runs/test_steps.py tests/runs/test_what_the_model_saw.py \
-		-k "not (postgres or chat or stored_once)"
+test-wheel: .venv/dev-ready
+	PYTHON=$(PYTHON) scripts/try_wheel.sh
 
-test-long: .venv/dev-ready
-	HYPOTHESIS_PROFILE=long $(BIN)/pytest -n 2 tests/properties $(ARGS)
+# A plain session works with an older Agents SDK, and each other feature says that it cannot.
+OLD_SDK_TESTS := tests/sdk/test_versions.py
 
-stress: .venv/dev-ready
-	TURNLOG_STRESS=1 $(BIN)/pytest -n 2 -rP tests/faults tests/production tests/audit \
-		tests/formats/test_upgrade.py tests/moving tests/server/test_api.py tests/witnesses \
-		tests/verifier/test_the_command.py $(ARGS)
+test-old-sdk: .venv/old-sdk/ready
+	.venv/old-sdk/bin/pytest $(OLD_SDK_TESTS)
 
-# As much of `stress` and `test-long` as fits in a few minutes.
-stress-slice: .venv/dev-ready
-	TURNLOG_STRESS=1 HYPOTHESIS_PROFILE=slice $(BIN)/pytest -n 2 tests/properties $(STRESSED) $(ARGS)
-
-# Tests that lean on a dependency, and need no Agents SDK.
-LOWEST_TESTS := tests/cli tests/graphs tests/opening tests/units \
-	tests/audit/test_evidence.py tests/audit/test_verify.py \
-	tests/compliance/test_key_providers.py tests/compliance/test_redaction.py \
-	tests/contract/test_finding.py tests/contract/test_integrity.py tests/contract/test_items.py \
-	tests/formats/test_format_1.py tests/production/test_telemetry.py \
-	tests/server/test_api.py tests/server/test_hard_requests.py tests/transfer/test_json_files.py
+# For each dependency, tests that lean on it and need no Agents SDK.
+LOWEST_TESTS := tests/cli/test_officer_commands.py tests/compliance/test_key_providers.py \
+	tests/contract/test_items.py tests/audit/test_evidence.py tests/graphs/test_conformance.py \
+	tests/production/test_telemetry.py tests/server/test_hard_requests.py
 
 test-lowest: .venv/lowest/ready
-	.venv/lowest/bin/pytest -n 2 -k "not schemathesis" $(LOWEST_TESTS) $(ARGS)
+	.venv/lowest/bin/pytest -k "not schemathesis" $(LOWEST_TESTS)
+
+# The full forms of the checks that CI takes a slice of. `make stress` has the longest faults.
+release-check: .venv/dev-ready
+	$(IN_FULL) HYPOTHESIS_PROFILE=slice $(BIN)/$(PYTEST) $(BROWSER_TESTS) tests/properties tests/sdk \
+		tests/transfer tests/formats tests/audit/test_tamper_matrix.py tests/production \
+		tests/faults/test_failing_statements.py tests/faults/test_bad_surroundings.py $(ARGS)
+	$(MAKE) test-old-sdk OLD_SDK_TESTS="$(OLD_SDK_TESTS) tests/contract"
+	$(MAKE) test-lowest LOWEST_TESTS="-n 2 $(LOWEST_TESTS) tests/cli tests/graphs tests/opening \
+		tests/units tests/audit/test_verify.py tests/compliance/test_redaction.py \
+		tests/contract/test_finding.py tests/contract/test_integrity.py tests/server/test_api.py \
+		tests/formats/test_format_1.py tests/transfer/test_json_files.py"
+
+test-long: .venv/dev-ready
+	PYTEST_TIMEOUT=86400 HYPOTHESIS_PROFILE=long $(BIN)/$(PYTEST) tests/properties $(ARGS)
+
+stress: .venv/dev-ready
+	$(IN_FULL) $(BIN)/$(PYTEST) -rP tests/faults tests/production tests/audit tests/formats \
+		tests/moving tests/server tests/witnesses tests/verifier/test_the_command.py $(ARGS)
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
@@ -85,8 +84,8 @@ $(BIN)/python:
 	$(@D)/bin/python -m pip install --quiet --editable . -r $(@D)/floors.txt --group lowest
 	touch $@
 
-.venv/sdk-%/ready: pyproject.toml
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable ".[postgres]" openai-agents==$* \
-		gevent hypothesis psutil pytest-asyncio
+.venv/old-sdk/ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[postgres]" openai-agents==0.20.0 \
+		gevent hypothesis psutil pytest-asyncio pytest-timeout
 	touch $@

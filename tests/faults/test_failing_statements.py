@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from itertools import count
+from itertools import count, product
 
 import pytest
 
@@ -153,7 +153,14 @@ DESTRUCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", DESTRUCTIONS)
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    rounds(
+        [*(("sqlite", name) for name in DESTRUCTIONS), ("postgres", "erase")],
+        list(product(QUICK, DESTRUCTIONS)),
+    ),
+    indirect=["kind"],
+)
 def test_a_destruction_that_failed_among_forks_is_finished_by_a_repeat(fuse, place, name):
     with place.open() as store:
         chat = store.session("chat", subject="ann").sync
@@ -164,7 +171,7 @@ def test_a_destruction_that_failed_among_forks_is_finished_by_a_repeat(fuse, pla
     def holders(store):
         return {match.session_id for match in store.search("secret", everywhere=True)}
 
-    for nth in count(1):
+    for nth in count(1, rounds(7, 1)):
         place.restore(before)
         with place.open() as store:
             fuse.left, result = nth, None

@@ -3,6 +3,7 @@
 import json
 import signal
 import sqlite3
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -24,6 +25,14 @@ ALARMS = """if True:
     mine, *others = [store.session(name).sync for name in "abc"]
     acknowledged, stop = {name: [] for name in "abc"}, threading.Event()
     armed, raised, caught = False, 0, 0
+
+    def swallowed(unraisable):  # by a finalizer, so no caller can catch it
+        global raised
+        if unraisable.exc_type is not TimeLimit:
+            return sys.__unraisablehook__(unraisable)
+        raised -= 1
+
+    sys.unraisablehook = swallowed
 
     def alarm(*_):
         global armed, raised
@@ -74,14 +83,42 @@ def test_alarms_repeat_no_write_and_reach_no_other_caller(place):
 
 @contextmanager
 def interrupted_after(seconds):
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    """The alarm repeats until it is caught, as Python swallows one that lands in a finalizer."""
+    is_caught = False
+
+    def interrupt(*_):
+        if not is_caught and not isinstance(sys.exception(), KeyboardInterrupt):
+            raise KeyboardInterrupt
+
+    def unless_an_interrupt(unraisable):
+        if unraisable.exc_type is not KeyboardInterrupt:
+            report(unraisable)
+
+    before, report = signal.signal(signal.SIGALRM, interrupt), sys.unraisablehook
+    sys.unraisablehook = unless_an_interrupt
+    signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            yield
+        yield
+    except KeyboardInterrupt:
+        is_caught = True
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+        sys.unraisablehook = report
+    assert is_caught
+
+
+def test_an_alarm_that_a_finalizer_swallows_comes_again():
+    class SlowToGo:
+        def __del__(self):
+            swallowed.append(True)
+            signal.pause()
+
+    swallowed = []
+    with interrupted_after(0.01):
+        SlowToGo()
+        signal.pause()
+    assert swallowed
 
 
 @pytest.mark.parametrize("holder", ["this store", "another store"])

@@ -14,7 +14,7 @@ STRESS = bool(os.environ.get("TURNLOG_STRESS"))
 
 
 def rounds(quick, long):
-    """`make stress` takes the long form of each test that has one."""
+    """`make release-check` and `make stress` take the long form of each test that has one."""
     return long if STRESS else quick
 
 

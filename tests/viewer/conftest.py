@@ -20,20 +20,28 @@ def server(place, store):
         yield running
 
 
+@pytest.fixture(params=rounds(["sqlite"], ["sqlite", "postgres"]))
+def kind(request):
+    """A page is the same on both databases, so the quick form tries only a few on PostgreSQL."""
+    return request.param
+
+
+@pytest.fixture(scope="module")  # While Playwright runs, no async test can.
+def browser():
+    with sync_playwright() as playwright, playwright.chromium.launch(**chromium()) as launched:
+        yield launched
+
+
 @pytest.fixture
-def viewer(server):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(**chromium())
-        page = browser.new_page(
-            timezone_id="Asia/Tokyo", locale="en-GB", viewport={"width": 1200, "height": 800}
-        )
+def viewer(server, browser):
+    size = {"width": 1200, "height": 800}
+    with browser.new_page(timezone_id="Asia/Tokyo", locale="en-GB", viewport=size) as page:
         made, faults = Viewer(page, server.url), []
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
         page.on("request", lambda sent: made.url in sent.url or faults.append(sent.url))
         yield made
-        browser.close()
     assert faults == []
 
 

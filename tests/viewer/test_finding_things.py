@@ -16,6 +16,7 @@ def reads(store):
     return [(e.session_id, e.actor) for e in store.audit(kind="view") if e.uid]
 
 
+@pytest.mark.parametrize("kind", rounds(["postgres"], ["sqlite", "postgres"]))
 def test_one_box_finds_ids_people_titles_and_words(viewer, store, story):
     store.session("other", subject="someone").sync.add_items(said("Houston to Boston"))
     viewer.open()

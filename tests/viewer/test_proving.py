@@ -86,6 +86,7 @@ def test_a_page_left_open_follows_its_own_conversation(viewer, store, damage):
     viewer.look("erased")
 
 
+@pytest.mark.parametrize("kind", rounds(["postgres"], ["sqlite", "postgres"]))
 def test_damage_is_marked_in_place_and_the_rest_is_shown(viewer, store, damage):
     harms = {
         "item": ("UPDATE turnlog_contents SET ciphertext = uid", "id = 1"),
