@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support import chromium, said
+from support import chromium, rounds, said
 from support.browsing import Viewer
 from support.serving import serving
 from turnlog.format import times

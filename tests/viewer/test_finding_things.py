@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from support import eventually, said
+from support import eventually, rounds, said
 from support.serving import READ
 from turnlog import HoldError
 

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from support import said
+from support import rounds, said
 from support.attesters import Witness
 from turnlog import verify_bundle
 
