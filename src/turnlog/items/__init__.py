@@ -1,4 +1,4 @@
-"""What is structure in each family of items, and the search and redaction that follow from it.
+"""Reads, searches and redacts an item of any family.
 
 No SDK is imported.
 """
@@ -8,10 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from turnlog.items import serialized, walk
-from turnlog.items.catalogue import CATALOGUE
+from turnlog.items.catalogue import FAMILIES
 from turnlog.items.matcher import Literal, Matcher
+from turnlog.items.parts import Item
 from turnlog.items.shapes import SERIALIZED, Shape
-from turnlog.items.walk import Item, Walk
+from turnlog.items.walk import Walk
 
 REPLACEMENT = "[redacted]"  # unless the caller gives another
 
@@ -36,7 +37,7 @@ class Redactor(Walk):
         return self._matcher.replace_across(parts, self._replacement)
 
 
-class Found(NamedTuple):
+class TextMatch(NamedTuple):
     """A match, in the text as a person would read it."""
 
     text: str
@@ -48,7 +49,7 @@ class _FoundError(Exception):
     pass
 
 
-class _Search(Walk):
+class _FirstMatch(Walk):
     """Stops at the first match."""
 
     def __init__(self, matcher: Matcher) -> None:
@@ -57,7 +58,7 @@ class _Search(Walk):
 
     def _look_at(self, text: str) -> str:
         for span in self._matcher.spans(text):
-            raise _FoundError(Found(text, *span))
+            raise _FoundError(TextMatch(text, *span))
         return text
 
     def _see_link(self, link: str) -> None:
@@ -69,26 +70,26 @@ class _Search(Walk):
     def _across(self, parts: list[str]) -> list[str]:
         for span in self._matcher.spans_across(parts):
             self._look_at("".join(parts))
-            raise _FoundError(Found("\n".join(parts), *span))
+            raise _FoundError(TextMatch("\n".join(parts), *span))
         return parts
 
 
-def first_match(matcher: Matcher, item: Item) -> Found | None:
+def first_match(matcher: Matcher, item: Item) -> TextMatch | None:
     return first_match_in(matcher, lambda search: search.item(item))
 
 
-def first_match_in(matcher: Matcher, look: Callable[[Walk], object]) -> Found | None:
-    """`look` shows the search each item and each piece of data."""
+def first_match_in(matcher: Matcher, look: Callable[[Walk], object]) -> TextMatch | None:
+    """Returns the first match in the items and data that `look` passes to the walk."""
     try:
-        look(_Search(matcher))
+        look(_FirstMatch(matcher))
     except _FoundError as error:
-        found: Found = error.args[0]
+        found: TextMatch = error.args[0]
         return found
     return None
 
 
 def texts_of(value: object) -> Iterator[str]:
-    """Every string in an item or in data, with its keys and what its serialized values hold."""
+    """Yields every string of an item or of data, with its keys and its serialized values' texts."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -102,19 +103,19 @@ def texts_of(value: object) -> Iterator[str]:
 
 
 def blank(item: Item, replacement: str) -> Item:
-    """The item with all its content gone."""
-    blanked: Item = walk.blank(item, CATALOGUE.item, replacement)
+    """Returns the item with all its content gone."""
+    blanked: Item = walk.blank(item, FAMILIES.item, replacement)
     return blanked
 
 
 def is_opaque_summary(item: Item) -> bool:
-    """The model can read it and we cannot, so it has to be destroyed whole."""
-    shape = CATALOGUE.item.choose(item)
+    """True for a summary that only the model can read, which has to be destroyed whole."""
+    shape = FAMILIES.item.choose(item)
     return isinstance(shape, Shape) and shape.opaque_summary
 
 
 def has_unreadable_part(item: Item) -> bool:
     """True if it has a serialized value that search cannot read whole, such as binary data."""
-    shape = isinstance(item.get(SERIALIZED), str) and CATALOGUE.item.choose(item)
+    shape = isinstance(item.get(SERIALIZED), str) and FAMILIES.item.choose(item)
     is_serialized = isinstance(shape, Shape) and SERIALIZED in shape.fields
     return is_serialized and not serialized.texts_in(item[SERIALIZED])[1]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from turnlog.items.parts import Item, Part, call, other_fields, result
 from turnlog.items.shapes import (
     BASE64,
     ENCRYPTED,
@@ -187,4 +188,18 @@ _BLOCKS = (
     ),
 )
 
-FAMILY = Family(input_parts=_BLOCKS, assistant_parts=_BLOCKS)
+
+def block_parts(block: Item) -> list[Part]:
+    """Reads thinking, a tool call or a result. Suffixes also find the types of newer tools."""
+    kind = str(block.get("type"))
+    if kind in ("thinking", "redacted_thinking"):
+        readable = other_fields(block, "signature", "data")
+        return [Part("reasoning", "assistant", block.get("thinking"), block=readable)]
+    if kind.endswith("tool_use"):
+        return [call(block, block.get("id"))]
+    if kind.endswith("tool_result"):
+        return [result(block, block.get("tool_use_id"))]
+    return []
+
+
+FAMILY = Family(input_blocks=_BLOCKS, assistant_blocks=_BLOCKS, block_parts=block_parts)

@@ -1,18 +1,19 @@
-"""The families of items, put together.
+"""The registry of families, which finds the structure and the parts of any item.
 
-To add a family, declare it in a module of its own and list it in `_FAMILIES`.
+To add a family, declare it in a module of its own and register it at the end of this file.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
-from turnlog.items import anthropic, chat, langchain, responses
+from turnlog.items import anthropic, chat, langchain, other_apis, responses
+from turnlog.items.parts import Item, Part, plain_block
 from turnlog.items.shapes import (
     SERIALIZED,
     SERIALIZED_VALUE,
     TEXT,
-    Catalogue,
     Data,
+    Family,
     Many,
     OneOf,
     Put,
@@ -22,38 +23,80 @@ from turnlog.items.shapes import (
     typed,
 )
 
-_FAMILIES = (responses.FAMILY, chat.FAMILY, anthropic.FAMILY, langchain.FAMILY)
+
+class Registry:
+    """The families that are known. `item` is the rule for the structure of any item."""
+
+    def __init__(self) -> None:
+        self._use(())
+
+    def register(self, *families: Family) -> None:
+        self._use((*self._families, *families))
+
+    def unregister(self, family: Family) -> None:
+        self._use([each for each in self._families if each is not family])
+
+    def parts(self, item: Item) -> list[Part]:
+        """Returns what an item says, in order. Any JSON object has at least one part."""
+        # LangChain's reader also takes the messages that several APIs share, and unknown items.
+        read = self._readers.get(id(self.item.choose(item)), langchain.parts)
+        if found := list(read(item, self._content_parts)):
+            return found
+        rest = {key: value for key, value in item.items() if key != "type"}
+        return [Part("data", "record", rest, str(item.get("type") or ""))]
+
+    def _content_parts(self, content: Any, speaker: str) -> Iterator[Part]:
+        if isinstance(content, list):
+            for each in content:
+                yield from self._content_parts(each, speaker)
+        elif content is not None:
+            for read in self._block_readers if isinstance(content, dict) else ():
+                if found := read(content):
+                    yield from found
+                    return
+            yield plain_block(content, speaker)
+
+    def _use(self, families: Sequence[Family]) -> None:
+        self._families = families
+        self._readers = {id(s): each.parts for each in families if each.parts for s in each.items}
+        self._block_readers = [each.block_parts for each in families if each.block_parts]
+        self.item = _any_item(families)
 
 
-def _message(
-    roles: str, fields: Mapping[str, Rule], parts: Sequence[Shape], blank: Literal["each", "text"]
-) -> Shape:
-    return Shape(
-        {**fields, "role": label(roles), "content": Many(OneOf(*parts), blank)},
-        tag="role",
-        needs={"content": Put.REPLACEMENT},
-    )
-
-
-CATALOGUE = Catalogue(
-    item=OneOf(
-        *(shape for family in _FAMILIES for shape in family.items),
+def _any_item(families: Sequence[Family]) -> OneOf:
+    return OneOf(
+        *(shape for family in families for shape in family.items),
         _message(
             "user system developer",
-            {key: rule for family in _FAMILIES for key, rule in family.input_fields.items()},
-            [part for family in _FAMILIES for part in family.input_parts],
+            {key: rule for family in families for key, rule in family.input_fields.items()},
+            [block for family in families for block in family.input_blocks],
             blank="text",
         ),
         _message(
             "assistant",
-            {key: rule for family in _FAMILIES for key, rule in family.assistant_fields.items()},
-            [part for family in _FAMILIES for part in family.assistant_parts],
+            {key: rule for family in families for key, rule in family.assistant_fields.items()},
+            [block for family in families for block in family.assistant_blocks],
             blank="each",
         ),
         typed(SERIALIZED, {SERIALIZED: SERIALIZED_VALUE}),
         # An unknown type or role may be newer than we are, so what it leaves is valid input.
         *(Shape({key: TEXT}, tag=key, blank=responses.NOTE) for key in ("type", "role")),
         otherwise=Data({"content": Put.REPLACEMENT}),
-    ),
-    tokens=chat.TOKENS,
+    )
+
+
+def _message(
+    roles: str, fields: Mapping[str, Rule], blocks: Sequence[Shape], blank: Literal["each", "text"]
+) -> Shape:
+    return Shape(
+        {**fields, "role": label(roles), "content": Many(OneOf(*blocks), blank)},
+        tag="role",
+        needs={"content": Put.REPLACEMENT},
+    )
+
+
+FAMILIES = Registry()
+FAMILIES.register(
+    responses.FAMILY, chat.FAMILY, anthropic.FAMILY, langchain.FAMILY, other_apis.FAMILY
 )
+parts = FAMILIES.parts

@@ -1,6 +1,19 @@
 """OpenAI's Chat Completions messages, and the fields that LiteLLM adds to them."""
 
+from typing import Any
+
+from msgspec.structs import replace
+
 from turnlog.items.anthropic import CACHE_CONTROL, THINKING
+from turnlog.items.parts import (
+    INTERNAL_SPEAKERS,
+    Item,
+    Part,
+    ReadContent,
+    as_list,
+    call,
+    result,
+)
 from turnlog.items.shapes import (
     BASE64,
     EXTRA,
@@ -37,7 +50,7 @@ def _media(kind: str, source: dict[str, Rule]) -> Shape:
     return typed(kind, fields, blank=stand_in, whole=True)
 
 
-_PARTS = (
+_BLOCKS = (
     _TEXT,
     _media("image_url", {"url": BASE64, "detail": DETAIL}),
     _media("input_audio", {"data": BASE64, "format": label("wav mp3")}),
@@ -55,20 +68,64 @@ _CALL = Shape(
 )
 _CITATION = Shape({**each_of("start_index end_index", NUMBER), **each_of("title url", TEXT)})
 
+_READ_KEYS = "type", "role", "parts", "refusal", "function_call"
+
+
+def message_parts(item: Item, role: str, read_content: ReadContent) -> list[Part]:
+    """Reads the message that most APIs share, whose content may have any family's blocks."""
+    found = list(read_content([item.get(key) for key in ("content", "parts", "refusal")], role))
+    if role in ("tool", "function") and not any(map(_is_paired, found)):
+        output = replace(result(item, item.get("tool_call_id")), block=None)
+        found = [
+            replace(output, content=item.get("content")),
+            *read_content(item.get("parts"), role),
+        ]
+    if listed := item.get("tool_calls") or item.get("function_call"):
+        found = _with_calls(found, as_list(listed))
+    if "content" not in item and "tool_calls" not in item:
+        rest = {key: value for key, value in item.items() if key not in _READ_KEYS}
+        found += [Part("data", role, rest, "")] if rest else []
+    if not any(part.kind == "speech" for part in found):
+        found.insert(0, Part("speech", role))
+    return [replace(p, is_internal=True) for p in found] if role in INTERNAL_SPEAKERS else found
+
+
+def _is_paired(part: Part) -> bool:
+    return part.kind in ("call", "result") and part.pairing == "required"
+
+
+def _with_calls(found: list[Part], listed: list[Any]) -> list[Part]:
+    """Adds a message's `tool_calls`. Each takes the place of a block that repeats it."""
+    blocks = {p.call_id: n for n, p in enumerate(found) if p.kind == "call" and p.block}
+    found = list(found)
+    for each in listed:
+        if not isinstance(each, dict):
+            found.append(Part("data", "assistant", each, ""))
+            continue
+        inner = (each[key] for key in ("function", "custom") if isinstance(each.get(key), dict))
+        new = call(next(inner, each), each.get("id"))
+        if (index := blocks.pop(new.call_id, None)) is None:
+            found.append(new)
+        else:
+            found[index] = replace(new, block=found[index].block)
+    return found
+
+
 FAMILY = Family(
     items=[
         Shape(
             {
                 "role": label("tool function"),
                 **each_of("tool_call_id name", LINK),
-                "content": Many(OneOf(*_PARTS), "text"),
+                "content": Many(OneOf(*_BLOCKS), "text"),
             },
             tag="role",
             needs={"content": Put.REPLACEMENT},
         )
     ],
+    parts=lambda item, read_content: message_parts(item, item["role"], read_content),
     input_fields={"name": EXTRA},  # A person's, whereas in a tool's message it is the tool's.
-    input_parts=_PARTS,
+    input_blocks=_BLOCKS,
     assistant_fields={
         **each_of("name refusal reasoning_content", EXTRA),
         "tool_calls": Many(_CALL, "each"),
@@ -80,5 +137,5 @@ FAMILY = Family(
         ),
         "thinking_blocks": Many(OneOf(*THINKING)),
     },
-    assistant_parts=_PARTS,
+    assistant_blocks=_BLOCKS,
 )

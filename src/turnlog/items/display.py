@@ -1,68 +1,55 @@
-"""An item as a person would like to read it."""
+"""What follows from an item's parts: who speaks, whether it is internal, and its plain text."""
 
 import json
-from typing import Any
+from collections.abc import Sequence
 
-from turnlog.items import is_opaque_summary
-from turnlog.items.langchain import role_of
+from turnlog.items.catalogue import parts
+from turnlog.items.parts import Item, Part, plain_text, unsaid
 
-
-def speaker_and_text(item: dict[str, Any]) -> tuple[str, str]:
-    kind, role = item.get("type"), role_of(item)
-    if is_opaque_summary(item):
-        return "summary", "[encrypted by the model's provider]"
-    if role and ("content" in item or "tool_calls" in item):
-        calls = item.get("tool_calls")
-        lines = [
-            plain_text(item.get("content")),
-            *map(_call, calls if isinstance(calls, list) else ()),
-        ]
-        return str(role), "\n".join(filter(None, lines))
-    if kind == "reasoning":
-        return "reasoning", plain_text(
-            item.get("content") or item.get("summary")
-        ) or "[not readable]"
-    if "name" in item and ("arguments" in item or "input" in item):
-        return "tool call", "\n".join(filter(None, [_call(item), plain_text(item.get("output"))]))
-    if str(kind).endswith("_output") and "output" in item:
-        return "tool output", plain_text(item["output"])
-    if kind == "image_generation_call":
-        return "tool call", "[generated image]"
-    return str(kind or role or "item"), _json({key: item[key] for key in item if key != "type"})
+# What stands in place of the speaker, for an item that is not a message.
+_LABELS = {"reasoning": "reasoning", "call": "tool call", "result": "tool output"}
 
 
-def _call(call: Any) -> str:
-    call = call.get("function", call) if isinstance(call, dict) else call
-    if not isinstance(call, dict):
-        return _json(call)
-    given = call.get("arguments", call.get("input", call.get("args")))
-    return f"{call.get('name')}({plain_text(given)})"
+def role_of(item: Item) -> str | None:
+    """Returns the speaker of a message, or None for any other item."""
+    return role_in(parts(item))
 
 
-def plain_text(content: Any) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, list):
-        return "\n".join(map(plain_text, content))
-    if isinstance(content, dict):
-        kind = str(content.get("type"))
-        for medium in ("image", "screenshot", "audio", "file"):
-            if medium in kind:
-                return _media_note(medium, content)
-        for key in ("text", "refusal"):
-            if "type" in content and isinstance(content.get(key), str):
-                return str(content[key])
-    return _json(content)
+def role_in(found: Sequence[Part]) -> str | None:
+    """Returns who speaks in these parts. Instructions count only if nobody else speaks."""
+    role = None
+    for part in found:
+        if part.kind == "speech":
+            if not part.is_internal:
+                return part.speaker
+            role = role or part.speaker
+    return role
 
 
-def _media_note(medium: str, part: dict[str, Any]) -> str:
-    inner = next((value for value in part.values() if isinstance(value, dict)), part)
-    keys = "filename", "image_url", "file_url", "url", "file_id", "format"
-    source = next((str(inner[key]) for key in keys if inner.get(key)), "")
-    if source.startswith("data:"):
-        source = f"{source[5:].partition(';')[0][:40]}, {len(source) * 3 // 4000:,} kB"
-    return f"[{medium}: {source[:200]}]" if source else f"[{medium}]"
+def is_internal(item: Item) -> bool:
+    """True if any part of the item holds instructions or the definitions of tools."""
+    return any(part.is_internal for part in parts(item))
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def speaker_and_text(item: Item) -> tuple[str, str]:
+    """Returns a label for the item, and all that it says as plain text.
+
+    Redaction recognises an item's copies by this, so the text must not drop content, and must not
+    take in fields that an SDK adds or removes when it sends the item again.
+    """
+    found = parts(item)
+    first = found[0]
+    other = first.name or "item" if first.kind == "data" else first.speaker
+    label = role_in(found) or _LABELS.get(first.kind, other)
+    return label, "\n".join(filter(None, map(_text, found)))
+
+
+def _text(part: Part) -> str:
+    text = plain_text(part.content)
+    if part.kind == "call":
+        text = f"{part.name}({text})"
+    elif part.kind == "reasoning":
+        text = text or "[not readable]"
+    if rest := unsaid(part):
+        text = f"{text}\n{json.dumps(rest, ensure_ascii=False)}".removeprefix("\n")
+    return text

@@ -1,6 +1,9 @@
 """LangChain's messages, with the fields that they have in `model_dump`."""
 
+from typing import Any
+
 from turnlog.items import anthropic, chat, responses
+from turnlog.items.parts import Item, Part, ReadContent, as_list
 from turnlog.items.shapes import (
     BASE64,
     ID,
@@ -23,6 +26,7 @@ from turnlog.items.shapes import (
     typed,
 )
 
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _NOTE = {"type": "text", "text": Put.REPLACEMENT}
 # A blanked message keeps all its fields, so that it is still the same item once it is loaded.
 _OPTIONAL = Data(None)
@@ -42,11 +46,11 @@ _MEDIA = typed(
 )
 
 # Content is made of LangChain's own blocks, or of those of the model's provider.
-_PARTS = OneOf(
+_BLOCKS = OneOf(
     *(
-        part
+        block
         for family in (chat.FAMILY, anthropic.FAMILY, responses.FAMILY)
-        for part in (*family.input_parts, *family.assistant_parts)
+        for block in (*family.input_blocks, *family.assistant_blocks)
     ),
     *(item for item in responses.FAMILY.items if item.tag == "type"),
     typed("reasoning", {"reasoning": TEXT, "id": ID}, blank=_NOTE),
@@ -66,7 +70,7 @@ _USAGE = Shape(
 
 def _message(types: str, fields: dict[str, Rule]) -> Shape:
     common: dict[str, Rule] = {
-        "content": Many(_PARTS, "text"),
+        "content": Many(_BLOCKS, "text"),
         "id": LINK,
         "name": _OPTIONAL,
         "additional_kwargs": Shape(chat.FAMILY.assistant_fields, blank={}),
@@ -76,7 +80,58 @@ def _message(types: str, fields: dict[str, Rule]) -> Shape:
     return typed(types, common | fields, needs={"content": Put.REPLACEMENT})
 
 
+def role_of(item: Item) -> object:
+    """Returns an item's `role`, or the one that a LangChain message's type stands for."""
+    if "role" in item or "content" not in item:
+        return item.get("role")
+    return _ROLES.get(str(item.get("type")).removesuffix("MessageChunk").lower())
+
+
+def parts(item: Item, read_content: ReadContent) -> list[Part]:
+    """Reads a message whose type stands for its role. Any other is read as a Responses item."""
+    if "role" not in item and (role := role_of(item)):
+        return chat.message_parts(item, str(role), read_content)
+    return responses.parts(item, read_content)
+
+
+def as_chat_message(item: Item) -> Item | None:
+    """Returns a message, in any form that LangChain saves, with the keys of Chat Completions.
+
+    Its role is LangChain's word, such as "human". None if the item has none of those forms.
+    """
+    match item:
+        case {"lc": 1, "id": [*_, str(name)], "kwargs": dict(fields)}:
+            pass
+        case {"type": str(name), "data": dict(fields)}:
+            pass
+        case {"type": str(name), "content": _} if name != "message":
+            fields = item
+        case _:
+            return None
+    speaker, rest = name.removesuffix("Chunk").removesuffix("Message").lower(), dict(fields)
+    extra = rest.pop("additional_kwargs", None)
+    calls = [*as_list(rest.pop("tool_calls", None)), *as_list(rest.pop("invalid_tool_calls", None))]
+    message = {**(extra if isinstance(extra, dict) else {}), **rest}
+    if calls:  # LangChain repeats them in the provider's own form.
+        message |= {"tool_calls": calls, "function_call": None, "tool_call_chunks": None}
+        if isinstance(content := message.get("content"), list):
+            message["content"] = [block for block in content if tool_block(block) != "call"]
+    if message.get("status") == "success":
+        del message["status"]
+    return message | {"role": fields.get("role") if speaker == "chat" else speaker}
+
+
+def tool_block(block: Any) -> str | None:
+    """Returns "call" or "result" for such a block of Anthropic, OpenAI or LangChain, or None."""
+    if isinstance(block, dict):
+        for part in (anthropic.block_parts(block) or responses.block_parts(block))[:1]:
+            if part.kind in ("call", "result") and part.pairing != "none":
+                return part.kind
+    return None
+
+
 FAMILY = Family(
+    parts=parts,
     items=[
         _message("human system remove HumanMessageChunk SystemMessageChunk", {}),
         _message("chat ChatMessageChunk", {"role": label("user assistant system developer")}),
@@ -97,7 +152,7 @@ FAMILY = Family(
                 "artifact": _OPTIONAL,
             },
         ),
-    ]
+    ],
 )
 
 MESSAGE_TYPES = [
@@ -106,11 +161,3 @@ MESSAGE_TYPES = [
     if isinstance(types := shape.fields["type"], Label)
     for each in types.values
 ]
-_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
-
-
-def role_of(item: dict[str, object]) -> object:
-    """An item's role, or the one that a LangChain message's type stands for."""
-    if "role" in item or "content" not in item:
-        return item.get("role")
-    return _ROLES.get(str(item.get("type")).removesuffix("MessageChunk").lower())

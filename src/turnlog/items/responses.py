@@ -5,8 +5,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from turnlog.items.anthropic import THINKING
-from turnlog.items.chat import BREAKPOINT, DETAIL, LOGPROBS
+from turnlog.items.chat import BREAKPOINT, DETAIL, LOGPROBS, message_parts
+from turnlog.items.parts import (
+    Item,
+    Pairing,
+    Part,
+    ReadContent,
+    call,
+    other_fields,
+    result,
+    stored_image,
+)
 from turnlog.items.responses_tools import EFFORT, ENVIRONMENT, EXECUTION, IMAGE_OPTIONS, TOOL
 from turnlog.items.shapes import (
     BASE64,
@@ -40,7 +52,7 @@ _EMPTY_IMAGE = (
 )
 _STATUS = label("completed in_progress incomplete failed searching generating interpreting calling")
 
-# Parts of messages and of tools' outputs
+# Blocks of messages and of tools' outputs
 
 _ANNOTATIONS = Many(
     typed(
@@ -92,11 +104,11 @@ def _media(types: str, text_type: str) -> Shape:
 
 
 _TEXT = typed("input_text text summary_text reasoning_text", {"text": TEXT, **_PART})
-_INPUT_PARTS = (
+_INPUT_BLOCKS = (
     typed("input_text", {"text": TEXT, **_PART}),
     _media("input_image input_file input_audio input_video_reference audio", "input_text"),
 )
-_ASSISTANT_PARTS = (
+_ASSISTANT_BLOCKS = (
     typed(
         "output_text",
         {"text": TEXT, "annotations": _ANNOTATIONS, "logprobs": LOGPROBS, **_PART},
@@ -106,10 +118,10 @@ _ASSISTANT_PARTS = (
     typed("refusal", {"refusal": TEXT, **_PART}),
     _media("image audio", "output_text"),
 )
-_OUTPUT_PART = OneOf(_TEXT, *_INPUT_PARTS, _media("image file", "text"))
-_OUTPUT = OneOf(_TEXT, _media("image file", "text"), otherwise=Many(_OUTPUT_PART, "text"))
+_OUTPUT_BLOCK = OneOf(_TEXT, *_INPUT_BLOCKS, _media("image file", "text"))
+_OUTPUT = OneOf(_TEXT, _media("image file", "text"), otherwise=Many(_OUTPUT_BLOCK, "text"))
 
-# Parts of calls
+# Fields of calls
 
 _POINT = each_of("x y", NUMBER)
 _COMPUTER_ACTION = OneOf(
@@ -376,10 +388,114 @@ _ITEMS = (
 )
 _MESSAGE = {**_ITEM, "type": label("message"), "phase": label("final_answer commentary")}
 
+_ANY_ITEM = OneOf(*_ITEMS)
+
+# Reading an item's parts
+
+_ROLES = "user", "assistant", "system", "developer"
+_PLAIN_BLOCKS = "input_text", "input_image", "input_file", "output_text", "refusal"
+_TOOL_DEFINITIONS = "mcp_list_tools", "tool_search_output", "additional_tools"
+_REASONING_KEYS = "content", "summary", "reasoning", "rawContent"
+
+
+def is_responses_item(item: Item) -> bool:
+    """True if both of the Agents SDK's model classes take the item as it is."""
+    kind, content = item.get("type"), item.get("content")
+    if "role" not in item or kind not in (None, "message"):
+        return isinstance(_ANY_ITEM.choose(item), Shape)
+    # With no type and any other key, the SDK's Chat Completions model does not know a message.
+    if item["role"] not in _ROLES or not (
+        kind or item.keys() <= {"role", "content", "phase", "status"}
+    ):
+        return False
+    if isinstance(content, list):
+        return all(isinstance(each, dict) and each.get("type") in _PLAIN_BLOCKS for each in content)
+    return isinstance(content, str)
+
+
+def parts(item: Item, read_content: ReadContent) -> list[Part]:
+    """Reads a message or any other item. Suffixes also find types that are newer than we are."""
+    kind, role = item.get("type"), item.get("role")
+    found = message_parts(item, str(role), read_content) if role else []
+    if not role or kind not in (None, "message"):
+        found += _item_parts(item)
+    if kind in _TOOL_DEFINITIONS:
+        rest = {key: value for key, value in item.items() if key != "type"}
+        found = found or [Part("data", "record", rest, kind)]
+        return [structs.replace(part, is_internal=True) for part in found]
+    return found
+
+
+def _item_parts(item: Item) -> list[Part]:
+    kind, call_id = str(item.get("type")), _call_id(item)
+    if kind == "compaction":
+        return [Part("note", "summary", "[encrypted by the model's provider]")]
+    if kind == "reasoning":
+        return [_without_block(_reasoning(item))]
+    if kind == "mcp_approval_response":
+        return [result(item, item.get("approval_request_id"))]
+    if kind.endswith(("_output", "_result")):
+        # The output of a tool that the provider ran names no call, and has only an id of its own.
+        own_id = call_id is None
+        part = result(item, item.get("id"), "optional") if own_id else result(item, call_id)
+        return [_without_block(part) if kind.endswith("_output") and "output" in item else part]
+    is_named = "name" in item and ("arguments" in item or "input" in item)
+    is_awaited = call_id is not None or kind == "mcp_approval_request"
+    if is_named or is_awaited or kind.endswith("_call"):
+        found = _call_parts(item, "required" if is_awaited else "none")
+        return list(map(_without_block, found)) if is_named else found
+    return []
+
+
+def block_parts(block: Item) -> list[Part]:
+    """Reads an item that LangChain has put in a message's content, or its own block like one."""
+    kind = str(block.get("type"))
+    if kind == "reasoning":
+        return [_reasoning(block)]
+    if kind.endswith(("_output", "_result")) and not kind.endswith("tool_result"):
+        return [result(block, _call_id(block), "none")]
+    if kind.endswith("_call"):
+        # The message's own `tool_calls` say which calls wait for a result.
+        is_own = kind.endswith(("tool_call", "function_call"))
+        return _call_parts(block, "optional" if is_own else "none")
+    return []
+
+
+def _call_parts(item: Item, pairing: Pairing) -> list[Part]:
+    """Reads a call, and the outcome that is in the same item if the provider ran the tool."""
+    call_id = item.get("id") if _call_id(item) is None else _call_id(item)
+    is_drawn = item.get("type") == "image_generation_call" and BASE64.fits(item.get("result"))
+    image = stored_image(item, may_be_bare=True) if is_drawn else None
+    outcome = {key: item[key] for key in ("output", "error") if item.get(key) is not None}
+    shown_apart = [*outcome, "result"] if image else outcome
+    found = [call({k: v for k, v in item.items() if k not in shown_apart}, call_id, pairing)]
+    if image:
+        found.append(Part("media", "assistant", "[generated image]", image=image))
+    if outcome:
+        found.append(result(outcome | {"status": item.get("status")}, call_id, "none"))
+    return found
+
+
+def _reasoning(item: Item) -> Part:
+    text = next(filter(None, map(item.get, _REASONING_KEYS)), None)
+    return Part("reasoning", "assistant", text, block=other_fields(item, "encrypted_content"))
+
+
+def _without_block(part: Part) -> Part:
+    """Leaves out the other fields of an item that the SDK sends again with more or fewer."""
+    return structs.replace(part, block=None)
+
+
+def _call_id(item: Item) -> object:
+    return item.get("call_id", item.get("callId"))
+
+
 FAMILY = Family(
     items=_ITEMS,
+    parts=parts,
+    block_parts=block_parts,
     input_fields=_MESSAGE,
-    input_parts=(*_INPUT_PARTS, *_ASSISTANT_PARTS),
+    input_blocks=(*_INPUT_BLOCKS, *_ASSISTANT_BLOCKS),
     assistant_fields=_MESSAGE,
-    assistant_parts=(*_ASSISTANT_PARTS, *_INPUT_PARTS),
+    assistant_blocks=(*_ASSISTANT_BLOCKS, *_INPUT_BLOCKS),
 )

@@ -5,10 +5,12 @@ that does not fit its rule is data, and so is a key that its shape does not decl
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
+
+from turnlog.items.parts import Item, Part, ReadContent
 
 
 class Put(Enum):
@@ -95,11 +97,13 @@ class OneOf:
                 self._unlabelled.append(shape)
 
     def choose(self, value: Any) -> "Rule":
-        """Where families share a label, the shape that declares most of the value's keys wins."""
+        """Returns the value's rule. Of shapes with one label, that with most of its keys wins."""
         if not isinstance(value, dict):
             return self.otherwise
         for tag, by_label in self._by_label.items():
             if isinstance(label := value.get(tag), str) and (shapes := by_label.get(label)):
+                if len(shapes) == 1:
+                    return shapes[0]
                 return max(shapes, key=lambda shape: len(shape.fields.keys() & value.keys()))
         return next((each for each in self._unlabelled if _has_tag(each, value)), self.otherwise)
 
@@ -124,22 +128,21 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class Catalogue:
-    """All that is declared about items."""
-
-    item: OneOf
-    tokens: Tokens
-
-
-@dataclass(frozen=True)
 class Family:
-    """One API's items. Messages look alike in every API, so a family gives only its share."""
+    """One API's items: how to recognise them, what is structure in them, and their parts.
+
+    An item is the family's if one of `items` has its tag. `parts` reads it, and may yield nothing
+    for an item that is only data. The other fields are for an API that shares the common message,
+    with `role` and `content`. `block_parts` returns nothing for a block that is not the family's.
+    """
 
     items: Sequence[Shape] = ()
+    parts: Callable[[Item, ReadContent], Iterable[Part]] | None = None
     input_fields: Mapping[str, Rule] = field(default_factory=dict)
-    input_parts: Sequence[Shape] = ()
+    input_blocks: Sequence[Shape] = ()
     assistant_fields: Mapping[str, Rule] = field(default_factory=dict)
-    assistant_parts: Sequence[Shape] = ()
+    assistant_blocks: Sequence[Shape] = ()
+    block_parts: Callable[[Item], list[Part]] | None = None
 
 
 def label(words: str) -> Label:

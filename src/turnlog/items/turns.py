@@ -1,52 +1,55 @@
-"""Where a conversation may be cut, whichever provider's shapes its items have."""
+"""Finds where a conversation may be cut, from the parts of its items."""
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, Literal
 
-from turnlog.items.langchain import role_of
-
-Item = dict[str, Any]
-Step = tuple[Literal["call", "result"], object]  # with what pairs the two: an id, or a tool's name
+from turnlog.items import is_opaque_summary
+from turnlog.items.catalogue import parts
+from turnlog.items.display import role_in
+from turnlog.items.parts import Item as Item
+from turnlog.items.parts import Part
 
 
 def starts_turn(item: Item) -> bool:
-    """A user message does, unless it carries a tool's result."""
-    from_user = role_of(item) == "user" and item.get("type") in (None, "message", "human")
-    return from_user and not has_result(item)
+    """True for a user's message, unless it carries a tool's result."""
+    return _starts_turn(parts(item))
 
 
 def has_result(item: Item) -> bool:
-    return any(kind == "result" for kind, _ in _steps(item))
+    """True if the item holds the result of a call that it, or another item, has made."""
+    return any(map(_is_result, parts(item)))
 
 
 def is_reasoning(item: Item) -> bool:
-    """Such an item has to stay with what follows it."""
-    return item.get("type") == "reasoning"
+    """True for an item that is only reasoning, which has to stay with what follows it."""
+    return all(part.kind == "reasoning" for part in parts(item))
 
 
 def calls_made(item: Item) -> list[str]:
-    return [str(key) for kind, key in _steps(item) if kind == "call"]
+    """Returns the ids of the item's calls that wait for a result."""
+    return [str(part.call_id) for part in parts(item) if _is_call(part)]
 
 
 def calls_answered(item: Item) -> list[str]:
-    """The output of a tool that the provider ran names no call, and has only an id of its own."""
-    keys = (key for kind, key in _steps(item) if kind == "result")
-    is_hosted = role_of(item) is None and item.get("call_id", item.get("callId")) is None
-    return [str(key) for key in keys if not (is_hosted and key == item.get("id"))]
+    """Returns the ids of the calls without which a model would refuse the item's results."""
+    results = (part for part in parts(item) if part.kind == "result")
+    return [str(part.call_id) for part in results if part.pairing == "required"]
 
 
 def worth_compacting(items: Sequence[Item]) -> int:
-    """As the SDK counts them: all but user messages and earlier compactions."""
-    return sum(not starts_turn(item) and item.get("type") != "compaction" for item in items)
+    """Counts the items as the SDK does: all but user messages and earlier compactions."""
+    return sum(not starts_turn(item) and not is_opaque_summary(item) for item in items)
 
 
 class Turns:
+    """The turns of a list of items, and which of its tool calls have their results."""
+
     def __init__(self, items: Sequence[Item]) -> None:
         self._items = items
-        self._starts = [index for index, item in enumerate(items) if starts_turn(item)]
-        self._pairs, unanswered = _pair_calls(items)
+        read = list(map(parts, items))
+        self._starts = [index for index, found in enumerate(read) if _starts_turn(found)]
+        self._pairs, unanswered = _pair_calls(read)
         self._tool_items = {index for pair in self._pairs for index in pair} | unanswered
         self._inside_pairs = {cut for call, end in self._pairs for cut in range(call + 1, end + 1)}
         self.last_start = self._starts[-1] if self._starts else 0
@@ -59,7 +62,7 @@ class Turns:
         )
 
     def previous_turn_has_no_answer(self) -> bool:
-        """Whether the run before the last turn stopped at a tool call or at its result."""
+        """True if the run before the last turn stopped at a tool call or at its result."""
         index = self.last_start
         while index > 0 and starts_turn(self._items[index]):
             index -= 1
@@ -68,7 +71,7 @@ class Turns:
     def to_compact(
         self, earliest: int, latest: int, keep_turns: int, summaries: Collection[int] = ()
     ) -> list[int]:
-        """The positions that a summary may cover. It leaves out the turns that wait for a result.
+        """Returns the positions that a summary may cover, without turns that wait for a result.
 
         The range lies within `earliest:latest`, and starts at a turn or at one of `summaries`.
         """
@@ -94,7 +97,7 @@ class Turns:
         return index > 0 and is_reasoning(self._items[index - 1])
 
     def _turn_up_to(self, call: int) -> Iterator[int]:
-        """The call's turn, up to the last call or result that came with it."""
+        """Yields the call's turn, up to the last call or result that came with it."""
         turn = bisect_right(self._starts, call)
         stop = call + 1
         while stop in self._tool_items:
@@ -122,62 +125,26 @@ class Turns:
         return found
 
 
-def _pair_calls(items: Sequence[Item]) -> tuple[list[tuple[int, int]], set[int]]:
-    """The positions of calls with their results, and of calls that have none. Ids can repeat."""
-    waiting: dict[str, list[int]] = defaultdict(list)
+def _pair_calls(read: Sequence[list[Part]]) -> tuple[list[tuple[int, int]], set[int]]:
+    """Returns the positions of calls with their results, and of calls with none. Ids can repeat."""
+    waiting: dict[str | None, list[int]] = defaultdict(list)
     pairs = []
-    for index, item in enumerate(items):
-        for kind, key in _steps(item):
-            calls = waiting[str(key)]
-            if kind == "call":
-                calls.append(index)
-            elif calls:
+    for index, found in enumerate(read):
+        for part in found:
+            if _is_call(part):
+                waiting[part.call_id].append(index)
+            elif _is_result(part) and (calls := waiting[part.call_id]):
                 pairs.append((calls.pop(), index))
     return pairs, {index for calls in waiting.values() for index in calls}
 
 
-def _steps(item: Item) -> Iterator[Step]:
-    """The tool calls and results that an item holds."""
-    kind, call_id = str(item.get("type")), item.get("call_id", item.get("callId"))
-    if kind.endswith(("_output", "_result")):  # Responses
-        yield "result", item.get("id") if call_id is None else call_id
-    elif kind == "mcp_approval_response":
-        yield "result", item.get("approval_request_id")
-    elif kind == "mcp_approval_request":
-        yield "call", item.get("id")
-    elif call_id is not None:
-        yield "call", call_id
-    elif role_of(item) in ("tool", "function") and not any(_steps_in_parts(item)):
-        yield "result", item.get("tool_call_id")  # Chat Completions
-    else:
-        for call in _objects(item.get("tool_calls")) or _objects([item.get("function_call")]):
-            yield "call", call.get("id")
-        yield from _steps_in_parts(item)
+def _starts_turn(found: list[Part]) -> bool:
+    return role_in(found) == "user" and not any(map(_is_result, found))
 
 
-def _steps_in_parts(item: Item) -> Iterator[Step]:
-    for part in _objects(item.get("content")) + _objects(item.get("parts")):
-        kind = str(part.get("type"))
-        if kind.endswith("tool_use") and not item.get("tool_calls"):  # Anthropic
-            yield "call", part.get("id")
-        elif kind.endswith("tool_result"):
-            yield "result", part.get("tool_use_id")
-        elif kind in ("tool-call", "tool-result"):  # Vercel's AI SDK
-            yield "call" if kind == "tool-call" else "result", part.get("toolCallId")
-        for field, (step, key) in _NESTED_STEPS.items():
-            if isinstance(part.get(field), dict):
-                yield step, part[field].get(key)
+def _is_call(part: Part) -> bool:
+    return part.kind == "call" and part.pairing == "required"
 
 
-_NESTED_STEPS: dict[str, tuple[Literal["call", "result"], str]] = {
-    "toolUse": ("call", "toolUseId"),  # Bedrock
-    "toolResult": ("result", "toolUseId"),
-    "functionCall": ("call", "name"),  # Gemini, whose ids are optional
-    "functionResponse": ("result", "name"),
-    "function_call": ("call", "name"),
-    "function_response": ("result", "name"),
-}
-
-
-def _objects(value: object) -> list[Item]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+def _is_result(part: Part) -> bool:
+    return part.kind == "result" and part.pairing != "none"

@@ -7,7 +7,9 @@ Search also sees ids and tools' names, which redaction has to keep.
 from typing import Any
 
 from turnlog.items import serialized
-from turnlog.items.catalogue import CATALOGUE
+from turnlog.items.catalogue import FAMILIES
+from turnlog.items.chat import TOKENS
+from turnlog.items.parts import Item
 from turnlog.items.shapes import (
     EXTRA,
     SERIALIZED_VALUE,
@@ -23,8 +25,6 @@ from turnlog.items.shapes import (
 )
 from turnlog.items.text import Edit, renamed, rewrite
 
-Item = dict[str, Any]
-
 
 class Walk:
     """Edits every text that is data. The result equals the argument if `edit` changes nothing.
@@ -37,7 +37,7 @@ class Walk:
         self._replacement = replacement
 
     def item(self, item: Item) -> Item:
-        edited: Item = self._value(item, CATALOGUE.item)
+        edited: Item = self._value(item, FAMILIES.item)
         return edited
 
     def data(self, value: Any) -> Any:
@@ -130,7 +130,7 @@ def _without_tokens(value: Any) -> Any:
 
 def _spelt_by(members: list[Any]) -> list[str]:
     """The text that a list of tokens spells, by its strings and by its bytes."""
-    keys = CATALOGUE.tokens
+    keys = TOKENS
     tokens = [
         each
         for each in members

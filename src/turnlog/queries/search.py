@@ -9,7 +9,7 @@ from turnlog.errors import TamperError
 from turnlog.format import items, paging, times
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.format.kinds import RECORD_KINDS, shown
-from turnlog.items import Found, first_match, first_match_in, has_unreadable_part
+from turnlog.items import TextMatch, first_match, first_match_in, has_unreadable_part
 from turnlog.items.matcher import Matcher
 from turnlog.items.walk import Walk
 from turnlog.log.access import Reader, record_read_now
@@ -176,7 +176,7 @@ def _in_details(
     return [(matches, skipped)]
 
 
-def _match(log: Log, id: int, item: Details, match: Found, **facts: Any) -> Match:
+def _match(log: Log, id: int, item: Details, match: TextMatch, **facts: Any) -> Match:
     return Match(
         session_id=log.description().get("session_id"),
         uid=log.uid.hex(),

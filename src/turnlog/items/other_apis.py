@@ -1,0 +1,32 @@
+"""The tool calls and results of Vercel's AI SDK, Bedrock and Gemini.
+
+No structure is declared for these, so redaction treats all of such a block as data.
+"""
+
+from turnlog.items.parts import Item, Part, call, result
+from turnlog.items.shapes import Family
+
+# By the key that holds it: how to read it, and its key that pairs a call with a result.
+_NESTED = {
+    "toolUse": (call, "toolUseId"),  # Bedrock
+    "toolResult": (result, "toolUseId"),
+    "functionCall": (call, "name"),  # Gemini, whose ids are optional
+    "functionResponse": (result, "name"),
+    "function_call": (call, "name"),
+    "function_response": (result, "name"),
+}
+
+
+def _block_parts(block: Item) -> list[Part]:
+    if block.get("type") in ("tool-call", "tool-result"):  # Vercel
+        read = call if block["type"] == "tool-call" else result
+        return [read({"name": block.get("toolName"), **block}, block.get("toolCallId"))]
+    found, rest = [], dict(block)
+    for key in block:
+        if key in _NESTED and isinstance(block[key], dict):
+            read, id_key = _NESTED[key]
+            found.append(read(rest.pop(key), block[key].get(id_key)))
+    return [*found, Part("data", found[0].speaker, rest, "")] if found and rest else found
+
+
+FAMILY = Family(block_parts=_block_parts)
