@@ -13,7 +13,7 @@ from turnlog.api.telemetry import all_observed
 from turnlog.errors import UnavailableError
 from turnlog.exports.choosing import chosen_sessions
 from turnlog.exports.evidence import Order, export_evidence
-from turnlog.exports.outbox import open_outbox
+from turnlog.exports.pipeline import open_outbox
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.indexes.audit import filling
 from turnlog.log.store_row import stored_fence

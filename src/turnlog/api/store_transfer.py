@@ -11,8 +11,8 @@ from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.exports import exporting
-from turnlog.exports.outbox import open_outbox
-from turnlog.exports.subject_export import export_subject
+from turnlog.exports.access_request import export_subject
+from turnlog.exports.pipeline import open_outbox
 from turnlog.imports import importing, subjects
 from turnlog.imports.sdk_source import Decryption
 from turnlog.log.access import record_export

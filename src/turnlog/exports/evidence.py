@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from turnlog.errors import QuarantinedError, ReadOnlyError, damaged
 from turnlog.exports import evidence_page
-from turnlog.exports.outbox import Outbox
+from turnlog.exports.pipeline import Outbox
 from turnlog.format import bundle, merkle, times
 from turnlog.format.bundle import (
     Consistency,

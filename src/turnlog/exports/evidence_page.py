@@ -7,7 +7,7 @@ from html import escape
 from itertools import islice
 from typing import Any
 
-from turnlog.exports.page_parts import as_name, as_time
+from turnlog.exports.pages import as_name, as_time
 from turnlog.format import kinds, paging, times
 from turnlog.format.bundle import REDACTED, RESTORED
 from turnlog.format.checkpoints import Checkpoint, Verifier

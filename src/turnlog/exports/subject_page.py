@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from turnlog.exports.page_parts import as_name, as_time
+from turnlog.exports.pages import as_name, as_time
 from turnlog.format.kinds import TITLES
 from turnlog.items.display import speaker_and_text
 

@@ -12,7 +12,7 @@ from turnlog.errors import ConflictError, QuarantinedError, TamperError, damaged
 from turnlog.exports import subject_page
 from turnlog.exports.error_texts import LEFT_OUT, failed_calls, without_errors
 from turnlog.exports.graph_state import channels
-from turnlog.exports.outbox import Outbox
+from turnlog.exports.pipeline import Outbox
 from turnlog.format import items, kinds, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
