@@ -255,6 +255,18 @@ def test_text_that_is_redacted_once_it_has_been_read_is_not_handed_out(store):
         archive(store, progress=lambda done, total: done == total and session.redact("4111"))
 
 
+def test_a_purpose_that_is_redacted_once_it_has_been_read_is_not_handed_out(store):
+    store.session("chat", subject="customer-7").sync.add_items(said("a"))
+    store.session("chat", purpose="card 4111").sync.get_items()
+
+    def redact(done, total):
+        if done == total:
+            store.redact("4111")
+
+    with pytest.raises(ConflictError, match="was redacted"):
+        archive(store, include_internal=True, progress=redact)
+
+
 def test_a_summary_is_theirs_but_not_the_instructions_that_it_repeats(store):
     session = store.session("chat", subject="customer-7").sync
     session.add_items(said("INTERNAL", role="developer") + said("hello"))

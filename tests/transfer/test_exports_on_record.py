@@ -2,12 +2,18 @@
 
 import errno
 import io
+import json
+import subprocess
+import sys
 
 import pytest
 
+from bench.measure import peak_bytes
 from support import said
 from support.locks import locks_held
-from turnlog import TamperError, UnavailableError, verify_bundle
+from turnlog import ConflictError, TamperError, UnavailableError, verify_bundle
+from turnlog.exports import pipeline
+from turnlog.format import paging
 
 EXPORTS = {
     "items": lambda store, file, **more: store.export_items(file, **more),
@@ -122,3 +128,118 @@ def test_evidence_covers_what_was_added_while_it_was_read(store, folder, name):
     assert (report.ok, report.complete) == (True, True)
     assert [each.version for each in report.covers] == [2, 1]
     assert b"LATE" in (folder / "file").read_bytes()
+
+
+DESTRUCTIONS = {
+    "erased": lambda store, name: store.erase(name),
+    "redacted": lambda store, name: store.session(name).sync.redact("SECRET"),
+}
+
+
+@each_export
+@pytest.mark.parametrize("name", "ab")
+@pytest.mark.parametrize("how", DESTRUCTIONS)
+def test_what_is_destroyed_after_it_was_rendered_is_not_handed_out(store, export, how, name):
+    class Sink(io.BytesIO):
+        """An export tries its file with an empty write before it reads, and again afterwards."""
+
+        tries = 0
+
+        def write(self, data):
+            self.tries += 1
+            if self.tries == 2:
+                DESTRUCTIONS[how](store, name)
+            return super().write(data)
+
+    with pytest.raises(ConflictError, match=f"was {how}"):
+        export(store, file := Sink())
+    assert (file.getvalue(), records(store)) == (b"", [])
+
+
+@pytest.mark.parametrize("how", DESTRUCTIONS)
+@pytest.mark.parametrize(
+    "export",
+    [
+        lambda store, file: store.export_items(file, session_id="a"),
+        lambda store, file: store.export_events(file, session_id="a"),
+        *(EXPORTS[name] for name in ("subject", "evidence", "page")),
+    ],
+)
+def test_named_sessions_are_checked_again_as_the_record_is_written(store, monkeypatch, export, how):
+    check = pipeline.Spooled.check_unchanged
+
+    def destroy_after_the_check(spooled, backend, within=None):
+        check(spooled, backend, within)
+        if within is None:
+            DESTRUCTIONS[how](store, "a")
+
+    monkeypatch.setattr(pipeline.Spooled, "check_unchanged", destroy_after_the_check)
+    with pytest.raises(ConflictError, match=f"was {how}"):
+        export(store, file := io.BytesIO())
+    assert (file.getvalue(), records(store)) == (b"", [])
+
+
+@pytest.mark.parametrize("how", DESTRUCTIONS)
+@pytest.mark.parametrize("name", ["items", "events"])
+def test_what_is_destroyed_before_its_turn_does_not_stop_an_export_of_the_store(store, name, how):
+    first, last = sorted(store.sessions(), key=lambda each: each.uid)
+    waiting = [last.session_id]
+
+    def destroy(done, total):
+        if done == 1 and waiting:
+            DESTRUCTIONS[how](store, waiting.pop())
+
+    result = EXPORTS[name](store, file := io.BytesIO(), progress=destroy)
+    assert (waiting, len(records(store))) == ([], 1)
+    assert result.sessions == (1 if (name, how) == ("items", "erased") else 2)
+    if name == "items":
+        lines = map(json.loads, file.getvalue().splitlines())
+        whole = [line["session_id"] for line in lines if line["items"] == said("SECRET")]
+        assert whole == [first.session_id]
+
+
+def test_a_lone_session_that_is_erased_before_it_is_read_gives_no_empty_file(store, folder):
+    with pytest.raises(ConflictError, match="was erased"):
+        store.export_items(folder / "file", session_id="a", progress=lambda *_: store.erase("a"))
+    assert (list(folder.iterdir()), records(store)) == ([], [])
+
+
+@each_export
+def test_a_session_that_is_quarantined_after_it_was_rendered_stops_it(place, store, export):
+    steps, uid = [], store.session("a").sync.info().uid
+    export(store, io.BytesIO(), progress=lambda *step: steps.append(step))
+
+    def quarantine(*step):
+        if step == steps[-1]:
+            place.tamper("DELETE FROM turnlog_heads WHERE uid = :uid", uid=bytes.fromhex(uid))
+            store.quarantine(uid)
+
+    with pytest.raises(TamperError, match="quarantined"):
+        export(store, file := io.BytesIO(), progress=quarantine)
+    assert file.getvalue() == b""
+
+
+@pytest.mark.parametrize("name", ["subject", "page"])
+def test_a_page_is_written_without_being_held_in_memory(sqlite_place, folder, monkeypatch, name):
+    store = sqlite_place.open()
+    for each in "ab":
+        store.session(each, subject="ann").sync.add_items(said("a"))
+    EXPORTS[name](store, io.BytesIO())  # It loads the templates.
+    session = store.session("a").sync
+    for _ in range(2):  # The first half is shown among the changes, and the second as the list.
+        session.clear_session()
+        session.add_items(said(*["x" * 2**15] * 320))
+    monkeypatch.setattr(paging, "ROWS", 8)
+    assert peak_bytes(lambda: EXPORTS[name](store, folder / "file")) < 9 * 2**20
+
+
+def test_jinja_is_loaded_only_for_a_page():
+    program = """if True:
+        import io, sys, turnlog
+        with turnlog.Store(":memory:", key=turnlog.generate_key()) as store:
+            store.session("a").sync.add_items([{}])
+            for html in (False, True):
+                store.export_evidence("a", io.BytesIO(), html=html)
+                assert ("jinja2" in sys.modules) == html
+    """
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -3,17 +3,11 @@
 import logging
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from types import EllipsisType
-
-from msgspec.structs import replace
 
 from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.errors import UnavailableError
-from turnlog.exports.choosing import chosen_sessions
-from turnlog.exports.evidence import Order, export_evidence
-from turnlog.exports.pipeline import open_outbox
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.indexes.audit import filling
 from turnlog.log.store_row import stored_fence
@@ -26,14 +20,12 @@ from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, witnessed
 from turnlog.queries.feed import feed
 from turnlog.results import (
     Change,
-    Evidence,
     Problem,
     Progress,
     Rebuilt,
     Report,
     Witnessed,
 )
-from turnlog.runtime.files import File
 
 logger = logging.getLogger("turnlog")
 
@@ -101,33 +93,6 @@ class ProofMethods(StoreBase):
         jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
         with backend.database.snapshot() as snapshot:
             return verify(backend, session_id, supplied, progress, jobs, snapshot, trust)
-
-    def export_evidence(
-        self,
-        session_id: str | int | Iterable[str | int] | EllipsisType = ...,
-        file: File | EllipsisType = ...,
-        *,
-        uid: str | Iterable[str] | EllipsisType = ...,
-        subject: str | EllipsisType = ...,
-        checkpoint: str | None = None,
-        html: bool = False,
-        actor: str | None = None,
-        reason: str | None = None,
-        progress: Progress | None = None,
-    ) -> Evidence:
-        """Writes sessions' whole histories, readable, with the proof that they were sealed.
-
-        `checkpoint` is one that the auditor kept. The bundle then proves that it extends that one.
-        """
-        if file is ...:
-            raise TypeError("export_evidence() needs a file to write to.")
-        backend, terms = self._open(), self._terms(actor, reason)
-        kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
-        html = arguments.flag(html, "html")
-        with open_outbox(file) as outbox:
-            uids, quarantined = chosen_sessions(backend, session_id, uid, subject)
-            evidence = export_evidence(backend, Order(uids, terms, kept, html, progress), outbox)
-        return replace(evidence, quarantined=quarantined)
 
     def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:
         """Puts a session's damage on record, freezes the session and frees its id."""

@@ -1,8 +1,7 @@
 """A Store's methods for import and export."""
 
 import re
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from types import EllipsisType
 
 from sqlalchemy import URL
@@ -10,19 +9,16 @@ from sqlalchemy import URL
 from turnlog import arguments
 from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
-from turnlog.exports import exporting
-from turnlog.exports.access_request import export_subject
-from turnlog.exports.pipeline import open_outbox
+from turnlog.exports import choosing
+from turnlog.exports.access_request import AccessArchive
+from turnlog.exports.evidence import EvidenceBundle
+from turnlog.exports.exporting import EventLines, ItemLines
+from turnlog.exports.pipeline import export, open_outbox
+from turnlog.format.checkpoints import Checkpoint
 from turnlog.imports import importing, subjects
 from turnlog.imports.sdk_source import Decryption
-from turnlog.log.access import record_export
-from turnlog.log.scan import OnProblem, Problems
-from turnlog.results import (
-    BadRow,
-    Exported,
-    Imported,
-    Progress,
-)
+from turnlog.log.scan import OnProblem
+from turnlog.results import BadRow, Evidence, Exported, Imported, Progress
 from turnlog.runtime.files import File
 
 
@@ -41,9 +37,12 @@ class TransferMethods(StoreBase):
 
         It leaves out earlier versions, times, actors, runs, holds and erased sessions.
         """
-        return self._export(
-            "items", exporting.export_items, file, session_id, actor, reason, progress
-        )
+        backend, terms = self._open(), self._terms(actor, reason)
+        wanted = arguments.left_out_or_session_id(session_id)
+        choice = choosing.one_or_all(backend, wanted, all_logs=False)
+        form = ItemLines(is_one_session=wanted is not None)
+        with open_outbox(file) as outbox:
+            return export(backend, terms, choice, form, outbox, progress)
 
     def export_events(
         self,
@@ -56,8 +55,11 @@ class TransferMethods(StoreBase):
         progress: Progress | None = None,
     ) -> Exported:
         """Writes the audit trail, as JSON Lines or CSV."""
-        job = partial(exporting.export_events, as_csv=csv)
-        return self._export("events", job, file, session_id, actor, reason, progress)
+        backend, terms = self._open(), self._terms(actor, reason)
+        wanted = arguments.left_out_or_session_id(session_id)
+        choice = choosing.one_or_all(backend, wanted, all_logs=True)
+        with open_outbox(file) as outbox:
+            return export(backend, terms, choice, EventLines(as_csv=csv), outbox, progress)
 
     def export_subject(
         self,
@@ -79,11 +81,40 @@ class TransferMethods(StoreBase):
         backend, terms = self._open(), self._terms(actor, reason)
         subject = arguments.name(subject, "subject")
         internal = arguments.flag(include_internal, "include_internal")
-        problems = Problems(on_problem)
         with open_outbox(file) as outbox:
-            result = export_subject(backend, terms, subject, outbox, internal, progress, problems)
-        problems.raise_unless_told([result])
+            choice = choosing.of_subject(backend, subject, on_problem)
+            form = AccessArchive(backend, choice, subject, internal)
+            result = export(backend, terms, choice, form, outbox, progress)
+        choice.problems.raise_unless_told([result])
         return result
+
+    def export_evidence(
+        self,
+        session_id: str | int | Iterable[str | int] | EllipsisType = ...,
+        file: File | EllipsisType = ...,
+        *,
+        uid: str | Iterable[str] | EllipsisType = ...,
+        subject: str | EllipsisType = ...,
+        checkpoint: str | None = None,
+        html: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Evidence:
+        """Writes sessions' whole histories, readable, with the proof that they were sealed.
+
+        `checkpoint` is one that the auditor kept. The bundle then proves that it extends that one.
+        """
+        if file is ...:
+            raise TypeError("export_evidence() needs a file to write to.")
+        backend, terms = self._open(), self._terms(actor, reason)
+        kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
+        html = arguments.flag(html, "html")
+        with open_outbox(file) as outbox:
+            choice = choosing.to_prove(backend, session_id, uid, subject)
+            form = EvidenceBundle(backend, choice, kept, html, progress)
+            export(backend, terms, choice, form, outbox)
+        return form.evidence
 
     def import_from(
         self,
@@ -124,24 +155,3 @@ class TransferMethods(StoreBase):
         )
         terms = self._terms(actor, reason)
         return importing.import_from(self._open(), terms, source, options, progress, on_problem)
-
-    def _export(
-        self,
-        what: str,
-        job: Callable[..., Exported],
-        file: File,
-        session_id: str | int | EllipsisType,
-        actor: str | None,
-        reason: str | None,
-        progress: Progress | None,
-    ) -> Exported:
-        backend, terms = self._open(), self._terms(actor, reason)
-        wanted = arguments.left_out_or_session_id(session_id)
-        uid = (
-            b""
-            if wanted is None
-            else exporting.uid_of(backend, wanted, erased_too=what == "events")
-        )
-        record = partial(record_export, backend, terms, uid, {"what": what})
-        with open_outbox(file) as outbox, outbox.held_back(record) as draft:
-            return job(backend, draft, uid, progress=progress)

@@ -1,47 +1,154 @@
-"""Finds the sessions that an export names by their ids, their uids or their subject."""
+"""Chooses the sessions of an export, and decides what it does about one that cannot be read."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from types import EllipsisType
 from typing import Any
 
 from turnlog import arguments
-from turnlog.errors import TamperError, damaged
-from turnlog.exports.exporting import uid_of
+from turnlog.errors import ConflictError, QuarantinedError, TamperError, damaged
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import belongs_to
-from turnlog.log.scan import Selection, scan, selected_uids, stop_at_damage
-from turnlog.queries.erasures import erasures
+from turnlog.log.open import NoSessionError, belongs_to, open_admin_log, open_by_id
+from turnlog.log.scan import (
+    OnDamage,
+    OnProblem,
+    Problems,
+    Selection,
+    scan,
+    selected_uids,
+    stop_at_damage,
+)
+from turnlog.queries.erasures import erased_sessions
+from turnlog.results import ErasureRecord
 
 
-def chosen_sessions(
+class Choice:
+    """The sessions of one export, in order, and the account of those that it leaves out."""
+
+    def __init__(self, on_damage: OnDamage, on_problem: OnProblem | None = None) -> None:
+        """`on_damage` raises, unless the export may go on without the session."""
+        self.uids: Iterable[bytes] = ()  # a sequence, except for the whole store
+        self.events = 0  # in those sessions, if they were counted
+        self.erased: list[ErasureRecord] = []  # only mentioned, but on record like the others
+        self.check: Callable[[Log], Log] = lambda log: log  # raises if a session no longer fits
+        self.problems, self.left_out = Problems(on_problem), 0
+        self._on_damage = on_damage
+
+    @property
+    def total(self) -> int | None:
+        return len(self.uids) if isinstance(self.uids, Sequence) else None
+
+    @property
+    def is_whole_store(self) -> bool:
+        return self.total is None
+
+    def leave_out(self, uid: bytes, error: TamperError) -> None:
+        """Reports a session that cannot be read, or raises if that has to stop the export."""
+        self._on_damage(uid, error)
+        self.problems.add(uid, error)
+        self.left_out += 1
+
+
+def one_or_all(backend: Backend, session_id: str | None, *, all_logs: bool) -> Choice:
+    """Chooses one session, or the whole store. Damage stops the export.
+
+    With `all_logs`, the one session may be an erased one, and the store includes the admin log.
+    """
+
+    def whole_store() -> Iterator[bytes]:
+        yield from selected_uids(backend, Selection())
+        if all_logs and backend.database.read(lambda tx: open_admin_log(backend, tx).row):
+            yield ADMIN_UID
+
+    choice = Choice(stop_at_damage)
+    if session_id is None:
+        choice.uids = whole_store()
+    else:
+        choice.uids = [_uid_of(backend, session_id, erased_too=all_logs)]
+        if not all_logs:
+            choice.check = _not_erased
+    return choice
+
+
+def to_prove(
     backend: Backend, session_ids: object, uids: object, subject: str | EllipsisType
-) -> tuple[list[bytes], list[str]]:
-    """Their uids, erased sessions' too, and those of the subject's that are quarantined."""
-    chosen, quarantined = list(map(arguments.uid, _listed(uids))), []
+) -> Choice:
+    """Chooses sessions by id, uid and subject, erased ones too. Damage stops the export.
 
-    def left_out(uid: bytes, error: TamperError) -> None:
+    A quarantined session is left out if it is the subject's, and refused if it was named.
+    """
+
+    def refuse(uid: bytes, error: TamperError) -> None:
+        if isinstance(error, NoSessionError):
+            raise ValueError(f"No session has the uid {uid.hex()}.")
+        if isinstance(error, QuarantinedError):
+            raise ValueError(f"Session {uid.hex()} is quarantined, so it cannot be proved.")
+        raise error
+
+    def note_quarantined(uid: bytes, error: TamperError) -> None:
         stop_at_damage(uid, error)
-        quarantined.append(uid.hex())
+        choice.problems.add(uid, error)
 
+    choice, chosen = Choice(refuse), set(map(arguments.uid, _listed(uids)))
     if ADMIN_UID in chosen:
         raise ValueError("This uid is the admin log's, which is not a session.")
     for session_id in map(arguments.session_id, _listed(session_ids)):
-        chosen.append(uid_of(backend, session_id, erased_too=True))
+        chosen.add(_uid_of(backend, session_id, erased_too=True))
     if (person := arguments.left_out_or_name(subject, "subject")) is not None:
-        erased = [bytes.fromhex(each.uid) for each in erasures(backend, person, None).erased]
-        uids = Selection(uids=[*selected_uids(backend, Selection(person)), *erased])
-        theirs = list(scan(backend, uids, partial(_uid_if_theirs, person), left_out))
-        if not theirs:
-            raise ValueError(
-                f"The subject has no session{' out of quarantine' * bool(quarantined)}."
-            )
-        chosen += theirs
+        # The living come first, so that a session that is erased meanwhile is not missed.
+        filed = set(selected_uids(backend, Selection(person)))
+        erased = erased_sessions(backend, person, None, stop_at_damage)
+        candidates = Selection(uids=sorted(filed | {bytes.fromhex(each.uid) for each in erased}))
+        theirs = scan(
+            backend, candidates, lambda log: _belonging_to(person, log).uid, note_quarantined
+        )
+        if not (found := set(theirs)):
+            where = " out of quarantine" if choice.problems.quarantined else ""
+            raise ValueError(f"The subject has no session{where}.")
+        chosen |= found
     if not chosen:
         raise ValueError("No session was named. Give a session id, a uid or a subject.")
-    return chosen, quarantined
+    choice.uids = sorted(chosen)
+    choice.events = sum(
+        scan(backend, Selection(uids=choice.uids), lambda log: log.head.version, refuse)
+    )
+    return choice
+
+
+def of_subject(backend: Backend, subject: str, on_problem: OnProblem | None) -> Choice:
+    """Chooses a subject's sessions, oldest first. The export goes on past damage."""
+
+    def check(log: Log) -> Log:
+        if log.head.erased and not _is_filed_under(subject, log):
+            raise _changed(log.uid, "was erased")
+        if log.head.erased:
+            raise damaged("it is erased, but filed under a subject", log.uid)
+        return _belonging_to(subject, log)
+
+    def note_unknown(uid: bytes, _: TamperError) -> None:
+        what = "it has no key and cannot be read, so nothing shows whether it was this subject's"
+        choice.problems.add(uid, damaged(what, uid))
+
+    choice = Choice(lambda uid, error: None, on_problem)
+    created = scan(
+        backend,
+        Selection(subject),
+        lambda log: (check(log).head.created, log.uid),
+        choice.leave_out,
+    )
+    choice.uids, choice.check = [uid for _, uid in sorted(created)], check
+    # These come second, so that a session that is erased meanwhile is not missed.
+    choice.erased = erased_sessions(backend, subject, None, note_unknown)
+    return choice
+
+
+def _uid_of(backend: Backend, session_id: str, *, erased_too: bool) -> bytes:
+    opening = partial(open_by_id, backend, ref=backend.ref(session_id), erased_too=erased_too)
+    if not (uid := backend.database.read(lambda transaction: opening(transaction).uid)):
+        raise ValueError("No session has this id.")
+    return uid
 
 
 def _listed(given: Any) -> Iterable[Any]:
@@ -50,7 +157,27 @@ def _listed(given: Any) -> Iterable[Any]:
     return given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
 
 
-def _uid_if_theirs(subject: str, log: Log) -> bytes:
-    if not belongs_to(log, subject):
+def _not_erased(log: Log) -> Log:
+    if log.head.erased:
+        raise _changed(log.uid, "was erased")
+    return log
+
+
+def _belonging_to(subject: str, log: Log) -> Log:
+    """Returns the log, or raises if it is someone else's."""
+    if belongs_to(log, subject):
+        return log
+    if _is_filed_under(subject, log):
         raise damaged("it is filed under another subject", log.uid)
-    return log.uid
+    raise _changed(log.uid, "changed its subject")
+
+
+def _is_filed_under(subject: str, log: Log) -> bool:
+    return log.uid in selected_uids(log.backend, Selection(subject), log.transaction)
+
+
+def _changed(uid: bytes, how: str) -> ConflictError:
+    return ConflictError(
+        f"The session with uid {uid.hex()} {how} during the export, so nothing was exported. "
+        "Export again."
+    )

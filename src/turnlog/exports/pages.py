@@ -1,12 +1,36 @@
-"""What the exported pages, the viewer and the reports on bundles share."""
+"""Writes HTML from the templates beside this file, which escape every value that they are given."""
 
+from collections.abc import Iterator
 from datetime import datetime
-from html import escape
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 
-def as_name(text: str) -> str:
-    return f"<bdi>{escape(text)}</bdi>"
+def render_page(template: str, **values: Any) -> Iterator[bytes]:
+    """Yields a template's text as UTF-8. It reads an iterator in `values` as it goes."""
+    for text in _environment().get_template(template).generate(values):
+        yield text.encode(errors="replace")  # Stored text may hold a lone surrogate.
 
 
-def as_time(moment: datetime) -> str:
+@cache
+def _environment() -> "Environment":
+    import jinja2  # only here, as most programs never write a page
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("turnlog.exports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters["time"] = _as_time
+    return environment
+
+
+def _as_time(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%d %H:%M:%S %Z")

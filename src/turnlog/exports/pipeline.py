@@ -1,45 +1,47 @@
-"""Holds an export back until it is whole and on record."""
+"""Runs every export: renders its sessions to a spool, puts it on record, and then hands it out."""
 
-import io
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, NamedTuple
 
+from turnlog.errors import ReadOnlyError, TamperError
+from turnlog.exports.choosing import Choice
+from turnlog.format import paging
+from turnlog.format.events import ADMIN_UID
+from turnlog.format.head import decode_head, encode_head
 from turnlog.keys.spool import Spool
+from turnlog.log.access import append_export, go_unrecorded
+from turnlog.log.append import Terms
+from turnlog.log.backend import Backend
+from turnlog.log.log import Log
+from turnlog.log.open import open_admin_log, read_by_uid
+from turnlog.log.pinned import PinnedLog, pin
+from turnlog.log.scan import Selection, scan
+from turnlog.results import Exported, Progress
 from turnlog.runtime.files import File, open_for_writing
 
 _BLOCK = 2**16
+_END_OF_SESSION = b""
 
 
-class Outbox:
+class Outbox(NamedTuple):
     """The file of an export. Nothing may be written to it before the export is on record."""
 
-    def __init__(self, file: IO[bytes], folder: Path | None) -> None:
-        self.file, self._folder = file, folder
-
-    def spool(self) -> Spool:
-        """A place for content to wait, encrypted. For a path it is on the same disk."""
-        return Spool(self._folder)
+    file: IO[bytes]
+    folder: Path | None  # if the user gave a path
 
     def make_room(self, size: int) -> None:
         """Finds a full disk or a closed file while the export can still stay off the record."""
         self.file.write(b"")
-        if self._folder:
+        if self.folder:
             self.file.writelines(bytes(min(_BLOCK, size - at)) for at in range(0, size, _BLOCK))
             self.file.flush()
             self.file.seek(0)
-
-    @contextmanager
-    def held_back(self, record: Callable[[], object]) -> Iterator[IO[bytes]]:
-        """Gives a file to write to. If that goes well, it calls `record` and hands it all out."""
-        self.make_room(0)
-        with io.BufferedWriter(_ToSpool(waiting := self.spool()), _BLOCK) as draft:
-            yield cast(IO[bytes], draft)
-        self.make_room(waiting.size)
-        record()
-        self.file.writelines(waiting)
 
 
 @contextmanager
@@ -47,18 +49,170 @@ def open_outbox(file: File) -> Iterator[Outbox]:
     """Opens the file of an export. A path gets the whole file or nothing."""
     folder = Path(file).parent if isinstance(file, str | os.PathLike) else None
     with open_for_writing(file) as opened:
+        opened.write(b"")  # A file that cannot be written fails before the work.
         yield Outbox(opened, folder)
         if folder:
             opened.truncate()  # in case more room was made than was used
 
 
-class _ToSpool(io.RawIOBase):
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
+class Assembled(NamedTuple):
+    """The whole file. `pieces` is read only once the export is on record."""
 
-    def writable(self) -> bool:
-        return True
+    size: int  # the room to make for it
+    pieces: Iterable[bytes]
 
-    def write(self, data: Any) -> int:
-        self._spool.append(bytes(data))
-        return len(data)
+
+class ExportFormat(ABC):
+    """Says how sessions become a file. `export` does everything else."""
+
+    what: str  # names the export in its record
+    parts = 1  # the number of places in the file that hold something of each session
+    quotes_admin_log = False  # True if the sessions' parts hold text from the admin log
+
+    @abstractmethod
+    def render(self, session: PinnedLog) -> Sequence[Iterable[bytes]]:
+        """Returns the session's parts, which are read in turn, or none to leave it out."""
+
+    @abstractmethod
+    def count(self, session: PinnedLog) -> int:
+        """Returns the number of records in the session that was just rendered."""
+
+    def assemble(self, spooled: "Spooled") -> Assembled:
+        """Puts the parts together. By default, one session follows another."""
+        return Assembled(spooled.size, chain.from_iterable(spooled.part(0)))
+
+    def put_on_record(self, backend: Backend, terms: Terms, spooled: "Spooled") -> None:
+        """Records the export of each session, or of the whole store, in one transaction."""
+        choice = spooled.choice
+
+        def record(admin: Log) -> None:
+            targets = [b""]
+            if not choice.is_whole_store:  # That check would keep SQLite's writers waiting.
+                spooled.check_unchanged(backend, within=admin)
+                targets = [*spooled.uids(), *(bytes.fromhex(each.uid) for each in choice.erased)]
+            for uid in targets:
+                append_export(admin, terms, uid, {"what": self.what})
+
+        try:
+            lock = backend.admin.lookup
+            backend.database.write([lock], lambda tx: record(open_admin_log(backend, tx)))
+        except ReadOnlyError:
+            go_unrecorded(backend)
+
+
+def export(
+    backend: Backend,
+    terms: Terms,
+    choice: Choice,
+    form: ExportFormat,
+    outbox: Outbox,
+    progress: Progress | None = None,
+) -> Exported:
+    """Writes the chosen sessions in one format. Each is read as it stands when its turn comes.
+
+    It raises ConflictError, and writes nothing, if a session that it has begun to read is erased,
+    redacted or restored before the last check. No connection is held while it writes.
+    """
+    spooled = Spooled(choice, form.parts, outbox.folder)
+    if form.quotes_admin_log:
+        with suppress(TamperError):  # Then there is nothing in it to quote.
+            spooled.admin_log = pin(backend, ADMIN_UID)
+
+    sessions = records = 0
+    for uid in scan(backend, Selection(uids=choice.uids), attrgetter("uid"), choice.leave_out):
+        if progress and uid != ADMIN_UID:
+            progress(sessions, choice.total)
+        try:
+            session = read_by_uid(backend, uid, lambda log: PinnedLog(choice.check(log)))
+            if parts := form.render(session):
+                spooled.add(session, parts)
+                sessions, records = sessions + (uid != ADMIN_UID), records + form.count(session)
+        except TamperError as error:
+            choice.leave_out(uid, error)
+    if progress and (sessions or choice.total):
+        progress(choice.total or sessions, choice.total)
+
+    size, pieces = form.assemble(spooled)
+    outbox.make_room(size)
+    spooled.check_unchanged(backend)
+    form.put_on_record(backend, terms, spooled)
+    outbox.file.writelines(pieces)
+    return Exported(sessions=sessions, records=records, quarantined=choice.problems.quarantined)
+
+
+class Spooled:
+    """The rendered sessions, and the head at which each was read. All of it waits encrypted."""
+
+    def __init__(self, choice: Choice, parts: int, folder: Path | None) -> None:
+        self.choice, self.folder = choice, folder
+        self.admin_log: PinnedLog | None = None
+        self._parts = [Spool(folder) for _ in range(parts)]
+        self._heads = Spool(folder)  # each after its uid
+        self._begun, self._unfinished = 0, set[int]()
+
+    @property
+    def size(self) -> int:
+        return sum(spool.size for spool in self._parts)
+
+    def add(self, session: PinnedLog, parts: Sequence[Iterable[bytes]]) -> None:
+        """Reads a session's parts to their end. If that meets damage, none of them is kept."""
+        try:
+            for spool, pieces in zip(self._parts, parts, strict=True):
+                spool.extend(_in_blocks(pieces))
+            self._heads.append(session.uid + encode_head(session.head))
+        except TamperError:
+            self._unfinished.add(self._begun)
+            self._end_session()
+            raise
+        self._end_session()
+
+    def part(self, number: int) -> Iterator[Iterator[bytes]]:
+        """Yields that part of each session. What the caller leaves unread of one is skipped."""
+        blocks = iter(self._parts[number])
+        for index in range(self._begun):
+            of_session = iter(blocks.__next__, _END_OF_SESSION)
+            if index not in self._unfinished:
+                yield of_session
+            for _ in of_session:
+                pass
+
+    def uids(self) -> Iterator[bytes]:
+        return (each[: len(ADMIN_UID)] for each in self._heads)
+
+    def check_unchanged(self, backend: Backend, within: Log | None = None) -> None:
+        """Raises if the parts may hold text that has since been destroyed.
+
+        It reads in the transaction of `within`, or else in short ones of its own.
+        """
+        transaction = within.transaction if within else None
+
+        def check(log: Log) -> None:
+            earlier = PinnedLog(log)
+            earlier.head = decode_head(heads[log.uid])
+            self.choice.check(earlier.check(log))
+
+        def refuse(uid: bytes, error: TamperError) -> None:
+            raise error  # Nothing shows whether a damaged session was erased.
+
+        for batch in paging.batched(self._heads, paging.SESSIONS):
+            heads = {each[: len(ADMIN_UID)]: each[len(ADMIN_UID) :] for each in batch}
+            list(scan(backend, Selection(uids=heads), check, refuse, transaction=transaction))
+        if self.admin_log:
+            self.admin_log.check(within) if within else self.admin_log.read(lambda log: None)
+
+    def _end_session(self) -> None:
+        for spool in self._parts:
+            spool.append(_END_OF_SESSION)
+        self._begun += 1
+
+
+def _in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins small pieces. No block is empty."""
+    waiting, size = list[bytes](), 0
+    for piece in pieces:
+        waiting.append(piece)
+        if (size := size + len(piece)) >= _BLOCK:
+            yield b"".join(waiting)
+            waiting, size = [], 0
+    if size:
+        yield b"".join(waiting)

@@ -1,20 +1,24 @@
 """Statements of completeness: sealing where some sessions end, and checking that it was true."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from turnlog.errors import damaged
+from turnlog.errors import ReadOnlyError, damaged
 from turnlog.format import merkle
 from turnlog.format.bundle import StatementProof
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID, StoredEvent
-from turnlog.log.access import append_export
+from turnlog.log.access import append_export, go_unrecorded
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.open import open_admin_log
-from turnlog.proof.seal import seal_within
-from turnlog.proof.tree import Tree
-from turnlog.storage import audit_queries
+from turnlog.log.log import Log
+from turnlog.log.open import open_admin_log, open_by_uid
+from turnlog.log.pinned import PinnedLog
+from turnlog.proof.seal import seal, seal_within
+from turnlog.proof.tree import Tree, trusted_tree
+from turnlog.storage import audit_queries, locks
 from turnlog.storage.transaction import Reader, Transaction
 
 
@@ -32,9 +36,58 @@ class End(NamedTuple):
 
 
 def record_evidence(
+    backend: Backend, terms: Terms, sessions: Sequence[PinnedLog], kept: Checkpoint | None
+) -> tuple[list[End], Checkpoint, StatementProof | None]:
+    """Seals the sessions, and puts their export on record with a statement of where they end.
+
+    A read-only store records nothing, and gives no statement. `kept` is a checkpoint that the
+    tree has to extend.
+    """
+
+    def sealed_ends(transaction: Transaction, *, can_seal: bool) -> tuple[list[End], Checkpoint]:
+        tree = trusted_tree(backend, transaction)
+        logs = (each.check(open_by_uid(backend, transaction, each.uid)) for each in sessions)
+        ends = [
+            _sealed_end(log, each.head.version, can_seal)
+            for each, log in zip(sessions, logs, strict=True)
+        ]
+        if kept:  # before anything is on record
+            tree.check_extends(kept)
+        assert tree.checkpoint
+        return ends, tree.checkpoint
+
+    def record(transaction: Transaction) -> tuple[list[End], Checkpoint, StatementProof | None]:
+        ends, _ = sealed_ends(transaction, can_seal=True)
+        return ends, *_state_ends(backend, transaction, terms, ends)
+
+    with suppress(ReadOnlyError):
+        seal(backend)
+        recorded = backend.database.write([backend.admin.lookup, locks.SEAL], record)
+        backend.checkpoints.hand_over()
+        return recorded
+    ends, checkpoint = backend.database.read_isolated(partial(sealed_ends, can_seal=False))
+    go_unrecorded(backend)
+    return ends, checkpoint, None
+
+
+def _sealed_end(log: Log, at_least: int, can_seal: bool) -> End:
+    """Returns a session's last leaf, or raises if it is sealed only to before `at_least`."""
+    [(version, digest, position)] = log.rows(audit_queries.LAST_LEAF) or [(0, b"", 0)]
+    is_sealed = isinstance(version, int) and at_least <= version <= log.head.version
+    if not can_seal and not is_sealed:
+        raise ReadOnlyError(
+            "The session has events that are not sealed, and the store is read-only. "
+            "Seal the store, or export from the live one."
+        )
+    if not is_sealed or not log.holds_event(version, digest):
+        raise damaged("it could not be sealed to its end", log.uid)
+    return End(log.uid, version, digest, position)
+
+
+def _state_ends(
     backend: Backend, transaction: Transaction, terms: Terms, ends: Sequence[End]
 ) -> tuple[Checkpoint, StatementProof]:
-    """Puts the export on record. The last record states `ends`, and is sealed.
+    """Records the export of each session. The last record states `ends`, and is sealed.
 
     The caller has held the admin log's lock and `locks.SEAL` since it read `ends`, so no other
     leaf comes between them and the statement, or after it in the checkpoint.
@@ -55,7 +108,7 @@ def record_evidence(
 
 
 def false_statements(transaction: Reader, acts: Iterable[StoredEvent]) -> Iterator[tuple[int, str]]:
-    """The version of each sealed statement that was not true at its place, and what is wrong."""
+    """Yields the version of each sealed statement that was false at its place, and why."""
     for act in acts:
         if not (statement := act.header.statement):
             continue
