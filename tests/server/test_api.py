@@ -176,6 +176,7 @@ def test_schemathesis_finds_no_fault(server, store, tmp_path):
     ]
     command += [f"{server.url}/v1/openapi.json", "-H", f"Authorization: Bearer {WRITE}"]
     command += ["--checks", "all", "--max-examples", str(rounds(5, 300)), "--seed", "1"]
+    command += rounds(["--phases", "fuzzing"], [])  # The other phases take most of the time.
     # Whether a version or a range exists depends on the session, which no schema can say.
     command += ["--exclude-checks", "positive_data_acceptance"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -77,7 +77,7 @@ def bytes_until_closed(client):
     return total
 
 
-@pytest.mark.parametrize("model", [api.Terms, api.Add, api.Compact, api.ReplaceSuffix])
+@pytest.mark.parametrize("model", [api.ChangeBody, api.Add, api.Compact, api.ReplaceSuffix])
 def test_faults_are_not_collected_one_by_one(model):
     body = {"items": [0] * 100, "expected": [0] * 100, **dict.fromkeys(map(str, range(100)))}
     with pytest.raises(ValidationError) as raised:

@@ -1,23 +1,43 @@
-"""What the server and the command need of a store beyond the public methods."""
+"""The operations that the server and the command need beyond a Store's public methods."""
 
-from typing import Any
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Any
 
 from turnlog import arguments
 from turnlog.api.session import Session
 from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
+from turnlog.compliance import erase, guards
+from turnlog.imports import importing, subjects
+from turnlog.log import scan
 from turnlog.log.backend import Backend
+from turnlog.log.holds import Holds, on_the_session
 from turnlog.log.log import Log
+from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
-from turnlog.results import Entry
+from turnlog.proof.witnesses import witnessing
+from turnlog.queries.erasures import erased_sessions
+from turnlog.queries.viewer.answers import Viewer
+from turnlog.results import Entry, Erasure, Progress
+from turnlog.runtime.files import decode_text, open_for_writing
 from turnlog.runtime.waiting import ON_THE_LOOP
 from turnlog.sessions import changes, read
 from turnlog.sessions.entries import transcript
+from turnlog.storage.transaction import Transaction
+from turnlog.storage.urls import sqlite_path, to_url
+
+# The command's options offer these.
+CALLS_THAT_DESTROY = guards.DESTRUCTIVE_CALLS
+WITNESS_WAIT_SECONDS = witnessing.WAIT_SECONDS
 
 
 async def items_with_version(
     session: Session, limit: int | None, offset: int, at: At | None
 ) -> tuple[list[Any], int]:
+    """Returns a page of the list, and the version that it was read from."""
     limit, offset, at = arguments.page(limit, offset, at)
     version, items = await session._core.show(lambda log: read.page(log, limit, offset, at), at)
     return items(), version
@@ -26,6 +46,8 @@ async def items_with_version(
 async def transcript_with_version(
     session: Session, limit: int | None, offset: int, at: At | None
 ) -> tuple[list[Entry], int]:
+    """Returns a page of the transcript, and the version that it was read from."""
+
     def job(log: Log) -> tuple[list[Entry], int]:
         version = head_at(log, at).version
         return transcript(log, limit, offset, version), version
@@ -35,13 +57,13 @@ async def transcript_with_version(
 
 
 async def use_up_operation_id(session: Session, **terms: Any) -> int:
-    """For a change that is empty. It records an event that only keeps the id."""
+    """Records an event that only keeps the operation id, for a change that is empty."""
     checked = await session._core.terms(**terms)
     return await session._core.write(lambda log: changes.nothing(log, checked))
 
 
 def open_tenant(tenants: Tenants, name: str) -> Store | None:
-    """The tenant's store, if that takes no I/O."""
+    """Returns the tenant's store, if that takes no I/O."""
     return tenants._if_open(name)
 
 
@@ -51,14 +73,81 @@ async def check_key(store: Store) -> None:
         await ON_THE_LOOP.wait(database.lease_call())
 
 
+def viewer_for(store: Store, name: str) -> Viewer:
+    """Returns what the viewer shows of a store. Its reads go on record under `name`."""
+    return Viewer(store._open(), name)
+
+
 def backend_of(store: Store) -> Backend:
     return store._open()
 
 
 def count_previews_as_attempts(store: Store) -> None:
-    """The command shows a dry run before it acts, and stops there if that is refused."""
+    """Puts refused dry runs on record, as the command stops at one before it acts."""
     store._open().access.records_previews = True
 
 
 def has_unrecorded_reads(store: Store) -> bool:
     return store._backend.access.is_unrecorded
+
+
+def has_sessions(store: Store, subject: str) -> bool:
+    """True if any session that is not erased is filed under this subject."""
+    return scan.has_sessions(store._open(), subject)
+
+
+def erased_uids(store: Store, subject: str, progress: Progress | None) -> list[bytes]:
+    """Returns a subject's erased sessions. A damaged one shows no subject, and is not counted."""
+    found = erased_sessions(store._open(), subject, progress, lambda *_: None)
+    return [bytes.fromhex(each.uid) for each in found]
+
+
+def erase_subject(
+    store: Store, subject: str, erased_before: Sequence[bytes], **options: Any
+) -> Erasure:
+    """Erases a subject's sessions, and also reports as kept the forks of those erased before."""
+    result = store.erase_subject(subject, **options)
+    return erase.with_forks_kept(store._open(), result, erased_before)
+
+
+def own_holds(store: Store, session_id: str | None, subject: str | None) -> list[str]:
+    """Returns the names of the holds on this session or subject itself, and no inherited one."""
+    backend = store._open()
+
+    def job(transaction: Transaction) -> list[str]:
+        if session_id is None:
+            return Holds(backend, transaction).of_subject(subject)
+        log = open_by_id(backend, transaction, backend.ref(session_id), erased_too=True)
+        return [details["name"] for _, details in on_the_session(log)]
+
+    return sorted(backend.database.read(job))
+
+
+def check_import(
+    source: str | None,
+    database: str,
+    table: str | None,
+    subject: str | None,
+    subject_from: str | None,
+) -> None:
+    """Refuses an import that cannot work, with no store at hand. A stream has no `source`."""
+    subjects.checked(subject, subject_from)
+    if source is None:
+        return
+    urls = to_url(source), to_url(database)
+    paths = [sqlite_path(url) for url in urls if url.drivername.startswith("sqlite")]
+    if len(paths) == 2 and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
+        raise ValueError("The source would become the store. Give --db a file of its own.")
+    importing.check_source(source, table)
+
+
+def read_text_file(path: str) -> str:
+    """Returns the text of a file in UTF-8 or UTF-16, as editors and shells save them."""
+    return decode_text(Path(path).read_bytes())
+
+
+def open_checkpoint_file(path: Path) -> AbstractContextManager[IO[bytes]]:
+    """Opens a file for a checkpoint. It replaces only an empty file or an earlier checkpoint."""
+    # Not opened unless it is small, as closing a database's file would drop locks on it.
+    is_small = path.is_file() and path.stat().st_size < 4096
+    return open_for_writing(path, replace=is_small and path.read_bytes()[:8] in (b"", b"turnlog/"))

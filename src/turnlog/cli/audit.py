@@ -12,10 +12,9 @@ from turnlog.cli.context import Context, command
 from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
 from turnlog.cli.values import Time, given
+from turnlog.format import paging
 from turnlog.format.kinds import KINDS, sentence
 from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header
-
-_PAGE = 1000
 
 
 @command()
@@ -53,7 +52,7 @@ def audit(context: Context, by: str | None, limit: int | None, csv: bool, **filt
     with past_damage("Events") as on_problem:
         options = given(actor=by, on_problem=on_problem, **filters)
         with progress_bar("Indexing") as progress:
-            page = store.audit(limit=min(left, _PAGE), progress=progress, **options)
+            page = store.audit(limit=min(left, paging.ROWS), progress=progress, **options)
         while page:
             for event in page:
                 if csv:
@@ -61,7 +60,7 @@ def audit(context: Context, by: str | None, limit: int | None, csv: bool, **filt
                 else:
                     output.as_json(event) if context.json else _print_event(event)
             after, left = page[-1].cursor, left - len(page)
-            page = store.audit(limit=min(left, _PAGE), after=after, **options)
+            page = store.audit(limit=min(left, paging.ROWS), after=after, **options)
         sys.stdout.flush()
         if after is None:
             output.note("No events.")

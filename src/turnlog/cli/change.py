@@ -11,9 +11,6 @@ from turnlog.api import serving
 from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, note, progress_bar, session_name
 from turnlog.cli.values import Age, Moment, given, pattern_of
-from turnlog.compliance.erase import with_forks_kept
-from turnlog.log.scan import has_sessions
-from turnlog.queries.erasures import erased_sessions
 
 _NAMES_SHOWN = 20
 _CAUSES = {
@@ -90,7 +87,7 @@ def redact(
                 "Give --whole-store or --subject, a PATTERN, and no ID or --item."
             )
         store = context.store()
-        if subject is not None and not _has_sessions(store, subject):
+        if subject is not None and not serving.has_sessions(store, subject):
             _erased_before(store, subject)
         sought = pattern_of(_ask_for_the_text() if id is None else id, regex)
 
@@ -179,10 +176,9 @@ def erase(
         options = {"dry_run": dry_run, **context.who}
         if subject is not None:
             with progress_bar("Sessions") as progress:
-                result = store.erase_subject(
-                    subject, keep_actors=keep or None, progress=progress, **options
+                return serving.erase_subject(
+                    store, subject, earlier, keep_actors=keep or None, progress=progress, **options
                 )
-            return with_forks_kept(serving.backend_of(store), result, earlier)
         if quarantined is not None:
             return store.erase_quarantined(quarantined, force=force, **options)
         session_id = context.session(str(id), store).session_id
@@ -239,20 +235,16 @@ def scrub(context: Context) -> None:
     context.done(result, f"Scrubbed. Out of reach: {'; '.join(result.unreached)}.")
 
 
-def _has_sessions(store: Store, subject: str) -> bool:
-    return has_sessions(serving.backend_of(store), subject)
-
-
 def _erased_before(store: Store, subject: str) -> list[bytes]:
-    """The uids of a subject's erased sessions. A mistyped subject must not pass for done."""
+    """Returns a subject's erased sessions, or raises if the subject may be mistyped."""
     with progress_bar("Erased sessions") as progress:
-        found = erased_sessions(serving.backend_of(store), subject, progress, lambda *_: None)
-    if not found and not _has_sessions(store, subject):
+        found = serving.erased_uids(store, subject, progress)
+    if not found and not serving.has_sessions(store, subject):
         raise ValueError(
             f"No session has the subject {subject!r}, and none that was erased had it. "
             "Check its spelling, capitals and spaces."
         )
-    return [bytes.fromhex(each.uid) for each in found]
+    return found
 
 
 def _ask_for_the_text() -> str:

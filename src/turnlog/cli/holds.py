@@ -11,11 +11,7 @@ from turnlog.cli.context import Context, command
 from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, progress_bar, say, styled
 from turnlog.cli.values import Age
-from turnlog.compliance.guards import DESTRUCTIVE_CALLS
 from turnlog.format.kinds import sentence
-from turnlog.log.holds import Holds, on_the_session
-from turnlog.log.open import open_by_id
-from turnlog.storage.transaction import Transaction
 
 _NAME = click.option("--name", default="default", show_default=True, help="The hold's name.")
 
@@ -44,7 +40,7 @@ def hold(context: Context, id: str | None, subject: str | None, forks: bool, nam
 def release(context: Context, id: str | None, subject: str | None, name: str) -> None:
     """Lift a legal hold."""
     store = _store_for(context, id, subject)
-    own = _own_holds(store, id, subject)
+    own = serving.own_holds(store, id, subject)
     if name not in own:
         raise ValueError(
             f"{id or subject} has no hold {name!r} of its own. It has: {', '.join(own) or 'none'}. "
@@ -96,9 +92,10 @@ def holds(context: Context) -> None:
 @click.option(
     "--allow",
     multiple=True,
-    type=click.Choice(DESTRUCTIVE_CALLS),
+    type=click.Choice(serving.CALLS_THAT_DESTROY),
     metavar="CALL",
-    help=f"Let this call pass it, with a reason. Repeat it. One of {', '.join(DESTRUCTIVE_CALLS)}.",
+    help="Let this call pass it, with a reason. Repeat it. "
+    f"One of {', '.join(serving.CALLS_THAT_DESTROY)}.",
 )
 @click.option("--force", is_flag=True, help="Allow lowering it, or letting more calls pass.")
 def retention(
@@ -124,26 +121,13 @@ def _store_for(context: Context, id: str | None, subject: str | None) -> Store:
     return store
 
 
-def _own_holds(store: Store, id: str | None, subject: str | None) -> list[str]:
-    """The names of the holds on this session or subject itself. It reads no other session."""
-    backend = serving.backend_of(store)
-
-    def job(transaction: Transaction) -> list[str]:
-        if id is None:
-            return Holds(backend, transaction).of_subject(subject)
-        log = open_by_id(backend, transaction, backend.ref(id), erased_too=True)
-        return [details["name"] for _, details in on_the_session(log)]
-
-    return sorted(backend.database.read(job))
-
-
 def _report(
     context: Context, store: Store, id: str | None, subject: str | None, checkpoint: str
 ) -> None:
     if id is not None and (info := store.session(id).sync.info()):
         names = info.holds
     else:
-        names = _own_holds(store, None, subject)
+        names = serving.own_holds(store, None, subject)
     message = f"Holds on {id or subject}: {', '.join(names) or 'none'}."
     context.done({"holds": names, "checkpoint": checkpoint}, message)
 

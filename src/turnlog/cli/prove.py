@@ -17,12 +17,11 @@ from turnlog import (
     verify_log,
     verify_statement,
 )
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.context import TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar, say, styled
 from turnlog.cli.values import TextFile, TextOrFile
-from turnlog.proof.witnesses.witnessing import WAIT_SECONDS
-from turnlog.runtime.files import open_for_writing
 
 WITNESSES = click.option(
     "--witness",
@@ -52,9 +51,9 @@ _OUTPUT = click.option(
 @click.option(
     "--wait",
     type=click.FloatRange(0, 86_400, min_open=True),
-    default=WAIT_SECONDS,
+    default=serving.WITNESS_WAIT_SECONDS,
     metavar="SECONDS",
-    help=f"How long to wait for their answers. Default: {WAIT_SECONDS}.",
+    help=f"How long to wait for their answers. Default: {serving.WITNESS_WAIT_SECONDS}.",
 )
 def seal(
     context: Context,
@@ -219,11 +218,7 @@ def record_restore(context: Context, path: Path | None) -> None:
 
 
 def _checkpoint_file(path: Path | None) -> AbstractContextManager[IO[bytes] | None]:
-    if path is None:
-        return nullcontext()
-    # Not opened unless it is small, as closing a database's file would drop locks on it.
-    is_small = path.is_file() and path.stat().st_size < 4096
-    return open_for_writing(path, replace=is_small and path.read_bytes()[:8] in (b"", b"turnlog/"))
+    return nullcontext() if path is None else serving.open_checkpoint_file(path)
 
 
 def _hand_over(context: Context, checkpoint: str, file: IO[bytes] | None, **more: object) -> None:

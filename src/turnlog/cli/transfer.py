@@ -7,14 +7,12 @@ from typing import IO, Any
 import click
 
 from turnlog import BadRow, Evidence, Exported, Problem, Store
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.prove import TSA_URL, WITNESSES
 from turnlog.cli.values import TextFile
-from turnlog.imports import subjects
-from turnlog.imports.importing import check_source
-from turnlog.storage.urls import sqlite_path, to_url
 
 _LEFT_OUT = (
     "This export leaves out earlier versions, times, actors, runs, holds and erased sessions. "
@@ -65,11 +63,8 @@ def import_(
     and a second run adds only what is new. The store is made if need be.
     """
     # These are checked before a store is made, which would be in the way of `turnlog copy`.
-    subjects.checked(options["subject"], options["subject_from"])
-    if source != "-":
-        if _is_the_same_file(source, context.database):
-            raise ValueError("The source would become the store. Give --db a file of its own.")
-        check_source(source, options["table"])
+    checked = {name: options[name] for name in ("table", "subject", "subject_from")}
+    serving.check_import(None if source == "-" else source, context.database, **checked)
     key = (
         os.environ.get("TURNLOG_SOURCE_KEY") if source_key_file is None else source_key_file.strip()
     )
@@ -102,12 +97,6 @@ def import_(
     context.done(result, message)
     if result.failed:
         raise click.exceptions.Exit(FAILED)
-
-
-def _is_the_same_file(*locations: str) -> bool:
-    urls = [to_url(each) for each in locations]
-    paths = [sqlite_path(url) for url in urls if url.drivername.startswith("sqlite")]
-    return len(paths) == 2 and all(map(os.path.exists, paths)) and os.path.samefile(*paths)
 
 
 @command(reads=True)
@@ -221,8 +210,8 @@ def _export_evidence(context: Context, store: Store, path: str | None, **options
     _tell(context, file, result, f"Exported {output.covered(result.covers)}.{signed}")
     if not result.complete:
         output.note(
-            "The bundle does not prove that it is complete, as the store is read-only or in "
-            "format 1. For that, export from the live store, after `turnlog upgrade` if need be.",
+            "The bundle does not prove that it is complete, as the store is read-only. For that, "
+            "export from the live store.",
             fg="yellow",
         )
     for absence in result.absent:

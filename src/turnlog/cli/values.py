@@ -5,14 +5,13 @@ import os
 import re
 from calendar import monthrange
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import Any
 
 import click
 
+from turnlog.api import serving
 from turnlog.cli.output import note
 from turnlog.format import times
-from turnlog.runtime.files import decode_text
 
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86_400, 365 * 86_400
 _SECONDS = {
@@ -134,7 +133,7 @@ class TextFile(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         path = os.fsdecode(super().convert(value, param, ctx))
-        text = decode_text(Path(path).read_bytes())
+        text = serving.read_text_file(path)
         if not text.strip():
             self.fail(f"The file {path!r} is empty.", param, ctx)
         return text

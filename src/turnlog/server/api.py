@@ -5,25 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
-from types import GenericAlias
+from types import EllipsisType, GenericAlias
 from typing import Annotated, Any, NamedTuple
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    create_model,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from turnlog import Change, Entry, Event, IncompleteError, Session, SessionInfo, Store, Tenants
 from turnlog.api import serving
 from turnlog.format import times
-from turnlog.log.refs import Owner
-from turnlog.server.guard import Token
-from turnlog.server.replies import WrongTenantError, error_reply, reply
+from turnlog.server.guard import Permission, Token, needs
+from turnlog.server.replies import ForbiddenError, error_reply, reply
 
 Item = dict[str, Any]
 # A reply names only the first fault, and a record of each would take 600 times the body's size.
@@ -53,7 +46,9 @@ class FeedEvent(Struct):
     target: str | None = None  # of an act in the admin log
 
 
-class Who(BaseModel):
+class ActBody(BaseModel):
+    """Who acts, and why."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     actor: str | None = Field(None, description="Recorded after the token's name.")
@@ -62,7 +57,7 @@ class Who(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _with_one_unknown_field_at_most(cls, body: Any) -> Any:
-        """One is enough to refuse the request, and pydantic would make an error of each."""
+        """Drops all unknown fields but one, as pydantic would make an error of each."""
         if not isinstance(body, dict):
             return body
         known = cls.model_fields
@@ -70,32 +65,34 @@ class Who(BaseModel):
         return {name: body[name] for name in (*known, *unknown) if name in body}
 
 
-class Terms(Who):
+class ChangeBody(ActBody):
+    """Who changes the list, why, and on what condition."""
+
     expected_version: Natural | None = None
     operation_id: str | None = Field(None, max_length=1024)
 
 
-class Rewind(Terms):
+class Rewind(ChangeBody):
     id: Natural
     keep: bool = False
 
 
-class Describe(Who):
+class Describe(ActBody):
     subject: str | None = Field(None, max_length=1024, description="Null is refused.")
     metadata: Item | None = Field(None, description="Replaces all of the metadata.")
     update: Item | None = Field(None, description="Sets these keys, and leaves the others.")
     remove: list[str] | None = Field(None, fail_fast=True, description="Takes these keys out.")
 
 
-class NoChange(Terms):
+class NoChange(ChangeBody):
     operation_id: str = Field(max_length=1024)
 
 
-class Add(Terms):
+class Add(ChangeBody):
     items: Items
 
 
-class Compact(Terms):
+class Compact(ChangeBody):
     items: Items = Field(min_length=1)
     start: Natural = 0
     stop: Natural | None = None
@@ -140,7 +137,7 @@ async def store_of(
     served: Store | Tenants = request.app.state.store
     own = request.app.state.tenant or token.tenant
     if tenant is not None and (own is not None or isinstance(served, Store)) and tenant != own:
-        raise WrongTenantError(403, "This token does not reach that tenant.")
+        raise ForbiddenError("wrong_tenant", "This token does not reach that tenant.")
     if isinstance(served, Tenants):
         if (name := own or tenant) is None:
             raise ValueError("This server has many tenants. Name one with ?tenant=.")
@@ -167,7 +164,7 @@ class Named(NamedTuple):
     """The session that a request names, if any, and whose it has to be."""
 
     session_id: str | None
-    owner: Owner
+    owner: str | EllipsisType | None  # a subject, anyone (...), or nobody (None)
 
     def open(self, store: Store, **options: Any) -> Session:
         if self.session_id is None:
@@ -183,7 +180,7 @@ async def _named(
         Query(max_length=1024, description="In place of `session_id`, if it must have no subject."),
     ] = None,
 ) -> Named:
-    """A flag beside `session_id` would be ignored by a server that does not know it."""
+    """Reads the query. No flag means "no subject", as a server that lacks it would ignore it."""
     if session_without_subject is None:
         return Named(session_id, ... if subject is None else subject)
     if session_id is not None or subject is not None:
@@ -198,14 +195,7 @@ async def _session(store: TheStore, named: TheName) -> Session:
     return named.open(store)
 
 
-async def _writer(token: TheToken) -> str:
-    if not token.may_write:
-        raise HTTPException(403, "This token may only read.")
-    return token.name
-
-
 TheSession = Annotated[Session, Depends(_session)]
-Writer = Annotated[str, Depends(_writer)]
 
 
 async def _on_record(
@@ -216,7 +206,7 @@ async def _on_record(
         str | None, Query(max_length=1024, description="Puts the read on record, with this.")
     ] = None,
 ) -> Session:
-    """An agent's own reads are free. An auditor's token is on record, as it is in the viewer."""
+    """Opens a session to read. A token that may not write is always on record, as in the viewer."""
     purpose = purpose if token.may_write else purpose or ""
     return named.open(store, actor=token.name, purpose=purpose)
 
@@ -245,11 +235,13 @@ def zoned_time(text: str, refusal: str) -> datetime:
     raise ValueError(f"{refusal} an RFC 3339 time with a zone. In a query, write + as %2B.")
 
 
-def _arguments(body: Who, writer: str) -> dict[str, Any]:
-    return dict(body) | {"actor": writer if body.actor is None else f"{writer}/{body.actor}"}
+def _arguments(body: ActBody, token: Token) -> dict[str, Any]:
+    actor = token.name if body.actor is None else f"{token.name}/{body.actor}"
+    return dict(body) | {"actor": actor}
 
 
 @router.get("/sessions", **returns("ListSessions", sessions=_list_of(SessionInfo)))
+@needs(Permission.READ)
 def list_sessions(
     store: TheStore,
     named: TheName,
@@ -268,6 +260,7 @@ def list_sessions(
 
 
 @router.get("/items", **returns("GetItems", items=list[Item], version=int))
+@needs(Permission.READ)
 async def get_items(
     session: ReadSession, limit: int | None = None, offset: Natural = 0, at: At = None
 ) -> Response:
@@ -277,6 +270,7 @@ async def get_items(
 
 
 @router.get("/transcript", **returns("GetTranscript", entries=_list_of(Entry), version=int))
+@needs(Permission.READ)
 async def get_transcript(
     session: ReadSession, limit: int | None = None, offset: Natural = 0, at: At = None
 ) -> Response:
@@ -286,6 +280,7 @@ async def get_transcript(
 
 
 @router.get("/events", **returns("GetEvents", events=_list_of(Event)))
+@needs(Permission.READ)
 async def get_events(
     session: ReadSession, after: Natural = 0, limit: Annotated[int, Query(ge=0, le=1000)] = 100
 ) -> Response:
@@ -294,6 +289,7 @@ async def get_events(
 
 
 @router.get("/feed", **returns("GetFeed", events=_list_of(FeedEvent)))
+@needs(Permission.FEED)
 def get_feed(
     store: TheStore, after: Natural = 0, limit: Annotated[int, Query(ge=0, le=1000)] = 1000
 ) -> Response:
@@ -313,55 +309,61 @@ def _feed_event(change: Change) -> FeedEvent:
 
 
 @router.post("/add", **returns("AddItems"))
-async def add(writer: Writer, session: TheSession, body: Add) -> Response:
+@needs(Permission.WRITE)
+async def add(token: TheToken, session: TheSession, body: Add) -> Response:
     """Appends all of the items, or none."""
-    await session.add_items(**_arguments(body, writer))
+    await session.add_items(**_arguments(body, token))
     return reply({})
 
 
 @router.post("/no-change", **returns("RecordNoChange", version=int))
-async def no_change(writer: Writer, session: TheSession, body: NoChange) -> Response:
+@needs(Permission.WRITE)
+async def no_change(token: TheToken, session: TheSession, body: NoChange) -> Response:
     """Uses up an operation id, which a call that changes nothing would not do."""
-    return reply(
-        {"version": await serving.use_up_operation_id(session, **_arguments(body, writer))}
-    )
+    return reply({"version": await serving.use_up_operation_id(session, **_arguments(body, token))})
 
 
 @router.post("/pop", **returns("PopItem", item=Item | None))
-async def pop(writer: Writer, session: TheSession, body: Terms) -> Response:
+@needs(Permission.WRITE)
+async def pop(token: TheToken, session: TheSession, body: ChangeBody) -> Response:
     """Takes the newest item off the list. It stays in the log."""
-    return reply({"item": await session.pop_item(**_arguments(body, writer))})
+    return reply({"item": await session.pop_item(**_arguments(body, token))})
 
 
 @router.post("/clear", **returns("ClearSession"))
-async def clear(writer: Writer, session: TheSession, body: Terms) -> Response:
+@needs(Permission.WRITE)
+async def clear(token: TheToken, session: TheSession, body: ChangeBody) -> Response:
     """Empties the list. The items stay in the log."""
-    await session.clear_session(**_arguments(body, writer))
+    await session.clear_session(**_arguments(body, token))
     return reply({})
 
 
 @router.post("/compact", **returns("CompactItems", version=int))
-async def compact(writer: Writer, session: TheSession, body: Compact) -> Response:
+@needs(Permission.WRITE)
+async def compact(token: TheToken, session: TheSession, body: Compact) -> Response:
     """Replaces positions `start:stop` with a summary."""
-    return reply({"version": await session.compact(**_arguments(body, writer))})
+    return reply({"version": await session.compact(**_arguments(body, token))})
 
 
 @router.post("/replace-suffix", **returns("ReplaceItems", version=int))
-async def replace_suffix(writer: Writer, session: TheSession, body: ReplaceSuffix) -> Response:
+@needs(Permission.WRITE)
+async def replace_suffix(token: TheToken, session: TheSession, body: ReplaceSuffix) -> Response:
     """Replaces the newest items, if they are `expected`."""
-    return reply({"version": await session.replace_suffix(**_arguments(body, writer))})
+    return reply({"version": await session.replace_suffix(**_arguments(body, token))})
 
 
 @router.post("/rewind", **returns("Rewind", version=int))
-async def rewind(writer: Writer, session: TheSession, body: Rewind) -> Response:
+@needs(Permission.WRITE)
+async def rewind(token: TheToken, session: TheSession, body: Rewind) -> Response:
     """Cuts back to before an entry of the transcript, or with `keep` to just after it."""
-    return reply({"version": await session.rewind(**_arguments(body, writer))})
+    return reply({"version": await session.rewind(**_arguments(body, token))})
 
 
 @router.post("/describe", **returns("Describe", version=int))
-async def describe(writer: Writer, session: TheSession, body: Describe) -> Response:
+@needs(Permission.WRITE)
+async def describe(token: TheToken, session: TheSession, body: Describe) -> Response:
     """Sets the subject, or changes the metadata."""
     if body.subject is None and "subject" in body.model_fields_set:
         raise ValueError("subject is null. Pass a string, or leave the key out.")
-    given = {key: value for key, value in _arguments(body, writer).items() if value is not None}
+    given = {key: value for key, value in _arguments(body, token).items() if value is not None}
     return reply({"version": await session.describe(**given)})

@@ -1,4 +1,4 @@
-"""The application: the API and the viewer, behind the guard."""
+"""Puts the API and the viewer together, behind the guard."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,12 +7,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
 
 from turnlog import Store, Tenants
 from turnlog.server import api, viewer
-from turnlog.server.guard import Guard, Token
-from turnlog.server.replies import ERRORS, error_reply
+from turnlog.server.guard import Permission, RequestGuard, Token, needs
+from turnlog.server.replies import ERRORS, error_reply, reply
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -23,28 +22,33 @@ def create_app(
     hosts: Iterable[str],
     max_body: int,
     tenant: str | None = None,
-) -> ASGIApp:
-    """`tenant` is the one whose Store this is."""
+) -> RequestGuard:
+    """Returns the ASGI application. `tenant` is the one whose Store this is."""
     for token in tokens.values():
         if isinstance(store, Store) and token.tenant not in (None, tenant):
             raise ValueError(
                 f"The token {token.name} is for a tenant that is not served. See --all-tenants."
             )
-    app = FastAPI(
-        title="Turnlog",
-        version="1",
-        openapi_url="/v1/openapi.json",
-        docs_url=None,  # Those pages load scripts from elsewhere.
-        redoc_url=None,
-        redirect_slashes=False,
-    )
+    # FastAPI's own pages load scripts from elsewhere, and would declare no permission.
+    app = FastAPI(title="Turnlog", version="1", openapi_url=None, redirect_slashes=False)
     app.state.store, app.state.tenant, app.state.opening = store, tenant, {}
-    app.include_router(api.router)
-    app.include_router(viewer.router)
-    app.mount("/static", StaticFiles(directory=_STATIC))
-    app.add_route(
-        "/", lambda request: FileResponse(_STATIC / "index.html"), include_in_schema=False
-    )
+    # The guard looks in one flat list, and `include_router` may nest them.
+    app.router.routes += [*api.router.routes, *viewer.router.routes]
+    app.mount("/static", needs(Permission.PUBLIC)(StaticFiles(directory=_STATIC)))
+    description = app.openapi()
+    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    description["security"] = [{"token": []}]
+
+    @needs(Permission.PUBLIC)
+    async def front_page(request: Request) -> Response:
+        return FileResponse(_STATIC / "index.html")
+
+    @needs(Permission.READ)
+    async def openapi(request: Request) -> Response:
+        return reply(description)
+
+    app.add_route("/", front_page, include_in_schema=False)
+    app.add_route("/v1/openapi.json", openapi, include_in_schema=False)
 
     async def on_error(request: Request, error: Exception) -> Response:
         return error_reply(error)
@@ -52,7 +56,4 @@ def create_app(
     handled: list[type[Exception]] = [HTTPException, *ERRORS]
     for kind in handled:
         app.add_exception_handler(kind, on_error)
-    description = app.openapi()  # kept, and served from here on
-    description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    description["security"] = [{"token": []}]
-    return Guard(app, tokens, hosts, max_body)
+    return RequestGuard(app, tokens, hosts, max_body)

@@ -1,14 +1,23 @@
-"""Replies, and the status and stable code of each error."""
+"""Builds replies: JSON, streams of long work, and the status and stable code of each error."""
 
+import asyncio
 import json
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from turnlog import errors
 from turnlog.format.lines import json_line
+
+logger = logging.getLogger("turnlog")
 
 ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidItemError: (422, "invalid_item"),
@@ -25,25 +34,25 @@ ERRORS: dict[type[Exception], tuple[int, str]] = {
 CODES = {
     400: "invalid_request",
     401: "unauthorized",
-    403: "read_only",
     404: "not_found",
     405: "method_not_allowed",
     413: "too_large",
     421: "unknown_host",
 }
 _LONGEST_PLACE = 200  # An unknown field's name can be as long as the body.
+_PROGRESS_EVERY = 0.1  # seconds
 
 
-class FeedOnlyError(HTTPException):
-    code = "feed_only"
+class ForbiddenError(HTTPException):
+    """The token is valid, but does not allow this request."""
 
-
-class WrongTenantError(HTTPException):
-    code = "wrong_tenant"
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(403, message)
+        self.code = code
 
 
 def reply(value: Any, status: int = 200, headers: Any = None) -> Response:
-    """Items go out as they are stored: a model class would refuse or alter some."""
+    """Returns a value as JSON, with no model class, which would refuse or alter some items."""
     body = json_line(value)
     if b"NaN" in body or b"Infinity" in body:  # JSON has neither, and JavaScript writes null.
         body = json_line(json.loads(body, parse_constant=lambda name: None))
@@ -56,7 +65,7 @@ def error_reply(error: Exception, **more: Any) -> Response:
 
 
 def error_body(error: Exception) -> tuple[int, dict[str, str]]:
-    """Also its status."""
+    """Returns an error's status, and its code and message."""
     if isinstance(error, HTTPException):
         code = getattr(error, "code", CODES.get(error.status_code, "invalid_request"))
         return error.status_code, {"code": code, "message": error.detail}
@@ -67,3 +76,62 @@ def error_body(error: Exception) -> tuple[int, dict[str, str]]:
     else:
         message = str(error)
     return status, {"code": code, "message": message}
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+class Teller:
+    """Sends messages from the thread that does the work."""
+
+    def __init__(self) -> None:
+        self.lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self.abandoned = threading.Event()
+        self._loop, self._last_progress = asyncio.get_running_loop(), 0.0
+
+    def __call__(self, **message: Any) -> None:
+        if self.abandoned.is_set():
+            raise _AbandonedError
+        if "progress" in message:
+            if time.monotonic() - self._last_progress < _PROGRESS_EVERY:
+                return
+            self._last_progress = time.monotonic()
+        self.send(json_line(message))
+
+    def progress(self, done: int, total: int | None) -> None:
+        self(progress={"done": done, "total": total})
+
+    def send(self, line: bytes | None) -> None:
+        self._loop.call_soon_threadsafe(self.lines.put_nowait, line)
+
+
+def streamed(work: Callable[[Teller], Any]) -> StreamingResponse:
+    """Runs `work` on a thread, and streams JSON lines of it until its reader goes away.
+
+    The last line has `result` or `error`. A stream with neither was cut off.
+    """
+
+    def run(tell: Teller) -> None:
+        try:
+            with suppress(_AbandonedError):
+                tell(result=work(tell))
+        except tuple(ERRORS) as error:
+            tell.send(json_line({"error": error_body(error)[1]}))
+        except Exception:
+            logger.exception("A request of the viewer failed.")
+        finally:
+            tell.send(None)
+
+    async def lines() -> AsyncIterator[bytes]:
+        tell = Teller()
+        working = asyncio.create_task(run_in_threadpool(run, tell))
+        try:
+            while line := await tell.lines.get():
+                yield line
+            await working
+        finally:
+            tell.abandoned.set()
+
+    unbuffered = {"x-accel-buffering": "no"}  # nginx would hold the progress back.
+    return StreamingResponse(lines(), headers=unbuffered, media_type="application/x-ndjson")

@@ -1,58 +1,30 @@
-"""What the viewer's pages ask for. These routes are not part of the API, and may change.
+"""The routes that the viewer's pages use. They are not part of the API, and may change.
 
 They name a session by its uid, as an id can come to mean another session.
 """
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from turnlog import FormatError, Problem, TamperError, arguments
-from turnlog.api.serving import backend_of
-from turnlog.format import items
+from turnlog import FormatError, Problem, arguments
+from turnlog.api import serving
+from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.kinds import TITLES
 from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
-from turnlog.log.access import Reader, record_read_now
-from turnlog.log.log import Log
-from turnlog.queries.viewer import checking, conversation, timeline
-from turnlog.queries.viewer.catalogue import Catalogue, Shown, consult
-from turnlog.queries.viewer.finding import Search
-from turnlog.queries.viewer.messages import messages, readable, spoken
-from turnlog.queries.viewer.people import fates
-from turnlog.queries.viewer.seen import seen
+from turnlog.queries.viewer import conversation, timeline
+from turnlog.queries.viewer.answers import PAGE_ROWS, Viewer
+from turnlog.queries.viewer.catalogue import Shown
 from turnlog.server.api import At, Natural, TheStore, TheToken, moment, zoned_time
-from turnlog.server.replies import reply
-from turnlog.server.streams import Teller, streamed
-
-_ROWS = 50
+from turnlog.server.guard import Permission, needs
+from turnlog.server.replies import Teller, reply, streamed
 
 router = APIRouter(prefix="/viewer", include_in_schema=False)
-
-
-class OneSession:
-    """Reads a session for a token."""
-
-    def __init__(self, store: TheStore, token: TheToken, uid: str) -> None:
-        self.backend, self.uid = backend_of(store), arguments.uid(uid)
-        self._reader = Reader(token.name, None)
-
-    def show(self, job: Callable[[Log], Shown]) -> Response:
-        """`job` is given the log. Its result goes out only once the read is on record."""
-
-        def read(catalogue: Catalogue) -> Shown:
-            log, brief = catalogue.open(self.uid)
-            return {"about": brief | catalogue.kin(log), **job(log)}
-
-        shown = consult(self.backend, read)
-        record_read_now(self.backend, self._reader, self.uid)
-        return reply(shown)
 
 
 class Activity(BaseModel):
@@ -76,21 +48,26 @@ class Trusted(BaseModel):
     tsa_certificate: str | None = None
 
 
-TheSession = Annotated[OneSession, Depends()]
+async def _viewer(store: TheStore, token: TheToken) -> Viewer:
+    return serving.viewer_for(store, token.name)
+
+
+TheViewer = Annotated[Viewer, Depends(_viewer)]
 TheActivity = Annotated[Activity, Depends()]
 Name = Annotated[str, Query(min_length=1, max_length=1024)]
 
 
 @router.get("/me")
-def me(request: Request, store: TheStore, token: TheToken) -> Response:
-    backend = backend_of(store)
+@needs(Permission.READ)
+def me(request: Request, store: TheStore, viewer: TheViewer, token: TheToken) -> Response:
+    """Says who the token is. The sign-in page asks this to try one."""
     return reply(
         {
             "name": token.name,
             "may_write": token.may_write,
             "tenant": request.app.state.tenant or token.tenant,
-            "unrecorded": backend.database.read_only or backend.access.is_unrecorded,
-            "has_checkpoint": backend.checkpoints.supplied is not None,
+            "unrecorded": viewer.is_unrecorded,
+            "has_checkpoint": viewer.checkpoint is not None,
             "verifier_key": store.verifier_key,
             "kinds": TITLES,
         }
@@ -98,64 +75,59 @@ def me(request: Request, store: TheStore, token: TheToken) -> Response:
 
 
 @router.get("/list")
-def listed(store: TheStore, subject: Name | None = None, after: str | None = None) -> Response:
-    def read(catalogue: Catalogue) -> Shown:
-        holds = catalogue.holds_on_person(subject)
-        return catalogue.page(subject, after, _ROWS) | {"holds": holds}
-
-    return reply(consult(backend_of(store), read))
+@needs(Permission.READ)
+def listed(viewer: TheViewer, subject: Name | None = None, after: str | None = None) -> Response:
+    return reply(viewer.listed(subject, after))
 
 
 @router.get("/unlisted")
-def unlisted(store: TheStore, first: Natural = 0) -> Response:
-    def read(catalogue: Catalogue) -> Shown:
-        uids = catalogue.unlisted()
-        rows = catalogue.briefs(uids[first : first + _ROWS])
-        for row in rows:
-            if "quarantine" not in row:
-                row["damage"] = row["damage"] or "it is missing from the list"
-        more = first + _ROWS < len(uids)
-        return {"rows": rows, "total": len(uids), "after": first + _ROWS if more else None}
-
-    return reply(consult(backend_of(store), read))
+@needs(Permission.READ)
+def unlisted(viewer: TheViewer, first: Natural = 0) -> Response:
+    return reply(viewer.unlisted(first))
 
 
 @router.get("/damaged")
-def damaged(store: TheStore, uids: str) -> Response:
-    return reply(consult(backend_of(store), partial(checking.damaged_among, _some(uids))))
+@needs(Permission.READ)
+def damaged(viewer: TheViewer, uids: str) -> Response:
+    return reply(viewer.damaged(_some(uids)))
 
 
 @router.get("/briefs")
-def briefs(store: TheStore, uids: str) -> Response:
-    """An open page asks again and again. It gets no more than a list shows, so it is no read."""
-    return reply(consult(backend_of(store), partial(Catalogue.briefs, uids=_some(uids))))
+@needs(Permission.READ)
+def briefs(viewer: TheViewer, uids: str) -> Response:
+    return reply(viewer.briefs(_some(uids)))
 
 
 @router.get("/search")
-def search(store: TheStore, token: TheToken, text: Name, after: str | None = None) -> Response:
-    backend, reader = backend_of(store), Reader(token.name, None)
-    return streamed(lambda tell: {"after": Search(backend, reader, text, tell).run(after)})
+@needs(Permission.READ)
+def search(viewer: TheViewer, text: Name, after: str | None = None) -> Response:
+    return streamed(lambda tell: {"after": viewer.search(text, after, tell)})
 
 
 @router.get("/fates")
-def person(store: TheStore, subject: Name) -> Response:
-    return streamed(lambda tell: fates(backend_of(store), subject, tell.progress))
+@needs(Permission.AUDIT)
+def person(viewer: TheViewer, subject: Name) -> Response:
+    return streamed(lambda tell: viewer.fates(subject, tell.progress))
 
 
 @router.get("/conversation")
+@needs(Permission.READ)
 def page(
-    session: TheSession,
+    viewer: TheViewer,
+    uid: str,
     at: At = None,
     first: Natural | None = None,
     item: Natural | None = None,
     mode: conversation.Mode = "marked",
 ) -> Response:
-    return session.show(lambda log: conversation.page(log, moment(at), first, item, mode))
+    return reply(viewer.conversation(arguments.uid(uid), moment(at), first, item, mode))
 
 
 @router.get("/events")
+@needs(Permission.READ)
 def events(
-    session: TheSession,
+    viewer: TheViewer,
+    uid: str,
     kind: str | None = None,
     actor: str | None = None,
     after: Natural | None = None,
@@ -163,29 +135,23 @@ def events(
     around: Natural = 0,
 ) -> Response:
     wanted = timeline.Filter(kind, actor)
-    return session.show(lambda log: timeline.page(log, wanted, after, before, around))
+    return reply(viewer.events(arguments.uid(uid), wanted, after, before, around))
 
 
 @router.get("/message")
-def message(session: TheSession, id: Natural) -> Response:
-    """With nothing cut, and also as it is stored."""
-
-    def read(log: Log) -> Shown:
-        if log.head.erased or id >= log.head.next_id or _is_replacement(log, id):
-            raise ValueError("This message is no longer there.")
-        [item], [shown] = readable(log, [id]), messages(log, [id])
-        stored = item and items.encode(item, "The item").decode()
-        return {"message": shown | {"parts": next(spoken([item]))["parts"], "stored": stored}}
-
-    return session.show(read)
+@needs(Permission.READ)
+def message(viewer: TheViewer, uid: str, id: Natural) -> Response:
+    return reply(viewer.message(arguments.uid(uid), id))
 
 
 @router.get("/call")
-def call(session: TheSession, version: Natural) -> Response:
-    return session.show(lambda log: {"call": seen(log, version)})
+@needs(Permission.READ)
+def call(viewer: TheViewer, uid: str, version: Natural) -> Response:
+    return reply(viewer.call(arguments.uid(uid), version))
 
 
 @router.get("/activity")
+@needs(Permission.AUDIT)
 def activity(store: TheStore, asked: TheActivity, after: str | None = None) -> Response:
     question = asked.question()
 
@@ -194,13 +160,13 @@ def activity(store: TheStore, asked: TheActivity, after: str | None = None) -> R
         found = store.audit(
             **question,
             after=after,
-            limit=_ROWS + 1,
+            limit=PAGE_ROWS + 1,
             progress=tell.progress,
             on_problem=problems.append,
         )
         return {
-            "rows": list(map(timeline.shown_event, found[:_ROWS])),
-            "after": found[_ROWS - 1].cursor if len(found) > _ROWS else None,
+            "rows": list(map(timeline.shown_event, found[:PAGE_ROWS])),
+            "after": found[PAGE_ROWS - 1].cursor if len(found) > PAGE_ROWS else None,
             "problems": problems,
         }
 
@@ -208,11 +174,12 @@ def activity(store: TheStore, asked: TheActivity, after: str | None = None) -> R
 
 
 @router.get("/activity.csv")
+@needs(Permission.AUDIT)
 def activity_as_csv(store: TheStore, asked: TheActivity) -> Response:
     problems, question = set[Problem](), asked.question()
 
     def page(after: str | None) -> list[Any]:
-        return store.audit(**question, after=after, limit=1000, on_problem=problems.add)
+        return store.audit(**question, after=after, limit=paging.ROWS, on_problem=problems.add)
 
     def lines(found: list[Any]) -> Iterator[bytes]:
         yield csv_header(AUDIT_COLUMNS)
@@ -226,12 +193,13 @@ def activity_as_csv(store: TheStore, asked: TheActivity) -> Response:
 
 
 @router.post("/verify")
-def verify(store: TheStore, trusted: Trusted, uid: str | None = None) -> Response:
-    backend = backend_of(store)
-
+@needs(Permission.AUDIT)
+def verify(
+    store: TheStore, viewer: TheViewer, trusted: Trusted, uid: str | None = None
+) -> Response:
     try:
         given = trusted.checkpoint
-        kept = Checkpoint.parse(given) if given else backend.checkpoints.supplied
+        kept = Checkpoint.parse(given) if given else viewer.checkpoint
     except FormatError:
         raise ValueError(
             "That is not a checkpoint. Give its whole text, from the line that begins with "
@@ -243,22 +211,24 @@ def verify(store: TheStore, trusted: Trusted, uid: str | None = None) -> Respons
             report = (
                 store.verify(**_given(trusted), progress=tell.progress)
                 if uid is None
-                else checking.verify_one(backend, arguments.uid(uid), tell.progress)
+                else viewer.verify_one(arguments.uid(uid), tell.progress)
             )
         except FormatError as error:  # of what was pasted, so trying again would not help
             raise ValueError(str(error)) from None
-        return checking.shown_report(backend, report) | {"checkpoint_size": kept and kept.size}
+        return viewer.shown_report(report) | {"checkpoint_size": kept and kept.size}
 
     return streamed(check)
 
 
 @router.post("/evidence")
+@needs(Permission.EXPORT)
 def evidence(store: TheStore, token: TheToken, uid: str, html: bool = False) -> Response:
     store.export_evidence(uid=uid, file=(file := io.BytesIO()), html=html, actor=token.name)
     return Response(file.getbuffer(), media_type="application/octet-stream")
 
 
 @router.post("/access-export")
+@needs(Permission.EXPORT)
 def access_export(store: TheStore, token: TheToken, subject: Name) -> Response:
     damaged: list[Any] = []
     store.export_subject(subject, file := io.BytesIO(), actor=token.name, on_problem=damaged.append)
@@ -266,14 +236,8 @@ def access_export(store: TheStore, token: TheToken, subject: Name) -> Response:
     return Response(file.getbuffer(), headers=headers, media_type="application/octet-stream")
 
 
-def _is_replacement(log: Log, item_id: int) -> bool:
-    with suppress(TamperError):  # The message itself may still be sound.
-        return item_id in log.replacement_ids()
-    return False
-
-
 def _some(uids: str) -> list[bytes]:
-    return list(map(arguments.uid, uids.split(",")[:_ROWS]))
+    return list(map(arguments.uid, uids.split(",")[:PAGE_ROWS]))
 
 
 def _given(model: BaseModel) -> dict[str, Any]:
