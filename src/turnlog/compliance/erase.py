@@ -17,7 +17,8 @@ from turnlog.format.events import ADMIN_UID
 from turnlog.format.head import Head
 from turnlog.format.kept_actors import KeptActors
 from turnlog.format.kinds import THE_SUBJECT
-from turnlog.indexes.audit import clear_actors
+from turnlog.indexes import registry
+from turnlog.indexes.index import Loss
 from turnlog.log import contents
 from turnlog.log.admin import record_act
 from turnlog.log.append import Draft, Terms, record
@@ -308,7 +309,7 @@ def _erase(log: Log, act: Act, allowed: dict[str, Any], kept_actors: Runs) -> Er
         if (subject := description.get("subject")) is not None:
             draft.details["subject_mark"] = erased_subject_lookup(log.keyring, log.uid, subject)
         contents.destroy_all(transaction, log.uid)
-        clear_actors(transaction, log.uid, KeptActors(kept_actors))
+        registry.forget(transaction, Loss("erase", log.uid, KeptActors(kept_actors)))
         if frees:
             transaction.write(queries.FREE_NAME, [{"of": log.uid}])
         log.key = log.keyring.audit_key(log.uid)

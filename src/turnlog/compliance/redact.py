@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
 from turnlog.compliance.searches import Search
+from turnlog.indexes import registry
+from turnlog.indexes.index import Loss
 from turnlog.items import REPLACEMENT, Redactor
 from turnlog.log import contents
 from turnlog.log.append import Draft, Terms, record
@@ -86,6 +88,7 @@ def _commit(act: Act, search: Search, log: Log) -> Redaction:
     if changes and not act.dry_run:
         replaced = log.replacements(list(changes))
         contents.destroy(transaction, log.uid, (replaced.get(each, each) for each in changes))
+        registry.forget(transaction, Loss("redact", log.uid))
         draft = Draft("redact", items=list(changes.values()), header={"replaced": list(changes)})
         draft.details = {"ids": sorted(each for each in changes if each >= 0), **allowed}
         record(log, act.terms, draft)

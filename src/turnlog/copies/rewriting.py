@@ -48,9 +48,8 @@ class Rewriting:
             return self._snapshot.rows(copy_queries.STATES, after=after, limit=limit)  # type: ignore[no-any-return]
 
         database = self._target.database
-        after = database.read(lambda tx: tx.rows(copy_queries.LAST_UID))
-        rows = after or [(ADMIN_UID,)]
-        while rows := states(rows[-1][0], paging.SESSIONS):
+        [(done,)] = database.read(lambda tx: tx.rows(copy_queries.LAST_UID)) or [(ADMIN_UID,)]
+        for rows in paging.keyset(states, done, paging.SESSIONS):
             tick(database.write([], partial(self._sessions, rows)))
         # Last, as its notes go under the other sessions' new keys.
         admin = [row for row in states(b"", 1) if row[0] == ADMIN_UID]

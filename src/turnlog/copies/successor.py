@@ -1,7 +1,6 @@
 """Makes a store's successor under new keys, for when its keyring has leaked."""
 
 from contextlib import suppress
-from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -9,6 +8,7 @@ from turnlog.copies.copying import Copy, Order, check_sound, fencing_locks
 from turnlog.copies.rewriting import Rewriting
 from turnlog.errors import ConflictError, ReadOnlyError
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.indexes import registry
 from turnlog.keys.keyring import is_under
 from turnlog.log.backend import Backend
 from turnlog.log.store_row import store_row
@@ -38,9 +38,8 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
             "A successor needs a master key of its own, as the source's may have leaked. Give one "
             "with key= (--to-key-file)."
         )
-    fences = not order.backup
-    has_arrived = fences and copy.has_arrived("succeed")
-    if fences and not has_arrived:
+    has_arrived = not order.backup and copy.has_arrived("succeed")
+    if not order.backup and not has_arrived:
         copy.check_may_move()
     with suppress(ReadOnlyError):
         seal(source)
@@ -57,12 +56,11 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
         successor = copy.open_target()
         Rewriting(source, snapshot, successor).run(copy.tick)
     seal(successor)
+    registry.fill(successor)
     copy.verify_target(None, None)
     copy.go_quiet()
-    if fences:
+    if not order.backup:
         source.database.write(fencing_locks(source), fence_if_unchanged)
-    elif not order.backup:
-        source.database.read_isolated(partial(_check_unchanged, copy, token))
     elif source.database.read(_acts) != acts:
         raise ConflictError(
             "Something was redacted, erased or put under a hold or a retention while this backup "

@@ -1,29 +1,27 @@
-"""The audit index: a row for each sealed event, by which `Store.audit` finds it.
+"""The audit index, which has a row for each sealed event, so that `Store.audit` can find it."""
 
-It is filled after sealing and in transactions of its own, so no write and no seal waits for it.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from turnlog.errors import TamperError
-from turnlog.format import paging
+from turnlog.format import items
 from turnlog.format.events import StoredEvent
-from turnlog.format.kept_actors import KeptActors
+from turnlog.indexes.index import CheckedSession, Index, IndexCheck, Leaves, Loss
+from turnlog.indexes.registry import filling as filling
 from turnlog.keys.keyring import Keyring
 from turnlog.log.backend import Backend
+from turnlog.log.log import Details
 from turnlog.log.open import open_by_uid
-from turnlog.storage import audit_queries, index_queries, locks
+from turnlog.storage import index_queries
 from turnlog.storage.query import Row
-from turnlog.storage.transaction import Transaction
+from turnlog.storage.transaction import Reader, Transaction
 
 # In place of the kind, where the session was damaged or quarantined when its row was made.
 UNREAD = "unread"
+_NAMED_IN_A_SESSION = 10
 
 
-class IndexRow(NamedTuple):
+class AuditRow(NamedTuple):
     time: int
     uid: bytes
     version: int
@@ -32,86 +30,88 @@ class IndexRow(NamedTuple):
     actor: bytes | None
 
 
-def index_row(keyring: Keyring | None, uid: bytes, event: StoredEvent, actor: Any) -> IndexRow:
+def audit_row(keyring: Keyring | None, uid: bytes, event: StoredEvent, actor: Any) -> AuditRow:
     header = event.header
     lookup = keyring.actor_lookup(actor) if keyring else None
-    return IndexRow(header.time, uid, event.version, header.kind, header.target or uid, lookup)
+    return AuditRow(header.time, uid, event.version, header.kind, header.target or uid, lookup)
 
 
 def rows_of_leaves(
-    backend: Backend, transaction: Transaction, leaves: Sequence[Row]
-) -> dict[int, IndexRow]:
-    """By position."""
-    by_uid: dict[bytes, dict[int, int]] = defaultdict(dict)
-    for position, uid, version, _ in leaves:
-        by_uid[uid][version] = position
+    backend: Backend, transaction: Transaction, leaves: Leaves
+) -> dict[int, AuditRow]:
+    """Reads the events of these leaves, and returns the row for each position."""
     found = {}
-    for uid, positions in by_uid.items():
+    for uid, positions in leaves.items():
         try:
             log = open_by_uid(backend, transaction, uid)
             events = log.events_at(list(positions))
             rows = [
-                index_row(log.keyring, uid, event, details.get("actor"))
+                audit_row(log.keyring, uid, event, details.get("actor"))
                 for event, details in zip(events, log.details(events), strict=True)
             ]
         except TamperError:
-            rows = [IndexRow(0, uid, version, UNREAD, uid, None) for version in positions]
+            rows = [AuditRow(0, uid, version, UNREAD, uid, None) for version in positions]
         found.update({positions[row.version]: row for row in rows})
     return found
 
 
-def index_end(transaction: Transaction) -> int:
-    """The position up to which it is filled."""
-    end: int = transaction.rows(index_queries.END)[0][0] or 0
-    return end
+class AuditIndex(Index):
+    name = "the audit index"
+    table = index_queries.AUDIT
+
+    def add(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> None:
+        rows = sorted(rows_of_leaves(backend, transaction, leaves).items())
+        transaction.write(self.table.put, [{"position": at, **row._asdict()} for at, row in rows])
+
+    def forget(self, transaction: Transaction, loss: Loss) -> None:
+        """Clears the actors that are not kept. A redaction changes no actor."""
+        if loss.kind != "redact":
+            rows = transaction.rows(self.table.not_emptied, uid=loss.uid)
+            gone = [{"at": at} for at, version in rows if not loss.kept_actors.details(version)]
+            transaction.write(self.table.empty, gone)
+
+    def check(self, session: CheckedSession) -> IndexCheck:
+        return _AuditCheck(session)
+
+    def check_table(self, reader: Reader, leaves: int) -> list[str]:
+        """Requires a row for every leaf up to the index's end."""
+        [(count, lowest, highest)] = reader.rows(index_queries.AUDIT_EXTENT)
+        if count and not (lowest == 1 and highest == count <= leaves):
+            return ["its audit index has gaps, or rows that no sealed event accounts for"]
+        return []
 
 
-def filling(backend: Backend) -> Iterator[int]:
-    """Fills it a batch at a time, and yields how many events it has taken in."""
+class _AuditCheck(IndexCheck):
+    def __init__(self, session: CheckedSession) -> None:
+        self._session, self._uid, self._keyring = session, session.uid, session.keyring
+        self._unsettled: dict[int, object] = {}  # indexed actors, where a redaction took details
+        self._wrong: list[int] = []
+        self._lookups: dict[object, bytes | None] = {}
 
-    def next_leaves(transaction: Transaction, limit: int = 1) -> list[Row]:
-        after = index_end(transaction)
-        return transaction.rows(audit_queries.LEAVES_AFTER, after=after, limit=limit)
+    def see(self, event: StoredEvent, details: bytes | None, row: Row | None) -> None:
+        if row is None:
+            return  # `check_table` reports the gap.
+        sound, actor = row[1:-1] == audit_row(None, self._uid, event, None)[:-1], row[-1]
+        if self._keyring and sound:
+            if details:
+                sound = actor == self._lookup(items.decode(details))
+            elif not event.header.details:
+                sound = actor is None
+            elif self._session.key is None:
+                sound = actor == self._lookup(self._session.details(event.version))
+            else:
+                self._unsettled[event.version] = actor
+        if not sound and len(self._wrong) < _NAMED_IN_A_SESSION:
+            self._wrong.append(event.version)
 
-    def job(transaction: Transaction) -> int:
-        return _insert(backend, transaction, next_leaves(transaction, paging.ROWS))
+    def end(self) -> Iterator[tuple[int, str]]:
+        for version, actor in self._unsettled.items():
+            if actor != self._lookup(self._session.details(version)):
+                self._wrong.append(version)
+        return ((at, "its row in the audit index differs from the log") for at in self._wrong)
 
-    database, done = backend.database, 0
-    more = bool(database.read(next_leaves))
-    while more:
-        done += (filled := database.write([locks.INDEX], job))
-        more = filled == paging.ROWS
-        yield done
-
-
-def rebuild_index(backend: Backend, uid: bytes | None) -> None:
-    """Makes the rows of one session again, or all rows."""
-
-    def of_session(after: int, transaction: Transaction) -> list[Row]:
-        page = {"after": after, "last": index_end(transaction), "limit": paging.ROWS}
-        leaves = transaction.rows(index_queries.INDEXED_LEAVES, uid=uid, **page)
-        transaction.write(index_queries.DELETE, [{"at": leaf[0]} for leaf in leaves])
-        _insert(backend, transaction, leaves)
-        return leaves
-
-    database, after = backend.database, 0
-    if uid is None:
-        database.write([locks.INDEX], lambda tx: tx.write(index_queries.DELETE_ALL, [{}]))
-        for _ in filling(backend):
-            pass
-        return
-    while leaves := database.write([locks.INDEX], partial(of_session, after)):
-        after = leaves[-1][2]
-
-
-def clear_actors(transaction: Transaction, uid: bytes, kept: KeptActors | None = None) -> None:
-    """The caller holds `locks.INDEX`."""
-    rows = transaction.rows(index_queries.WITH_ACTORS, uid=uid)
-    gone = [{"at": at} for at, version in rows if not (kept and kept.details(version))]
-    transaction.write(index_queries.CLEAR_ACTOR, gone)
-
-
-def _insert(backend: Backend, transaction: Transaction, leaves: Sequence[Row]) -> int:
-    rows = sorted(rows_of_leaves(backend, transaction, leaves).items())
-    transaction.write(index_queries.INSERT, [{"position": at, **r._asdict()} for at, r in rows])
-    return len(leaves)
+    def _lookup(self, details: Details) -> bytes | None:
+        actor = details.get("actor")
+        if self._keyring and actor not in self._lookups:
+            self._lookups[actor] = self._keyring.actor_lookup(actor)
+        return self._lookups[actor]

@@ -5,7 +5,8 @@ from functools import partial
 
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.versions import LAYOUT
-from turnlog.indexes.audit import clear_actors
+from turnlog.indexes import registry
+from turnlog.indexes.index import Loss
 from turnlog.log.admin import record_act, targets_of
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
@@ -38,7 +39,7 @@ def record_state(
     backend: Backend, transaction: Transaction, terms: Terms, uid: bytes, details: dict[str, object]
 ) -> None:
     keyring = backend.keyrings.stored(transaction)
-    clear_actors(transaction, uid)
+    registry.forget(transaction, Loss("quarantine", uid))
     state = fingerprint(transaction, keyring, uid, LAYOUT)
     record_act(backend, transaction, terms, "quarantine", details, target=uid, fingerprint=state)
     transaction.after_commit.append(backend.cache.clear)

@@ -1,4 +1,4 @@
-"""Makes heads, snapshots, pages, look-ups, the tree's nodes and the audit index from the log."""
+"""Makes heads, snapshots, pages, look-ups, the tree's nodes and the indexes from the log."""
 
 from collections.abc import Container, Iterable
 from functools import partial
@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from turnlog.errors import TamperError, damaged
 from turnlog.format.events import ADMIN_UID
-from turnlog.indexes.audit import rebuild_index
+from turnlog.indexes import registry
 from turnlog.log.admin import targets_of
 from turnlog.log.append import head_row, write_snapshots_and_pages
 from turnlog.log.backend import Backend
 from turnlog.log.log import HEAD, SNAPSHOT, Log, authentic_state
 from turnlog.log.scan import Selection, selected_uids
-from turnlog.proof.replay import Replay, Scope, Step
+from turnlog.proof.replay import Replay, ReplayStep, Scope
 from turnlog.proof.session_check import lookups
 from turnlog.proof.session_rows import StoredRows
 from turnlog.proof.tree import stored_checkpoint
@@ -51,14 +51,14 @@ def rebuild(backend: Backend, session_id: str | None, progress: Progress | None)
             events += database.write(held, partial(_rebuild, backend, uid, reopened))
             sessions += 1
             if session_id is not None:
-                rebuild_index(backend, uid)
+                registry.rebuild_session(backend, uid)
         except TamperError as error:
             failures.append(error)
         if progress:
             progress(sessions + len(failures), None)
     if session_id is None:  # whatever the failures, as a quarantine needs a sound tree
         database.write([locks.SEAL], partial(_rebuild_nodes, backend))
-        rebuild_index(backend, None)
+        registry.rebuild_all(backend)
     if failures:
         raise TamperError(
             f"{sessions} sessions were rebuilt, and {len(failures)} were left as they are because "
@@ -88,7 +88,7 @@ def _rebuild(
     for query in (queries.DELETE_HEAD, queries.DELETE_SNAPSHOTS, queries.DELETE_PAGES):
         transaction.write(query, [{"uid": uid}])
 
-    def write(step: Step) -> None:
+    def write(step: ReplayStep) -> None:
         write_snapshots_and_pages(transaction, keyring, uid, step.snapshots, step.pages)
 
     replay.run(write)

@@ -1,24 +1,27 @@
 """Checks one session's log from its first event, trusting no projection and stopping at nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from turnlog.errors import TamperError, what_is_wrong
-from turnlog.format import events, items
+from turnlog.format import events, items, times
 from turnlog.format.events import Header, StoredEvent, details_id
 from turnlog.format.head import Head, apply, has_snapshot
+from turnlog.format.kept_actors import KeptActors
 from turnlog.format.spans import Page
 from turnlog.format.versions import NewerFormatError
 from turnlog.keys.data_key import DataKey, describe_content
 from turnlog.keys.keyring import Keyring
 from turnlog.log.log import authentic_event, description
-from turnlog.proof.clock_check import ClockCheck
 from turnlog.proof.session_rows import SessionRows
 from turnlog.storage.query import Row
 
 _MAX_PROBLEMS = 100  # in one session
+_ODD_TIMES_IN_A_SESSION, _ODD_TIMES_IN_ALL = 5, 50  # are named, and the rest are counted
 
 
 class Scope(NamedTuple):
@@ -30,7 +33,7 @@ class Scope(NamedTuple):
     unsigned: Mapping[bytes, int] = MappingProxyType({})
 
 
-class Step(NamedTuple):
+class ReplayStep(NamedTuple):
     """What a batch of events adds to the projections."""
 
     events: int
@@ -42,7 +45,7 @@ class Step(NamedTuple):
 
 class Replay:
     def __init__(self, scope: Scope, rows: SessionRows) -> None:
-        self.scope = scope
+        self.scope, self.keyring = scope, scope.keyring
         self.rows = rows
         self.uid = rows.uid
         self.problems: list[tuple[int | None, str]] = []
@@ -55,7 +58,7 @@ class Replay:
         self.acts: list[StoredEvent] = []  # of the admin log, on sessions
         self.has_moved = False  # by the admin log, and has not been taken into use since
         self.session_row: Row | None = None
-        self._key: DataKey | None = None
+        self.key: DataKey | None = None
         self._pages: dict[int, bytes] = {}
         self._absent: dict[int, int] = {}  # emptied contents, with the version that stored each
         self._destroyed: dict[int, int] = {}  # with the version that destroyed each
@@ -73,17 +76,17 @@ class Replay:
 
     def is_proven(self, version: int) -> bool:
         """Whether an event is known to be the store's: by its MAC, or else by a checkpoint."""
-        if self.scope.keyring:
+        if self.keyring:
             return True
         return version <= self.sealed and version < self.scope.unsigned.get(self.uid, version + 1)
 
-    def run(self, on_step: Callable[[Step], None]) -> None:
+    def run(self, on_step: Callable[[ReplayStep], None]) -> None:
         try:
             self._open()
             seen = 0
             for rows in self.rows.events():
                 batch = [event for row in rows if (event := self._check_event(row))]
-                step = Step(len(rows), [], {}, batch, self._check_contents(batch))
+                step = ReplayStep(len(rows), [], {}, batch, self._check_contents(batch))
                 self._project(step)
                 on_step(step)
                 seen += len(rows)
@@ -97,25 +100,37 @@ class Replay:
         return description(self.uid, details)
 
     def details(self, version: int) -> dict[str, Any]:
-        """Empty where they cannot be read."""
-        content_id, key = details_id(version), self._content_key()
-        content_id = self._replacements.get(content_id, content_id)
-        try:
-            for _, _, ciphertext in chain.from_iterable(self.rows.contents([content_id])):
-                if key:
-                    return dict(items.decode(key.decrypt(content_id, ciphertext)))
-        except TamperError:
-            pass
+        """Returns an event's details, or what an erasure kept of them. Empty if unreadable."""
+        if self.is_keyless and version != self.rows.counts[1]:
+            return self._kept_actors.details(version)
+        for _, plaintext in self.contents([details_id(version)]):
+            return dict(items.decode(plaintext))
         return {}
+
+    def contents(self, ids: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+        """Yields each of `ids` that can be read, with its plaintext as redacted so far.
+
+        `run` reports those that are missing or altered.
+        """
+        if key := self._content_key():
+            asked_as = {self._replacements.get(each, each): each for each in ids}
+            with suppress(TamperError):
+                for at, _, ciphertext in chain.from_iterable(self.rows.contents(list(asked_as))):
+                    if ciphertext is not None:
+                        yield asked_as[at], key.decrypt(at, ciphertext)
+
+    @cached_property
+    def _kept_actors(self) -> KeptActors:
+        return KeptActors(self.details(self.rows.counts[1]).get("kept_actors", ()))
 
     def _open(self) -> None:
         self.session_row = self.rows.session()
-        keyring = self.scope.keyring
+        keyring = self.keyring
         if self.session_row is None:
             self.problem(None, "its row in turnlog_sessions is missing")
         elif keyring and self.session_row[3] is not None:
             try:
-                self._key = keyring.data_key(self.uid, self.session_row[3])
+                self.key = keyring.data_key(self.uid, self.session_row[3])
             except TamperError:
                 self.problem(None, "its data key fails authentication")
 
@@ -137,13 +152,13 @@ class Replay:
             self.sealed = version
         digest = b""
         try:
-            if self.scope.keyring:
-                event = authentic_event(self.scope.keyring, self.uid, row)
+            if self.keyring:
+                event = authentic_event(self.keyring, self.uid, row)
             else:
                 digest = events.event_hash(self.scope.store_id, self.uid, version, record)
                 event = StoredEvent(version, events.decode_header(record), digest)
         except (TamperError, TypeError, NewerFormatError) as error:
-            is_ours = self.scope.keyring or (digest == sealed_hash and self.is_proven(version))
+            is_ours = self.keyring or (digest == sealed_hash and self.is_proven(version))
             if is_ours and isinstance(error, NewerFormatError):
                 raise
             self._broken(version, "the event was altered, or belongs elsewhere")
@@ -166,7 +181,7 @@ class Replay:
         self._previous, self.last = event.hash, header
         if version == 1:
             self.first = header
-            if self._key and self._key.commitment != header.key:
+            if self.key and self.key.commitment != header.key:
                 self.problem(1, "the data key is not the one that the log began with")
         if header.kind in ("move", "arrive", "succeed", "restore"):
             self.has_moved = header.kind == "move"
@@ -179,8 +194,8 @@ class Replay:
         self.problem(version, what)
 
     def _content_key(self) -> DataKey | None:
-        keyring = self.scope.keyring
-        return keyring.audit_key(self.uid) if keyring and self.is_keyless else self._key
+        keyring = self.keyring
+        return keyring.audit_key(self.uid) if keyring and self.is_keyless else self.key
 
     def _check_contents(self, batch: Sequence[StoredEvent]) -> dict[int, bytes]:
         key, details = self._content_key(), {}
@@ -208,7 +223,7 @@ class Replay:
             self.problem(version, f"{describe_content(content_id)} is missing")
         return details
 
-    def _project(self, step: Step) -> None:
+    def _project(self, step: ReplayStep) -> None:
         for event in step.batch:
             if event.header.kind == "erase":
                 self._erased_at = event.version
@@ -305,3 +320,53 @@ def _matches(key: DataKey | None, content_id: int, ciphertext: object, digest: b
 
 def _missing(first: int, last: int) -> str:
     return "the event is missing" if first == last else f"events {first} to {last} are missing"
+
+
+class ClockCheck:
+    """Finds the events of one log that were dated by a wrong clock, which is not damage."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.named: list[tuple[int, int, str]] = []  # a version, its time, and what is odd
+        self._latest = times.now() + times.TOLERANCE
+        self._before: tuple[int, int] | None = None
+
+    def see(self, version: int, time: int) -> None:
+        if self._before and time < self._before[1] <= self._latest:
+            self._found(*self._before, "later than the event that follows it")
+        if time > self._latest:
+            self._found(version, time, "in the future")
+        self._before = version, time
+
+    def _found(self, version: int, time: int, oddity: str) -> None:
+        self.count += 1
+        if len(self.named) < _ODD_TIMES_IN_A_SESSION:
+            self.named.append((version, time, oddity))
+
+
+class ClockNotes:
+    """Gathers the findings of many logs into a bounded number of notes."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._notes: list[str] = []
+
+    def add(self, uid: bytes, check: ClockCheck) -> None:
+        self._count += check.count
+        self._notes += [
+            f"Session {uid.hex()}, version {version}, is dated {_as_text(time)}, which is "
+            f"{oddity}. This points to a wrong clock, not to tampering."
+            for version, time, oddity in check.named[: _ODD_TIMES_IN_ALL - len(self._notes)]
+        ]
+
+    def notes(self) -> list[str]:
+        if more := self._count - len(self._notes):
+            return [*self._notes, f"{more:,} more events were dated by a wrong clock."]
+        return self._notes
+
+
+def _as_text(time: int) -> str:
+    try:
+        return times.to_datetime(time).isoformat()
+    except OverflowError:
+        return f"{time:,} microseconds from 1970"

@@ -2,25 +2,28 @@
 
 from collections.abc import Callable, Container
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 from msgspec.structs import replace
 
 from turnlog.errors import TamperError, what_is_wrong
+from turnlog.format import paging
+from turnlog.format.events import details_id
 from turnlog.format.fingerprints import FINGERPRINT_ENCODINGS
 from turnlog.format.head import Head, decode_head, encode_head, snapshots_until
 from turnlog.format.versions import NewerFormatError
-from turnlog.indexes.audit_check import IndexCheck
+from turnlog.indexes.index import Index, IndexCheck
 from turnlog.keys.keyring import MAC_BYTES, Keyring
 from turnlog.log.append import listed_time, protect_state
 from turnlog.log.log import HEAD, SNAPSHOT, authentic_state
-from turnlog.proof.replay import Replay, Scope, Step
+from turnlog.proof.replay import Replay, ReplayStep, Scope
 from turnlog.proof.session_rows import SessionRows
 from turnlog.storage import audit_queries
-from turnlog.storage.query import Row
+from turnlog.storage.query import Query, Row
 from turnlog.storage.transaction import Reader
 
-_FINGERPRINT_ROWS = 50
+_FINGERPRINT_ROWS = 50  # Each may be as large as an item.
 _LOWEST_KEY = -(2**63)
 
 
@@ -28,12 +31,13 @@ def check_session(
     scope: Scope, rows: SessionRows, reopened: Container[bytes], tick: Callable[[int], None]
 ) -> Replay:
     replay = Replay(scope, rows)
-    index = IndexCheck(replay)
+    checks = [(index, index.check(replay)) for index in rows.indexes]
 
-    def on_step(step: Step) -> None:
+    def on_step(step: ReplayStep) -> None:
         if replay.whole:
             _check_step(replay, step)
-            index.see(step)
+            for index, check in checks:
+                _show_to_index(rows, step, index, check)
         tick(step.events)
 
     replay.run(on_step)
@@ -42,8 +46,10 @@ def check_session(
             _check_head(replay)
             if replay.session_row:
                 _check_lookups(replay, replay.session_row, reopened)
-        if not replay.problems:
-            index.end()
+        if not replay.problems:  # Damage to the log would make its indexed rows look wrong too.
+            for _, check in checks:
+                for version, what in check.end():
+                    replay.problem(version, what)
     except TamperError as error:
         replay.problem(None, what_is_wrong(error))
     return replay
@@ -53,7 +59,7 @@ def lookups(replay: Replay, reopened: Container[bytes]) -> dict[str, bytes | Non
     """What the session's row should hold. `subject` takes a keyring to know."""
     assert replay.first
     assert replay.last
-    keyring, subject = replay.scope.keyring, replay.description().get("subject")
+    keyring, subject = replay.keyring, replay.description().get("subject")
     return {
         "name": None if replay.last.frees or replay.uid in reopened else replay.head.lookup,
         "subject": keyring.subject_lookup(str(subject))
@@ -65,21 +71,23 @@ def lookups(replay: Replay, reopened: Container[bytes]) -> dict[str, bytes | Non
 
 def fingerprint(transaction: Reader, keyring: Keyring | None, uid: bytes, layout: int) -> bytes:
     """A digest of all the session's rows, then whether its key opens. Rotation changes neither."""
+
+    def page(query: Query, after: int, limit: int) -> list[Row]:
+        return transaction.rows(query, uid=uid, after=after, limit=limit)
+
     key_opens, encode = False, FINGERPRINT_ENCODINGS[layout]
     digest = sha256(encode(transaction.rows(audit_queries.FINGERPRINTED_COUNTS, uid=uid)))
     for *lookups, wrapped in transaction.rows(audit_queries.SESSION_BYTES, uid=uid):
         digest.update(encode((lookups, wrapped is None)))
         key_opens = bool(keyring and keyring.unwrap(uid, wrapped))
     for query in audit_queries.FINGERPRINTED_ROWS:
-        after = _LOWEST_KEY
-        while rows := transaction.rows(query, uid=uid, after=after, limit=_FINGERPRINT_ROWS):
+        for rows in paging.keyset(partial(page, query), _LOWEST_KEY, _FINGERPRINT_ROWS):
             for row in rows:
                 digest.update(encode(row))
-            after = rows[-1][0]
     return digest.digest() + bytes([key_opens])
 
 
-def _check_step(replay: Replay, step: Step) -> None:
+def _check_step(replay: Replay, step: ReplayStep) -> None:
     if step.snapshots:
         versions = [head.version for head in step.snapshots]
         stored = {row[0]: row for row in replay.rows.snapshots(versions)}
@@ -93,6 +101,16 @@ def _check_step(replay: Replay, step: Step) -> None:
             replay.problem(None, f"page {number} of its list is missing, or differs from the log")
 
 
+def _show_to_index(rows: SessionRows, step: ReplayStep, index: Index, check: IndexCheck) -> None:
+    if not step.batch:
+        return
+    first = step.batch[0].version
+    for found in rows.indexed(index, first, step.batch[-1].version):
+        if isinstance(version := found[1], int):  # If not, the check of the leaves reports it.
+            row = None if found[2] is None else found[2:]
+            check.see(step.batch[version - first], step.plaintexts.get(details_id(version)), row)
+
+
 def _check_head(replay: Replay) -> None:
     head, counts = replay.head, replay.rows.counts
     *columns, state = replay.rows.head() or (None,)
@@ -100,7 +118,7 @@ def _check_head(replay: Replay) -> None:
         with suppress(NewerFormatError, UnicodeError):
             head = replace(head, claimed_until=decode_head(state[MAC_BYTES:]).claimed_until)
     if not _is_state(replay, HEAD, head, state):
-        keyring = replay.scope.keyring
+        keyring = replay.keyring
         stored = keyring and authentic_state(keyring, HEAD, replay.uid, state)
         if stored and stored.version > head.version:
             replay.problem(head.version + 1, f"the log is cut: its head is at {stored.version}")
@@ -121,7 +139,7 @@ def _check_lookups(replay: Replay, row: Row, reopened: Container[bytes]) -> None
 
 
 def _is_state(replay: Replay, domain: bytes, head: Head, state: object) -> bool:
-    if keyring := replay.scope.keyring:
+    if keyring := replay.keyring:
         if state == protect_state(keyring, domain, replay.uid, head):
             return True
         authentic_state(keyring, domain, replay.uid, state)  # raises if it is only newer

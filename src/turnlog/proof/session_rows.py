@@ -12,9 +12,9 @@ from sqlalchemy import Table
 
 from turnlog.errors import TamperError, damaged
 from turnlog.format import paging
+from turnlog.indexes.index import Index
 from turnlog.log import contents
 from turnlog.storage import audit_queries as queries
-from turnlog.storage import index_queries
 from turnlog.storage.queries import PAGES_AMONG
 from turnlog.storage.query import Query, Row
 from turnlog.storage.transaction import Reader
@@ -28,12 +28,13 @@ class SessionRows(Protocol):
 
     uid: bytes
     counts: Row  # how many rows it has in each of `SESSION_TABLES`
+    indexes: Sequence[Index]  # those whose rows are to be checked too
 
     def session(self) -> Row | None: ...
 
     def head(self) -> Row | None: ...
 
-    def events(self) -> Iterator[list[Row]]:
+    def events(self) -> Iterator[Sequence[Row]]:
         """In order, a batch at a time, each with the hash that its leaf holds."""
 
     def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
@@ -43,8 +44,8 @@ class SessionRows(Protocol):
 
     def pages(self, numbers: Collection[int]) -> list[Row]: ...
 
-    def index(self, first: int, last: int) -> list[Row]:
-        """The audit index's rows for these versions, each after its leaf's uid and version."""
+    def indexed(self, index: Index, first: int, last: int) -> list[Row]:
+        """Returns the uid, the version and the index's row for each leaf that it has reached."""
 
     def last_sealed(self) -> object:
         """The version of its last leaf, or None."""
@@ -53,9 +54,8 @@ class SessionRows(Protocol):
 class StoredRows:
     """Reads each piece when it is asked for, so a session of any size fits in memory."""
 
-    def __init__(self, transaction: Reader, uid: bytes, indexed: bool = False) -> None:
-        self._transaction, self._indexed = transaction, indexed
-        self.uid = uid
+    def __init__(self, transaction: Reader, uid: bytes, indexes: Sequence[Index] = ()) -> None:
+        self._transaction, self.uid, self.indexes = transaction, uid, indexes
         [self.counts] = self._rows(queries.COUNTS)
 
     def session(self) -> Row | None:
@@ -64,13 +64,11 @@ class StoredRows:
     def head(self) -> Row | None:
         return next(iter(self._rows(queries.HEAD_ROW)), None)
 
-    def events(self) -> Iterator[list[Row]]:
-        after = 0
-        while rows := self._rows(queries.EVENTS_WITH_LEAVES, after=after, limit=paging.ROWS):
-            yield rows
-            if len(rows) < paging.ROWS:
-                return
-            after = rows[-1][0]
+    def events(self) -> Iterator[Sequence[Row]]:
+        def page(after: int, limit: int) -> list[Row]:
+            return self._rows(queries.EVENTS_WITH_LEAVES, after=after, limit=limit)
+
+        return paging.keyset(page, 0, paging.ROWS)
 
     def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
         for batch in contents.batches(self._transaction, self.uid, ids):
@@ -82,10 +80,8 @@ class StoredRows:
     def pages(self, numbers: Collection[int]) -> list[Row]:
         return self._rows(PAGES_AMONG, numbers=numbers)
 
-    def index(self, first: int, last: int) -> list[Row]:
-        return (
-            self._rows(index_queries.OF_VERSIONS, first=first, last=last) if self._indexed else []
-        )
+    def indexed(self, index: Index, first: int, last: int) -> list[Row]:
+        return self._rows(index.table.of_versions, first=first, last=last)
 
     def last_sealed(self) -> object:
         return next((row[0] for row in self._rows(queries.LAST_LEAF)), None)
@@ -100,13 +96,14 @@ class HeldRows:
 
     uid: bytes
     counts: Row
+    indexes: Sequence[Index]
     _session: list[Row]
     _events: list[Row]
     _contents: list[Row]
     _head: list[Row]
     _snapshots: list[Row]
     _pages: list[Row]
-    _index: list[Row]
+    _indexed: dict[str, list[Row]]  # by the index's name
     _last_sealed: object
 
     def session(self) -> Row | None:
@@ -115,9 +112,8 @@ class HeldRows:
     def head(self) -> Row | None:
         return next(iter(self._head), None)
 
-    def events(self) -> Iterator[list[Row]]:
-        for start in range(0, len(self._events), paging.ROWS):
-            yield self._events[start : start + paging.ROWS]
+    def events(self) -> Iterator[Sequence[Row]]:
+        return paging.batched(self._events, paging.ROWS)
 
     def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
         by_id = self._contents_by_id
@@ -129,8 +125,9 @@ class HeldRows:
     def pages(self, numbers: Collection[int]) -> list[Row]:
         return [row for row in self._pages if row[0] in numbers]
 
-    def index(self, first: int, last: int) -> list[Row]:
-        return [row for row in self._index if isinstance(row[1], int) and first <= row[1] <= last]
+    def indexed(self, index: Index, first: int, last: int) -> list[Row]:
+        rows = self._indexed[index.name]
+        return [row for row in rows if isinstance(row[1], int) and first <= row[1] <= last]
 
     def last_sealed(self) -> object:
         return self._last_sealed
@@ -141,7 +138,7 @@ class HeldRows:
 
 
 def read_ahead(
-    snapshot: Reader, uids: Sequence[bytes], indexed: bool
+    snapshot: Reader, uids: Sequence[bytes], indexes: Sequence[Index]
 ) -> Iterator[Sequence[SessionRows]]:
     """The sessions `uids`, which are in order, in groups that are small enough to hold."""
     counts = {uid: [0] * len(queries.SESSION_TABLES) for uid in uids}
@@ -156,8 +153,8 @@ def read_ahead(
         if sum(counts[group[0]]) <= _HELD_ROWS and sizes[group[0]] <= _HELD_BYTES:
             # Read one by one, the session at fault is named.
             with suppress(TamperError):
-                held = _hold(snapshot, {uid: tuple(counts[uid]) for uid in group}, indexed)
-        yield held or [StoredRows(snapshot, uid, indexed) for uid in group]
+                held = _hold(snapshot, {uid: tuple(counts[uid]) for uid in group}, indexes)
+        yield held or [StoredRows(snapshot, uid, indexes) for uid in group]
 
 
 def _groups(sessions: Iterable[tuple[bytes, int, int]]) -> Iterator[list[bytes]]:
@@ -173,7 +170,7 @@ def _groups(sessions: Iterable[tuple[bytes, int, int]]) -> Iterator[list[bytes]]
     yield group
 
 
-def _hold(snapshot: Reader, counts: dict[bytes, Row], indexed: bool) -> list[HeldRows]:
+def _hold(snapshot: Reader, counts: dict[bytes, Row], indexes: Sequence[Index]) -> list[HeldRows]:
     bounds = {"first": min(counts), "last": max(counts)}
 
     def by_session(table: Table) -> Iterator[list[Row]]:
@@ -186,21 +183,25 @@ def _hold(snapshot: Reader, counts: dict[bytes, Row], indexed: bool) -> list[Hel
         for number in numbers:
             yield rows[start : (start := start + number)]
 
+    def index_rows(index: Index) -> dict[bytes, list[Row]]:
+        rows = snapshot.rows(index.table.in_bulk, **bounds)
+        return {uid: list(its) for uid, its in groupby(rows, itemgetter(0))}
+
     sessions, events, contents, heads, snapshots, pages = map(by_session, queries.IN_BULK)
     last_sealed = {row[0]: row[1] for row in snapshot.rows(queries.LAST_SEALED_IN, **bounds)}
-    in_index = snapshot.rows(index_queries.IN_BULK, **bounds) if indexed else []
-    index = {uid: list(rows) for uid, rows in groupby(in_index, itemgetter(0))}
+    indexed = {index.name: index_rows(index) for index in indexes}
     return [
         HeldRows(
             uid,
             counts[uid],
+            indexes,
             next(sessions),
             next(events),
             next(contents),
             next(heads),
             next(snapshots),
             next(pages),
-            index.get(uid, []),
+            {name: rows.get(uid, []) for name, rows in indexed.items()},
             last_sealed.get(uid),
         )
         for uid in counts

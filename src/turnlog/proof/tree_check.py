@@ -1,6 +1,6 @@
 """Hashes the whole sealed tree again from its leaves."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 
 from turnlog.errors import TamperError, UnavailableError, what_is_wrong
 from turnlog.format import paging
@@ -23,7 +23,7 @@ class Rehash:
         self.first_gap: int | None = None
 
     def __iter__(self) -> Iterator[list[Values]]:
-        while rows := self._next_leaves():
+        for rows in _leaves_after(self._transaction, self.frontier.size):
             nodes: list[Values] = []
             for row in rows:
                 if row[0] != self.frontier.size + 1:
@@ -33,10 +33,6 @@ class Rehash:
                 if row[0] in self._sizes:
                     self.roots[row[0]] = self.frontier.root()
             yield nodes
-
-    def _next_leaves(self) -> list[Row]:
-        after = self.frontier.size
-        return self._transaction.rows(queries.LEAVES_AFTER, after=after, limit=paging.ROWS)
 
 
 def check_tree(
@@ -76,12 +72,18 @@ def unsigned_leaves(
     checkpoints = filter(None, (tree.unchecked_checkpoint(transaction), supplied))
     after = max((each.size for each in checkpoints if verifier.has_signed(each.note)), default=0)
     first: dict[bytes, int] = {}
-    while rows := transaction.rows(queries.LEAVES_AFTER, after=after, limit=paging.ROWS):
+    for rows in _leaves_after(transaction, after):
         for _, uid, version, _ in rows:
             if isinstance(uid, bytes) and isinstance(version, int):
                 first[uid] = min(version, first.get(uid, version))
-        after = rows[-1][0]
     return first
+
+
+def _leaves_after(transaction: Reader, position: int) -> Iterator[Sequence[Row]]:
+    def page(after: int, limit: int) -> list[Row]:
+        return transaction.rows(queries.LEAVES_AFTER, after=after, limit=limit)
+
+    return paging.keyset(page, position, paging.ROWS)
 
 
 def _check_nodes(

@@ -14,13 +14,12 @@ from typing import NamedTuple
 from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import ADMIN_UID, Header
-from turnlog.indexes.audit_check import extent_problems
+from turnlog.indexes import registry
 from turnlog.keys.keyring import Keyring, Secrets
 from turnlog.log.backend import Backend
 from turnlog.log.store_row import stored_fence, stored_format
-from turnlog.proof.clock_check import ClockCheck, ClockNotes
 from turnlog.proof.completeness import false_statements
-from turnlog.proof.replay import Replay, Scope, only_unsealed
+from turnlog.proof.replay import ClockCheck, ClockNotes, Replay, Scope, only_unsealed
 from turnlog.proof.session_check import check_session, fingerprint
 from turnlog.proof.session_rows import HeldRows, SessionRows, StoredRows, read_ahead
 from turnlog.proof.tree_check import check_tree
@@ -28,7 +27,7 @@ from turnlog.proof.witnesses.check import check_stored_attestations
 from turnlog.proof.witnesses.trust import Trust
 from turnlog.results import Problem, Progress, Report, store_problem
 from turnlog.runtime.processes import Processes, finished
-from turnlog.storage import audit_queries, index_queries, queries
+from turnlog.storage import audit_queries, queries
 from turnlog.storage.fence import BACKUP, COPYING, DESTROYING, MOVED
 from turnlog.storage.query import Query
 from turnlog.storage.transaction import Reader
@@ -79,14 +78,12 @@ class _Finding(NamedTuple):
     problems: list[tuple[int | None, str]]
     session_id: str | None = None  # only if there are problems
     clock: ClockCheck | None = None
-    format: int = 0  # the latest that its events are in
     unreported: int = 0  # events that `progress` has not yet been told of
 
 
 def _finding(replay: Replay, unreported: int = 0) -> _Finding:
     session_id = replay.description().get("session_id") if replay.problems else None
-    latest = replay.head.layout if replay.whole else 0
-    return _Finding(replay.uid, replay.problems, session_id, replay.clock, latest, unreported)
+    return _Finding(replay.uid, replay.problems, session_id, replay.clock, unreported)
 
 
 def _check_held(
@@ -117,8 +114,8 @@ class StoreCheck:
         self._processes = Processes(jobs)
         # Findings are recorded in the order of their uids, whichever process has them first.
         self._awaited: deque[Future[list[_Finding]]] = deque()
-        self._format = stored_format(transaction) or 0
-        self._indexed = self._format > 1
+        stored_format(transaction)  # It raises if a newer release has written to the store.
+        self._indexes = registry.registered()
         self._totals = transaction.rows(audit_queries.TOTALS)[0]
         self._counted = [0] * len(audit_queries.SESSION_TABLES)
         self._total: int | None = None
@@ -145,15 +142,16 @@ class StoreCheck:
             self._total = self._totals[1]
         with self._processes:
             # The admin log comes first, as it accounts for the state of other sessions.
-            self._start([StoredRows(transaction, ADMIN_UID, self._indexed)])
+            self._start([StoredRows(transaction, ADMIN_UID, self._indexes)])
             for group in self._groups(only):
                 self._start(group)
                 tree_problems += next(tree_steps, [])  # while the helpers have work
                 self._collect(leave=_GROUPS_AHEAD)
             tree_problems += chain.from_iterable(tree_steps)
             self._collect(leave=0)
-        if self._indexed and not tree_problems:
-            tree_problems += extent_problems(transaction, self._totals[-2])
+        if not tree_problems:
+            for index in self._indexes:
+                tree_problems += index.check_table(transaction, self._totals[-2])
         self._problems[:0] = map(store_problem, tree_problems)
         if only is None:
             tables = zip(audit_queries.SESSION_TABLES, self._counted, self._totals, strict=False)
@@ -182,11 +180,11 @@ class StoreCheck:
     def _groups(self, only: Collection[bytes] | None) -> Iterator[Sequence[SessionRows]]:
         if only is not None:
             for uid in sorted({*only} - {ADMIN_UID}):
-                yield [StoredRows(self._transaction, uid, self._indexed)]
+                yield [StoredRows(self._transaction, uid, self._indexes)]
             return
         uids = (uid for uid in _all_uids(self._transaction, self._quarantines) if uid != ADMIN_UID)
         for some in paging.batched(uids, paging.ROWS):
-            yield from read_ahead(self._transaction, some, self._indexed)
+            yield from read_ahead(self._transaction, some, self._indexes)
 
     def _start(self, group: Sequence[SessionRows]) -> None:
         """Checks each session, or hands it to a helper."""
@@ -228,8 +226,9 @@ class StoreCheck:
             finding = _Finding(uid, [], unreported=rows.counts[1])
             if found[compared] != act.fingerprint[compared]:
                 finding.problems.append((None, "it was changed after it was quarantined"))
-            if self._indexed and self._transaction.rows(index_queries.WITH_ACTORS, uid=uid):
-                finding.problems.append((None, "the audit index names its actors"))
+            for index in self._indexes:
+                if self._transaction.rows(index.table.not_emptied, uid=uid):
+                    finding.problems.append((None, f"{index.name} still holds some of its data"))
             return finding
         replay = check_session(self._scope, rows, self._reopened, self._tick)
         if uid == ADMIN_UID:
@@ -251,10 +250,6 @@ class StoreCheck:
             self._tick(finding.unreported)
         if finding.clock:
             self._clocks.add(uid, finding.clock)
-        if finding.format > self._format:
-            self._format = finding.format
-            what = "it has events in a later format than it says that it is in"
-            self._problems.append(store_problem(what))
         if problems and uid != ADMIN_UID and (unproven := self._unproven_acts.get(uid)):
             excuse = f"{unproven[-1].kind} in the admin log"
             problems.append((None, only_unsealed("it is not as it was sealed", excuse)))
@@ -327,6 +322,7 @@ def _all_uids(transaction: Reader, also: Iterable[bytes]) -> Iterable[bytes]:
 
 def _uids(transaction: Reader, query: Query) -> Iterator[bytes]:
     after = b""
+    # A page is that of so many rows, whose uids repeat, so a short one need not be the last.
     while rows := transaction.rows(query, after=after, limit=paging.ROWS):
         yield from (uid for (uid,) in rows)
         after = rows[-1][0]

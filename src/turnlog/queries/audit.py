@@ -14,8 +14,8 @@ from msgspec.structs import asdict, replace
 from turnlog.errors import ReadOnlyError, TamperError, damaged, what_is_wrong
 from turnlog.format import kinds, paging
 from turnlog.format.events import ADMIN_UID, StoredEvent
-from turnlog.indexes import audit as index
-from turnlog.indexes.audit import UNREAD, IndexRow, index_row
+from turnlog.indexes.audit import UNREAD, AuditIndex, AuditRow, audit_row, rows_of_leaves
+from turnlog.indexes.registry import filling
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.notes import opened_past_damage
@@ -25,11 +25,12 @@ from turnlog.log.store_row import stored_format
 from turnlog.proof.seal import new_events, seal, unsealed
 from turnlog.results import AuditEvent, Progress
 from turnlog.sessions.read import public_event
-from turnlog.storage import audit_queries, index_queries, queries
+from turnlog.storage import index_queries, queries
 from turnlog.storage.transaction import Transaction
 
 Place = tuple[int, bytes, int]  # an event's time, the uid of its log, and its version
 
+_INDEX = AuditIndex()
 _LATEST = 2**62
 _SUBJECT_HOLDS = "hold_subject", "release_subject"
 
@@ -60,11 +61,11 @@ def audit(
         before = min(before, paging.decode_cursor(after, (int, bytes, int), "an AuditEvent"))
     with suppress(ReadOnlyError):  # The tail is scanned in any case.
         seal(backend)
-        for done in index.filling(backend):
+        for done in filling(backend, [_INDEX]):
             if progress:
                 progress(done, None)
     found, damage = backend.database.read_isolated(
-        lambda transaction: _Page(backend, transaction, question, before, limit).read()
+        lambda transaction: _AuditPage(backend, transaction, question, before, limit).read()
     )
     problems = Problems(on_problem)
     for uid, what in damage.items():
@@ -82,14 +83,14 @@ def whole_answer(
         after = page[-1].cursor
 
 
-class _Page:
+class _AuditPage:
     def __init__(
         self, backend: Backend, transaction: Transaction, asked: Question, before: Place, limit: int
     ) -> None:
         self._backend, self._transaction, self._asked = backend, transaction, asked
         self._before, self._limit = before, limit
         self._since = -_LATEST if asked.since is None else asked.since
-        backend.database.follow_format(stored_format(transaction))
+        stored_format(transaction)  # What a newer release has written is not damage.
         self._actor = backend.keyrings.latest.actor_lookup(asked.actor)
         # An export is a read too.
         self._kinds = ["view", "export"] if asked.kind == "view" else [asked.kind or ""]
@@ -123,7 +124,7 @@ class _Page:
         return set.intersection(*limits) if limits else None
 
     def _from_the_index(self) -> Iterator[Place]:
-        for (uid,) in self._transaction.rows(index_queries.UIDS_OF_KIND, kind=UNREAD):
+        for (uid,) in self._transaction.rows(index_queries.AUDIT_UIDS_OF_KIND, kind=UNREAD):
             self._note(uid, "the audit index could not read its events")
         choices: dict[str, Sequence[Any]] = {"actor": [self._actor]} if self._actor else {}
         if self._asked.kind or self._sessions is None:  # No index is by time alone.
@@ -137,7 +138,7 @@ class _Page:
 
     def _seek(self, equal: dict[str, Any]) -> Iterator[Place]:
         """Many seeks are merged, and most add little to a page, so each starts small."""
-        query, before, size = index_queries.newest(*equal), self._before, 8
+        query, before, size = index_queries.newest_audit_rows(*equal), self._before, 8
         since = self._exports_since if self._is_of_all(equal.get("about")) else self._since
         while True:
             place = dict(zip(("time", "uid", "version"), before, strict=True))
@@ -161,17 +162,15 @@ class _Page:
                 created.append(open_by_uid(self._backend, self._transaction, uid).head.created)
         return max(min(created), self._since)
 
-    def _tail(self) -> Iterator[IndexRow]:
+    def _tail(self) -> Iterator[AuditRow]:
         """The events that the index lacks: sealed ones past its end, and then unsealed ones."""
-        backend, transaction, at_once = self._backend, self._transaction, paging.ROWS
-        after = index.index_end(transaction)
-        while leaves := transaction.rows(audit_queries.LEAVES_AFTER, after=after, limit=at_once):
-            for row in index.rows_of_leaves(backend, transaction, leaves).values():
+        backend, transaction = self._backend, self._transaction
+        for leaves in _INDEX.lacking(transaction):
+            for row in rows_of_leaves(backend, transaction, leaves).values():
                 if row.kind == UNREAD:
                     self._note(row.uid, "its events cannot be read")
                 else:
                     yield row
-            after = leaves[-1][0]
         start: bytes | None = b""
         while start is not None:
             logs, start = unsealed(transaction, start, None)
@@ -179,7 +178,7 @@ class _Page:
                 try:
                     events = new_events(backend, transaction, state)
                     log = open_by_uid(backend, transaction, state[0])
-                    for some in paging.batched(events, at_once):
+                    for some in paging.batched(events, paging.ROWS):
                         yield from map(partial(_row, log), some, log.details(some))
                 except TamperError as error:
                     self._note(state[0], what_is_wrong(error))
@@ -194,7 +193,7 @@ class _Page:
                 if details.get("subject") == asked.subject and self._fits(row):
                     yield row[:3]
 
-    def _fits(self, row: IndexRow) -> bool:
+    def _fits(self, row: AuditRow) -> bool:
         """Whatever it is about."""
         return (
             self._since <= row.time
@@ -203,7 +202,7 @@ class _Page:
             and (not self._asked.kind or row.kind in self._kinds)
         )
 
-    def _is_wanted(self, row: IndexRow) -> bool:
+    def _is_wanted(self, row: AuditRow) -> bool:
         if self._is_of_all(row.about) and row.kind == "export" and "export" in self._kinds:
             return self._fits(row) and row.time >= self._exports_since
         return self._fits(row) and (self._sessions is None or row.about in self._sessions)
@@ -230,7 +229,7 @@ class _Page:
                 self._note(uid, what_is_wrong(error))
         return [found[place] for place in places if place in found]
 
-    def _public(self, row: IndexRow, event: StoredEvent, details: dict[str, Any]) -> AuditEvent:
+    def _public(self, row: AuditRow, event: StoredEvent, details: dict[str, Any]) -> AuditEvent:
         if row.about not in self._descriptions:
             self._descriptions[row.about] = {}
             with suppress(TamperError):  # The act stands, whatever became of its target.
@@ -259,5 +258,5 @@ class _Page:
         return quarantined_uids(self._backend, self._transaction)
 
 
-def _row(log: Log, event: StoredEvent, details: dict[str, Any]) -> IndexRow:
-    return index_row(log.keyring, log.uid, event, details.get("actor"))
+def _row(log: Log, event: StoredEvent, details: dict[str, Any]) -> AuditRow:
+    return audit_row(log.keyring, log.uid, event, details.get("actor"))

@@ -1,51 +1,77 @@
 """The statements that copy rows as they are."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Table, func, null, select, tuple_
 
 from turnlog.storage.queries import first, of_session
 from turnlog.storage.query import Query, as_declared, constant, given
-from turnlog.storage.schema import contents, events, heads, is_uncommon, leaves, sessions, store
+from turnlog.storage.schema import (
+    attestations,
+    contents,
+    events,
+    heads,
+    is_uncommon,
+    leaves,
+    nodes,
+    pages,
+    sessions,
+    snapshots,
+    store,
+)
 
 _UNLESS_THERE = " ON CONFLICT DO NOTHING"
 
 
-class Pages:
-    """Reads a table in the order of its key: first the sizes, and then as many rows as fit."""
+def insert_or_replace(table: Table) -> Query:
+    """Inserts a row, or overwrites the one that has its key."""
+    key = ", ".join(column.name for column in table.primary_key)
+    others = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.c if not c.primary_key)
+    return Query(table.insert, f" ON CONFLICT ({key}) DO UPDATE SET {others}")
 
-    def __init__(self, table: Table) -> None:
+
+class TablePages:
+    """Reads a table in the order of `key`: first the sizes, and then as many rows as fit.
+
+    A row's size is that of its `large` columns. By default, the key is the table's own, and
+    inserting a row that is there already does nothing.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        key: Sequence[Any] = (),
+        large: Sequence[Any] = (),
+        insert: Query | None = None,
+    ) -> None:
+        key = key or list(table.primary_key)
         self.columns = [column.name for column in table.c]
-        self.key = [column.name for column in table.primary_key]
-        key = tuple_(*table.primary_key)
-        where = [key > tuple_(*(given(f"after_{name}") for name in self.key))]
+        self.key = [column.name for column in key]
+        where = [tuple_(*key) > tuple_(*(given(f"after_{name}") for name in self.key))]
         if table is contents:
             where.append(table.c.version > given("since"))
-        sizes: list[Any] = [
-            func.length(c) for c in table.c if c.name in ("ciphertext", "header", "parts")
-        ]
-        bound = table.c[self.key[0]] <= given("last")
+        size = sum((func.coalesce(func.length(c), constant(0)) for c in large), constant(0))
         self.sizes = Query(
             lambda: first(
-                select(*sizes or [constant(0)], *table.primary_key)
-                .where(bound, *where)
-                .order_by(*table.primary_key),
+                select(size, *key).where(key[0] <= given("last"), *where).order_by(*key),
                 given("limit"),
             )
         )
-        until = key <= tuple_(*(given(f"until_{name}") for name in self.key))
+        until = tuple_(*key) <= tuple_(*(given(f"until_{name}") for name in self.key))
         self.rows = Query(
-            lambda: (
-                select(*map(as_declared, table.c)).where(until, *where).order_by(*table.primary_key)
-            )
+            lambda: select(*map(as_declared, table.c)).where(until, *where).order_by(*key)
         )
         self.last = Query(
-            lambda: first(
-                select(*table.primary_key).order_by(*(c.desc() for c in table.primary_key)),
-                constant(1),
-            )
+            lambda: first(select(*key).order_by(*(c.desc() for c in key)), constant(1))
         )
-        self.insert = Query(table.insert, _UNLESS_THERE)
+        self.insert = insert or Query(table.insert, _UNLESS_THERE)
+
+
+EVENTS = TablePages(events, large=[events.c.header])
+CONTENTS = TablePages(contents, large=[contents.c.ciphertext])
+PAGES = TablePages(pages, large=[pages.c.parts])
+SNAPSHOTS, LEAVES, NODES, ATTESTATIONS = map(TablePages, (snapshots, leaves, nodes, attestations))
 
 
 def _states(*where: Any) -> Any:
@@ -58,11 +84,7 @@ def _states(*where: Any) -> Any:
 SESSION_COLUMNS, HEAD_COLUMNS = ([c.name for c in table.c] for table in (sessions, heads))
 STATES = Query(lambda: first(_states(), given("limit")))
 STATES_UNTIL = Query(lambda: _states(sessions.c.uid <= given("last")))
-PUT_SESSION = Query(
-    sessions.insert,
-    " ON CONFLICT (uid) DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in SESSION_COLUMNS[1:]),
-)
+PUT_SESSION = insert_or_replace(sessions)
 TAKE_NAME = Query(
     lambda: sessions.update().where(sessions.c.name == given("taken")).values(name=null())
 )

@@ -1,54 +1,111 @@
-"""The statements of the audit index."""
+"""The statements that every index needs, and those that only the audit index has."""
 
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Select, func, null, select, tuple_
+from sqlalchemy import Select, Table, func, null, or_, select, tuple_
 
+from turnlog.storage import schema
+from turnlog.storage.copy_queries import TablePages, insert_or_replace
 from turnlog.storage.queries import first, of_session
-from turnlog.storage.query import Query, given, insert_into
+from turnlog.storage.query import Query, as_declared, given
 from turnlog.storage.schema import AUDIT_ORDER, audit, leaves
 
 
-def _by_leaves(*where: Any) -> Select[*tuple[Any, ...]]:
-    joined = leaves.join(audit, audit.c.position == leaves.c.position)
-    found = select(leaves.c.uid, leaves.c.version, *list(audit.c)[1:]).select_from(joined)
-    return found.where(*where).order_by(leaves.c.uid, leaves.c.version)
+class IndexTable:
+    """The statements for a table whose first column is the `position` of a leaf.
+
+    That column has to be the key, or to have an index. `destroyable` names the columns that hold
+    anything from a session's content or details. They are nullable, and of bytes.
+    """
+
+    def __init__(self, table: Table, *destroyable: str) -> None:
+        self._table, self._destroyable = table, destroyable
+        position, secrets = table.c.position, [table.c[name] for name in destroyable]
+        assert position is table.c[0]
+        at, at_its_leaf = position == given("at"), position == leaves.c.position
+        of_the_session = position.in_(select(leaves.c.position).where(of_session(leaves)))
+        nothing = dict.fromkeys(destroyable, null())
+
+        def reached(*where: Any) -> Select[*tuple[Any, ...]]:
+            end = select(func.max(position)).correlate(None).scalar_subquery()
+            found = select(leaves.c.uid, leaves.c.version, *table.c)
+            found = found.select_from(leaves.outerjoin(table, at_its_leaf))
+            return found.where(leaves.c.position <= end, *where).order_by(*_BY_EVENT)
+
+        def its_rows(*columns: Any) -> Select[*tuple[Any, ...]]:
+            joined = select(*columns).select_from(leaves.join(table, at_its_leaf))
+            return joined.where(of_session(leaves)).order_by(*_BY_EVENT)
+
+        self.end = Query(lambda: select(func.max(position)))
+        self.put = insert_or_replace(table)
+        self.delete = Query(lambda: table.delete().where(at))
+        self.delete_session = Query(lambda: table.delete().where(of_the_session))
+        self.delete_all = Query(table.delete)
+        self.empty = Query(lambda: table.update().where(at).values(nothing))
+        self.empty_session = Query(lambda: table.update().where(of_the_session).values(nothing))
+        self.not_emptied = Query(
+            lambda: its_rows(position, leaves.c.version).where(
+                or_(*(column.is_not(None) for column in secrets))
+            )
+        )
+
+        # For verifying: each leaf that the index has reached, with its row or with nulls.
+        self.of_versions = Query(lambda: reached(of_session(leaves), _between(leaves.c.version)))
+        self.in_bulk = Query(lambda: reached(_between(leaves.c.uid)))
+        self.strays = Query(
+            lambda: (
+                select(func.count())
+                .select_from(table.outerjoin(leaves, at_its_leaf))
+                .where(leaves.c.position.is_(None))
+            )
+        )
+
+        # For copying: all rows in order, and those of one session, each after its version.
+        self.pages = TablePages(table, key=[position], large=secrets, insert=self.put)
+        self.page_of_session = Query(
+            lambda: _page_of_leaves(its_rows(leaves.c.version, *map(as_declared, table.c)))
+        )
+
+    def join_the_schema(self) -> None:
+        """Has the table made with a new store, rewritten by a scrub and dropped with a tenant."""
+        if self._table.name not in schema.metadata.tables:
+            self._table.to_metadata(schema.metadata)
+        columns = schema.metadata.tables[self._table.name].c
+        known = set(schema.DESTROYABLE)
+        schema.DESTROYABLE += [columns[n] for n in self._destroyable if columns[n] not in known]
+
+
+_BY_EVENT = leaves.c.uid, leaves.c.version
+
+
+def _between(column: Any) -> Any:
+    return column.between(given("first"), given("last"))
+
+
+def _page_of_leaves(found: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """Limits a session's leaves to those after a version, up to the position `last`."""
+    bounds = leaves.c.version > given("after"), leaves.c.position <= given("last")
+    return first(found.where(*bounds), given("limit"))
+
+
+LEAVES_OF_SESSION = Query(
+    lambda: _page_of_leaves(select(leaves).where(of_session(leaves)).order_by(leaves.c.version))
+)
+
+AUDIT = IndexTable(audit, "actor")
+AUDIT_EXTENT = Query(
+    lambda: select(func.count(), func.min(audit.c.position), func.max(audit.c.position))
+)
+AUDIT_UIDS_OF_KIND = Query(
+    lambda: select(audit.c.uid).where(audit.c.kind == given("kind")).distinct()
+)
 
 
 @cache
-def newest(*columns: str) -> Query:
-    """The rows before a place in the order, in which each of `columns` is as given."""
+def newest_audit_rows(*columns: str) -> Query:
+    """Selects the rows before a place in the order, in which each of `columns` is as given."""
     before = tuple_(*AUDIT_ORDER) < tuple_(given("time"), given("uid"), given("version"))
     equal = (audit.c[name] == given(name) for name in columns)
     found = select(*AUDIT_ORDER).where(before, audit.c.time >= given("since"), *equal)
     return Query(lambda: first(found.order_by(*(c.desc() for c in AUDIT_ORDER)), given("limit")))
-
-
-END = Query(lambda: select(func.max(audit.c.position)))
-EXTENT = Query(lambda: select(func.count(), func.min(audit.c.position), func.max(audit.c.position)))
-INSERT = insert_into(audit)
-DELETE = Query(lambda: audit.delete().where(audit.c.position == given("at")))
-UIDS_OF_KIND = Query(lambda: select(audit.c.uid).where(audit.c.kind == given("kind")).distinct())
-INDEXED_LEAVES = Query(
-    lambda: first(
-        select(leaves)
-        .where(of_session(leaves), leaves.c.version > given("after"))
-        .where(leaves.c.position <= given("last"))
-        .order_by(leaves.c.version),
-        given("limit"),
-    )
-)
-DELETE_ALL = Query(audit.delete)
-CLEAR_ACTOR = Query(
-    lambda: audit.update().where(audit.c.position == given("at")).values(actor=null())
-)
-WITH_ACTORS = Query(
-    lambda: _by_leaves(of_session(leaves), audit.c.actor.is_not(None)).with_only_columns(
-        leaves.c.position, leaves.c.version
-    )
-)
-OF_VERSIONS = Query(
-    lambda: _by_leaves(of_session(leaves), leaves.c.version.between(given("first"), given("last")))
-)
-IN_BULK = Query(lambda: _by_leaves(leaves.c.uid.between(given("first"), given("last"))))
