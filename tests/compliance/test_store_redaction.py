@@ -139,3 +139,43 @@ def test_letting_more_calls_pass_needs_force(store):
     assert store.retention_allows() == ["erase", "redact"]
     store.set_retention(year)
     assert store.retention_allows() == []
+
+
+def at_the_first_session(store, change):
+    """Returns a `progress` that changes a session which has been listed, but not yet redacted."""
+    uids = {store.session(name).sync.info().uid: name for name in "abc"}
+    uid = max(uids)
+    return uid, lambda done, total: done == 1 and change(uids[uid], uid)
+
+
+def test_a_session_that_is_quarantined_while_it_runs_is_listed(place, store):
+    def quarantine(name, uid):
+        place.tamper("DELETE FROM turnlog_heads WHERE uid = :u", u=bytes.fromhex(uid))
+        store.quarantine(uid)
+
+    uid, progress = at_the_first_session(store, quarantine)
+    result = store.redact(CARD, progress=progress)
+    assert (result.items, [(e.uid, e.cause) for e in result.kept]) == (2, [(uid, "quarantined")])
+
+
+def test_the_reason_of_an_erasure_made_while_it_runs_is_listed(store):
+    uid, progress = at_the_first_session(store, lambda name, _: store.erase(name, reason=CARD))
+    result = store.redact(CARD, progress=progress)
+    assert (result.items, [(e.uid, e.cause) for e in result.kept]) == (2, [(uid, "erased")])
+
+
+def test_a_session_that_cannot_be_found_by_its_id_is_listed(place, store):
+    uid = store.session("b").sync.info().uid
+    place.tamper("UPDATE turnlog_sessions SET name = NULL WHERE uid = :u", u=bytes.fromhex(uid))
+    assert [(each.uid, each.cause) for each in store.redact(CARD).kept] == [(uid, "damaged")]
+
+
+def test_a_damaged_erased_session_is_listed_as_it_may_be_the_subjects(place, store):
+    store.session("a").sync.fork("fork")
+    store.session("fork").sync.describe(subject="customer-9")
+    [erased] = store.erase("a").erased
+    assert store.redact(CARD, subject="customer-7", dry_run=True).forks == ["fork"]
+    place.tamper("DELETE FROM turnlog_heads WHERE uid = :u", u=bytes.fromhex(erased.uid))
+    result = store.redact(CARD, subject="customer-7")
+    assert [(each.uid, each.cause) for each in result.kept] == [(erased.uid, "damaged")]
+    assert [each.session_id for each in result.redacted] == ["b"]

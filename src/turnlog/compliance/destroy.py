@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from turnlog.compliance.guards import Act, Guard, RefusedError, note_refusal
+from turnlog.compliance.guards import Act, DestructionGuard, RefusedError, note_refusal
 from turnlog.errors import QuarantinedError, ReadOnlyError, TamperError
 from turnlog.format import statements, times
 from turnlog.format.checkpoints import Verifier
@@ -25,8 +25,9 @@ _HELD = "The tenant has a legal hold, which `turnlog holds` lists. Nothing was d
 
 
 def destroy(backend: Backend, tenant: str, act: Act) -> Destroyed:
+    """Drops a tenant's tables unless a guard refuses, and returns a signed statement of that."""
     database = backend.database
-    job = partial(_condemn, backend, act)
+    job = partial(_check_and_fence, backend, act)
     try:
         if act.dry_run:
             found = database.read_isolated(job)
@@ -49,18 +50,21 @@ def destroy(backend: Backend, tenant: str, act: Act) -> Destroyed:
 
 
 def verify_statement(statement: str, verifier_key: str) -> Destroyed:
-    """What a statement of destruction says. It raises TamperError unless this key signed it."""
+    """Returns what a statement of destruction says, or raises TamperError if it is not signed.
+
+    Only a signature by `verifier_key` counts.
+    """
     if not isinstance(statement, str):
         raise TypeError("statement must be the text of a statement.")
     verifier = Verifier.parse(verifier_key)
     return _result(statements.read(statement, verifier), verifier, statement)
 
 
-def _condemn(backend: Backend, act: Act, transaction: Transaction) -> dict[str, Any]:
-    """Fences the store, so that no hold comes between the check and the end."""
+def _check_and_fence(backend: Backend, act: Act, transaction: Transaction) -> dict[str, Any]:
+    """Checks every session, and fences the store so that no hold can follow the check."""
     its_fence = stored_fence(transaction)
     if not its_fence or its_fence.state not in (COPYING, DESTROYING):
-        guard = Guard(backend, transaction, act)
+        guard = DestructionGuard(backend, transaction, act)
         if guard.holds.on_subjects or guard.holds.on_forks:
             raise RefusedError(_HELD)
         selection, check = Selection(state="with_key"), partial(_check_session, guard)
@@ -78,7 +82,7 @@ def _condemn(backend: Backend, act: Act, transaction: Transaction) -> dict[str, 
     }
 
 
-def _check_session(guard: Guard, log: Log) -> None:
+def _check_session(guard: DestructionGuard, log: Log) -> None:
     if guard.holds.names(log):
         raise RefusedError(_HELD, log.uid)
     guard.check(log)

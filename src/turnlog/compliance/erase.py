@@ -1,4 +1,4 @@
-"""Erasure destroys a session's key and ciphertexts. Its events stay, and so does their proof."""
+"""Erases sessions: destroys their keys and ciphertexts, and leaves their events and proof."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,9 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from turnlog.compliance.guards import Act, Guard, RefusedError, cause_of_damage, note_refusal
+from turnlog.compliance.guards import (
+    Act,
+    DestructionGuard,
+    RefusedError,
+    cause_of_damage,
+    note_refusal,
+)
 from turnlog.compliance.keeping import Keeper, Runs, UnjudgedActorError
-from turnlog.compliance.redact_admin import forget_subject
+from turnlog.compliance.redact_store import forget_subject
 from turnlog.errors import ConflictError, TamperError
 from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
@@ -50,14 +56,17 @@ _SCANS = 10
 
 
 class _Candidate(NamedTuple):
-    """Found by an index. It is checked again under its lock."""
+    """A session that a database index has named. It is checked again under its lock."""
 
     uid: bytes
     lookup: bytes | None
 
 
 def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks: bool) -> Erasure:
-    """If `ref` has a subject, only that subject's sessions are erased."""
+    """Erases one session, and with `forks` all that descend from it.
+
+    If `ref` has a subject, only that subject's sessions are erased.
+    """
 
     def find(transaction: Transaction) -> Log:
         return open_by_id(backend, transaction, ref, erased_too=True)
@@ -66,7 +75,7 @@ def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks:
         log = find(transaction)
         if log.head.erased or not log.row:
             return []
-        allowed = Guard(backend, transaction, act).check(log)
+        allowed = DestructionGuard(backend, transaction, act).check(log)
         return [_erase(log, act, allowed, keeper.runs(log))]
 
     def verdict(log: Log) -> bool | str:
@@ -76,7 +85,7 @@ def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks:
 
     try:
         uid = backend.database.read(lambda transaction: find(transaction).uid)
-        erased = _run(backend, act, keeper, [_Candidate(uid, ref.lookup)], job)
+        erased = _run_locked(backend, act, keeper, [_Candidate(uid, ref.lookup)], job)
     except RefusedError as error:
         note_refusal(backend, act, error.uid, error.cause)
         raise
@@ -98,6 +107,8 @@ def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks:
 def erase_subject(
     backend: Backend, act: Act, keeper: Keeper, subject: str, progress: Progress | None
 ) -> Erasure:
+    """Erases a subject's sessions. If none is kept, it takes their name out of the admin log."""
+
     def is_theirs(log: Log) -> bool:
         return log.description().get("subject") == subject
 
@@ -129,10 +140,11 @@ def with_forks_kept(backend: Backend, result: Erasure, erased: Sequence[bytes]) 
 def expire(
     backend: Backend, act: Act, keeper: Keeper, idle_for: timedelta, progress: Progress | None
 ) -> Erasure:
+    """Erases the sessions that have not changed for `idle_for`, and frees their ids."""
     latest = times.now() - idle_for // timedelta(microseconds=1)
 
     def is_due(head: Head) -> bool:
-        """One that is dated in the future is listed too, as nobody can tell its age."""
+        """True if it is old enough, or is dated in the future and has to be listed as kept."""
         return head.last_change <= latest or times.is_future(head.last_change)
 
     def if_due(log: Log) -> _Candidate | None:
@@ -142,7 +154,7 @@ def expire(
         return _Candidate(log.uid, filed_under)
 
     def candidates() -> Iterator[_Candidate]:
-        """Those that cannot be read come last, and are then reported as kept."""
+        """Yields the sessions that are due, and then those that cannot be read."""
         unread: list[_Candidate] = []
 
         def note(uid: bytes, _: TamperError) -> None:
@@ -158,6 +170,8 @@ def expire(
 
 
 def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
+    """Frees the id of an erased session, so that a new one can have it."""
+
     def job(transaction: Transaction) -> bool:
         log = open_by_id(backend, transaction, ref, erased_too=True)
         if log.row:
@@ -172,14 +186,14 @@ def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
 
 
 def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) -> Erasure:
-    """Its log takes no more events, so the admin log says what was done."""
+    """Erases a quarantined session. Its log takes no more events, so the admin log records it."""
 
     def job(transaction: Transaction) -> None:
         acts = open_admin_log(backend, transaction).events(kinds=["quarantine"])
         since = [event.header.time for event in acts if event.header.target == uid]
         if not since:
             raise ValueError("No quarantined session has this uid.")
-        guard = Guard(backend, transaction, act)
+        guard = DestructionGuard(backend, transaction, act)
         details = {"erased": True, "force": force, **guard.check_age(uid, since[0])}
         keyring = backend.keyrings.stored(transaction)
         replay = Replay(Scope(keyring.store_id, keyring), StoredRows(transaction, uid))
@@ -230,10 +244,13 @@ def _erase_all(
     applies: Callable[[Log], bool | str],
     progress: Progress | None,
 ) -> Erasure:
-    """`applies` says whether to erase a session, or gives the cause for which it is kept."""
+    """Erases and seals the candidates a batch at a time, and lists those that it has to keep.
+
+    `applies` says whether to erase a session, or gives the cause for which it is kept.
+    """
 
     def job(batch: Sequence[_Candidate], transaction: Transaction) -> list[Erased | Kept]:
-        guard = Guard(backend, transaction, act)
+        guard = DestructionGuard(backend, transaction, act)
         outcomes: list[Erased | Kept] = []
         for uid, lookup in batch:
             session_id, cause = None, None
@@ -261,7 +278,9 @@ def _erase_all(
     outcomes: list[Erased | Kept] = []
     checkpoints = []
     for batch in paging.batched(candidates, paging.SESSIONS):
-        done = _run(backend, act, keeper, batch, partial(job, batch), locks.SEAL, locks.ROTATION)
+        done = _run_locked(
+            backend, act, keeper, batch, partial(job, batch), locks.SEAL, locks.ROTATION
+        )
         if gone := [each for each in done if isinstance(each, Erased)]:
             checkpoints.append(_sealed(backend, gone, act))
         for each in done:
@@ -276,7 +295,7 @@ def _erase_all(
     return _result(backend, erased, kept, act, covering(checkpoints))
 
 
-def _run(
+def _run_locked(
     backend: Backend,
     act: Act,
     keeper: Keeper,
@@ -284,6 +303,7 @@ def _run(
     job: Job[T],
     *also_lock: bytes,
 ) -> T:
+    """Runs an erasing job under its locks, and again if a new actor has written meanwhile."""
     lookups = [lookup for _, lookup in sessions if isinstance(lookup, bytes)]
     held = [*lookups, backend.admin.lookup, locks.INDEX, *also_lock]
     database = backend.database
@@ -300,6 +320,7 @@ def _sealed(backend: Backend, erased: Sequence[Erased], act: Act) -> str | None:
 
 
 def _erase(log: Log, act: Act, allowed: dict[str, Any], kept_actors: Runs) -> Erased:
+    """Destroys one session that the guard has passed, and appends its `erase` event."""
     description, transaction = log.description(), log.transaction
     frees = act.frees or act.call == "expire"
     assert log.uid != ADMIN_UID

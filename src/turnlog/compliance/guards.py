@@ -1,4 +1,4 @@
-"""The minimum retention, and the check that every destructive call makes."""
+"""Checks holds and retention for every destructive call, and sets the minimum retention."""
 
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -30,13 +30,15 @@ DESTRUCTIVE_CALLS = [
 
 
 class RefusedError(HoldError):
+    """Says which session may not be destroyed and why, for the record of the refusal."""
+
     def __init__(self, message: str, uid: bytes = b"", cause: str = "hold") -> None:
         super().__init__(message)
         self.uid, self.cause = uid, cause
 
 
 class Act(NamedTuple):
-    """A destructive call."""
+    """Names a destructive call, and says who makes it and how."""
 
     call: str
     terms: Terms
@@ -44,7 +46,7 @@ class Act(NamedTuple):
     frees: bool = False  # An erasure leaves the id free for a new session, as expiry does.
 
 
-class Guard:
+class DestructionGuard:
     """Refuses to destroy what a hold or the minimum retention protects.
 
     It is made in the transaction that destroys, under the admin log's lock and the session's. Its
@@ -91,6 +93,7 @@ def cause_of_damage(error: TamperError) -> str:
 def note_refusal(
     backend: Backend, act: Act, uid: bytes, cause: str, subject: str | None = None
 ) -> None:
+    """Puts a refusal on record in the admin log."""
     if not act.dry_run or backend.access.records_previews:
         record_refusal_now(backend, act.terms, uid, act.call, cause, subject)
 
@@ -105,6 +108,7 @@ def trusted_policy(backend: Backend, transaction: Transaction) -> Policy:
 def set_retention(
     backend: Backend, terms: Terms, minimum: timedelta, allow: list[str], *, force: bool
 ) -> str:
+    """Records a minimum retention, and returns a checkpoint. A weaker one needs `force`."""
     if unknown := set(allow).difference(DESTRUCTIVE_CALLS):
         raise ValueError(
             f"allow has {min(unknown)!r}, which is not one of {', '.join(DESTRUCTIVE_CALLS)}."

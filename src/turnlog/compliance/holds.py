@@ -23,7 +23,10 @@ from turnlog.storage.transaction import Transaction
 def set_hold(
     backend: Backend, ref: SessionRef, terms: Terms, name: str, *, held: bool, forks: bool = False
 ) -> str:
-    """A hold on forks is in the admin log as well, where a fork's guard can find it."""
+    """Places or lifts a hold on a session, and returns a checkpoint that covers the change.
+
+    A hold on forks goes into the admin log as well, where a fork's guard can find it.
+    """
 
     def job(transaction: Transaction) -> bytes:
         log = open_by_id(backend, transaction, ref)
@@ -32,12 +35,9 @@ def set_hold(
         check_not_cut(log, log.uid)
         covers_forks = name in Holds(backend, transaction).on_forks_of(log.uid)
         if (forks and not covers_forks) or (covers_forks and not held):
-            kind, admin = (
-                "hold_forks" if held else "release_forks",
-                open_admin_log(backend, transaction),
-            )
+            kind = "hold_forks" if held else "release_forks"
             said = {"name": name, "actor": lasting_actor(log, terms.actor), "reason": terms.reason}
-            record_about(admin, log.uid, kind, said)
+            record_about(open_admin_log(backend, transaction), log.uid, kind, said)
         if has_hold(log, name) != held:
             record(log, terms, Draft("hold" if held else "release", details={"name": name}))
         return log.uid
@@ -46,6 +46,8 @@ def set_hold(
 
 
 def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *, held: bool) -> str:
+    """Places or lifts a hold on all of a subject's sessions, and returns a checkpoint."""
+
     def job(transaction: Transaction) -> None:
         check_not_cut(open_admin_log(backend, transaction), ADMIN_UID)
         if (name in Holds(backend, transaction).of_subject(subject)) != held:
@@ -65,7 +67,7 @@ def all_holds(
         return Holds(backend, transaction).read(), quarantined_uids(backend, transaction)
 
     def on_its_forks(uid: bytes) -> Iterator[Hold]:
-        """The admin log still has these of a session that cannot be read."""
+        """Yields the holds that the admin log has for a session that cannot be read."""
         for placed in holds.on_forks_of(uid).values():
             yield _hold(placed, session_id=None, uid=uid.hex(), subject=None, forks=True)
 

@@ -21,7 +21,7 @@ class UnjudgedActorError(Exception):
 
 
 class Keeper:
-    """The scan, and the user's function, run before any lock is taken."""
+    """Applies `keep_actors` to the actors of the sessions that are about to be erased."""
 
     def __init__(self, keep: KeepActors | None) -> None:
         if isinstance(keep, str | bytes) or not (
@@ -35,6 +35,7 @@ class Keeper:
         self._scanned: dict[bytes, tuple[int, Runs]] = {}
 
     def scan(self, backend: Backend, uids: Iterable[bytes]) -> None:
+        """Reads the actors and asks the user's function about each, before any lock is taken."""
         if not (judge := self._judge):
             return
         self._scanned, self._verdicts = {}, {}
@@ -53,7 +54,7 @@ class Keeper:
             self._scanned[uid] = done, runs
 
     def runs(self, log: Log) -> Runs:
-        """The session's own subject is never kept."""
+        """Returns the versions and actors to keep. The session's own subject is never kept."""
         if not self._judge:
             return []
         done, scanned = self._scanned.get(log.uid, (0, []))

@@ -1,20 +1,41 @@
-"""Redacts a text in every session. Each is a redaction of its own, so a second run goes on."""
+"""Redacts a text in every session, and then in the admin log.
 
-from turnlog.compliance.redact import act_without_the_text
-from turnlog.compliance.redact_admin import redact_reasons
-from turnlog.compliance.redact_forks import Origin, Outcome, reach_forks
-from turnlog.compliance.searches import Scope, TextSearch
-from turnlog.errors import TamperError
-from turnlog.format.events import ADMIN_UID
+Each session is a redaction of its own, so a second call goes on where the first was cut off.
+"""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
+
+from turnlog.compliance.guards import Act, DestructionGuard, RefusedError
+from turnlog.compliance.redact import (
+    ForkSource,
+    Sweep,
+    act_without_the_text,
+    redact_forks,
+    redact_session,
+)
+from turnlog.compliance.searches import ContentSearch, Sought, TextSearch, encode_redacted
+from turnlog.errors import QuarantinedError, TamperError
+from turnlog.format import paging
+from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.items import Redactor
 from turnlog.items.matcher import Matcher
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.log import Log
+from turnlog.log.details import edited
+from turnlog.log.log import Details, Log
+from turnlog.log.notes import closed, opened_past_damage, private_parts
+from turnlog.log.open import open_by_uid
+from turnlog.log.pinned import PinnedLog
 from turnlog.log.scan import Selection, scan
 from turnlog.proof.seal import covering
 from turnlog.queries.erasures import erased_sessions
-from turnlog.results import Progress, StoreRedaction
+from turnlog.results import Kept, Progress, Redaction, StoreRedaction
+
+_Rewrite = Callable[[StoredEvent, Details], Details]
+_Change = tuple[StoredEvent, str | None, bytes]  # with the subject that it names
+
+_NAMING_KINDS = "refusal", "hold_subject", "release_subject"
 
 
 def redact_store(
@@ -26,39 +47,42 @@ def redact_store(
     dry_run: bool,
     progress: Progress | None,
 ) -> StoreRedaction:
+    """Goes on past each session that it may not or cannot change, and lists that as kept."""
     redactor, search = Redactor(matcher, replacement), TextSearch(matcher, replacement)
     act = act_without_the_text(terms, redactor, dry_run)
-    outcome, theirs = Outcome(backend, act), set[bytes]()
+    sweep, theirs = Sweep(backend, act), set[bytes]()
     owner = ... if subject is None else subject
 
     def look_at(log: Log) -> tuple[bytes, str | None]:
         if log.head.erased:  # No event can follow an erasure, so its own reason is out of reach.
             reason = log.details([log.event(log.head.version)])[0].get("reason", "")
             if redactor.data(reason) != reason:
-                outcome.keep(log.uid, None, "erased")
+                sweep.keep(log.uid, None, "erased")
         return log.uid, log.description().get("session_id")
 
     def left_out(uid: bytes, error: TamperError) -> None:
-        outcome.keep_unread(uid, error)
+        sweep.keep_unread(uid, error)
         theirs.update([uid] if subject is not None else ())
 
     for uid, session_id in scan(backend, Selection(subject), look_at, left_out, progress):
         if session_id is not None:
-            outcome.redact(uid, backend.ref(session_id, owner), search.again(Scope()))
+            is_done = sweep.redact(uid, backend.ref(session_id, owner), search.again(Sought()))
+            if not is_done and uid not in sweep.kept:  # It was erased since its batch was read.
+                list(scan(backend, Selection(uids=[uid]), look_at, left_out))
         theirs.update([uid] if subject is not None else ())
     # A fork may be another subject's, or have been made meanwhile, before its origin lost the text.
-    origins = [Origin(uid, search) for uid in {*outcome.redacted, *outcome.kept, *theirs}]
+    sources = [ForkSource(uid, search) for uid in {*sweep.redacted, *sweep.kept, *theirs}]
     if subject is not None:  # Their erased sessions may live on in forks.
-        erased = erased_sessions(backend, subject, None, outcome.keep_unread)
-        origins += [Origin(bytes.fromhex(each.uid), search, is_traced=False) for each in erased]
-    reach_forks(outcome, origins, owner)
+        erased = erased_sessions(backend, subject, None, sweep.keep_unread)
+        sources += [ForkSource(bytes.fromhex(each.uid), search, is_traced=False) for each in erased]
+    redact_forks(sweep, sources, owner)
     try:
-        result, kept = redact_reasons(backend, act, redactor, subject, theirs)
-        outcome.add(ADMIN_UID, None, result)
+        result, kept = _redact_reasons(backend, act, redactor, subject, theirs)
+        sweep.add(ADMIN_UID, None, result)
     except TamperError:
         kept = []
-        outcome.keep(ADMIN_UID, None, "damaged")
-    redacted, left = list(outcome.redacted.values()), outcome.kept
+        sweep.keep(ADMIN_UID, None, "damaged")
+    redacted, left = list(sweep.redacted.values()), sweep.kept
     return StoreRedaction(
         items=sum(each.items for each in redacted),
         events=sum(each.events for each in redacted),
@@ -66,5 +90,96 @@ def redact_store(
         kept=[*left.values(), *(each for each in kept if bytes.fromhex(each.uid) not in left)],
         forks=sorted(str(each.session_id) for each in left.values() if each.cause == "subject"),
         dry_run=dry_run,
-        checkpoint=covering(outcome.checkpoints),
+        checkpoint=covering(sweep.checkpoints),
     )
+
+
+def _redact_reasons(
+    backend: Backend, act: Act, redactor: Redactor, subject: str | None, uids: Container[bytes]
+) -> tuple[Redaction, list[Kept]]:
+    """Redacts the admin log: with a `subject`, only the acts that name them or one of `uids`."""
+
+    def rewrite(event: StoredEvent, old: Details) -> Details:
+        applies = subject in (None, old.get("subject")) or event.header.target in uids
+        return edited(event.header.kind, old, redactor.item, redactor.data) if applies else old
+
+    kept: dict[bytes, str] = {}
+    result = redact_session(backend, backend.admin, act, _AdminSearch(rewrite, (), kept))
+    return result, _listed(kept)
+
+
+def forget_subject(backend: Backend, act: Act, subject: str) -> list[Kept]:
+    """Takes a subject's name off lifted holds and refused calls. Returns where it had to stay."""
+
+    def rewrite(event: StoredEvent, old: Details) -> Details:
+        if old.get("subject") != subject:
+            return old
+        return {key: value for key, value in old.items() if key not in ("subject", "reason")}
+
+    kept: dict[bytes, str] = {}
+    redact_session(backend, backend.admin, act, _AdminSearch(rewrite, _NAMING_KINDS, kept))
+    return _listed(kept)
+
+
+def _listed(kept: dict[bytes, str]) -> list[Kept]:
+    return [Kept(uid=uid.hex(), session_id=None, cause=cause) for uid, cause in kept.items()]
+
+
+class _AdminSearch(ContentSearch):
+    """Searches the admin log. Each act is guarded as the session that it concerns is."""
+
+    def __init__(self, rewrite: _Rewrite, kinds: Sequence[str], kept: dict[bytes, str]) -> None:
+        super().__init__("")
+        self._change, self._kinds, self._kept = rewrite, kinds, kept
+        self._found: dict[int, _Change] = {}
+
+    def permitted(
+        self, guard: DestructionGuard, log: Log, changes: dict[int, bytes]
+    ) -> tuple[dict[int, bytes], Details]:
+        allowed: dict[int, bytes] = {}
+        details: Details = {}
+        self._kept.clear()
+        for content_id, new in changes.items():
+            event, subject, _ = self._found[content_id]
+            uid = event.header.target or ADMIN_UID
+            try:
+                if subject is not None and guard.holds.of_subject(subject):
+                    raise RefusedError("The subject is under a hold.")
+                if uid != ADMIN_UID:
+                    _check_target(guard, log, uid)
+                details |= guard.check_age(uid, event.header.time)
+                allowed[content_id] = new
+            except RefusedError as error:
+                self._kept[uid] = error.cause
+            except TamperError:
+                self._kept[uid] = "damaged"
+        return allowed, details
+
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
+        pages: Iterable[list[StoredEvent]] = pinned.event_pages(versions.start - 1)
+        if self._kinds:
+            events = pinned.read(lambda log: [*log.events(until=pinned.head, kinds=self._kinds)])
+            pages = paging.batched((e for e in events if e.version in versions), paging.ROWS)
+        for page in pages:
+            found = pinned.read(partial(self._changes_among, page))
+            self._found.update(found)
+            self.changes.update({content_id: each[2] for content_id, each in found.items()})
+
+    def _changes_among(self, events: Sequence[StoredEvent], log: Log) -> dict[int, _Change]:
+        found, damaged = {}, dict[bytes, TamperError]()
+        whole = opened_past_damage(log, events, damaged.__setitem__)
+        for event, public, old in zip(events, log.details(events), whole, strict=True):
+            # A session whose key is damaged is reported as kept when it is itself redacted.
+            if event.header.target not in damaged and (new := self._change(event, old)) != old:
+                [private] = private_parts(log, [event], [public])
+                encoded = encode_redacted(closed(log, event.header.target, new, private))
+                found[details_id(event.version)] = event, old.get("subject"), encoded
+        return found
+
+
+def _check_target(guard: DestructionGuard, admin: Log, uid: bytes) -> None:
+    try:
+        guard.check_holds(open_by_uid(admin.backend, admin.transaction, uid))
+    except QuarantinedError as error:
+        if error.has_key:
+            raise RefusedError("Until it is erased, it may be held.", uid, "quarantined") from None

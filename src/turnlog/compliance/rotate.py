@@ -50,7 +50,7 @@ def _begin(row: Row, following: bytes, transaction: Transaction) -> None:
 def _rewrap(
     backend: Backend, after: bytes, transaction: Transaction
 ) -> tuple[bytes | None, int, list[bytes]]:
-    """Where to go on from, how many sessions' keys were rewrapped, and those that do not open."""
+    """Rewraps a page of keys. Returns where to go on, how many it did, and which do not open."""
     keyring = backend.keyrings.stored(transaction)
     rows = transaction.rows(queries.DATA_KEYS, after=after, limit=paging.ROWS)
     changes, stuck = [], []

@@ -8,7 +8,7 @@ from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from turnlog.compliance.guards import Guard
+from turnlog.compliance.guards import DestructionGuard
 from turnlog.format import items, spans
 from turnlog.format.events import details_id
 from turnlog.format.head import Head
@@ -25,8 +25,8 @@ from turnlog.sessions.runs.copies import Copies, without_quotations
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
 
 
-class Scope(NamedTuple):
-    """The contents that a search is for."""
+class Sought(NamedTuple):
+    """Says which of a session's contents a search is for."""
 
     ids: Collection[int] | None = None  # None stands for all.
     is_in_a_fork: bool = False  # They are copies.
@@ -34,14 +34,18 @@ class Scope(NamedTuple):
     is_traced: bool = True  # If not, `ids` are all the copies, as a session between is unreadable.
 
 
-class Search:
-    """What is to be replaced, up to `head`. Each pass takes in what was stored since the last."""
+class ContentSearch:
+    """Collects the replacements for one session, up to `head`.
 
-    def __init__(self, replacement: str, scope: Scope | None = None) -> None:
-        self.replacement, self._scope = replacement, scope or Scope()
+    Each call of `advance` is a pass over what was stored since the last one.
+    """
+
+    def __init__(self, replacement: str, sought: Sought | None = None) -> None:
+        self.replacement, self._sought = replacement, sought or Sought()
         self.restart()
 
     def restart(self) -> None:
+        """Forgets all that was found."""
         self._pinned: PinnedLog | None = None
         self.uid, self.head = b"", Head()
         self.changes: dict[int, bytes] = {}
@@ -50,16 +54,17 @@ class Search:
         self.summary_copies: dict[int, bytes] = {}  # records that hold one, with it blanked
         self.unreadable: list[int] = []  # items and details with a part that cannot be searched
         self.is_in_an_id = False  # The text is where redaction has to leave it.
-        self._sought = self._scope.ids  # with the summaries that covered them
+        self._wanted = self._sought.ids  # with the summaries that covered them
 
-    def again(self, scope: Scope) -> Self:
-        """The same search, for another session."""
+    def again(self, sought: Sought) -> Self:
+        """Returns the same search for another session."""
         other = copy(self)
-        other._scope = scope  # noqa: SLF001
+        other._sought = sought  # noqa: SLF001
         other.restart()
         return other
 
     def copy(self) -> Self:
+        """Returns a search that can go on without changing this one."""
         other = copy(self)
         other.changes, other.summaries = dict(self.changes), dict(self.summaries)
         other.summary_copies = dict(self.summary_copies)
@@ -67,7 +72,7 @@ class Search:
         return other
 
     def is_for(self, content_id: int) -> bool:
-        return self._sought is None or content_id in self._sought
+        return self._wanted is None or content_id in self._wanted
 
     def advance(self, read: Read) -> None:
         """Searches what the session has stored since the last pass."""
@@ -81,7 +86,10 @@ class Search:
         return self._pinned.check(log) if self._pinned else log
 
     def with_summaries(self, log: Log) -> dict[int, bytes]:
-        """An encrypted summary that was stored with a changed item, or after it, may hold it."""
+        """Returns the changes, and a blank for each encrypted summary that may hold the text.
+
+        That is each one that was stored with a changed item or after it.
+        """
         changed = [each for each in self.changes if each >= 0]
         earliest = log.origins([min(changed)])[0].item_ids.start if changed else self.head.next_id
         summaries = {
@@ -92,15 +100,17 @@ class Search:
         return self.changes | summaries | (self.summary_copies if summaries else {})
 
     def unsearched(self, log: Log, changes: dict[int, bytes]) -> list[int]:
+        """Returns the ids of the contents that stay as they are, but could not be searched."""
         return []
 
     def permitted(
-        self, guard: Guard, log: Log, changes: dict[int, bytes]
+        self, guard: DestructionGuard, log: Log, changes: dict[int, bytes]
     ) -> tuple[dict[int, bytes], Details]:
-        """The changes that may be made, and details for their event."""
+        """Returns the changes that may be made, and details for their event. It may refuse."""
         return changes, guard.check(log)
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
+        """Goes through these items and events, and adds what it finds to `changes`."""
         raise NotImplementedError
 
     def _rewrite(
@@ -137,8 +147,8 @@ class Search:
         ]
 
 
-class TextSearch(Search):
-    """For a text. In a fork it looks at the copies, and at what repeats them if they match."""
+class TextSearch(ContentSearch):
+    """Finds a text. In a fork it looks at the copies, and if they match, at what repeats them."""
 
     def __init__(self, matcher: Matcher, replacement: str) -> None:
         super().__init__(replacement)
@@ -148,16 +158,16 @@ class TextSearch(Search):
         made_here = {each for event in log.events(kinds=["compact"]) for each in event.item_ids}
         foreign = [each for each in self.summaries if each not in changes and each not in made_here]
         # The search in its origin has dealt with a summary that a fork copied.
-        is_settled = self._scope.is_in_a_fork and self._scope.is_traced
+        is_settled = self._sought.is_in_a_fork and self._sought.is_traced
         return [*filter(self.is_for, ([] if is_settled else foreign) + self.unreadable)]
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
-        redactor, scope = Redactor(self._matcher, self.replacement), self._scope
-        if scope.ids is not None:  # The first event has the metadata that was copied.
-            self._sought = _with_summaries({*scope.ids, details_id(1)}, self._compactions(pinned))
+        redactor, sought = Redactor(self._matcher, self.replacement), self._sought
+        if sought.ids is not None:  # The first event has the metadata that was copied.
+            self._wanted = _with_summaries({*sought.ids, details_id(1)}, self._compactions(pinned))
 
         def rewrite_item(item_id: int, item: Any) -> Any:
-            if item_id in scope.redacted and is_opaque_summary(item):
+            if item_id in sought.redacted and is_opaque_summary(item):
                 return blank(item, self.replacement)
             return redactor.item(item) if self.is_for(item_id) else item
 
@@ -170,8 +180,8 @@ class TextSearch(Search):
         self.is_in_an_id |= redactor.has_left_an_id
 
 
-class DetailsSearch(Search):
-    """For all that users wrote in one event's details, or only for its serialized values."""
+class DetailsSearch(ContentSearch):
+    """Blanks all that users wrote in one event's details, or only its serialized values."""
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         def emptied(value: Any) -> Any:
@@ -184,27 +194,27 @@ class DetailsSearch(Search):
             return edited(kind, old, item, emptied)
 
         item = partial(blank, replacement=self.replacement)
-        self._sought = (self._scope.ids or ()) if self._scope.is_traced else ()
-        for version in map(details_id, self._sought):
+        self._wanted = (self._sought.ids or ()) if self._sought.is_traced else ()
+        for version in map(details_id, self._wanted):
             if version >= versions.stop:
                 raise ValueError(f"The session has no event {version}. Take the id from a Match.")
             self._rewrite_details(pinned, range(max(version, versions.start), version + 1), rewrite)
 
 
-class ItemSearch(Search):
-    """For whole items, the summaries that covered them, and their copies in records."""
+class ItemSearch(ContentSearch):
+    """Blanks whole items, the summaries that covered them, and their copies in records."""
 
     _originals: Sequence[Any] = ()  # as they were in the session that the call named
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
-        scope, wanted = self._scope, sorted(each for each in self._scope.ids or () if each >= 0)
-        if versions.start == 1 and not scope.is_in_a_fork and wanted[0] not in ids:
+        sought, asked = self._sought, sorted(each for each in self._sought.ids or () if each >= 0)
+        if versions.start == 1 and not sought.is_in_a_fork and asked[0] not in ids:
             raise ValueError(
-                f"The session has no item {wanted[0]}. Take the id from an Entry or a Match."
+                f"The session has no item {asked[0]}. Take the id from an Entry or a Match."
             )
-        found = pinned.contents(wanted)
-        named = {n: item for n, item in found if scope.is_traced or item in self._originals}
-        self._sought = doomed = _with_copies_and_summaries(pinned, named, self._compactions(pinned))
+        found = pinned.contents(asked)
+        named = {n: item for n, item in found if sought.is_traced or item in self._originals}
+        self._wanted = doomed = _with_copies_and_summaries(pinned, named, self._compactions(pinned))
         if not doomed:
             return
         old = dict(pinned.contents(sorted(doomed)))
@@ -234,7 +244,7 @@ class ItemSearch(Search):
     def _search_saved_states(
         self, pinned: PinnedLog, ids: Sequence[int], versions: range, doomed: list[Any]
     ) -> None:
-        """A framework may have stored the message again, or copied its text into another value."""
+        """Blanks what a framework stored again of these messages, or copied into other values."""
         walk = Walk(without_quotations(doomed, self.replacement), self.replacement)
         messages = [(each["id"], speaker_and_text(each)) for each in doomed if each.get("id")]
 
@@ -261,7 +271,7 @@ def _with_copies_and_summaries(
 
 
 def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[int]:
-    """Adds to `ids`, as a summary can quote or paraphrase whatever it covered."""
+    """Adds the summaries that covered any of `ids`, as they can quote or paraphrase them."""
     for summary, covered in compactions:
         if ids.intersection(covered):
             ids.update(summary)
@@ -269,7 +279,7 @@ def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[in
 
 
 def _start_of_its_run(item_id: int, log: Log) -> int:
-    """No earlier record can hold a copy of the item."""
+    """Returns the version of the last run to begin before an item. No earlier record has it."""
     stored = log.origins([item_id])[0].version
     return next(
         (e.version for e in log.events(kinds=["run"], newest_first=True) if e.version < stored),

@@ -37,6 +37,8 @@ _CATCH_UPS = 3
 
 
 class Order(NamedTuple):
+    """The options of one call of `copy_to`."""
+
     masters: Sequence[KeyProvider] | None  # the copy's, if not the source's
     backup: bool
     checkpoint: Checkpoint | None
@@ -44,8 +46,8 @@ class Order(NamedTuple):
     progress: Progress | None
 
 
-class Copy:
-    """The steps that a plain copy and one under new keys share."""
+class StoreCopy:
+    """Has the steps that a plain copy and one under new keys share."""
 
     def __init__(self, source: Backend, target: Database, order: Order, passes: int = 2) -> None:
         if target.in_memory:
@@ -65,7 +67,7 @@ class Copy:
         )
 
     def has_arrived(self, kind: str) -> bool:
-        """Whether an earlier run moved the store here, and was cut off only at its very end."""
+        """True if an earlier run moved the store here, and was cut off only at its very end."""
 
         def tokens(target: Backend, transaction: Transaction) -> list[str]:
             log = open_admin_log(target, transaction)
@@ -79,7 +81,7 @@ class Copy:
         return self.source_fence.token.hex() in self.target.read(partial(tokens, target))
 
     def check_may_move(self) -> None:
-        """Two live stores from one would sign different trees."""
+        """Raises unless the source can be fenced. Two live stores would sign different trees."""
         theirs = self.target.read(stored_fence)
         if self.source_fence and not (theirs and theirs.copy == self.source_fence.token):
             raise ReadOnlyError(
@@ -139,7 +141,7 @@ class Copy:
         self.target.passes = ours
 
     def fence_source(self, token: bytes, transaction: Transaction) -> None:
-        """For a write that holds `fencing_locks`. Its last checkpoint covers every event."""
+        """Records the move, seals and fences the source. The caller holds `fencing_locks`."""
         if transaction.fence == Fence(MOVED, token):
             return
         if transaction.fence:
@@ -152,6 +154,8 @@ class Copy:
         record_export(self.source, self.order.terms, b"", {"what": "backup"})
 
     def finish(self, target: Backend, kind: str | None, details: dict[str, Any]) -> None:
+        """Records the act `kind` in the target, and lifts its fence or marks it as a backup."""
+
         def job(transaction: Transaction) -> None:
             if kind:
                 said = {"token": token.hex(), **details}
@@ -194,7 +198,7 @@ class Copy:
         return self.target.read_isolated(read)
 
     def tick(self, events: int) -> None:
-        """An event counts each time that it is copied or verified."""
+        """Reports progress. An event counts each time that it is copied or verified."""
         self._done += events
         if self.order.progress:
             self.order.progress(min(self._done, self._total), self._total)
@@ -203,15 +207,15 @@ class Copy:
         start = self._done
         return lambda done, total: self.tick(start + done - self._done)
 
-    def go_quiet(self) -> None:
-        """From here on, the user's function would keep the source's writers waiting."""
+    def end_progress(self) -> None:
+        """Reports the end of progress, as later calls would keep the source's writers waiting."""
         self.tick(self._total)
         self.order = self.order._replace(progress=None)
 
 
 @contextmanager
 def unless_taken_over(target: Database) -> Iterator[None]:
-    """Another run's half-written rows look like damage, so that run is named as the cause."""
+    """Blames what looks like damage on another run, if one has taken the target over."""
     try:
         yield
     except (TamperError, FormatError):
@@ -221,7 +225,8 @@ def unless_taken_over(target: Database) -> Iterator[None]:
 
 
 def copy_store(source: Backend, target: Database, order: Order) -> Copied:
-    copy = Copy(source, target, order)
+    """Copies the rows as they are, in passes, until the last is short enough to stop writers."""
+    copy = StoreCopy(source, target, order)
     if not order.backup:
         if copy.has_arrived("arrive"):
             return copy.result()
@@ -245,7 +250,7 @@ def copy_store(source: Backend, target: Database, order: Order) -> Copied:
     for _ in range(_CATCH_UPS):
         if _catch_up(copy) <= _FEW:
             break
-    copy.go_quiet()
+    copy.end_progress()
     if order.backup:
         copy.record_backup()  # before the last pass, so that the backup has its own record
     with suppress(ReadOnlyError):
@@ -257,7 +262,7 @@ def copy_store(source: Backend, target: Database, order: Order) -> Copied:
     return copy.result()
 
 
-def _catch_up(copy: Copy, *, verify_all: bool = False) -> int:
+def _catch_up(copy: StoreCopy, *, verify_all: bool = False) -> int:
     """Makes the target equal to the source as it is now. Returns how many sessions had changed."""
     with copy.source.database.snapshot() as snapshot:
         copy.target.write([], partial(set_store_row, _store_row(copy, snapshot)))
@@ -277,7 +282,7 @@ def _sessions(transaction: Transaction) -> int:
     return int(transaction.rows(copy_queries.SESSIONS)[0][0])
 
 
-def _store_row(copy: Copy, transaction: Reader) -> Row:
+def _store_row(copy: StoreCopy, transaction: Reader) -> Row:
     row, keyring = copy.source.keyrings.with_row(transaction)
     return row if copy.order.masters is None else (row[0], keyring.lock(copy.masters[0]), None)
 

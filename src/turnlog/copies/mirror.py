@@ -94,7 +94,7 @@ class Mirror:
         self._write(copy_queries.INSERT_HEAD, _named(HEAD_COLUMNS, heads))
 
     def _log(self, uid: bytes, since: int, *, is_whole: bool) -> None:
-        """`since` is the version that the target has in full."""
+        """Copies one session's rows after `since`, the version that the target has in full."""
         self._copy(EVENTS, [uid, since], uid)
         since = since if is_whole else _LOWEST
         self._write(copy_queries.DELETE_CONTENTS_SINCE, [{"uid": uid, "since": since}])
@@ -139,7 +139,7 @@ class Mirror:
     def _copy(
         self, pages: TablePages, after: Sequence[Any], last: Any, since: int = _LOWEST
     ) -> None:
-        """The rows after a key, for as long as the key's first part is at most `last`."""
+        """Copies the rows after a key, for as long as the key's first part is at most `last`."""
         while True:
             start = {f"after_{name}": each for name, each in zip(pages.key, after, strict=True)}
             start["since"] = since
@@ -158,7 +158,7 @@ class Mirror:
                 return
 
     def _attestations(self) -> None:
-        """A slow witness's row can land behind the last one copied. Then all are gone through."""
+        """Copies the new attestations, or all if a slow witness's row has landed behind them."""
         for start in (*self._held(ATTESTATIONS.last), (_LOWEST, b"")):
             self._copy(ATTESTATIONS, start, _HIGHEST)
             self._flush()
@@ -181,7 +181,7 @@ class Mirror:
         return self._target.read(lambda transaction: transaction.rows(query, **values))
 
     def _write(self, query: Query, rows: Sequence[Values]) -> None:
-        """Writes land in order, several to a transaction."""
+        """Queues a write. Writes land in order, several to a transaction."""
         self._writes.append((query, rows))
         self._rows += len(rows)
         if self._rows >= paging.ROWS or self._bytes >= paging.BYTES:

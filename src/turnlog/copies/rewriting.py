@@ -122,7 +122,7 @@ class Rewriting:
     def _details(
         self, old: Log, event: StoredEvent, at: int, data: bytes, transaction: Transaction
     ) -> bytes:
-        """Those of an erasure or of an act, which may hold a lookup or a ciphertext."""
+        """Renews the lookups and ciphertexts inside the details of an erasure or an act."""
         details = items.decode(data)
         if at >= 0:  # It replaces the details of an earlier event.
             [event] = old.events_at([-event.header.replaced[at - event.header.first_id]])
@@ -142,7 +142,7 @@ class Rewriting:
         key: DataKey,
         transaction: Transaction,
     ) -> Header:
-        """What was destroyed gets a random digest, which no old copy of it matches."""
+        """Returns the new header. What was destroyed gets a random digest that nothing matches."""
         old = event.header
         new = [digests.get(each) or os.urandom(DIGEST_BYTES) for each in event.digests()]
         lookups = {
@@ -162,7 +162,7 @@ class Rewriting:
         )
 
     def _lookup(self, old: bytes | None) -> bytes | None:
-        """A keyed record's `operation` is two lookups and then its version."""
+        """Renews each lookup in a value. A keyed record's `operation` has two, then its version."""
         if not old:
             return None
         parts = (old[at : at + LOOKUP_BYTES] for at in range(0, len(old), LOOKUP_BYTES))

@@ -4,7 +4,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
-from turnlog.copies.copying import Copy, Order, check_sound, fencing_locks
+from turnlog.copies.copying import Order, StoreCopy, check_sound, fencing_locks
 from turnlog.copies.rewriting import Rewriting
 from turnlog.errors import ConflictError, ReadOnlyError
 from turnlog.format.checkpoints import Checkpoint
@@ -26,12 +26,14 @@ _ACTS = "redact", "erase", "quarantine", "hold", "hold_subject", "hold_forks", "
 
 
 def make_successor(source: Backend, target: Database, order: Order) -> Copied:
+    """Verifies the source, writes it again under new keys, and fences it unless it is a backup."""
+
     def fence_if_unchanged(transaction: Transaction) -> None:
         if not transaction.fence:
             _check_unchanged(copy, token, transaction)
         copy.fence_source(token, transaction)
 
-    copy = Copy(source, target, order, passes=3)
+    copy = StoreCopy(source, target, order, passes=3)
     store_id, wrapped, _ = source.database.read(source.keyrings.with_row)[0]
     if order.masters is None and is_under(copy.masters[0], store_id, wrapped):
         raise ValueError(
@@ -58,7 +60,7 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
     seal(successor)
     registry.fill(successor)
     copy.verify_target(None, None)
-    copy.go_quiet()
+    copy.end_progress()
     if not order.backup:
         source.database.write(fencing_locks(source), fence_if_unchanged)
     elif source.database.read(_acts) != acts:
@@ -80,7 +82,7 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
     return copy.result(**found)
 
 
-def _claim(copy: Copy, snapshot: Reader) -> bytes:
+def _claim(copy: StoreCopy, snapshot: Reader) -> bytes:
     """Gives the target new keys, unless an earlier run has. Returns the token of its fence."""
     keyring = copy.source.keyrings.stored(snapshot).renewed()
     row = keyring.store_id, keyring.lock(copy.masters[0]), None
@@ -99,19 +101,19 @@ def _claim(copy: Copy, snapshot: Reader) -> bytes:
     return token
 
 
-def _token(copy: Copy, store_id: bytes, transaction: Reader) -> bytes:
-    """It ties one successor to the source as it is now, and changes with each event there."""
+def _token(copy: StoreCopy, store_id: bytes, transaction: Reader) -> bytes:
+    """Returns a token that ties one successor to the source, and changes with each event there."""
     events = transaction.rows(audit_queries.TOTALS)[0][1]
     state = f"{copy.order.backup} {events} {unchecked_checkpoint(transaction)}".encode()
     return sha256(copy.source.database.store_id + store_id + state).digest()[:TOKEN_BYTES]
 
 
 def _acts(transaction: Reader) -> dict[str, int]:
-    """How many events the store has of each kind in `_ACTS`."""
+    """Counts the store's events of each kind in `_ACTS`."""
     return {kind: n for kind, n in transaction.rows(copy_queries.UNCOMMON_KINDS) if kind in _ACTS}
 
 
-def _check_unchanged(copy: Copy, token: bytes, transaction: Reader) -> None:
+def _check_unchanged(copy: StoreCopy, token: bytes, transaction: Reader) -> None:
     if _token(copy, copy.target.store_id, transaction) != token:
         raise _changed()
 
@@ -124,6 +126,6 @@ def _changed() -> ConflictError:
 
 
 def _unvouched(transaction: Reader, checkpoint: Checkpoint | None) -> tuple[int, list[str]]:
-    """How many events the checkpoint does not cover, and the uids of their logs."""
+    """Returns how many events the checkpoint does not cover, and the uids of their logs."""
     counts = transaction.rows(copy_queries.UNVOUCHED, size=checkpoint.size if checkpoint else 0)
     return sum(count for _, count in counts), sorted(uid.hex() for uid, _ in counts)

@@ -29,6 +29,7 @@ def quarantine(backend: Backend, terms: Terms, uid: bytes) -> None:
 def under_quarantine_locks(
     backend: Backend, uid: bytes, job: Callable[[Transaction], None]
 ) -> None:
+    """Runs `job` while nothing else can write to the session, seal, rotate or fill an index."""
     rows = backend.database.read(lambda tx: tx.rows(audit_queries.SESSION_BYTES, uid=uid))
     lookups = [row[0] for row in rows if row[0]]
     held = [*lookups, backend.admin.lookup, locks.SEAL, locks.ROTATION, locks.INDEX]
@@ -38,6 +39,7 @@ def under_quarantine_locks(
 def record_state(
     backend: Backend, transaction: Transaction, terms: Terms, uid: bytes, details: dict[str, object]
 ) -> None:
+    """Takes the session out of the indexes, and records a fingerprint of its rows as they are."""
     keyring = backend.keyrings.stored(transaction)
     registry.forget(transaction, Loss("quarantine", uid))
     state = fingerprint(transaction, keyring, uid, LAYOUT)

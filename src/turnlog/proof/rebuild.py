@@ -1,4 +1,4 @@
-"""Makes heads, snapshots, pages, look-ups, the tree's nodes and the indexes from the log."""
+"""Makes heads, snapshots, pages, lookups, the tree's nodes and the indexes from the log."""
 
 from collections.abc import Container, Iterable
 from functools import partial
@@ -27,7 +27,7 @@ _LOCKS = locks.SEAL, locks.ROTATION
 
 
 def rebuild(backend: Backend, session_id: str | None, progress: Progress | None) -> Rebuilt:
-    """A damaged session is left as it is, and does not stop the others."""
+    """Rebuilds one session or all. A damaged one is left as it is, and raises at the end."""
     database = backend.database
     uids: Iterable[bytes] = selected_uids(backend, Selection())
     if session_id is not None:
@@ -84,7 +84,7 @@ def _rebuild(
             for row in transaction.rows(queries.SNAPSHOT_BY_VERSION, uid=uid, version=2**62)
         ),
     )
-    witnesses = [authentic_state(keyring, domain, uid, state) for domain, state in states]
+    earlier_heads = [authentic_state(keyring, domain, uid, state) for domain, state in states]
     for query in (queries.DELETE_HEAD, queries.DELETE_SNAPSHOTS, queries.DELETE_PAGES):
         transaction.write(query, [{"uid": uid}])
 
@@ -95,15 +95,17 @@ def _rebuild(
     for version, what in replay.problems:
         raise damaged(what if version is None else f"at version {version}, {what}", uid)
     log = Log(backend, transaction, (uid,))
-    for witness in filter(None, witnesses):
-        if log.event(witness.version).hash != witness.hash:
-            raise damaged(f"event {witness.version} is not the one that it once held", uid)
+    for earlier in filter(None, earlier_heads):
+        if log.event(earlier.version).hash != earlier.hash:
+            raise damaged(f"event {earlier.version} is not the one that it once held", uid)
 
     expected = lookups(replay, reopened)
     if replay.head.erased and replay.session_row and replay.session_row[0] is None:
         expected["name"] = None  # It may have been reopened since `reopened` was read.
     # No event holds the time until which a run has the session.
-    until = [each.claimed_until for each in witnesses if each and each.claim == replay.head.claim]
+    until = [
+        each.claimed_until for each in earlier_heads if each and each.claim == replay.head.claim
+    ]
     head = replace(replay.head, claimed_until=max(until, default=0))
     transaction.write(
         queries.INSERT_HEAD, [{**head_row(keyring, uid, head), "sealed": replay.sealed}]

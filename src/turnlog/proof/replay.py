@@ -25,7 +25,7 @@ _ODD_TIMES_IN_A_SESSION, _ODD_TIMES_IN_ALL = 5, 50  # are named, and the rest ar
 
 
 class Scope(NamedTuple):
-    """With no keyring, only what anyone can check is checked."""
+    """Says what a check can rely on. With no keyring, it checks only what anyone can."""
 
     store_id: bytes
     keyring: Keyring | None
@@ -44,6 +44,8 @@ class ReplayStep(NamedTuple):
 
 
 class Replay:
+    """Applies a session's events in order, and collects a problem for each thing that is wrong."""
+
     def __init__(self, scope: Scope, rows: SessionRows) -> None:
         self.scope, self.keyring = scope, scope.keyring
         self.rows = rows
@@ -75,12 +77,13 @@ class Replay:
             self.problems.append((version, what))
 
     def is_proven(self, version: int) -> bool:
-        """Whether an event is known to be the store's: by its MAC, or else by a checkpoint."""
+        """True if an event is known to be the store's: by its MAC, or else by a checkpoint."""
         if self.keyring:
             return True
         return version <= self.sealed and version < self.scope.unsigned.get(self.uid, version + 1)
 
     def run(self, on_step: Callable[[ReplayStep], None]) -> None:
+        """Replays the whole log, and calls `on_step` after each batch of events."""
         try:
             self._open()
             seen = 0
@@ -136,6 +139,7 @@ class Replay:
 
     @property
     def is_keyless(self) -> bool:
+        """True if the session's row has no data key, as after an erasure."""
         return self.session_row is not None and self.session_row[3] is None
 
     def _check_event(self, row: Row) -> StoredEvent | None:
@@ -274,7 +278,7 @@ class Replay:
         self._check_deletions_are_sealed()
 
     def _check_deletions_are_sealed(self) -> None:
-        """An event that anyone could have written excuses no loss of what was sealed."""
+        """Reports a loss that only an unsealed event explains. With no key, that may be forged."""
         if not self.is_proven(1):
             return
         losses = {self._name_changed_at: "its name was freed or changed"}
@@ -297,7 +301,7 @@ def only_unsealed(loss: str, excuse: str) -> str:
 def _if_all_match(
     key: DataKey, rows: Sequence[Row], logged: dict[int, tuple[int, bytes]]
 ) -> dict[int, bytes]:
-    """The usual case, in one pass. It gives the plaintexts, or else nothing."""
+    """Returns the plaintexts if all match their digests, or else nothing. It takes one pass."""
     ciphertexts = {row[0]: row[2] for row in rows if row[2] is not None}
     try:
         digests = key.digests(ciphertexts, plaintexts := key.decrypt_all(ciphertexts))

@@ -24,7 +24,7 @@ from turnlog.storage.transaction import Transaction
 logger = logging.getLogger("turnlog")
 
 
-class _Batch(NamedTuple):
+class _SealedBatch(NamedTuple):
     checkpoint: Checkpoint
     sealed: int
     problems: list[Problem]
@@ -62,7 +62,7 @@ def seal(
 def seal_within(
     backend: Backend, transaction: Transaction, only: Sequence[bytes] | None = None
 ) -> None:
-    """For a write that holds `locks.SEAL`, and has to be sealed as it commits."""
+    """Seals in the caller's transaction, which holds `locks.SEAL`."""
     start: bytes | None = b""
     while start is not None:
         batch = _seal_from(backend, start, only, transaction)
@@ -71,7 +71,7 @@ def seal_within(
 
 
 def seal_act(backend: Backend, uid: bytes) -> str:
-    """For a hold or a retention, which is of little use until it is sealed."""
+    """Seals a hold or a retention, and raises if damage to the log `uid` prevents that."""
     problems: list[Problem] = []
     checkpoint = seal(backend, on_problem=problems.append)
     for problem in problems:
@@ -81,7 +81,10 @@ def seal_act(backend: Backend, uid: bytes) -> str:
 
 
 def seal_destruction(backend: Backend, uids: Sequence[bytes]) -> str | None:
-    """Until it is sealed, the old rows could be put back unseen. A failure here undoes nothing."""
+    """Seals these logs at once, as until then their old rows could be put back unseen.
+
+    If that fails, the destruction stands, so it logs the failure and returns None.
+    """
     problems: list[Problem] = []
     try:
         checkpoint = seal(backend, on_problem=problems.append, only=uids)
@@ -97,11 +100,13 @@ def seal_destruction(backend: Backend, uids: Sequence[bytes]) -> str | None:
 
 
 def covering(checkpoints: Sequence[str | None]) -> str | None:
-    """The last covers a destruction in several parts, if every part was sealed."""
+    """Returns the checkpoint that covers a destruction in several parts, if each was sealed."""
     return checkpoints[-1] if checkpoints and all(checkpoints) else None
 
 
 def record_restore(backend: Backend, terms: Terms) -> Checkpoint:
+    """Records a restore and lifts its fence. Returns the first checkpoint of the new origin."""
+
     def job(transaction: Transaction) -> None:
         if transaction.fence and transaction.fence.state not in (fence.BACKUP, fence.MOVED):
             raise transaction.fence.refusal()
@@ -118,7 +123,7 @@ def record_restore(backend: Backend, terms: Terms) -> Checkpoint:
 
 
 def _up_to_date(backend: Backend, transaction: Transaction) -> Checkpoint | None:
-    """Spares pollers the write lock."""
+    """Returns the stored checkpoint if nothing is unsealed, so that pollers take no lock."""
     if transaction.rows(queries.UNSEALED, start=b"", limit=1):
         return None
     tree = trusted_tree(backend, transaction)
@@ -128,7 +133,7 @@ def _up_to_date(backend: Backend, transaction: Transaction) -> Checkpoint | None
 
 def _seal_from(
     backend: Backend, start: bytes, only: Sequence[bytes] | None, transaction: Transaction
-) -> _Batch:
+) -> _SealedBatch:
     tree, signer = trusted_tree(backend, transaction), backend.keyrings.latest.signer
     frontier = tree.frontier()
     origin = tree.checkpoint.origin if tree.checkpoint else signer.verifier.name
@@ -172,13 +177,13 @@ def _seal_from(
         # Last, as a writer of one of these sessions now waits for the commit.
         marks = [{"of": uid, "sealed": version} for uid, version in reached.items()]
         transaction.write(queries.MARK_SEALED, marks)
-    return _Batch(checkpoint, len(leaves), problems, resume_at)
+    return _SealedBatch(checkpoint, len(leaves), problems, resume_at)
 
 
 def unsealed(
     transaction: Transaction, start: bytes, only: Sequence[bytes] | None
 ) -> tuple[list[Row], bytes | None]:
-    """Logs with new events from the uid `start` on, and where to look for more."""
+    """Returns the logs with new events from the uid `start` on, and where to look for more."""
     if only is not None:
         uids = sorted(uid for uid in {ADMIN_UID, *only} if uid >= start)
         return [

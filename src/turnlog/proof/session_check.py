@@ -1,4 +1,4 @@
-"""Holds a session's head, snapshots, pages and look-ups to a replay of its log."""
+"""Compares a session's head, snapshots, pages, lookups and indexed rows with a replay."""
 
 from collections.abc import Callable, Container
 from contextlib import suppress
@@ -30,6 +30,7 @@ _LOWEST_KEY = -(2**63)
 def check_session(
     scope: Scope, rows: SessionRows, reopened: Container[bytes], tick: Callable[[int], None]
 ) -> Replay:
+    """Returns the finished replay with its problems. `tick` is told of each batch of events."""
     replay = Replay(scope, rows)
     checks = [(index, index.check(replay)) for index in rows.indexes]
 
@@ -56,7 +57,7 @@ def check_session(
 
 
 def lookups(replay: Replay, reopened: Container[bytes]) -> dict[str, bytes | None]:
-    """What the session's row should hold. `subject` takes a keyring to know."""
+    """Returns what the session's row should hold. Without a keyring, `subject` is unknown."""
     assert replay.first
     assert replay.last
     keyring, subject = replay.keyring, replay.description().get("subject")
@@ -70,7 +71,10 @@ def lookups(replay: Replay, reopened: Container[bytes]) -> dict[str, bytes | Non
 
 
 def fingerprint(transaction: Reader, keyring: Keyring | None, uid: bytes, layout: int) -> bytes:
-    """A digest of all the session's rows, then whether its key opens. Rotation changes neither."""
+    """Returns a digest of a session's rows, and then a byte that says whether its key opens.
+
+    A rotation changes neither.
+    """
 
     def page(query: Query, after: int, limit: int) -> list[Row]:
         return transaction.rows(query, uid=uid, after=after, limit=limit)

@@ -1,4 +1,7 @@
-"""The rows of one session, as a check takes them: from the database, or read ahead into memory."""
+"""Reads a session's rows for the verifier: piece by piece, or with others into memory.
+
+It does not use `Log`, which stops at the first damage and relies on the head.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,7 +27,7 @@ _HELD_ROWS, _HELD_BYTES = 50_000, 16 * 2**20  # A larger session is read a piece
 
 
 class SessionRows(Protocol):
-    """Nothing in them is trusted, not even a value's type."""
+    """One session's rows. Nothing in them is trusted, not even a value's type."""
 
     uid: bytes
     counts: Row  # how many rows it has in each of `SESSION_TABLES`
@@ -35,10 +38,10 @@ class SessionRows(Protocol):
     def head(self) -> Row | None: ...
 
     def events(self) -> Iterator[Sequence[Row]]:
-        """In order, a batch at a time, each with the hash that its leaf holds."""
+        """Yields the events in order and in batches, each with the hash that its leaf holds."""
 
     def contents(self, ids: Sequence[int]) -> Iterator[list[Row]]:
-        """A batch at a time."""
+        """Yields the rows that exist for these ids, in batches that fit in memory."""
 
     def snapshots(self, versions: Collection[int]) -> list[Row]: ...
 
@@ -48,7 +51,7 @@ class SessionRows(Protocol):
         """Returns the uid, the version and the index's row for each leaf that it has reached."""
 
     def last_sealed(self) -> object:
-        """The version of its last leaf, or None."""
+        """Returns the version of the last leaf, or None."""
 
 
 class StoredRows:
@@ -92,7 +95,7 @@ class StoredRows:
 
 @dataclass
 class HeldRows:
-    """All of a session in memory. It needs no database, so another process can check it."""
+    """Holds a whole session in memory. It needs no database, so another process can check it."""
 
     uid: bytes
     counts: Row
@@ -140,7 +143,7 @@ class HeldRows:
 def read_ahead(
     snapshot: Reader, uids: Sequence[bytes], indexes: Sequence[Index]
 ) -> Iterator[Sequence[SessionRows]]:
-    """The sessions `uids`, which are in order, in groups that are small enough to hold."""
+    """Yields the sessions `uids`, which are in order, in groups that are small enough to hold."""
     counts = {uid: [0] * len(queries.SESSION_TABLES) for uid in uids}
     sizes = dict.fromkeys(uids, 0)
     for table, query in enumerate(queries.SIZES_IN):
@@ -158,7 +161,7 @@ def read_ahead(
 
 
 def _groups(sessions: Iterable[tuple[bytes, int, int]]) -> Iterator[list[bytes]]:
-    """Takes each uid with its rows and its bytes. A session beyond a group's size is alone."""
+    """Groups uids by their numbers of rows and bytes. A session beyond a group's size is alone."""
     group: list[bytes] = []
     group_rows = group_bytes = 0
     for uid, rows, size in sessions:
@@ -174,7 +177,7 @@ def _hold(snapshot: Reader, counts: dict[bytes, Row], indexes: Sequence[Index]) 
     bounds = {"first": min(counts), "last": max(counts)}
 
     def by_session(table: Table) -> Iterator[list[Row]]:
-        """The counts say which rows are whose."""
+        """Yields each session's rows of one table. The counts say which are whose."""
         numbers = [each[queries.SESSION_TABLES.index(table)] for each in counts.values()]
         rows = snapshot.rows(queries.IN_BULK[table], **bounds) if any(numbers) else []
         if sum(numbers) != len(rows):

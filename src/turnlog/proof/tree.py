@@ -1,4 +1,4 @@
-"""The sealed tree as it is stored. Only its checkpoint is signed, so all else is held to that."""
+"""Reads the sealed tree. Only its checkpoint is signed, so every row is checked against that."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ class Tree:
         return frontier
 
     def check_extends(self, earlier: Checkpoint) -> list[bytes]:
-        """Returns the proof that it does."""
+        """Raises unless the tree extends `earlier`, and returns the proof that it does."""
         check_reaches(self._transaction, self._verifier, self.size, earlier)
         proof = self._hashes(merkle.consistency_path(earlier.size, self.size))
         if not merkle.is_consistent(
@@ -49,7 +49,7 @@ class Tree:
         raise _not_as_signed()
 
     def proof_between(self, old_size: int, checkpoint: Checkpoint) -> list[bytes]:
-        """The consistency proof from this tree's first `old_size` leaves to `checkpoint`."""
+        """Returns the consistency proof from the first `old_size` leaves to `checkpoint`."""
         proof = self._hashes(merkle.consistency_path(old_size, checkpoint.size))
         old = old_size, self._subtree(0, old_size) if old_size else merkle.EMPTY_ROOT
         if not merkle.is_consistent(proof, old=old, new=(checkpoint.size, checkpoint.root)):
@@ -57,7 +57,7 @@ class Tree:
         return proof
 
     def leaves(self, after: int, limit: int) -> list[Row]:
-        """Rows of position, uid, version and event hash, proven against the checkpoint."""
+        """Returns rows of position, uid, version and event hash, proven against the checkpoint."""
         start, stop = min(after, self.size), min(after + limit, self.size)
         rows = self._rows(start, stop)
 
@@ -100,10 +100,8 @@ class Tree:
 
 
 def trusted_tree(backend: Backend, transaction: Transaction) -> Tree:
-    """The stored tree, if it extends the last checkpoint that this store was given or has seen."""
-    trusted = (
-        backend.checkpoints.trusted
-    )  # before the tree is read, as another thread may be sealing
+    """Returns the stored tree, if it extends the last checkpoint that was given or seen."""
+    trusted = backend.checkpoints.trusted  # first, as another thread may be sealing
     tree = Tree(transaction, backend.keyrings.latest.signer.verifier)
     if trusted:
         tree.check_extends(trusted)
@@ -111,7 +109,7 @@ def trusted_tree(backend: Backend, transaction: Transaction) -> Tree:
 
 
 def stored_checkpoint(transaction: Reader, verifier: Verifier) -> Checkpoint | None:
-    """The stored checkpoint, if it is signed and the leaves end where it does."""
+    """Returns the stored checkpoint, if it is signed and the leaves end where it does."""
     [(text, size, how_many, last_position)] = transaction.rows(queries.TREE_STATE)
     if not how_many and last_position is None:
         return None
@@ -126,12 +124,12 @@ def stored_checkpoint(transaction: Reader, verifier: Verifier) -> Checkpoint | N
 
 
 def unchecked_checkpoint(transaction: Reader) -> Checkpoint | None:
-    """Whatever checkpoint is stored, for telling what is wrong. It proves nothing."""
+    """Returns whatever checkpoint is stored, for telling what is wrong. It proves nothing."""
     return _parse_stored(transaction.rows(queries.TREE_STATE)[0][0])
 
 
 def as_stored(checkpoint: Checkpoint, transaction: Transaction) -> str:
-    """A database in another encoding than UTF-8 cannot hold the dash that starts a signature."""
+    """Returns the text to store. Only a UTF-8 database can hold a signature's long dash."""
     text = str(checkpoint)
     return text if transaction.holds_unicode else text.replace(_DASH, _PLAIN_DASH)
 
@@ -145,7 +143,7 @@ def _parse_stored(text: object) -> Checkpoint | None:
 
 
 def leaf_of(row: Row) -> bytes:
-    """A row of the wrong shape gets a hash that no checkpoint holds."""
+    """Returns a leaf's hash. A row of the wrong shape gets one that no checkpoint holds."""
     _, uid, version, digest = row
     if isinstance(uid, bytes) and isinstance(version, int) and isinstance(digest, bytes):
         return merkle.event_leaf(uid, version, digest) if len(uid) == 16 else merkle.EMPTY_ROOT
@@ -153,7 +151,7 @@ def leaf_of(row: Row) -> bytes:
 
 
 def push(frontier: merkle.Frontier, leaf: bytes) -> list[Values]:
-    """The rows of the nodes that this leaf completes."""
+    """Adds a leaf, and returns the rows of the nodes that it completes."""
     completed = frontier.push(leaf)
     if len(completed) <= _LOWEST_STORED_LEVEL:
         return []

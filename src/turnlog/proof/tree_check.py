@@ -68,7 +68,7 @@ def check_tree(
 def unsigned_leaves(
     transaction: Reader, verifier: Verifier, supplied: Checkpoint | None
 ) -> dict[bytes, int]:
-    """For each session with leaves beyond every signed checkpoint, the first version among them."""
+    """Returns each session's first version whose leaf is beyond every signed checkpoint."""
     checkpoints = filter(None, (tree.unchecked_checkpoint(transaction), supplied))
     after = max((each.size for each in checkpoints if verifier.has_signed(each.note)), default=0)
     first: dict[bytes, int] = {}

@@ -44,6 +44,7 @@ def verify(
     transaction: Reader,
     trust: Trust,
 ) -> Report:
+    """Verifies the store, or one session by its id. If no session has that, it verifies all."""
     stored_format(transaction)  # What a newer release has written is not damage.
     keyring = backend.keyrings.stored(transaction)
     check = StoreCheck(transaction, Scope(keyring.store_id, keyring), progress, jobs, trust)
@@ -65,7 +66,7 @@ def verify_sessions(
     progress: Progress,
     transaction: Reader,
 ) -> Report:
-    """These sessions or else all, with the admin log and the tree."""
+    """Verifies these sessions, or all if `only` is None, with the admin log and the tree."""
     keyring = backend.keyrings.stored(transaction)
     check = StoreCheck(transaction, Scope(keyring.store_id, keyring), progress, 1, Trust())
     return check.run(keyring.signer.verifier, checkpoint, only)
@@ -93,7 +94,7 @@ def _check_held(
     reopened: Container[bytes],
     sessions: Sequence[HeldRows],
 ) -> list[_Finding]:
-    """It depends on its arguments alone, so any process can run it."""
+    """Checks sessions that are in memory. It needs only its arguments, so any process can."""
     scope = Scope(store_id, Keyring(store_id, secrets) if secrets else None, unsigned)
     findings = []
     for rows in sessions:
@@ -104,6 +105,8 @@ def _check_held(
 
 
 class StoreCheck:
+    """Checks the admin log, the sessions, the tree and the indexes, and makes one report."""
+
     def __init__(
         self, transaction: Reader, scope: Scope, progress: Progress | None, jobs: int, trust: Trust
     ) -> None:
@@ -313,7 +316,7 @@ def _events_are(number: int) -> str:
 
 
 def _all_uids(transaction: Reader, also: Iterable[bytes]) -> Iterable[bytes]:
-    """From every table, so that a session is found by whatever is left of it."""
+    """Yields the uids of every table in order, so a session is found by whatever is left of it."""
     merged = heapq.merge(
         sorted(also), *(_uids(transaction, query) for query in audit_queries.UIDS_IN)
     )

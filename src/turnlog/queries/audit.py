@@ -1,5 +1,7 @@
-"""Who did what across the store, newest first. Events are looked up in the audit index, and then
-each is read and checked in its log."""
+"""Lists who did what across the store, newest first.
+
+It looks events up in the audit index, and then reads and checks each in its log.
+"""
 
 import heapq
 from collections import defaultdict
@@ -53,7 +55,10 @@ def audit(
     progress: Progress | None = None,
     on_problem: OnProblem | None = None,
 ) -> list[AuditEvent]:
-    """A page of events. Damage that may hide one is an IncompleteError, or goes to `on_problem`."""
+    """Returns a page of events.
+
+    Damage that may hide one raises IncompleteError, or goes to `on_problem`.
+    """
     if question.kind not in (None, *kinds.KINDS):
         raise ValueError(f"kind must be one of {', '.join(sorted(kinds.KINDS))}.")
     before = (_LATEST if question.until is None else question.until, b"", 0)
@@ -137,7 +142,7 @@ class _AuditPage:
         return heapq.merge(*map(self._seek, seeks), reverse=True)
 
     def _seek(self, equal: dict[str, Any]) -> Iterator[Place]:
-        """Many seeks are merged, and most add little to a page, so each starts small."""
+        """Yields the places of the rows with these values. It starts small, as many are merged."""
         query, before, size = index_queries.newest_audit_rows(*equal), self._before, 8
         since = self._exports_since if self._is_of_all(equal.get("about")) else self._since
         while True:
@@ -155,7 +160,7 @@ class _AuditPage:
 
     @cached_property
     def _exports_since(self) -> int:
-        """An export of the whole store read the sessions that there were by then."""
+        """The time from which an export of the whole store read a session that was asked about."""
         created = [_LATEST]
         for uid in self._sessions or ():
             with suppress(TamperError):
@@ -163,7 +168,7 @@ class _AuditPage:
         return max(min(created), self._since)
 
     def _tail(self) -> Iterator[AuditRow]:
-        """The events that the index lacks: sealed ones past its end, and then unsealed ones."""
+        """Yields the rows that the index lacks: sealed events past its end, then unsealed ones."""
         backend, transaction = self._backend, self._transaction
         for leaves in _INDEX.lacking(transaction):
             for row in rows_of_leaves(backend, transaction, leaves).values():
@@ -194,7 +199,7 @@ class _AuditPage:
                     yield row[:3]
 
     def _fits(self, row: AuditRow) -> bool:
-        """Whatever it is about."""
+        """True if a row's time, actor and kind are as asked, whichever session it concerns."""
         return (
             self._since <= row.time
             and row[:3] < self._before
@@ -246,7 +251,7 @@ class _AuditPage:
         )
 
     def _note(self, uid: object, what: str) -> None:
-        """Of a quarantined session, the damage is on record already."""
+        """Notes damage that may hide an answer, unless a quarantine has put it on record."""
         if not isinstance(uid, bytes):
             raise damaged("the uid of a session is malformed")
         matters = self._sessions is None or uid in self._sessions or uid == ADMIN_UID

@@ -1,4 +1,4 @@
-"""What became of a subject's sessions. Nothing in the database links them, so all are tried."""
+"""Finds a subject's erased sessions. Nothing in the database links them, so all are tried."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -48,7 +48,7 @@ def erased_sessions(
 def erasures(
     backend: Backend, subject: str, progress: Progress | None, on_damage: OnDamage = stop_at_damage
 ) -> Erasures:
-    """A subject's erased sessions, and those whose erasure was refused."""
+    """Returns a subject's erased sessions, and those whose erasure was refused."""
     erased = erased_sessions(backend, subject, progress, on_damage)
     kept: dict[str | None, ErasureRecord] = {}
     refusals = Question(subject=subject, kind="refusal")

@@ -36,7 +36,7 @@ def _last_leaf(column: Any, uid: Any) -> Any:
 
 
 def _uids_in(table: Table) -> Query:
-    """Those of the next `limit` rows, so that no plan reads the rest of the table."""
+    """Selects the uids of the next `limit` rows, so that no plan reads the rest of the table."""
 
     def build() -> Select[Any]:
         later = select(table.c.uid).where(table.c.uid > given("after")).order_by(table.c.uid)
@@ -67,7 +67,7 @@ _FINGERPRINTED = {
 
 
 def _rows_of(table: Table) -> Query:
-    """A page of a session's rows, whatever types they hold."""
+    """Selects a page of a session's rows, whatever types they hold."""
     key, *columns = (table.c[name] for name in _FINGERPRINTED[table].split())
     later = select(key, *map(as_declared, columns)).where(of_session(table), key > given("after"))
     return Query(lambda: first(later.order_by(key), given("limit")))
