@@ -15,6 +15,9 @@ from support.agents import call, support_agent
 from support.importing import output
 from turnlog import ConflictError, IncompleteError, Runner
 from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.items.catalogue import FAMILIES
+from turnlog.items.parts import Part
+from turnlog.items.shapes import TEXT, Family, Shape, label
 
 HOSTILE = "<script>alert(1)</script><img src=//example.invalid>"
 
@@ -157,6 +160,11 @@ FAILURES = [
     {"type": "apply_patch_call_output", "call_id": "c", "status": "failed", "output": "INTERNAL"},
     output("c", "An error occurred while running the tool. Please try again. Error: INTERNAL"),
     {"type": "tool", "tool_call_id": "c", "status": "error", "content": "INTERNAL"},
+    {"type": "tool", "tool_call_id": "c", "status": "error", "content": "", "artifact": "INTERNAL"},
+    {"type": "tool", "data": {"tool_call_id": "c", "status": "error", "content": "INTERNAL"}},
+    {"lc": 1, "id": ["ToolMessage"], "kwargs": {"status": "error", "content": "INTERNAL"}},
+    {"tool_call_id": "c", "status": "error", "content": "INTERNAL"},
+    {"type": "new_call_output", "call_id": "c", "status": "failed", "stderr": "INTERNAL"},
     {"type": "ai", "content": "", "invalid_tool_calls": [{"args": "{", "error": "INTERNAL"}]},
     {"role": "user", "content": [{"type": "tool_result", "is_error": True, "content": "INTERNAL"}]},
     {
@@ -179,6 +187,23 @@ def test_it_has_no_error_that_an_item_holds_but_all_that_the_person_said(store):
     store.session("chat", subject="customer-7").sync.add_items(theirs + FAILURES)
     assert only_on_request(store).count("INTERNAL") == len(FAILURES)
     assert [each["item"] for each in archive(store)[0]["sessions"][0]["items"][:2]] == theirs
+
+
+@pytest.mark.parametrize("reading", [str, str.strip], ids=["as it is stored", "changed"])
+def test_it_has_no_error_and_no_instruction_of_a_new_family(store, reading):
+    def read(item, read_content):
+        is_error = item["signal"] == "fault"
+        kind, text = "result" if is_error else "speech", reading(item["words"])
+        return [Part(kind, "tool", text, is_error=is_error, is_internal=not is_error)]
+
+    shape = Shape({"signal": label("fault rule"), "words": TEXT}, tag="signal")
+    items = [{"signal": each, "words": " INTERNAL "} for each in ("fault", "rule")]
+    store.session("chat", subject="customer-7").sync.add_items(items)
+    FAMILIES.register(family := Family(items=[shape], parts=read))
+    try:
+        assert only_on_request(store).count("INTERNAL") == 2
+    finally:
+        FAMILIES.unregister(family)
 
 
 def test_it_has_no_exception_of_a_graph(store):

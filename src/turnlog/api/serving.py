@@ -12,6 +12,7 @@ from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
 from turnlog.compliance import erase, guards
 from turnlog.imports import importing, subjects
+from turnlog.keys.master import Key, read_key_file
 from turnlog.log import scan
 from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds, on_the_session
@@ -21,11 +22,13 @@ from turnlog.log.past import At, head_at
 from turnlog.proof.witnesses import witnessing
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
+from turnlog.queries.viewer.catalogue import Shown, consult
 from turnlog.results import Entry, Erasure, Progress
 from turnlog.runtime.files import decode_text, open_for_writing
 from turnlog.runtime.waiting import ON_THE_LOOP
 from turnlog.sessions import changes, read
 from turnlog.sessions.entries import transcript
+from turnlog.storage import tenancy
 from turnlog.storage.transaction import Transaction
 from turnlog.storage.urls import sqlite_path, to_url
 
@@ -96,6 +99,20 @@ def has_sessions(store: Store, subject: str) -> bool:
     return scan.has_sessions(store._open(), subject)
 
 
+def unlisted_sessions(store: Store, subject: str | None) -> list[Shown]:
+    """Describes the damaged and quarantined sessions that no list has, but that hold content.
+
+    With a `subject`, it keeps theirs, and those whose description cannot be read.
+    """
+    briefs = consult(store._open(), lambda found: found.briefs(found.unlisted()))
+    return [
+        brief
+        for brief in briefs
+        if not brief.get("erased")
+        and (subject is None or brief.get("id") is None or brief["subject"] == subject)
+    ]
+
+
 def erased_uids(store: Store, subject: str, progress: Progress | None) -> list[bytes]:
     """Returns a subject's erased sessions. A damaged one shows no subject, and is not counted."""
     found = erased_sessions(store._open(), subject, progress, lambda *_: None)
@@ -139,6 +156,22 @@ def check_import(
     if len(paths) == 2 and all(map(os.path.exists, paths)) and os.path.samefile(*paths):
         raise ValueError("The source would become the store. Give --db a file of its own.")
     importing.check_source(source, table)
+
+
+def holds_tenants(database: str) -> bool:
+    """True if a database or a folder has any tenant. It needs no key."""
+    return tenancy.has_tenants(database)
+
+
+def read_keys(*paths: str) -> list[Key] | None:
+    """Returns the keys in these files, in order, or None if there is no file."""
+    return [key for path in paths for key in read_key_file(path)] or None
+
+
+def write_key_file(path: str, key: str) -> None:
+    """Writes a key to a new file that only its owner can read."""
+    with open_for_writing(path) as file:
+        file.write(key.encode() + b"\n")
 
 
 def read_text_file(path: str) -> str:

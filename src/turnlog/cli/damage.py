@@ -1,6 +1,6 @@
 """Lets a command go on past damaged sessions, name them, and still fail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -8,11 +8,10 @@ import click
 from turnlog import Problem
 from turnlog.cli import output
 from turnlog.cli.context import TAMPERED
-from turnlog.log.scan import OnProblem
 
 
 @contextmanager
-def past_damage(what: str) -> Iterator[OnProblem]:
+def past_damage(what: str) -> Iterator[Callable[[Problem], None]]:
     """Gives an `on_problem` that names each session once. If it named any, the exit code is 3."""
     named: set[str | None] = set()
 

@@ -19,8 +19,7 @@ from turnlog.exports.pipeline import Assembled, ExportFormat, Spooled
 from turnlog.format import items, kinds, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.lines import json_line
-from turnlog.items.display import speaker_and_text
-from turnlog.items.langchain import role_of
+from turnlog.items.display import is_internal, speaker_and_text
 from turnlog.keys.spool import Spool
 from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
@@ -180,16 +179,11 @@ class AccessArchive(ExportFormat):
 
         A summary in a system message is about the person, unless it only repeats such a message.
         """
-        is_internal = role_of(item) in ("system", "developer") or item.get("type") in (
-            "mcp_list_tools",
-            "tool_search_output",
-            "additional_tools",
-        )
         if self._internal:
             return item
-        if not is_internal:
-            shown: Record = without_errors(item, self._failed_calls)
-            return shown
+        if not is_internal(item):
+            shown = without_errors(item, self._failed_calls)
+            return {"withheld": "the text of an error"} if shown is None else shown
         digest = sha256(repr(speaker_and_text(item)).encode()).digest()
         if is_summary and digest not in self._withheld:
             return item

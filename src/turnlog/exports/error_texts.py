@@ -6,20 +6,21 @@ from typing import Any
 
 from turnlog.errors import TamperError
 from turnlog.format import paging
+from turnlog.items.catalogue import parts
+from turnlog.items.langchain import as_chat_message
+from turnlog.items.parts import Item
 from turnlog.log.forks import parent
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid
 
 LEFT_OUT = "[the text of an error, which is left out]"
 
-# How the Agents SDK reports a tool's failure to the model. Some versions add the exception.
-_SDK_ERRORS = "An error occurred while running the tool", "An error occurred while parsing tool"
-_RESULT_KEYS = "output", "content", "artifact"
-_HOLDING_PARTS = "content", "invalid_tool_calls", "data", "kwargs"
+# An `error` in one of these is the item's own. A tool's data may be the person's, and is left.
+_HOLDING_BLOCKS = "content", "invalid_tool_calls", "data", "kwargs"
 
 
 def failed_calls(log: Log) -> set[str]:
-    """The ids of the tool calls that raised, in this session and in those that it is a fork of."""
+    """Returns the ids of the tool calls that raised, in this session and in its ancestors."""
     found, seen = _own_failed_calls(log), {log.uid.hex()}
     with suppress(TamperError):  # The damage of another session is none of this one's.
         while (origin := parent(log)) and origin not in seen:
@@ -29,34 +30,47 @@ def failed_calls(log: Log) -> set[str]:
     return found
 
 
-def without_errors(value: Any, failed: Collection[str]) -> Any:
-    """An item, or a part of one. A tool's data is not searched, as it may be the person's."""
-    if isinstance(value, list):
-        return [without_errors(each, failed) for each in value]
-    if not isinstance(value, dict):
-        return value
-    if str(value.get("type")).endswith("_error"):
-        return {"type": value["type"], "error": LEFT_OUT}
-    hidden = ("error", *(_RESULT_KEYS if _is_failed_result(value, failed) else ()))
-    return {
-        key: LEFT_OUT
-        if each and key in hidden
-        else without_errors(each, failed)
-        if key in _HOLDING_PARTS
-        else each
-        for key, each in value.items()
-    }
+def without_errors(item: Item, failed: Collection[str]) -> Item | None:
+    """Returns the item without its errors and the output of its failed calls.
+
+    None if such an output is not a value of the item, and so cannot be taken out.
+    """
+    outputs = _failed_outputs(item, failed)
+    # An output is found by identity. A family may have gathered it from several fields.
+    gathered = [value for each in outputs if isinstance(each, dict) for value in each.values()]
+    hidden = {id(each) for each in outputs + gathered if isinstance(each, str | list | dict)}
+    hidden_keys = ("error", "artifact") if outputs else ("error",)
+
+    def cleaned(value: Any, is_own: bool) -> Any:
+        if value and id(value) in hidden:
+            return LEFT_OUT
+        if isinstance(value, list):
+            return [cleaned(each, is_own) for each in value]
+        if not isinstance(value, dict) or not (is_own or hidden):
+            return value
+        if is_own and str(value.get("type")).endswith("_error"):
+            return {"type": value["type"], "error": LEFT_OUT}
+        return {
+            key: LEFT_OUT
+            if each and is_own and key in hidden_keys
+            else cleaned(each, is_own and key in _HOLDING_BLOCKS)
+            for key, each in value.items()
+        }
+
+    shown: Item = cleaned(item, True)
+    is_left = outputs and any(each and each in outputs for each in _failed_outputs(shown, failed))
+    return None if is_left else shown
 
 
-def _is_failed_result(item: dict[str, Any], failed: Collection[str]) -> bool:
-    kind, text = str(item.get("type")), item.get("output", item.get("content"))
-    is_result = "tool_call_id" in item or kind.endswith(("_output", "_result", "mcp_call"))
-    return is_result and (
-        bool(item.get("is_error"))
-        or item.get("status") in ("error", "failed")
-        or str(item.get("call_id", item.get("tool_call_id"))) in failed
-        or (isinstance(text, str) and text.startswith(_SDK_ERRORS))
-    )
+def _failed_outputs(item: Item, failed: Collection[str]) -> list[Any]:
+    """Returns the content of each failed result, also in the forms in which LangChain saves one."""
+    as_a_result = {"role": "tool", **item} if "tool_call_id" in item else None
+    return [
+        part.content
+        for form in filter(None, (item, as_chat_message(item), as_a_result))
+        for part in parts(form)
+        if part.kind == "result" and (part.is_error or part.call_id in failed)
+    ]
 
 
 def _own_failed_calls(log: Log) -> set[str]:

@@ -1,4 +1,4 @@
-"""A LangGraph record as plain JSON, by channel. It follows docs/format.md, with no LangGraph."""
+"""Reads a LangGraph record as plain JSON. It follows docs/format.md, and needs no LangGraph."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _ENCODING = "The name of a format of LangGraph's serializer, a colon, and the va
 
 
 def channels(details: dict[str, Any]) -> list[dict[str, Any]]:
-    """The values that the record stored. One that did not change is in an earlier record."""
+    """Returns the record's values by channel. One that did not change is in an earlier record."""
 
     def value(node: Any) -> Any:
         match node:
