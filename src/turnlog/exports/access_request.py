@@ -3,28 +3,32 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from itertools import chain
 from typing import Any
 
-from turnlog.errors import damaged
+from turnlog.errors import TamperError, damaged
 from turnlog.exports.choosing import Choice
-from turnlog.exports.error_texts import LEFT_OUT, failed_calls, without_errors
-from turnlog.exports.graph_state import channels
 from turnlog.exports.pages import render_page
 from turnlog.exports.pipeline import Assembled, ExportFormat, Spooled
-from turnlog.format import items, kinds, times
+from turnlog.format import items, kinds, paging, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.lines import json_line
+from turnlog.items.catalogue import parts
 from turnlog.items.display import is_internal, speaker_and_text
+from turnlog.items.langchain import as_chat_message
+from turnlog.items.shapes import SERIALIZED
 from turnlog.keys.spool import Spool
 from turnlog.log.backend import Backend
+from turnlog.log.forks import parent
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
 from turnlog.log.notes import opened
+from turnlog.log.open import open_by_uid
 from turnlog.log.pinned import PinnedLog
 from turnlog.queries.audit import Question, whole_answer
 from turnlog.results import Event, Problem
@@ -40,6 +44,12 @@ _ERRORS = "__error__"  # the channel to which LangGraph writes the exception of 
 _INTERNAL_KINDS = "setup", "hold", "release"
 # Of an event's details, what is about the person. A key that a later kind adds is not shown.
 _THEIR_DETAILS = {"metadata", "text", "agent", "model", "step", "name", "outcome", "to"}
+_LEFT_OUT = "[the text of an error, which is left out]"
+
+# An `error` in one of these is the item's own. A tool's data may be the person's, and is left.
+_HOLDING_BLOCKS = "content", "invalid_tool_calls", "data", "kwargs"
+_MESSAGES = "[messages, which are given with the others of this conversation]"
+_ENCODING = "The name of a format of LangGraph's serializer, a colon, and the value in base64."
 
 
 class AccessArchive(ExportFormat):
@@ -56,7 +66,7 @@ class AccessArchive(ExportFormat):
 
     def render(self, session: PinnedLog) -> Sequence[Iterable[bytes]]:
         if not self._internal:
-            self._failed_calls = session.read(failed_calls)
+            self._failed_calls = session.read(_failed_calls)
         section = render_page(
             "access_session.html",
             session=self._session(session),
@@ -156,10 +166,11 @@ class AccessArchive(ExportFormat):
 
     def _details(self, event: Event, stored: Record) -> Record:
         lists = kinds.KINDS[event.kind].items
-        state = channels(stored) if event.kind in kinds.KEYED_KINDS else []
+        state = _channels(stored) if event.kind in kinds.KEYED_KINDS else []
         if not self._internal:
             state = [
-                each | {"value": LEFT_OUT} if each["channel"] == _ERRORS else each for each in state
+                each | {"value": _LEFT_OUT} if each["channel"] == _ERRORS else each
+                for each in state
             ]
         named = {"channels": state} if state else {}
         if event.kind in kinds.KEYED_KINDS and not self._internal:
@@ -182,7 +193,7 @@ class AccessArchive(ExportFormat):
         if self._internal:
             return item
         if not is_internal(item):
-            shown = without_errors(item, self._failed_calls)
+            shown = _without_errors(item, self._failed_calls)
             return {"withheld": "the text of an error"} if shown is None else shown
         digest = sha256(repr(speaker_and_text(item)).encode()).digest()
         if is_summary and digest not in self._withheld:
@@ -239,3 +250,107 @@ def _json(value: Any) -> Iterator[bytes]:
         yield b"}"
     else:
         yield json_line(value).rstrip(b"\n")
+
+
+def _failed_calls(log: Log) -> set[str]:
+    """Returns the ids of the tool calls that raised, in this session and in its ancestors."""
+    found, seen = _own_failed_calls(log), {log.uid.hex()}
+    with suppress(TamperError):  # The damage of another session is none of this one's.
+        while (origin := parent(log)) and origin not in seen:
+            seen.add(origin)
+            log = open_by_uid(log.backend, log.transaction, bytes.fromhex(origin))
+            found |= _own_failed_calls(log)
+    return found
+
+
+def _without_errors(item: Record, failed: Collection[str]) -> Record | None:
+    """Returns the item without its errors and the output of its failed calls.
+
+    They tell of the application, and not of the person.
+    None if such an output is not a value of the item, and so cannot be taken out.
+    """
+    outputs = _failed_outputs(item, failed)
+    # An output is found by identity. A family may have gathered it from several fields.
+    gathered = [value for each in outputs if isinstance(each, dict) for value in each.values()]
+    hidden = {id(each) for each in outputs + gathered if isinstance(each, str | list | dict)}
+    hidden_keys = ("error", "artifact") if outputs else ("error",)
+
+    def cleaned(value: Any, is_own: bool) -> Any:
+        if value and id(value) in hidden:
+            return _LEFT_OUT
+        if isinstance(value, list):
+            return [cleaned(each, is_own) for each in value]
+        if not isinstance(value, dict) or not (is_own or hidden):
+            return value
+        if is_own and str(value.get("type")).endswith("_error"):
+            return {"type": value["type"], "error": _LEFT_OUT}
+        return {
+            key: _LEFT_OUT
+            if each and is_own and key in hidden_keys
+            else cleaned(each, is_own and key in _HOLDING_BLOCKS)
+            for key, each in value.items()
+        }
+
+    shown: Record = cleaned(item, True)
+    is_left = outputs and any(each and each in outputs for each in _failed_outputs(shown, failed))
+    return None if is_left else shown
+
+
+def _failed_outputs(item: Record, failed: Collection[str]) -> list[Any]:
+    """Returns the content of each failed result, also in the forms in which LangChain saves one."""
+    as_a_result = {"role": "tool", **item} if "tool_call_id" in item else None
+    return [
+        part.content
+        for form in filter(None, (item, as_chat_message(item), as_a_result))
+        for part in parts(form)
+        if part.kind == "result" and (part.is_error or part.call_id in failed)
+    ]
+
+
+def _own_failed_calls(log: Log) -> set[str]:
+    return {
+        step["call_id"]
+        for steps in paging.batched(log.events(kinds=["step"]), paging.ROWS)
+        for step in log.details(steps)
+        if step.get("step") == "tool_error" and "call_id" in step
+    }
+
+
+def _channels(details: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns a LangGraph record's values by channel, as docs/format.md describes them.
+
+    A value that did not change is in an earlier record.
+    """
+
+    def value(node: Any) -> Any:
+        match node:
+            case None | str():
+                return node
+            case int():
+                return details["values"][node]
+            case ["flag", flag]:
+                return flag
+            case ["serialized", index]:
+                text = details[SERIALIZED][index].get(SERIALIZED)
+                return {SERIALIZED: text, "encoding": _ENCODING} if text else "[destroyed]"
+            case ["dict", *nodes]:
+                pairs = [list(map(value, pair)) for pair in nodes]
+                keys = {key for key, _ in pairs if isinstance(key, str)}
+                return dict(pairs) if len(keys) == len(pairs) else pairs
+            case ["send", name, argument, _]:
+                return {"to": name, "argument": value(argument)}
+            case ["interrupt", _, question, _]:
+                return value(question)
+            case ["list" | "set" | "object", *members]:
+                return list(map(value, members))
+            case [tag, *_] if tag.startswith(("message", "item", "short form")):
+                return _MESSAGES
+        return value(node[1])  # The other nodes only give the type of the one that they hold.
+
+    form = details.get("form", {})
+    named = [*form.get("channels", {}).items(), *(each[1:] for each in form.get("writes", ()))]
+    return [
+        {"channel": name, "value": value(node)}
+        for name, node in named
+        if node is not None and not (isinstance(node, list) and node[0] == "carried")
+    ]
