@@ -181,7 +181,7 @@ def test_named_sessions_are_checked_again_as_the_record_is_written(store, monkey
 
 @pytest.mark.parametrize("how", DESTRUCTIONS)
 @pytest.mark.parametrize("name", ["items", "events"])
-def test_what_is_destroyed_before_its_turn_does_not_stop_an_export_of_the_store(store, name, how):
+def test_what_is_destroyed_before_it_is_read_does_not_stop_an_export_of_the_store(store, name, how):
     first, last = sorted(store.sessions(), key=lambda each: each.uid)
     waiting = [last.session_id]
 

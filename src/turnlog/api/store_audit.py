@@ -33,7 +33,7 @@ class AuditMethods(StoreBase):
         progress: Progress | None = None,
         on_problem: Callable[[Problem], object] | None = None,
     ) -> list[AuditEvent]:
-        """A page of the events of all logs, newest first. `after` is the last page's last cursor.
+        """Returns a page of all logs' events, newest first, that follows the cursor `after`.
 
         If damage may hide an event, it raises IncompleteError, unless `on_problem` is told.
         """
@@ -91,7 +91,7 @@ class AuditMethods(StoreBase):
         purpose: str | None = None,
         actor: str | None = None,
     ) -> list[Event]:
-        """The log of any session, erased ones too. With a `purpose`, the read is on record."""
+        """Returns any session's log, erased or not. With a `purpose`, the read is on record."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend, wanted, reader = self._open(), arguments.uid(uid), self._reader(actor, purpose)
         try:
@@ -103,7 +103,7 @@ class AuditMethods(StoreBase):
         return found
 
     def admin_events(self, after: int = 0, limit: int | None = None) -> list[Event]:
-        """The log of store-wide acts."""
+        """Returns the log of store-wide acts."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend = self._open()
         return backend.database.read(lambda tx: read.events(open_admin_log(backend, tx), *page))

@@ -100,7 +100,7 @@ class ComplianceMethods(StoreBase):
         erase.reopen(self._open(), self._ref(session_id), self._terms(actor, reason))
 
     def erasures(self, subject: str, *, progress: Progress | None = None) -> Erasures:
-        """Which of a subject's sessions were erased, and which an erasure had to keep."""
+        """Says which of a subject's sessions were erased, and which an erasure had to keep."""
         return erasures(self._open(), arguments.name(subject, "subject"), progress)
 
     def redact(

@@ -52,7 +52,7 @@ class HoldMethods(StoreBase):
         actor: str | None = None,
         reason: str | None = None,
     ) -> str:
-        """As `hold`, for all of a subject's sessions, those begun later too."""
+        """Places a legal hold on all of a subject's sessions, those begun later too."""
         names = arguments.name(subject, "subject"), arguments.name(name, "name")
         return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=True)
 
@@ -97,7 +97,7 @@ class HoldMethods(StoreBase):
         return guards.set_retention(self._open(), terms, minimum, calls, force=force)
 
     def retention(self) -> timedelta | None:
-        """The minimum retention, if one was ever set."""
+        """Returns the minimum retention, if one was ever set."""
         return (
             self._open()
             .database.read(partial(guards.trusted_policy, self._backend))
@@ -105,7 +105,7 @@ class HoldMethods(StoreBase):
         )
 
     def retention_allows(self) -> list[str]:
-        """The calls that may pass the minimum retention."""
+        """Returns the calls that may pass the minimum retention."""
         return (
             self._open()
             .database.read(partial(guards.trusted_policy, self._backend))

@@ -1,4 +1,4 @@
-"""A Store's methods for sealing, verifying and evidence, and for after damage."""
+"""A Store's methods for sealing and verifying, and for after damage."""
 
 import logging
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""Everything that the command prints. Stored text is shown, and never takes effect."""
+"""Prints all of the command's output. Stored text is shown, and never takes effect."""
 
 import os
 import sys
@@ -14,13 +14,13 @@ from turnlog.results import Covered, Progress
 
 
 def styled(text: object, **style: Any) -> str:
-    """One line. Click drops the style where the output is not a terminal."""
+    """Returns text as one safe line. Click drops the style if the output is no terminal."""
     safe = printable(str(text))
     return click.style(safe, **style) if safe and style and not os.environ.get("NO_COLOR") else safe
 
 
 def block(text: str, prefix: str, **style: Any) -> str:
-    """Every line gets the prefix, so stored text cannot pass for the command's own."""
+    """Puts the prefix on every line, so that stored text cannot pass for the command's own."""
     lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")
     return "\n".join(styled(prefix + line, **style) for line in lines)
 
@@ -30,14 +30,14 @@ def say(*styled_parts: str) -> None:
 
 
 def note(text: str, **style: Any) -> None:
-    """For the person, beside the output that a program may be reading."""
+    """Prints a line to standard error, apart from the output that a program may be reading."""
     with if_anyone_reads(sys.stderr):
         click.echo(styled(text, **style), err=True)
 
 
 @contextmanager
 def if_anyone_reads(stream: TextIO) -> Iterator[None]:
-    """The work and its exit code go on after a reader, such as `head`, has all it wants."""
+    """Ignores a closed pipe, so that the work and its exit code outlast a reader like `head`."""
     try:
         yield
     except BrokenPipeError:
@@ -77,7 +77,7 @@ def counted(number: int, noun: str) -> str:
 
 @contextmanager
 def progress_bar(label: str, *, beside_output: bool = False) -> Iterator[Progress | None]:
-    """Lines that are printed to the same terminal meanwhile would tear the bar."""
+    """Shows progress on a terminal, unless the command prints its output there meanwhile."""
     if not sys.stderr.isatty() or (beside_output and sys.stdout.isatty()):
         yield None
         return
@@ -99,7 +99,7 @@ def progress_bar(label: str, *, beside_output: bool = False) -> Iterator[Progres
 
 
 def covered(covers: Sequence[Covered]) -> str:
-    """What a bundle holds."""
+    """Says in a phrase what a bundle holds."""
     if len(covers) == 1:
         return f"session {covers[0].session_id or covers[0].uid} up to version {covers[0].version}"
     events = sum(each.version for each in covers)

@@ -1,4 +1,4 @@
-"""Times, ages and files as people type them."""
+"""Reads times, ages and files as people type them."""
 
 import math
 import os
@@ -85,7 +85,7 @@ class Moment(click.ParamType):  # type: ignore[type-arg]  # not generic in click
         return self._time(text, text[:-3] if text.endswith("ago") else "")
 
     def _time(self, text: str, as_age: str) -> datetime:
-        """Says how it read the text."""
+        """Reads a time or an age, and tells the user how it read it."""
         try:
             age = _age("0" if text == "now" else as_age.strip(), lone_m=True)
             given = _ago(*age) if age else times.parse(text)
@@ -100,7 +100,7 @@ class Moment(click.ParamType):  # type: ignore[type-arg]  # not generic in click
 
 
 class Time(Moment):
-    """Where no version could be meant, an age needs no "ago"."""
+    """A moment that cannot be a version, so an age needs no "ago"."""
 
     name = "time|age"
     _expected = "a time such as 2026-03-01T14:30, or an age such as 7d"
@@ -110,7 +110,7 @@ class Time(Moment):
 
 
 def _ago(years: int, rest: timedelta) -> datetime:
-    """Years go back to the same date, or from a leap day to the day before it."""
+    """Returns the time so long ago. Years keep the date, but a leap day becomes the 28th."""
     now = times.to_datetime(times.now())
     year = now.year - years
     return now.replace(year, day=min(now.day, monthrange(year, now.month)[1])) - rest
@@ -157,5 +157,5 @@ def pattern_of(text: str, is_regex: bool) -> str | re.Pattern[str]:
 
 
 def given(**filters: Any) -> dict[str, Any]:
-    """The methods refuse None for a filter, so that it never stands for everyone."""
+    """Drops the filters that are None, which the methods refuse lest it stand for everyone."""
     return {name: value for name, value in filters.items() if value is not None}

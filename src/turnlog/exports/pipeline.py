@@ -108,7 +108,7 @@ def export(
     outbox: Outbox,
     progress: Progress | None = None,
 ) -> Exported:
-    """Writes the chosen sessions in one format. Each is read as it stands when its turn comes.
+    """Writes the chosen sessions in one format. Each is read as it stands when it is reached.
 
     It raises ConflictError, and writes nothing, if a session that it has begun to read is erased,
     redacted or restored before the last check. No connection is held while it writes.

@@ -99,7 +99,7 @@ def event_line(event: StoredEvent, record: bytes) -> EventLine:
 
 
 def has_long_lists(record: bytes, items_before: int) -> bool:
-    """Whether a header has a list with more members than its session has items.
+    """True if a header has a list with more members than its session has items.
 
     Such a list is not decoded, as it would take many times the header's size.
     """
@@ -117,7 +117,7 @@ def has_long_lists(record: bytes, items_before: int) -> bool:
 
 
 def format_of(line: bytes) -> int | None:
-    """Of a manifest from any release, whatever other fields it has."""
+    """Returns the format that a manifest of any release states, or None for another line."""
     try:
         return msgspec.json.decode(line, type=_AnyManifest).format
     except (msgspec.DecodeError, UnicodeError, RecursionError):

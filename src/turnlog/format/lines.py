@@ -18,7 +18,7 @@ AUDIT_COLUMNS = [
 
 
 def printable(text: str) -> str:
-    """With control characters, lone surrogates and changes of direction spelt out as escapes."""
+    """Turns control characters, lone surrogates and changes of direction into escapes."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -26,7 +26,7 @@ _UNPRINTABLE = re.compile(r"[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\u
 
 
 def json_line(value: Any) -> bytes:
-    """ASCII only, so that no control character gets through."""
+    """Returns a value as one line of JSON, in ASCII so that no control character gets through."""
     return _encode_json(value).replace("\x7f", "\\u007f").encode() + b"\n"
 
 

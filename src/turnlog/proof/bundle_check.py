@@ -58,7 +58,7 @@ def verify_bundle(
     quorum: int | None = None,
     tsa_certificate: str | bytes | None = None,
 ) -> BundleReport:
-    """Whether a bundle's events and text are those that the holder of the key sealed.
+    """Checks that a bundle's events and text are those that the holder of the key sealed.
 
     `checkpoint` is one that you kept, which the bundle's has to extend.
     """

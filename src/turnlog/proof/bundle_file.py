@@ -1,4 +1,4 @@
-"""A bundle's lines as a file holds them, bare or embedded in a page. Reading is strict."""
+"""Writes a bundle's lines to a file, bare or embedded in a page, and reads them strictly."""
 
 import base64
 import binascii
@@ -32,7 +32,7 @@ def bare(lines: Iterable[Line | FirstManifest]) -> Iterator[bytes]:
 
 
 def embedded(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """The top of a page, from `bare` lines. In base64, no text of a user's can end the element."""
+    """Yields the top of a page, with `bare` lines in base64 so that none can end the element."""
     yield b'%s<html lang="en"><meta charset="utf-8">\n%s\n' % (_DOCTYPE, _OPENING)
     waiting = bytearray()
     for data in lines:
@@ -44,7 +44,7 @@ def embedded(lines: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def read_bundle(file: IO[bytes]) -> tuple[Manifest, Iterator[Line], bool]:
-    """The manifest, the other lines as format 2 has them, and whether the file is a page."""
+    """Returns the manifest, the other lines as format 2 has them, and whether it is a page."""
     first = file.readline(_MAX_FIRST_LINE_BYTES + 1)
     if is_page := first.removeprefix(codecs.BOM_UTF8).startswith(_DOCTYPE):
         file = io.BufferedReader(_Embedded(file, first))
@@ -81,7 +81,7 @@ def _lines(filled: Iterator[tuple[int, bytes]]) -> Iterator[Line]:
 
 
 def _filled_lines(file: IO[bytes], raw: bytes) -> Iterator[tuple[int, bytes]]:
-    """`raw` is the first line, which has been read already."""
+    """Yields each line that is not blank, with its number. `raw` is the first, already read."""
     number, blanks, size, limit = 1, 0, 0, _MAX_FIRST_LINE_BYTES
     while raw:
         if len(raw) > limit:
@@ -99,7 +99,7 @@ def _filled_lines(file: IO[bytes], raw: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _has_long_lists(data: bytes, bytes_so_far: int) -> bool:
-    """Once decoded, they would take many times the line's size."""
+    """True if the line has lists that would take many times its size once decoded."""
     most = _SPARE_COMMAS + bytes_so_far // _BYTES_FOR_A_COMMA
     return not data.startswith(b'{"line":"content",') and data.count(b",") > most
 
