@@ -2,6 +2,7 @@ import asyncio
 import gc
 import queue
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -131,15 +132,13 @@ def test_the_background_hands_over_each_checkpoint_and_a_last_one(place, caplog)
 
 def test_background_sealing_ends_with_the_last_use_of_its_store(sqlite_place):
     store = Store(sqlite_place.url, key=sqlite_place.key, seal_every=3600)
-    thread, session = store._background._thread, store.session("a")
+    task, session = weakref.ref(store._background._task), store.session("a")
     del store
     gc.collect()
-    thread.join(0.05)
-    assert thread.is_alive()
+    assert not task().is_stopped
     del session
     gc.collect()
-    thread.join(30)
-    assert not thread.is_alive()
+    assert task() is None
 
 
 def test_the_feed_pages_through_every_event(store):

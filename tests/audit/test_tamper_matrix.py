@@ -1,6 +1,10 @@
-"""Every way to change every table, made from the schema so that a new column is covered too."""
+"""Every way to change every table, made from the schema so that a new column is covered too.
+
+The quick form makes each kind of change to each table once. The long form makes them all.
+"""
 
 import copy
+import random
 import re
 from contextlib import suppress
 from functools import partial
@@ -11,6 +15,7 @@ from sqlalchemy.exc import IntegrityError
 
 from support import rounds, said
 from support.forging import Forger
+from support.places import Place
 from turnlog import FormatError, Store, TamperError, WrongKeyError, verify_log
 from turnlog.format import head, spans
 from turnlog.format.checkpoints import Checkpoint
@@ -85,10 +90,10 @@ def altered(value, column):
     return changes + [None] * column.nullable
 
 
-def tamperings(table, rows, foreign_rows, part=slice(None)):
+def tamperings(table, rows, foreign_rows):
     """Yields a label, the table's new rows, and the rows that were touched."""
     keys = [column.name for column in table.primary_key]
-    for index in sorted({*(0, len(rows) - 1, len(rows) // 2)[part]}):
+    for index in sorted({0, len(rows) - 1, len(rows) // 2}):
         row, others = rows[index], rows[:index] + rows[index + 1 :]
         yield f"delete {index}", others, [row]
         for column in table.c:
@@ -165,40 +170,73 @@ def scene(place, small_structures):
 TABLES = {name: table for name, table in metadata.tables.items() if name != "turnlog_fence"}
 
 
-@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
-def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, new_place, table):
-    elsewhere = new_place("sqlite")
-    fill(elsewhere)
-    rows, tried = scene.original[table.name], 0
+def kind_of(label, each_column):
+    words = label.split()
+    return " ".join(words[: 2 if each_column and words[0] == "set" else 1])
+
+
+@pytest.fixture(scope="module")
+def foreign(tmp_path_factory):
+    """The rows of another store, which has them in every table too."""
+    with pytest.MonkeyPatch.context() as patch, Place.sqlite(tmp_path_factory.mktemp("x")) as place:
+        patch.setattr(spans, "MAX_PARTS", 4)
+        patch.setattr(spans, "PAGE_PARTS", 2)
+        patch.setattr(spans, "UNFOLDED_TAIL", 1)
+        patch.setattr(head, "SNAPSHOT_EVERY", 5)
+        fill(place)
+        return place.dump()
+
+
+def changes_to(scene, table, foreign):
+    """Yields what `tamperings` does in a fixed, mixed order, but for what need not be found."""
+    rows = scene.original[table.name]
     assert rows, "The scene must have rows in every table."
-    # In the short form, SQLite takes the first and last rows, and PostgreSQL the middle one.
-    part = rounds(slice(2) if scene.place.is_sqlite else slice(2, None), slice(None))
-    for label, changed, touched in tamperings(table, rows, elsewhere.dump()[table.name], part):
+    changes = list(tamperings(table, rows, foreign[table.name]))
+    random.Random(f"{table.name} {scene.place.is_sqlite}").shuffle(changes)
+    for label, changed, touched in changes:
         if sorted(map(repr, changed)) == sorted(map(repr, rows)):
             continue
         if table.name == "turnlog_audit" and changed == rows[: len(changed)]:
             continue  # The index may end early, and the rest is then scanned.
         if table.name == "turnlog_attestations" and len(changed) < len(rows):
             continue  # Only a verifier who asks for that attestation misses it.
-        with suppress(IntegrityError):  # The database itself refuses it.
-            scene.place.restore({table.name: changed})
-            uids = {row["uid"].hex() for row in touched if "uid" in row}
-            if table.name == "turnlog_leaves" and re.match("swap|set position", label):
-                uids = set()  # The leaf is sound, and the place is a position in the tree.
-            if table.name == "turnlog_audit":
-                uids |= {None, *(row["uid"].hex() for row in rows)}  # A gap is of no session.
-            scene.check(label, uids)
-            tried += 1
-    assert tried >= 2 * len(table.c)
-    scene.place.restore({table.name: rows})
-    assert scene.place.open().verify(checkpoint=scene.checkpoint)
+        yield label, changed, touched
+
+
+# The quick form shares one store among the tables.
+@pytest.mark.parametrize(
+    "names", rounds([list(TABLES)], [[name] for name in TABLES]), ids=rounds(["all"], TABLES)
+)
+def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, foreign, names):
+    for table in map(TABLES.get, names):
+        rows, tried = scene.original[table.name], []
+        for label, changed, touched in changes_to(scene, table, foreign):
+            # The quick form sets each column on SQLite, and one of them on PostgreSQL.
+            kind = kind_of(label, each_column=rounds(scene.place.is_sqlite, True))
+            if kind in rounds(tried, ()):
+                continue
+            with suppress(IntegrityError):  # The database itself refuses it.
+                scene.place.restore({table.name: changed})
+                uids = {row["uid"].hex() for row in touched if "uid" in row}
+                if table.name == "turnlog_leaves" and re.match("swap|set position", label):
+                    uids = set()  # The leaf is sound, and the place is a position in the tree.
+                if table.name == "turnlog_audit":
+                    uids |= {None, *(row["uid"].hex() for row in rows)}  # A gap is of no session.
+                scene.check(f"{table.name}: {label}", uids)
+                tried.append(kind)
+        is_whole = rounds(scene.place.is_sqlite, True)
+        settings = {f"set {column.name}" for column in table.c} if is_whole else {"set"}
+        assert {*settings, "duplicate", "replace"} <= {*tried}, table.name
+        assert len(tried) >= rounds(0, 2 * len(table.c))
+        scene.place.restore({table.name: rows})
+        assert scene.place.open().verify(checkpoint=scene.checkpoint)
 
 
 def test_values_of_the_wrong_type_are_found(sqlite_place, small_structures):
-    scene = Scene(sqlite_place)
+    scene, values = Scene(sqlite_place), ["'text'", "1.5", "CAST(x'ff' AS TEXT)"]
     columns = chain.from_iterable(table.c for table in TABLES.values())
-    for column in columns:
-        for value in ("'text'", "1.5", "CAST(x'ff' AS TEXT)"):
+    for number, column in enumerate(columns):
+        for value in rounds([values[number % 3]], values):
             table = column.table.name
             last = " AND ".join(f"{key.name} = :{key.name}" for key in column.table.primary_key)
             row = scene.original[table][-1]
@@ -324,29 +362,30 @@ def same_with_two_jobs(small_structures, monkeypatch):
     )
     monkeypatch.setattr(processes, "_START", processes._START.replace("from ", small + "from "))
 
-    def compare(verify):
+    def compare(verify, jobs=2):
         with monkeypatch.context() as patch:
             patch.setattr(session_rows, "_HELD_ROWS", -1)
             alone = verify(jobs=1)
-        assert verify(jobs=2) == alone
+        assert verify(jobs=jobs) == alone
         return alone
 
     return compare
 
 
-def test_two_jobs_report_the_same_changes_as_one(scene, new_place, same_with_two_jobs):
+@on_sqlite
+def test_two_jobs_report_the_same_changes_as_one(scene, foreign, same_with_two_jobs):
     verify = partial(scene.place.open().verify, checkpoint=scene.checkpoint)
-    assert same_with_two_jobs(verify)
-    elsewhere = new_place("sqlite")
-    fill(elsewhere)
+    # A helper is slow to start. The quick form mostly runs a helper's function in this process.
+    assert same_with_two_jobs(verify, rounds(1, 2))
     for table in SESSION_TABLES:
         rows = scene.original[table.name]
-        changes = list(tamperings(table, rows, elsewhere.dump()[table.name]))
+        changes = list(tamperings(table, rows, foreign[table.name]))
         for label, changed, _ in rounds(changes[:1], changes[::5]):
             if sorted(map(repr, changed)) != sorted(map(repr, rows)):
                 with suppress(IntegrityError):
                     scene.place.restore({table.name: changed})
-                    assert not same_with_two_jobs(verify), (table.name, label)
+                    jobs = 2 if table.name == "turnlog_snapshots" else rounds(1, 2)
+                    assert not same_with_two_jobs(verify, jobs), (table.name, label)
         scene.place.restore({table.name: rows})
 
 
@@ -372,6 +411,7 @@ def fails_with_and_without_the_key(scene, forger, uid):
 
 
 @pytest.mark.parametrize("forge", EXCUSES)
+@on_sqlite
 def test_a_forged_event_excuses_no_loss(scene, forge):
     for uid in map(scene.uid, ("long", "short")):
         forger = Forger(scene.original)
@@ -400,10 +440,15 @@ def test_forged_leaves_do_not_make_a_forged_event_sealed(scene, forge):
         assert "unsealed" in fails_with_and_without_the_key(scene, forger, uid)
 
 
-@pytest.mark.parametrize("forge", [redact, free_the_name, store_an_item_again])
+FORGED_FIELDS = [redact, free_the_name, store_an_item_again]
+
+
+@pytest.mark.parametrize("forge", FORGED_FIELDS)
 @on_sqlite
 def test_no_kind_of_event_excuses_a_loss_through_its_fields(scene, forge):
-    for kind in [*KINDS, "unknown"]:
+    kinds, share = [*KINDS, "unknown"], FORGED_FIELDS.index(forge)
+    # The quick form has the kinds that destroy with every field, and the others with one.
+    for kind in rounds(dict.fromkeys(["redact", "erase", *kinds[share::3]]), kinds):
         forger, uid = Forger(scene.original), scene.uid("short")
         forge(scene, forger, uid, kind)
         assert fails_with_and_without_the_key(scene, forger, uid), kind
@@ -438,7 +483,8 @@ def test_a_forged_event_neither_frees_an_erased_id_nor_renews_a_quarantine(scene
 @on_sqlite
 def test_the_key_finds_a_forged_event_that_destroys_nothing(scene):
     store = scene.place.open()
-    for kind in set(KINDS) - {"erase", "move"}:  # Those two are found without the key as well.
+    kinds = sorted(set(KINDS) - {"erase", "move"})  # Those two are found without the key as well.
+    for kind in rounds(["quarantine", "reopen", *kinds[::4]], kinds):
         forger, uid = Forger(scene.original), scene.uid("short")
         log = ADMIN_UID if kind in ADMIN_KINDS else uid
         forger.append(log, kind, target=uid if log == ADMIN_UID else b"")
