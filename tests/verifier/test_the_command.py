@@ -72,7 +72,7 @@ def test_a_graph_s_thread_is_shown_as_a_conversation(store, export):
         ("Assistant", "It is in Leeds."),
     ]
     assert "Kept beside the conversation (3)" in changes
-    assert "Earlier states hidden" in changes
+    assert "Earlier states were hidden" in changes
 
 
 def test_millions_of_escapes_and_odd_numbers_are_shown_exactly(store, export):

@@ -7,21 +7,14 @@
 
 const turnlogStory = (() => {
   const { parseStored: parse } = typeof module === "object" ? require("./verify.js") : turnlogVerify;
+  const { KINDS, STEPS, SETUP_KEYS } = typeof module === "object" ? require("./kinds.js") : turnlogKinds;
   const SPEAKERS = new Map(Object.entries({
     user: "User", assistant: "Assistant", model: "Assistant", tool: "Tool result",
     system: "Instructions", developer: "Instructions",
   }));
   const LANGCHAIN_ROLES = new Map(Object.entries({ human: "user", ai: "assistant", system: "system", tool: "tool" }));
-  const CHANGES = new Map(Object.entries({
-    add: "Added", pop: "Last message removed", clear: "Conversation cleared", edit: "Edited",
-    compact: "Replaced by a summary", revert: "Earlier version brought back", rewind: "Wound back",
-    fork: "Copied from another conversation", describe: "Description changed", redact: "Redacted",
-    hold: "Legal hold placed", release: "Legal hold lifted", erase: "Erased",
-    state: "State saved", result: "Result of a step saved", prune: "Earlier states hidden",
-  }));
-  const PUT_IN = new Map(Object.entries({ edit: "Put in by an edit", compact: "Put in by a summary", fork: "Copied from another conversation" }));
-  const SETUPS = ["instructions", "tools", "settings"];
-  const RECORDS = new Set(["run", "setup", "call", "reply", "step", "pause", "resume", "end"]);
+  // A saved state is told among the changes, as it may change the list.
+  const isOfRun = (kind) => Boolean(KINDS.get(kind)?.claim) && !KINDS.get(kind).ofSavedState;
   // What a terminal obeys, and what reorders the text around it.
   const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\p{Cs}]/gu;
 
@@ -104,9 +97,9 @@ const turnlogStory = (() => {
 
     /** How an item came into the session, unless it was simply added. */
     #origin(id, { kind, splice, version, time }) {
-      const onlyAdded = kind === "add" || (["state", "result"].includes(kind) && !splice?.[1].length);
+      const onlyAdded = kind === "add" || (KINDS.get(kind).ofSavedState && !splice?.[1].length);
       const { actor } = this.#details(version);
-      const texts = onlyAdded ? [] : [`${PUT_IN.get(kind) ?? "Put in by a change"} in version ${version}, at ${when(time)}, ${byWhom(actor)}.`];
+      const texts = onlyAdded ? [] : [`${KINDS.get(kind).putIn ?? "Put in by a change"} in version ${version}, at ${when(time)}, ${byWhom(actor)}.`];
       this.#forked ??= ["summaries", "redacted"].map((key) => new Set(listed(this.#details(1)[key])));
       if (this.#forked[0].has(id)) texts.push("A summary put it in before it was copied.");
       if (this.#forked[1].has(id)) texts.push("Redacted before it was copied. Its wording may be the operator's.");
@@ -116,8 +109,8 @@ const turnlogStory = (() => {
     #name = (id) => {
       if (id >= 0) return `item ${id}`;
       const kind = this.events[-id - 1]?.kind;
-      const setup = kind === "setup" && SETUPS.find((key) => key in this.#details(-id));
-      return `the ${setup || (RECORDS.has(kind) ? `record of the ${kind}` : "details")} of version ${-id}`;
+      const setup = kind === "setup" && SETUP_KEYS.find((key) => key in this.#details(-id));
+      return `the ${setup || (isOfRun(kind) ? `record of the ${kind}` : "details")} of version ${-id}`;
     };
 
     #text(id) {
@@ -186,7 +179,7 @@ const turnlogStory = (() => {
       const stored = event.replaced.length ? [] : this.#ids([[event.firstId, event.firstId + event.items]]);
       const beside = stored.filter((id) => !putIn.has(id));
       const json = this.#text(-event.version);
-      const title = CHANGES.get(event.kind) ?? event.kind;
+      const { title } = KINDS.get(event.kind);
       const isAddition = event.kind === "add";
       return {
         title: isAddition ? `${count(added.length, "message")} added` : joined([title, name != null && words(name)], ": "),
@@ -252,7 +245,7 @@ const turnlogStory = (() => {
         const tools = listed(setup("tools"));
         const shared = this.#marks(-details.base?.[0], "The record that lists the first of these was redacted");
         return {
-          title: `Request to ${words(model ?? "the model")}`,
+          title: joined([KINDS.get(kind).title, words(model)], ": "),
           note: joined([note, agent != null && `agent ${words(agent)}`]),
           marks,
           text: joined([
@@ -269,12 +262,8 @@ const turnlogStory = (() => {
           ],
         };
       }
-      const title = {
-        run: "Run began", resume: "Run went on", pause: "Run paused for approval",
-        end: `Run ended: ${words(details.outcome)}`,
-        reply: `Reply to the request of version ${words(details.call)}`,
-        step: joined([words(details.step).replaceAll("_", " ").replace(/^./, (c) => c.toUpperCase()), words(name)], ": "),
-      }[kind];
+      const fact = { end: details.outcome, reply: `the request of version ${words(details.call)}`, step: name }[kind];
+      const title = joined([STEPS.get(details.step) ?? KINDS.get(kind).title, words(fact)], ": ");
       const text = joined([words(details.text), details.error != null && `Error: ${words(details.error)}`], "\n");
       return { title, note, marks, text, children: () => [...listed(details.output).map(this.#copyIn(version)), exact] };
     };
@@ -282,8 +271,8 @@ const turnlogStory = (() => {
     /** The conversation, the changes, and what the model saw. */
     chapters() {
       const list = this.#list();
-      const records = this.events.filter(({ kind }) => RECORDS.has(kind) && kind !== "setup");
-      const changes = this.events.filter(({ kind }) => !RECORDS.has(kind));
+      const records = this.events.filter(({ kind }) => isOfRun(kind) && kind !== "setup");
+      const changes = this.events.filter(({ kind }) => !isOfRun(kind));
       const rows = [];
       for (const event of changes) {
         if (event.kind === "add" && rows.at(-1)?.[0].kind === "add") rows.at(-1).push(event);

@@ -13,12 +13,12 @@ from turnlog.cli.context import Context, command
 from turnlog.cli.damage import past_damage
 from turnlog.cli.output import block, local, say, styled
 from turnlog.cli.values import Moment, given
-from turnlog.format.kinds import RECORD_KINDS, sentence
+from turnlog.format import paging
+from turnlog.format.kinds import RECORD_KINDS, describe
 from turnlog.format.lines import json_line
 from turnlog.items.display import speaker_and_text
 
 COUNT = click.IntRange(min=0)
-_PAGE = 1000
 _COLOURS = {"user": "cyan", "assistant": "green", "system": "magenta", "developer": "magenta"}
 
 
@@ -34,7 +34,7 @@ def ls(context: Context, subject: str | None, match: str | None, limit: int | No
     store, after, left = context.store(about=subject), None, 2**62 if limit is None else limit
     with past_damage("Sessions") as on_problem:
         options = given(subject=subject, match=match, on_problem=on_problem)
-        while page := store.sessions(limit=min(left, _PAGE), after=after, **options):
+        while page := store.sessions(limit=min(left, paging.ROWS), after=after, **options):
             _print_sessions(context, page)
             after, left = page[-1].cursor, left - len(page)
         if left:  # With a limit that was reached, nobody expects the list to be whole.
@@ -151,7 +151,7 @@ def _print_events(
     context: Context, read: Callable[[int, int], list[Event]], after: int, limit: int | None
 ) -> None:
     last = 2**62 if limit is None else after + limit
-    while page := read(after, min(last - after, _PAGE)):
+    while page := read(after, min(last - after, paging.ROWS)):
         for event in page:
             output.as_json(event) if context.json else _print_event(event)
         after = page[-1].version
@@ -161,13 +161,13 @@ def _print_event(event: Event) -> None:
     say(styled(event.hash[:10], fg="yellow"), *_summary(event))
     if event.reason:
         say(block(event.reason, "    "))
+    words = describe(event.kind, event.details, removes=event.removed > 0)
+    if event.kind in RECORD_KINDS:  # `runs` and `calls` show their details in full.
+        return say(styled(f"    {'. '.join(filter(None, words))}", dim=True))
+    say(styled(f"    {words.title}", dim=True))
     details = dict(event.details)
-    if event.kind in RECORD_KINDS:  # `runs` and `calls` show these in full.
-        says = sentence(event.kind, details)
-        return say(styled(f"    {says}", dim=True)) if says else None
-    if details.pop("source_rows", None):
+    if details.pop("source_rows", None):  # An import has one of these for each item.
         details.pop("original_times", None)
-        say(styled("    imported", dim=True))
     for key, value in details.items():
         say(styled(f"    {key}: {json_line(value).decode().strip()}", dim=True))
 

@@ -10,8 +10,8 @@ from turnlog.cli import output
 from turnlog.cli.context import TAMPERED, Context, command
 from turnlog.cli.output import block, counted, local, progress_bar, say, styled
 from turnlog.cli.values import given, pattern_of
-
-_REMOVALS = {"compact": "summarised", "edit": "edited out", "rewind": "rewound"}
+from turnlog.format.kinds import KINDS
+from turnlog.items.display import role_of
 
 
 def _searching(function: Any) -> Any:
@@ -42,10 +42,11 @@ def blame(context: Context, **sought: Any) -> None:
         _print_match(match)
         if match.original_time:
             _print_act("first said", match.original_time, match.original_actor, None)
-        role = f" as {match.item['role']}" if "role" in match.item else ""
+        role = f" as {speaker}" if (speaker := role_of(match.item)) else ""
         _print_act(f"written in v{match.version}{role}", match.time, match.actor, match.reason)
         if event := match.removed_by:
-            what = f"{_REMOVALS.get(event.kind, 'removed')} in v{event.version} ({event.kind})"
+            how = (KINDS[event.kind].taken_out or "Removed").lower()
+            what = f"{how} in v{event.version} ({event.kind})"
             _print_act(what, event.time, event.actor, event.reason)
 
     _search(context, show, **sought)

@@ -12,10 +12,10 @@ from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import block, counted, local, say, styled
 from turnlog.format.lines import json_line
+from turnlog.items.cuts import shared_start
 from turnlog.items.display import speaker_and_text
-from turnlog.sessions.matching import shared_start
 
-_PAGE = 50
+_CALLS_AT_ONCE = 50  # Each holds a whole request, so a page of rows could fill the memory.
 _COLOURS = {"completed": "green", "running": "cyan", "paused": "yellow"}
 
 
@@ -54,7 +54,7 @@ def calls(context: Context, id: str, after: int, limit: int | None, **which: Any
 
 def _pages(read: Callable[[int, int], list[Any]], after: int, limit: int | None) -> Iterator[Any]:
     left = 2**62 if limit is None else limit
-    while page := read(after, min(left, _PAGE)):
+    while page := read(after, min(left, _CALLS_AT_ONCE)):
         yield from page
         after, left = page[-1].id, left - len(page)
 

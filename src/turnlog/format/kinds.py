@@ -1,9 +1,14 @@
-"""Every kind of event: whether it changes the list, what it stores, and how it is shown."""
+"""Declares every kind of event: what it changes, what it stores, and the words that describe it.
+
+After a change here, run scripts/kinds_table.py, which writes the JavaScript tables.
+"""
 
 import json
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple
+
+_Words = Callable[[dict[str, Any]], str]
 
 # Of any event. These are names that things are found by, so redaction leaves them.
 _NAMES = frozenset(["actor", "session_id", "subject"])
@@ -16,31 +21,80 @@ THE_SUBJECT = "(subject)"
 
 
 class Kind(NamedTuple):
-    """A key of the details that is not declared here holds users' text."""
+    """One kind of event. A key of its details that is not declared here holds users' text."""
 
-    changes_list: bool = False  # It may carry a splice.
+    title: str = ""
+    says: _Words | None = None  # what its details add to the title
+    retitled: _Words | None = None  # a more exact title from its details, or ""
+    put_in: str | None = None  # how an item that it added came there, unless it was simply said
+    taken_out: str | None = None  # what became of an item that it removed, if more than "Removed"
+
     structure: tuple[str, ...] = ()  # keys of the details that Turnlog fills in itself
     hidden: tuple[str, ...] = ()  # more of those, which `Event.details` leaves out
-    says: Callable[[dict[str, Any]], str] = lambda _: ""  # for people, from its details
-    indexed: bool = True  # Heads count such events, and an index finds them.
-    of_saved_state: bool = False  # It saves, adds to or hides a framework's state.
-    is_read_next: bool = False  # Its details go into the cache as it is written.
     items: tuple[str, ...] = ()  # keys that hold lists of items, whose own structure is kept
+
+    changes_list: bool = False  # It may carry a splice.
+    indexed: bool = True  # Heads count such events, and an index finds them.
+    is_read_next: bool = False  # Its details go into the cache as it is written.
+    is_tallied: bool = False  # After a compaction, it notes the length of the transcript.
+    of_saved_state: bool = False  # It saves, adds to or hides a framework's state.
+    of_store: bool = False  # It is in the admin log, and never in a session's.
+    is_internal: bool = False  # An access export leaves it out, unless asked for everything.
+    names_subject: bool = False  # In the admin log, its own details may name a subject.
+    is_compliance_act: bool = False  # It destroys content, or forbids that.
+    hold: Literal["placed", "lifted"] | None = None  # what it does to a legal hold
+    lifted_by: str | None = None  # the kind that lifts the hold that it places
     # Set for a record, as of a run: what it does to the session's claim.
     claim: Literal["takes", "keeps", "pauses", "ends"] | None = None
 
 
+class Description(NamedTuple):
+    title: str
+    sentence: str  # It may be empty. It may also name a hold, a tool or a subject.
+
+
+STEPS = {
+    "tool_start": "A tool was used",
+    "tool_end": "A tool finished",
+    "tool_error": "A tool failed",
+    "handoff": "Another assistant took over",
+    "guardrail": "A guardrail stopped something",
+    "approval_asked": "Approval was asked for",
+    "approval_given": "Approval was given",
+    "approval_refused": "Approval was refused",
+}
+SETUP_KEYS = "instructions", "tools", "settings"
+
+_LONGEST_METADATA = 300  # characters
+_REQUESTS = {"erase": "An erasure", "expire": "An erasure", "redact": "A redaction"}
 _CAUSES = {
-    "hold": "a legal hold",
-    "retention": "the minimum retention",
-    "subject": "the session is another subject's",
+    "hold": "It is under a legal hold.",
+    "retention": "It is within the minimum retention.",
+    "subject": "It belongs to another person.",
 }
 
 
+def _metadata(details: dict[str, Any]) -> str:
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    if not isinstance(metadata := details["metadata"] or {}, dict):
+        return text(metadata)[:_LONGEST_METADATA]
+    return ", ".join(f"{key}: {text(value)}" for key, value in metadata.items())[:_LONGEST_METADATA]
+
+
+def _setup_title(details: dict[str, Any]) -> str:
+    return next((f"The model's {key} were set" for key in SETUP_KEYS if key in details), "")
+
+
+def _refusal_title(details: dict[str, Any]) -> str:
+    return f"{_REQUESTS[details['call'].partition('_')[0]]} was refused"
+
+
 def _refusal(details: dict[str, Any]) -> str:
-    asker = f" as {details['subject']}" if "subject" in details else ""
+    asker = f", as {details['subject']}" if "subject" in details else ""
     cause = _CAUSES.get(details["cause"], details["cause"])
-    return f"{details['call']}{asker} was refused: {cause}"
+    return f"{cause} The call was {details['call']}{asker}."
 
 
 def _retention(details: dict[str, Any]) -> str:
@@ -51,184 +105,267 @@ def _retention(details: dict[str, Any]) -> str:
     return " ".join(lines) if details["seconds"] else "There is no minimum retention."
 
 
-def _hold(what: str) -> Kind:
-    says = f"Legal hold {what}: {{name}}".format_map
-    return Kind(structure=("name",), says=says)
+def _change(title: str, **more: Any) -> Kind:
+    return Kind(title, changes_list=True, **more)
 
 
-def _record(claim: Any, says: str, structure: str = "", hidden: str = "", items: str = "") -> Kind:
+def _act(title: str, **more: Any) -> Kind:
+    return Kind(title, of_store=True, **more)
+
+
+def _hold(title: str, lifted_by: str | None = None, **more: Any) -> Kind:
+    """Declares the placing of a hold, or without `lifted_by` its lifting."""
     return Kind(
-        structure=tuple(structure.split()),
-        hidden=tuple(hidden.split()),
-        says=says.format_map,
-        items=tuple(items.split()),
-        claim=claim,
+        title,
+        says="{name}".format_map,
+        structure=("name",),
+        hold="placed" if lifted_by else "lifted",
+        lifted_by=lifted_by,
+        is_compliance_act=lifted_by is not None,
+        **more,
     )
 
 
-def _keyed(says: str) -> Kind:
-    kind = _record("keeps", says, "key", "form lists uses", "serialized")
-    return kind._replace(changes_list=True, of_saved_state=True)
+def _keyed(title: str, says: str, **more: Any) -> Kind:
+    return _change(
+        title,
+        says=says.format_map,
+        structure=("key",),
+        hidden=("form", "lists", "uses"),
+        items=("serialized",),
+        of_saved_state=True,
+        claim="keeps",
+        **more,
+    )
 
 
 KINDS = {
     # In a session's log
-    "add": Kind(True, ("source_rows", "original_times"), ("made_by",), indexed=False),
-    "pop": Kind(True, indexed=False),
-    "clear": Kind(True),
-    "compact": Kind(True, ("model", "mode", "usage")),
-    "edit": Kind(True),
-    "revert": Kind(True, ("to",), says="Back to the list of version {to}".format_map),
-    "rewind": Kind(True),
-    "fork": Kind(
-        True,
-        ("origin",),
-        ("original_times", "original_actors", "summaries", "redacted"),
-        says="Copied from version {origin[version]} of another session".format_map,
+    "add": _change(
+        "Messages were added",
+        retitled=lambda details: "Messages were imported" if "source_rows" in details else "",
+        structure=("source_rows", "original_times"),
+        hidden=("made_by",),
+        indexed=False,
     ),
-    "describe": Kind(
-        says=lambda details: json.dumps(details["metadata"], ensure_ascii=False)[:300]
+    "pop": _change("The last message was removed", indexed=False),
+    "clear": _change("The conversation was cleared", is_tallied=True),
+    "compact": _change(
+        "Messages were replaced by a summary",
+        put_in="Put in by a summary",
+        taken_out="Summarised",
+        structure=("model", "mode", "usage"),
+        is_tallied=True,
     ),
+    "edit": _change(
+        "Messages were edited", put_in="Put in by an edit", taken_out="Edited out", is_tallied=True
+    ),
+    "revert": _change(
+        "An earlier version was brought back",
+        says="Back to the list of version {to}".format_map,
+        structure=("to",),
+        is_tallied=True,
+    ),
+    "rewind": _change("The conversation was cut back", taken_out="Rewound", is_tallied=True),
+    "fork": _change(
+        "The conversation began as a copy",
+        says="Copied from version {origin[version]} of another conversation".format_map,
+        put_in="Copied from another conversation",
+        structure=("origin",),
+        hidden=("original_times", "original_actors", "summaries", "redacted"),
+    ),
+    "describe": Kind("Its description was changed", says=_metadata),
     "redact": Kind(
+        "Some text was destroyed",
+        says=lambda details: f"It is gone from {len(details['ids'])} item(s), in every version.",
         structure=("ids", "passed_retention"),
-        says=lambda details: f"Text destroyed in {len(details['ids'])} item(s), in every version",
+        is_compliance_act=True,
     ),
-    "hold": _hold("placed"),
-    "release": _hold("lifted"),
+    "hold": _hold("A legal hold was placed", "release", is_internal=True),
+    "release": _hold("A legal hold was lifted", is_internal=True),
     "erase": Kind(
+        "A conversation was erased",
         structure=("passed_retention",),
         hidden=("subject_mark", "kept_actors"),
-        says="All content destroyed".format_map,
+        is_compliance_act=True,
     ),
     # The records of runs, also in a session's log
-    "run": _record("takes", "{agent} began a run", "agent"),
-    "setup": _record("keeps", "Instructions, tools or settings for the calls that follow"),
-    "call": _record(
-        "keeps",
-        "{agent} called {model}",
-        "agent model model_class named endpoint streamed partial within masked redacted",
-        "input base setup",
-        "copies",
+    "run": Kind(
+        "The assistant began to work",
+        says="The agent is {agent}".format_map,
+        structure=("agent",),
+        claim="takes",
     ),
-    "reply": _record(
-        "keeps", "The call of version {call} ended", "call at usage response_id", items="output"
+    "setup": Kind(
+        "The model's instructions, tools or settings were set",
+        retitled=_setup_title,
+        is_internal=True,
+        claim="keeps",
     ),
-    "step": _record("keeps", "{step}: {name}", "step at agent name call_id"),
-    "pause": _record(
-        "pauses",
-        "The run waits for approval",
-        hidden="input state pending guardrails",
-        items="copies calls",
+    "call": Kind(
+        "A request was sent to a model",
+        says="{agent} called {model}".format_map,
+        structure=(
+            *("agent", "model", "model_class", "named", "endpoint"),
+            *("streamed", "partial", "within", "masked", "redacted"),
+        ),
+        hidden=("input", "base", "setup"),
+        items=("copies",),
+        claim="keeps",
     ),
-    "resume": _record("takes", "The paused run went on"),
-    "end": _record("ends", "The run ended: {outcome}", "outcome"),
+    "reply": Kind(
+        "The model answered",
+        says="It answers the request of version {call}".format_map,
+        structure=("call", "at", "usage", "response_id"),
+        items=("output",),
+        claim="keeps",
+    ),
+    "step": Kind(
+        "The assistant took a step",
+        says="{name}".format_map,
+        retitled=lambda details: STEPS[details["step"]],
+        structure=("step", "at", "agent", "name", "call_id"),
+        claim="keeps",
+    ),
+    "pause": Kind(
+        "The assistant waited for approval",
+        hidden=("input", "state", "pending", "guardrails"),
+        items=("copies", "calls"),
+        claim="pauses",
+    ),
+    "resume": Kind("The assistant went on", claim="takes"),
+    "end": Kind(
+        "The assistant stopped",
+        says="The run ended: {outcome}".format_map,
+        structure=("outcome",),
+        claim="ends",
+    ),
     # What a framework keeps beside the list
-    "state": _keyed("The state {key[1]} was saved")._replace(is_read_next=True),
-    "result": _keyed("A step after the state {key[1]} gave its result"),
-    "prune": Kind(
-        True, ("versions",), ("number",), "Saved states were hidden".format_map, of_saved_state=True
+    "state": _keyed(
+        "The state of the conversation was saved", "Its id is {key[1]}", is_read_next=True
+    ),
+    "result": _keyed("The result of a step was saved", "The step follows the state {key[1]}"),
+    "prune": _change(
+        "Earlier states were hidden",
+        structure=("versions",),
+        hidden=("number",),
+        of_saved_state=True,
     ),
     # In the admin log
-    "export": Kind(structure=("what", "version")),
-    "view": Kind(structure=("what",)),
-    "refusal": Kind(
-        structure=("call", "cause", "missed"),
+    "export": _act("It was exported", structure=("what", "version")),
+    "view": _act(
+        "It was read",
+        retitled=lambda details: "It was searched" if details["what"] == "search" else "",
+        structure=("what",),
+    ),
+    "refusal": _act(
+        "A request was refused",
         says=_refusal,
+        retitled=_refusal_title,
+        structure=("call", "cause", "missed"),
+        names_subject=True,
     ),
-    "hold_subject": _hold("placed"),
-    "release_subject": _hold("lifted"),
-    "hold_forks": _hold("placed on its forks"),
-    "release_forks": _hold("lifted from its forks"),
-    "quarantine": Kind(
-        structure=("problems", "erased", "force", "passed_retention"), hidden=("subject_mark",)
+    "hold_subject": _hold(
+        "A legal hold was placed on a person", "release_subject", of_store=True, names_subject=True
     ),
-    "move": Kind(hidden=("token",), says="The store moved away".format_map),
-    "arrive": Kind(hidden=("token",), says="The store moved here".format_map),
-    "succeed": Kind(
+    "release_subject": _hold(
+        "A legal hold on a person was lifted", of_store=True, names_subject=True
+    ),
+    "hold_forks": _hold("A legal hold was placed on its forks", "release_forks", of_store=True),
+    "release_forks": _hold("A legal hold on its forks was lifted", of_store=True),
+    "quarantine": _act(
+        "It was quarantined, or erased in quarantine",
+        retitled=lambda details: (
+            "It was erased in quarantine" if details.get("erased") else "It was quarantined"
+        ),
+        structure=("problems", "erased", "force", "passed_retention"),
+        hidden=("subject_mark",),
+        is_compliance_act=True,
+    ),
+    "reopen": _act("The id of an erased conversation was freed"),
+    "retention": _act(
+        "The minimum retention was set",
+        says=_retention,
+        structure=("seconds", "allow"),
+        is_compliance_act=True,
+    ),
+    "rotate": _act("The store's keys were changed"),
+    "scrub": _act("The database's files were scrubbed"),
+    "restore": _act("The store was restored from a backup", structure=("sealed",)),
+    "upgrade": _act("The store was upgraded", structure=("from", "to")),
+    "move": _act("The store moved away", hidden=("token",)),
+    "arrive": _act("The store moved here", hidden=("token",)),
+    "succeed": _act(
+        "The store was copied here under new keys",
         structure=("verifier_key", "checkpoint", "vouched_by", "unvouched"),
         hidden=("token",),
-        says="The store was copied here under new keys".format_map,
     ),
-    "reopen": Kind(),
-    "restore": Kind(structure=("sealed",)),
-    "retention": Kind(structure=("seconds", "allow"), says=_retention),
-    "rotate": Kind(),
-    "scrub": Kind(),
-    "upgrade": Kind(structure=("from", "to")),
 }
 
+
+def where(test: Callable[[Kind], object]) -> tuple[str, ...]:
+    """Returns the names of the kinds that pass the test, in the order of the table."""
+    return tuple(name for name, kind in KINDS.items() if test(kind))
+
+
 # The condition of an index names these, so the two are fixed for every format.
-COMMON_KINDS = tuple(name for name, kind in KINDS.items() if not kind.indexed)
-RECORD_KINDS = frozenset(name for name, kind in KINDS.items() if kind.claim)
-KEYED_KINDS = frozenset(name for name, kind in KINDS.items() if kind.of_saved_state)
+COMMON_KINDS = where(lambda kind: not kind.indexed)
+RECORD_KINDS = frozenset(where(lambda kind: kind.claim))
+KEYED_KINDS = frozenset(where(lambda kind: kind.of_saved_state))
+TITLES = {name: kind.title for name, kind in KINDS.items()}
+
+
+def describe(kind: str, details: dict[str, Any], removes: bool = False) -> Description:
+    """Puts an event into words. `removes` is true if it took items out of the list.
+
+    Details that were erased or withheld leave the kind's own title, and no sentence.
+    """
+    if kind not in KINDS:
+        return Description(kind, "")
+    declared = KINDS[shown_as(kind, removes)]
+    title = _from_details(declared.retitled, details) or declared.title
+    return Description(title, _from_details(declared.says, details))
+
+
+def sentence(kind: str, details: dict[str, Any]) -> str:
+    """Describes an event for a line that gives the name of its kind in place of its title."""
+    title, says = describe(kind, details)
+    if says and (hold := KINDS[kind].hold):
+        return f"Legal hold {hold}: {says}"
+    return f"{title}: {says}" if says and title != KINDS[kind].title else says
+
+
+def shown_as(kind: str, removes: bool) -> str:
+    """Returns the kind that a reader is told of. A saved state that removes items is an edit."""
+    return "edit" if removes and kind in KEYED_KINDS else kind
+
+
+def only_adds(kind: str, removes: bool) -> bool:
+    """True if the event's items were simply said. A framework adds them as it saves a state."""
+    return kind == "add" or (kind in KEYED_KINDS and not removes)
 
 
 def written(kind: str, details: dict[str, Any]) -> dict[str, Any]:
-    """The part of an event's details that search and redaction reach."""
+    """Returns the part of an event's details that search and redaction reach."""
     declared = KINDS[kind]
     kept = {*_NAMES, TALLY, PRIVATE, *declared.structure, *declared.hidden}
     return {key: value for key, value in details.items() if key not in kept}
 
 
 def shown(kind: str, details: dict[str, Any]) -> dict[str, Any]:
+    """Returns the part of an event's details that `Event.details` has."""
     hidden = "session_id", TALLY, PRIVATE, *KINDS[kind].hidden
     return {key: value for key, value in details.items() if key not in hidden}
 
 
 def without_content(kind: str, details: dict[str, Any]) -> dict[str, Any]:
-    """Of details as they are shown, those that hold nothing of the conversation."""
+    """Returns those of the shown details that hold nothing of the conversation."""
     content = written(kind, details).keys() - {"uid"}  # An act's target is shown under this key.
     return {key: value for key, value in details.items() if key not in content}
 
 
-def sentence(kind: str, details: dict[str, Any]) -> str:
-    """Empty if there is nothing to say, or if the details have been erased."""
+def _from_details(words: _Words | None, details: dict[str, Any]) -> str:
     try:
-        return KINDS[kind].says(details)
+        return words(details) if words else ""
     except KeyError:
         return ""
-
-
-TITLES = {
-    "add": "Messages were added",
-    "pop": "The last message was removed",
-    "clear": "The conversation was cleared",
-    "compact": "Messages were replaced by a summary",
-    "edit": "Messages were edited",
-    "revert": "An earlier version was brought back",
-    "state": "The state of the conversation was saved",
-    "result": "The result of a step was saved",
-    "prune": "Earlier states were hidden",
-    "rewind": "The conversation was cut back",
-    "fork": "The conversation began as a copy",
-    "describe": "Its description was changed",
-    "redact": "Some text was destroyed",
-    "erase": "A conversation was erased",
-    "run": "The assistant began to work",
-    "call": "A request was sent to a model",
-    "reply": "The model answered",
-    "step": "The assistant took a step",
-    "pause": "The assistant waited for approval",
-    "resume": "The assistant went on",
-    "end": "The assistant stopped",
-    "setup": "The model's instructions, tools or settings were set",
-    "hold": "A legal hold was placed",
-    "release": "A legal hold was lifted",
-    "view": "It was read",
-    "export": "It was exported",
-    "refusal": "A request was refused",
-    "hold_subject": "A legal hold was placed on a person",
-    "release_subject": "A legal hold on a person was lifted",
-    "hold_forks": "A legal hold was placed on its forks",
-    "release_forks": "A legal hold on its forks was lifted",
-    "quarantine": "It was quarantined, or erased in quarantine",
-    "reopen": "The id of an erased conversation was freed",
-    "retention": "The minimum retention was set",
-    "rotate": "The store's keys were changed",
-    "scrub": "The database's files were scrubbed",
-    "restore": "The store was restored from a backup",
-    "upgrade": "The store was upgraded",
-    "move": "The store moved away",
-    "arrive": "The store moved here",
-    "succeed": "The store was copied here under new keys",
-}

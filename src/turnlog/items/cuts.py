@@ -166,8 +166,8 @@ def _lost(old: str, new: str) -> list[Span]:
     """Where the pieces were. If that cannot be told, where the words are that became fewer."""
     if REPLACEMENT in new and (gaps := _gaps(old, new.split(REPLACEMENT))):
         return gaps
-    start = _shared_start(old, new)
-    stop = len(new) - _shared_start(old[start:][::-1], new[start:][::-1])
+    start = shared_start(old, new)
+    stop = len(new) - shared_start(old[start:][::-1], new[start:][::-1])
     middle = new[start:stop]
     if middle and middle not in old:
         # What has changed begins and ends with the replacement.
@@ -184,7 +184,8 @@ def _lost(old: str, new: str) -> list[Span]:
     return [(words[0][0], words[-1][1]) for words in lost] + alone
 
 
-def _shared_start(first: str, second: str) -> int:
+def shared_start(first: Iterable[object], second: Iterable[object]) -> int:
+    """Counts the characters or items with which the two begin alike."""
     return sum(takewhile(bool, map(eq, first, second)))
 
 

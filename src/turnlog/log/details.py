@@ -13,8 +13,8 @@ _DIGESTS = "tool_invocations"  # the key in its state of each tool call's digest
 
 
 def serialized_in(kind: str, details: Details) -> list[Any]:
-    """The items in which a saved state keeps what JSON cannot hold. Destroyed ones too."""
-    return details.get(SERIALIZED, []) if kind in kinds.KEYED_KINDS else []
+    """Returns the items in which a saved state keeps what JSON cannot hold, destroyed or not."""
+    return details.get(SERIALIZED, []) if kinds.KINDS[kind].of_saved_state else []
 
 
 def edited(
@@ -27,13 +27,13 @@ def edited(
             new[key] = list(map(item if key in declared.items else data, value))
         else:
             new[key] = data(value)
-        if kind in kinds.KEYED_KINDS:
+        if declared.of_saved_state:
             new[key] = _with_numbers(value, new[key])
     return settled(details, new)
 
 
 def _with_numbers(old: Any, new: Any) -> Any:
-    """A program goes on from a saved state, so a number that was edited becomes 0 and not text."""
+    """Turns a number that was edited into 0 and not text, as a program goes on from the state."""
     if old == new:
         return new
     if isinstance(old, int | float) and isinstance(new, str):

@@ -52,7 +52,7 @@ def _page(
     wanted: dict[bytes, dict[int, bytes]] = defaultdict(dict)
     for _, uid, version, digest in leaves:
         wanted[uid][version] = digest
-    reader = _Reader(backend, transaction)
+    reader = _LeafReader(backend, transaction)
     found = {uid: reader.events(uid, hashes) for uid, hashes in wanted.items()}
     changes = [
         Change(
@@ -67,7 +67,7 @@ def _page(
     return changes, reader.damage
 
 
-class _Reader:
+class _LeafReader:
     """Reads the events that leaves name, and collects the damage that it meets."""
 
     def __init__(self, backend: Backend, transaction: Transaction) -> None:
@@ -98,7 +98,7 @@ class _Reader:
         if {event.version: event.hash for event in stored} != hashes:
             raise damaged("it lacks events that were sealed", log.uid)
         details = opened_past_damage(log, stored, self.damage.setdefault)
-        return {e.version: _without_talk(e) for e in map(read.public_event, stored, details)}
+        return {e.version: _without_content(e) for e in map(read.public_event, stored, details)}
 
     def _headers(self, uid: bytes, hashes: dict[int, bytes]) -> dict[int, Event]:
         """Of a quarantined session, the feed gives the headers that are still sound."""
@@ -112,8 +112,8 @@ class _Reader:
         return events
 
 
-def _without_talk(event: Event) -> Event:
-    """The feed holds no item, so nor does it hold the copies in a run's records."""
+def _without_content(event: Event) -> Event:
+    """Takes the content out of a run's record, as the feed holds no item and no copy of one."""
     if event.kind not in RECORD_KINDS:
         return event
     return replace(event, details=without_content(event.kind, event.details))

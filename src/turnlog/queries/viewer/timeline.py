@@ -1,4 +1,4 @@
-"""Events in words, and a page of a session's events."""
+"""A page of a session's events, in the form in which the viewer shows them."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -7,37 +7,18 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from turnlog.format import paging
+from turnlog.format import kinds, paging
 from turnlog.format.events import StoredEvent
-from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS, TITLES, sentence
+from turnlog.format.kinds import RECORD_KINDS
 from turnlog.items.matcher import typed
 from turnlog.log.log import Log
 from turnlog.queries.viewer.catalogue import Shown
-from turnlog.queries.viewer.parts import outline
 from turnlog.queries.viewer.salvage import each_or_none
 from turnlog.results import Event
 from turnlog.sessions import read
 
 EVENTS = 100
 EDITS = "edits"  # as a kind to filter by: all that is neither an addition nor a run's record
-
-_LONGEST_DESCRIPTION = 300
-_REQUESTS = {"erase": "An erasure", "expire": "An erasure", "redact": "A redaction"}
-_CAUSES = {
-    "hold": "It is under a legal hold.",
-    "retention": "It is within the minimum retention.",
-    "subject": "It belongs to another person.",
-}
-_STEPS = {
-    "tool_start": "A tool was used",
-    "tool_end": "A tool finished",
-    "tool_error": "A tool failed",
-    "handoff": "Another assistant took over",
-    "guardrail": "A guardrail stopped something",
-    "approval_asked": "Approval was asked for",
-    "approval_given": "Approval was given",
-    "approval_refused": "Approval was refused",
-}
 
 
 class Filter(NamedTuple):
@@ -46,10 +27,10 @@ class Filter(NamedTuple):
 
     def passes_header(self, event: StoredEvent) -> bool:
         kind, splice = event.header.kind, event.header.splice
+        removes = bool(splice and splice.removed)
         if self.kind == EDITS:
-            return bool(splice and splice.removed) or (kind != "add" and kind not in RECORD_KINDS)
-        is_graphs_edit = kind in KEYED_KINDS and splice and splice.removed
-        return self.kind in (None, kind, "edit" if is_graphs_edit else kind)
+            return removes or (kind != "add" and kind not in RECORD_KINDS)
+        return self.kind in (None, kind, kinds.shown_as(kind, removes))
 
     def passes_actor(self, event: Event) -> bool:
         actor = typed(self.actor or "")
@@ -58,28 +39,7 @@ class Filter(NamedTuple):
 
 def shown_event(event: Event) -> Shown:
     kind, details = event.kind, event.details
-    title, says = TITLES.get(kind, kind), sentence(kind, details)
-    if kind == "step":
-        title, says = _STEPS.get(details.get("step", ""), title), details.get("name", "")
-    elif kind == "view" and details.get("what") == "search":
-        title = "It was searched"
-    elif kind.startswith(("hold", "release")):
-        says = details.get("name", "")
-    elif kind in KEYED_KINDS and event.removed:
-        title, says = TITLES["edit"], ""
-    elif kind == "refusal" and "call" in details:
-        asked = _REQUESTS.get(details["call"].partition("_")[0], "A request")
-        title, says = f"{asked} was refused", _CAUSES.get(details["cause"], details["cause"])
-    elif kind in KEYED_KINDS or kind in ("erase", "pause", "resume", "reply", "setup", "fork"):
-        says = ""  # The title says it.
-    elif kind == "add" and "source_rows" in details:
-        title = "Messages were imported"
-    elif kind == "describe":
-        says = outline(details.get("metadata") or "")[:_LONGEST_DESCRIPTION]
-    elif kind == "redact":
-        says = "It is gone from every version."
-    elif kind == "quarantine":
-        title = "It was erased in quarantine" if details.get("erased") else "It was quarantined"
+    title, says = kinds.describe(kind, details, removes=event.removed > 0)
     return {key: value for key, value in asdict(event).items() if key != "details"} | {
         "title": title,
         "says": says,
@@ -90,12 +50,12 @@ def shown_event(event: Event) -> Shown:
 
 
 def without_details(event: StoredEvent) -> Shown:
-    """For an event whose details are damaged."""
+    """Shows an event whose details are damaged, from its header alone."""
     return shown_event(read.public_event(event, {})) | {"damaged": True}
 
 
 def page(log: Log, wanted: Filter, after: int | None, before: int | None, around: int) -> Shown:
-    """The events after or before a version, or else those on both sides of `around`."""
+    """Returns the events after or before a version, or else those on both sides of `around`."""
     last = log.head.version
     if after is None and before is None:
         after, before, size = around, around + 1, EVENTS // 2
@@ -114,7 +74,7 @@ def page(log: Log, wanted: Filter, after: int | None, before: int | None, around
 
 
 def _matching(log: Log, wanted: Filter, versions: range) -> Iterator[Shown]:
-    """An event that cannot be read passes every filter, as it may be the one that is sought."""
+    """Yields the events that pass. One that cannot be read passes, as it may be the one sought."""
     at_once = paging.ROWS if any(wanted) else EVENTS + 1
     for start in range(0, len(versions), at_once):
         some = versions[start : start + at_once]

@@ -1,19 +1,22 @@
 import { choice, el, endOfSecond, field, fill, form, heading, href, joined, link, name, notice, number, quiet, startOfSecond, time, timeField, toField } from "./elements.js";
+import { KINDS } from "./kinds.js";
 import { conversationLink, personLink } from "./rows.js";
 import { attempt, button, download, pager, watched } from "./server.js";
 
 const words = ({ done }) => (done ? `Indexing new events: ${number(done)}` : "Loading…");
 
-export const kindOptions = (kinds, first) =>
-  Object.entries(kinds).sort(([a], [b]) => first.includes(b) - first.includes(a));
+// The kinds that pass `test`, each with its title. Those named in `first` come first.
+export const kindOptions = (first, test = () => true) =>
+  [...KINDS].filter(([, kind]) => test(kind)).map(([key, { title }]) => [key, title]).sort(([a], [b]) => first.includes(b) - first.includes(a));
 
-export function activityPage({ show, signal, me, go }, values) {
+export function activityPage({ show, signal, go }, values) {
   const { actor, kind, since, until, subject, uid } = values;
   const asked = { actor, kind, since, until, subject, uid };
   const [progress, results, problems] = [el("div"), el("div"), el("div")];
   const filter = (given) =>
     go(href("activity", { ...asked, ...given, actor: given.actor.trim(), since: startOfSecond(given.since), until: endOfSecond(given.until) }));
-  const kinds = kindOptions({ ...me.kinds, view: "It was read, searched or exported" }, ["view", "erase", "redact", "refusal"]);
+  const kinds = kindOptions(["view", "erase", "redact", "refusal"])
+    .map(([key, title]) => [key, key === "view" ? "It was read, searched or exported" : title]);
   const whole = link("activity", { ...asked, subject: null, uid: null }, "Show the whole store");
   show(
     "Activity",

@@ -1,5 +1,6 @@
 // Messages, as a chat.
 import { act, badge, el, fill, focus, link, name, notice, quiet, time } from "./elements.js";
+import { KINDS } from "./kinds.js";
 import { attempt, button, get } from "./server.js";
 
 const SPEAKERS = { user: "User", assistant: "Assistant", tool: "Tool", system: "System", developer: "Developer", summary: "Summary", record: "Record" };
@@ -11,8 +12,6 @@ export const NOTED = {
   guardrail: ["red", "Guardrail"],
   tool_error: ["red", "A tool failed"],
 };
-const ORIGINS = { edit: "Put in by an edit", compact: "Put in as a summary" };
-const REMOVALS = { compact: "Summarised", edit: "Edited out" };
 const [FOLDED, AT_ONCE] = [1500, 500_000]; // characters
 
 // A message that has no `id` is part of a request to a model.
@@ -66,11 +65,12 @@ function details(to, whole) {
 }
 
 function footer(shown, uid, to) {
-  const removed = REMOVALS[shown.removal?.kind] ?? "Removed";
+  const removed = KINDS.get(shown.removal?.kind)?.takenOut ?? "Removed";
+  const putIn = shown.origin !== "fork" && KINDS.get(shown.origin)?.putIn; // A copy says so beside its time.
   return el(
     "div",
     { class: "foot quiet" },
-    ORIGINS[shown.origin] && to(shown, ORIGINS[shown.origin]),
+    putIn && to(shown, putIn),
     shown.notes?.filter(({ step }) => step !== "approval_asked").map((event) => to(event, event.title)),
     shown.redactions.map((event) => to(event, "Redacted")),
     shown.removal ? to(shown.removal, shown.change === "removed" ? removed : `${removed} later`) : shown.gone && "Removed later.",

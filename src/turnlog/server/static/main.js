@@ -108,9 +108,6 @@ function showWho() {
 function place() {
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
   const values = Object.fromEntries(new URLSearchParams(search));
-  // Version 0.1 had these two links.
-  if (!path && values.subject) return ["person", values];
-  if (!path && values.id) return ["search", { text: values.id }];
   return [PAGES.has(path) ? path : "", values];
 }
 

@@ -8,8 +8,6 @@ import { timeline } from "./timeline.js";
 import { check } from "./verify.js";
 import { watch } from "./watching.js";
 
-const OF_THE_STORE = /^(view|export|refusal|.*_subject|.*_forks|quarantine|reopen|retention|rotate|scrub|restore|upgrade|move|arrive|succeed)$/;
-
 // The controls are kept while the view changes, so that a drag or the focus is not lost.
 let frame;
 
@@ -109,7 +107,7 @@ function showMessages(page, { uid, at, item, kind, actor, mode }, signal) {
   return marked;
 }
 
-function openFrame({ show, go, me }, about) {
+function openFrame({ show, go }, about) {
   const { uid } = about;
   const here = (values) => href("session", { uid, kind: made.values.kind, actor: made.values.actor, ...values });
   const oninput = () => {
@@ -120,7 +118,7 @@ function openFrame({ show, go, me }, about) {
     }, 60);
   };
   const pane = (label) => el("section", { class: "pane", "aria-label": label, tabindex: 0 });
-  const kinds = kindOptions(me.kinds, ["pop", "edit", "clear", "compact", "redact"]).filter(([kind]) => !OF_THE_STORE.test(kind));
+  const kinds = kindOptions(["pop", "edit", "clear", "compact", "redact"], ({ ofStore }) => !ofStore);
   const onchange = ({ target }) => target.form.requestSubmit();
   const fields = [
     field("Step through the events", { type: "range", min: 0, oninput }),

@@ -1,6 +1,7 @@
 // A conversation's events. Those of a run are folded into one line.
 import { NOTED, text } from "./chat.js";
 import { badge, counted, el, fill, href, joined, link, name, quiet, time } from "./elements.js";
+import { KINDS } from "./kinds.js";
 import { get, pager } from "./server.js";
 
 export function timeline(place, page, filter, current, signal) {
@@ -67,7 +68,7 @@ function grouped(events) {
     const belongs = !event.damaged && !event.removed && (event.is_record || (isOpen && event.kind === "add"));
     if (belongs && isOpen && event.kind !== "run") groups.at(-1).push(event);
     else groups.push([event]);
-    isOpen = belongs && event.kind !== "end" && event.kind !== "pause";
+    isOpen = belongs && !["ends", "pauses"].includes(KINDS.get(event.kind).claim);
   }
   return groups;
 }
