@@ -331,13 +331,13 @@ def test_an_archive_in_a_pipe_asks_for_its_path(store):
         store.import_from(pipe)
 
 
-def test_an_export_is_not_held_in_memory(store):
-    chats = [chatgpt(str(n), n=node("q", "user", "x" * 2**18)) for n in range(80)]
+def test_an_export_is_not_held_in_memory(store, mebibyte):
+    chats = [chatgpt(str(n), n=node("q", "user", "x" * (mebibyte // 4))) for n in range(80)]
     file = io.BytesIO(zipped({"conversations.json": chats}))
     tracemalloc.start()
     try:
         assert store.import_from(file).items == 160
-        assert tracemalloc.get_traced_memory()[1] < 12 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 12 * mebibyte
     finally:
         tracemalloc.stop()
 

@@ -149,12 +149,12 @@ def test_a_subject_is_not_lost_and_an_id_is_not_used_twice(store):
         run()
 
 
-def test_conversations_stream(store, tmp_path):
-    (tmp_path / "big.jsonl").write_text((json.dumps({"items": said("x" * 2**20)}) + "\n") * 60)
+def test_conversations_stream(store, tmp_path, mebibyte):
+    (tmp_path / "big.jsonl").write_text((json.dumps({"items": said("x" * mebibyte)}) + "\n") * 60)
     tracemalloc.start()
     try:
         assert store.import_from(tmp_path / "big.jsonl").sessions == 60
-        assert tracemalloc.get_traced_memory()[1] < 30 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < 30 * mebibyte
     finally:
         tracemalloc.stop()
 

@@ -20,7 +20,6 @@ from turnlog.imports import json_source, long_json
 from turnlog.keys import spool
 from turnlog.storage import foreign
 
-MEBIBYTE = 2**20
 FORMS = {
     "an item a line": lambda items: "".join(json.dumps(item) + "\n" for item in items),
     "a conversation on one line": lambda items: json.dumps({"items": items, "subject": "s"}),
@@ -54,24 +53,29 @@ def interrupt(monkeypatch):
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_a_conversation_is_imported_without_being_held_in_memory(sqlite_place, tmp_path, form):
-    store, items = sqlite_place.open(), said(*(f"{n}{'x' * 2**15}" for n in range(512)))
+def test_a_conversation_is_imported_without_being_held_in_memory(
+    sqlite_place, mebibyte, tmp_path, form
+):
+    store, items = sqlite_place.open(), said(*(f"{n}{'x' * (mebibyte // 32)}" for n in range(512)))
     (tmp_path / "long.json").write_text(form(items))
     for _ in ("the first run", "the second, which compares"):
         peak = peak_bytes(lambda: store.import_from(tmp_path / "long.json", session_id="chat"))
-        assert peak < 12 * MEBIBYTE
+        assert peak < 12 * mebibyte
         assert store.session("chat").sync.count() == len(items)
     assert store.session("chat").sync.get_items() == items
 
 
-def test_a_session_of_the_sdk_is_imported_without_being_held_in_memory(sqlite_place, tmp_path):
-    store, items = sqlite_place.open(), said(*(f"{n}{'x' * 2**13}" for n in range(2048)))
+def test_a_session_of_the_sdk_is_imported_without_being_held_in_memory(
+    sqlite_place, mebibyte, tmp_path
+):
+    unit = max(mebibyte, 2**18)  # Reading the source's schema takes a mebibyte by itself.
+    store, items = sqlite_place.open(), said(*(f"{n}{'x' * 2**13}" for n in range(unit // 2**9)))
     with closing(sqlite3.connect(tmp_path / "old.db")) as old, old:
         old.execute("CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, message_data)")
         old.executemany(
             "INSERT INTO messages VALUES (NULL, 'chat', ?)", zip(map(json.dumps, items))
         )
-    assert peak_bytes(lambda: store.import_from(tmp_path / "old.db")) < 12 * MEBIBYTE
+    assert peak_bytes(lambda: store.import_from(tmp_path / "old.db")) < 12 * unit
     assert store.session("chat").sync.get_items() == items
 
 
@@ -91,11 +95,13 @@ def test_sorting_a_sqlite_source_opens_no_temporary_file(tmp_path, id_column):
 
 
 @pytest.mark.parametrize("which", [{}, {"session_id": "chat"}])
-def test_a_session_is_exported_without_being_held_in_memory(sqlite_place, tmp_path, which):
+def test_a_session_is_exported_without_being_held_in_memory(
+    sqlite_place, mebibyte, tmp_path, which
+):
     store = sqlite_place.open(cache_bytes=0)
-    store.session("chat").sync.add_items(said(*["x" * 2**11] * 8192))
-    assert peak_bytes(lambda: store.export_items(tmp_path / "out", **which)) < 12 * MEBIBYTE
-    assert (tmp_path / "out").stat().st_size > 16 * MEBIBYTE
+    store.session("chat").sync.add_items(said(*["x" * 2**11] * (mebibyte // 2**7)))
+    assert peak_bytes(lambda: store.export_items(tmp_path / "out", **which)) < 12 * mebibyte
+    assert (tmp_path / "out").stat().st_size > 16 * mebibyte
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)

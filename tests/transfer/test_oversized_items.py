@@ -15,21 +15,22 @@ from sqlalchemy import NullPool, create_engine, make_url, text
 
 import throwaway_postgres
 from bench.measure import peak_bytes
-from support import said
+from support import rounds, said
 from support.importing import contents
 from turnlog import FormatError
 from turnlog.format import items
 from turnlog.imports import long_json
 from turnlog.storage import foreign
 
-LIMIT = 2**20
+LIMIT = rounds(2**17, 2**20)  # as the fixture `mebibyte` gives it
 HUGE = "x" * 18 * LIMIT
+MANY = ["x" * 1000] * (LIMIT // 64)
 GOOD = {"session_id": "good", "items": said("a")}
 FITTING = said("é" * (LIMIT // 2 - 100))  # As JSON in ASCII it takes three times the limit.
 
 
 @pytest.fixture
-def store(sqlite_place, monkeypatch):
+def store(sqlite_place, monkeypatch, mebibyte):
     monkeypatch.setattr(items, "MAX_ITEM_BYTES", LIMIT)
     monkeypatch.setattr(foreign, "_PIECE", LIMIT // 4)
     return sqlite_place.open()
@@ -40,7 +41,7 @@ def refusal(store, source, **options):
     peak = peak_bytes(lambda: store.import_from(source, on_problem=problems.append, **options))
     assert peak < 16 * LIMIT
     [problem] = problems
-    assert "past the limit of 1 MiB" in problem.what
+    assert f"past the limit of {LIMIT >> 20} MiB" in problem.what
     return problem
 
 
@@ -53,12 +54,12 @@ CONVERSATIONS = {
     "one text": {"session_id": "bad", "items": said("a", HUGE)},
     "white space": {"session_id": "bad", "items": said(" " * len(HUGE))},
     "escapes": {"session_id": "bad", "items": said("中" * 3 * LIMIT)},
-    "many parts": {"session_id": "bad", "messages": [{"content": ["x" * 1000] * 16_000}]},
+    "many parts": {"session_id": "bad", "messages": [{"content": MANY}]},
     "ChatGPT": chatgpt(HUGE),
     "Claude": {"uuid": "bad", "chat_messages": [{"sender": "human", "text": HUGE}]},
     "ShareGPT": {"id": "bad", "conversations": [{"from": "human", "value": HUGE}]},
     "a title": {"title": HUGE, "items": []},
-    "many fields": {"items": [], **{str(n): "x" * 2**16 for n in range(288)}},
+    "many fields": {"items": [], **{str(n): "x" * (LIMIT // 16) for n in range(288)}},
 }
 FORMS = {
     "lines": lambda values: "\n".join(map(json.dumps, values)),
@@ -77,9 +78,7 @@ def test_in_a_conversation(store, tmp_path, name, form):
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-@pytest.mark.parametrize(
-    "content", [{"content": HUGE}, {"items": ["x" * 1000] * 16_000}], ids=["text", "list"]
-)
+@pytest.mark.parametrize("content", [{"content": HUGE}, {"items": MANY}], ids=["text", "list"])
 def test_in_a_file_of_items(store, tmp_path, form, content):
     (tmp_path / "in.json").write_text(form([{"role": "user", **content}, *said("a")]))
     assert refusal(store, tmp_path / "in.json", session_id="bad").place in ("line 1", "entry 1")

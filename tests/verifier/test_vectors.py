@@ -1,11 +1,12 @@
 """The command and the page reach the outcomes that the Python verifier is held to."""
 
 import json
+from hashlib import sha256
 
 import pytest
 
-from support import bundle_vectors
-from support.javascript_verifier import command, opened_page
+from support import bundle_vectors, rounds
+from support.javascript_verifier import FOLDER, node, opened_page
 
 CODES = {0: "ok", 3: "tampered", 1: "malformed"}
 HEADINGS = {
@@ -15,6 +16,15 @@ HEADINGS = {
     "Could not be checked": ("malformed", False),
 }
 
+# One process runs the command for every vector, as starting Node costs more than a check.
+RUN_EACH = """(async () => {
+    const { main } = require(process.argv[1]);
+    for (const args of JSON.parse(require("node:fs").readFileSync(0, "utf8"))) {
+        let [stdout, stderr] = ["", ""];
+        const code = await main(args, (line) => (stdout += line), (line) => (stderr += line));
+        console.log(JSON.stringify([code, stdout, stderr]));
+    }
+})()"""
 # Typing and clicking for each vector would take minutes.
 SUBMIT = """async (fields) => {
     const form = document.forms[0], verdict = document.getElementById("verdict");
@@ -36,22 +46,47 @@ def expected(vectors):
     return {each["name"]: (each["outcome"], each["complete"]) for each in vectors}
 
 
-def test_the_command_agrees_with_every_vector(vectors, tmp_path):
-    def outcome(vector):
-        options = [f"--witness={key}" for key in vector.get("witnesses", ())]
-        if "quorum" in vector:
-            options.append(f"--quorum={vector['quorum']}")
-        if "checkpoint" in vector:
-            (tmp_path / "kept").write_bytes(vector["checkpoint"].encode())
-            options.append(f"--checkpoint={tmp_path / 'kept'}")
-        result = command(vector["file"], vector["verifier_key"], "--json", *options)
-        assert result.stderr.startswith("Error: ") == (result.returncode == 1), vector["name"]
-        return CODES[result.returncode], json.loads(result.stdout or "{}").get("complete", False)
-
-    assert {each["name"]: outcome(each) for each in vectors} == expected(vectors)
+def of_each_sort(vectors):
+    """One vector for each outcome, with each kind of file and each set of other inputs."""
+    sorts = {(v["outcome"], v["complete"], v["file"].suffix, *sorted(v)): v for v in vectors}
+    return list(sorts.values())
 
 
-def test_the_page_agrees_with_every_vector(vectors):
+def arguments(vector):
+    given = [vector["file"], "--verifier-key", vector["verifier_key"], "--json"]
+    given += [f"--witness={key}" for key in vector.get("witnesses", ())]
+    if "quorum" in vector:
+        given.append(f"--quorum={vector['quorum']}")
+    if "checkpoint" in vector:
+        text = vector["checkpoint"].encode()
+        (kept := vector["file"].with_name(sha256(text).hexdigest())).write_bytes(text)
+        given.append(f"--checkpoint={kept}")
+    return list(map(str, given))
+
+
+def outcome_of(code, stdout, stderr):
+    assert stderr.startswith("Error: ") == (code == 1), stderr
+    return CODES[code], json.loads(stdout or "{}").get("complete", False)
+
+
+def test_the_command_agrees_with_every_vector(vectors):
+    lines = json.dumps(list(map(arguments, vectors)))
+    ran = node("-e", RUN_EACH, FOLDER / "cli.js", input=lines)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    outcomes = [outcome_of(*json.loads(line)) for line in ran.stdout.splitlines()]
+    assert dict(zip(expected(vectors), outcomes, strict=True)) == expected(vectors)
+
+
+def test_the_commands_process_exits_with_each_outcome(vectors):
+    for vector in rounds(of_each_sort(vectors), vectors):
+        ran = node(FOLDER / "cli.js", *arguments(vector))
+        found = outcome_of(ran.returncode, ran.stdout, ran.stderr)
+        assert found == (vector["outcome"], vector["complete"]), vector["name"]
+
+
+def test_the_page_agrees_with_the_vectors(vectors):
+    vectors = rounds(of_each_sort(vectors), vectors)  # It runs the same checks as the command.
+
     def outcome(vector):
         page.set_input_files("[name=evidence]", vector["file"])
         fields = {name: vector.get(name, "") for name in ("checkpoint", "quorum")}

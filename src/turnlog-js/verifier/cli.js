@@ -54,13 +54,16 @@ function* lines({ title, note, marks = [], text, tone, children }, indent = "") 
   for (const child of children?.() ?? []) yield* lines(child, `${indent}  `);
 }
 
-async function print(line) {
+async function printLine(line) {
   if (!process.stdout.write(`${line}\n`)) await once(process.stdout, "drain");
 }
 
-async function main() {
-  const { values, positionals } = parseArgs({ options: OPTIONS, allowPositionals: true });
-  if (values.help) return print(USAGE);
+async function check(args, print) {
+  const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true });
+  if (values.help) {
+    await print(USAGE);
+    return 0;
+  }
   if (positionals.length !== 1) throw new UsageError("Name one file of evidence.");
   if (values["verifier-key"] === undefined) throw new UsageError("--verifier-key is required.");
   if (values.show && values.json) throw new UsageError("Choose one of --show and --json.");
@@ -77,18 +80,29 @@ async function main() {
   };
   const [path] = positionals;
   const file = path === "-" ? process.stdin : (await fs.promises.open(path)).createReadStream();
-  const report = await verify(file, options);
-  process.exitCode = report.ok ? 0 : 3;
-  if (values.json) return print(oneLine(JSON.stringify(report)));
-  for (const block of [verdict(report), ...(values.show ? story.sessions(report) : [])]) {
-    for (const line of lines(block)) await print(line);
+  const report = await verify(file, options).finally(() => file.destroy());
+  try {
+    if (values.json) await print(oneLine(JSON.stringify(report)));
+    for (const block of values.json ? [] : [verdict(report), ...(values.show ? story.sessions(report) : [])]) {
+      for (const line of lines(block)) await print(line);
+    }
+  } catch (error) {
+    if (error.code !== "EPIPE") throw error; // The verdict stands, though nobody reads the rest.
+  }
+  return report.ok ? 0 : 3;
+}
+
+/** Runs the command, and returns its exit code. */
+async function main(args, print = printLine, complain = console.error) {
+  try {
+    return await check(args, print);
+  } catch (error) {
+    const usage = error instanceof UsageError || error.code?.startsWith?.("ERR_PARSE_ARGS");
+    const expected = usage || error instanceof Refusal || error.syscall;
+    complain(oneLine(`${expected ? "Error" : "This could not be read"}: ${error.message}${usage ? " Try --help." : ""}`));
+    return usage ? 2 : 1;
   }
 }
 
-main().catch((error) => {
-  if (error.code === "EPIPE") return;
-  const usage = error instanceof UsageError || error.code?.startsWith?.("ERR_PARSE_ARGS");
-  const expected = usage || error instanceof Refusal || error.syscall;
-  console.error(oneLine(`${expected ? "Error" : "This could not be read"}: ${error.message}${usage ? " Try --help." : ""}`));
-  process.exitCode = usage ? 2 : 1;
-});
+module.exports = { main };
+if (require.main === module) main(process.argv.slice(2)).then((code) => (process.exitCode = code));

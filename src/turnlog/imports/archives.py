@@ -12,9 +12,8 @@ from pathlib import PurePosixPath
 from typing import IO, Any
 
 from turnlog.errors import FormatError
-from turnlog.imports import json_source
-from turnlog.imports.conversation import Conversation
-from turnlog.imports.notices import Notices
+from turnlog.imports import json_source, long_json
+from turnlog.imports.conversation import Conversation, Notices
 
 MAX_UNPACKED_BYTES = 2**30
 
@@ -101,7 +100,7 @@ def _check(openers: list[Callable[[], Any]]) -> None:
     size = 0
     for opener in openers:
         with _naming_damage(), opener() as unpacked:
-            while piece := unpacked.read(2**20):
+            while piece := unpacked.read(long_json.PIECE):
                 if (size := size + len(piece)) > MAX_UNPACKED_BYTES:
                     raise FormatError(
                         f"The archive unpacks to more than {MAX_UNPACKED_BYTES >> 20:,} MiB, so "

@@ -1,6 +1,7 @@
 """A conversation from ChatGPT's or Claude's export: the messages along its current branch."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,15 +10,28 @@ from typing import Any
 
 import msgspec
 
-from turnlog.imports.chatgpt_marks import without_marks
-from turnlog.imports.conversation import Conversation
-from turnlog.imports.messages import Item, as_list, is_empty
-from turnlog.imports.parts import Warn
+from turnlog.imports.conversation import Conversation, Warn, quoted
+from turnlog.imports.converting import is_empty
+from turnlog.items.parts import Item, as_list
 
 _Time = float | datetime | None
 
 _THINKER = "a8km123"  # the tool under whose name ChatGPT exports the thinking of some models
 _HIDDEN_CONTENT = "user_editable_context", "model_editable_context"
+# ChatGPT's mark is U+E200, its kind, each of its fields after U+E202, and U+E201.
+_MARK = re.compile(
+    r"""(?P<space>[ ]?)(?:
+        \ue200(?P<body>[^\ue200\ue201]*)\ue201
+        | \ue200[!-~\ue202]*  # where the answer was cut off
+        | (?:file)?cite(?:turn\d+[a-z]+\d+)+  # which has lost its private characters
+        # The forms of earlier years
+        | (?:&\#8203;)?(?:``)?【oaicite:\d+】(?:``)?(?:&\#8203;)?
+        | :{1,2}contentReference\[oaicite:\d+\]\{index=\d+\}
+        | 【\d+(?::\d+)?†[^【】\n]*】
+    )""",
+    re.VERBOSE,
+)
+_AROUND_CITED_TEXT = re.compile(r"[\ue201-\ue206]")
 
 
 class _Author(msgspec.Struct):
@@ -132,7 +146,7 @@ def _of_chatgpt(message: _Message, warn: Warn) -> Item:
     if role == "assistant":  # In what a user pasted or a tool gave, the marks are data.
         for part in parts:
             if isinstance(part.get("text"), str):
-                part["text"] = without_marks(part["text"], warn)
+                part["text"] = _without_marks(part["text"], warn)
         parts = [part for part in parts if not is_empty(part)]
     shown = any(part["type"] == "image" for part in parts)
     for file in as_list((message.metadata or {}).get("attachments")):
@@ -240,3 +254,45 @@ def _time(value: _Time) -> datetime | None:
         return datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
     except (OverflowError, OSError, ValueError):
         raise ValueError("one of its times is out of range") from None
+
+
+def _without_marks(text: str, warn: Warn) -> str:
+    """Takes the marks for citations and widgets out of ChatGPT's text, and keeps their words."""
+
+    def replacement(mark: re.Match[str]) -> str:
+        kind, *fields = (mark["body"] or "cite").split("\ue202")
+        if words := _words(kind, fields):
+            return mark["space"] + words
+        is_citation = kind.endswith("cite")
+        warn(
+            "Left out: citation marks"
+            if is_citation
+            else f"Left out: widgets of type {quoted(kind)}"
+        )
+        return mark["space"] if text[mark.end() : mark.end() + 1].isalnum() else ""
+
+    return _AROUND_CITED_TEXT.sub("", _MARK.sub(replacement, text))
+
+
+def _words(kind: str, fields: list[str]) -> str | None:
+    """Returns what a reader saw as part of the sentence."""
+    match kind, fields:
+        case "url", [label, address, *_] if "://" in address:
+            return f"[{label}]({address})"
+        case "url" | "link" | "link_title" | "video", [label, *_]:
+            return label
+        case _, [data, *_] if kind.endswith(("entity", "genui")):
+            return _words_in_json(data) if data.startswith(("[", "{")) else data
+    return None
+
+
+def _words_in_json(data: str) -> str | None:
+    with suppress(ValueError, RecursionError):
+        match json.loads(data):
+            case [_, str(name), *_]:
+                return name
+            case dict(widgets):
+                for kind, widget in widgets.items():
+                    if kind.startswith("math") and isinstance(widget, dict):
+                        return str(widget.get("content") or "")
+    return None

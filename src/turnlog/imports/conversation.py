@@ -1,6 +1,8 @@
-"""A conversation as a source gives it."""
+"""A conversation as a source gives it, with the faults and the warnings that it meets."""
 
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -9,9 +11,43 @@ import msgspec
 from turnlog.errors import InvalidItemError
 from turnlog.format import items
 from turnlog.imports.long_json import OVERSIZED
-from turnlog.imports.notices import Notices
 from turnlog.items.masks import Mask
 from turnlog.keys.spool import Spool
+from turnlog.results import ImportNotice
+
+Warn = Callable[[str], None]
+
+logger = logging.getLogger("turnlog")
+
+_MOST_KINDS = 100  # A source can name any number of fields and types.
+
+
+class Notices:
+    """An import's warnings, added up by what they say."""
+
+    def __init__(self) -> None:
+        self._by_what: dict[str, ImportNotice] = {}
+
+    def add(self, what: str, count: int, session_id: str | None, place: str) -> None:
+        if what not in self._by_what and len(self._by_what) >= _MOST_KINDS:
+            what = "Warnings of yet other kinds"
+        if first := self._by_what.get(what):
+            self._by_what[what] = msgspec.structs.replace(first, count=first.count + count)
+        else:
+            notice = ImportNotice(what=what, count=count, session_id=session_id, place=place)
+            self._by_what[what] = notice
+
+    def include(self, other: "Notices", session_id: str | None) -> None:
+        for each in other.all():
+            self.add(each.what, each.count, session_id, each.place)
+
+    def all(self) -> tuple[ImportNotice, ...]:
+        return tuple(self._by_what.values())
+
+    def log(self) -> None:
+        """Logs each warning, without its id or place, as those may name a person."""
+        for each in self.all():
+            logger.warning("Import: %s (%d in all).", each.what, each.count)
 
 
 class SourceRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -23,7 +59,7 @@ class SourceRow(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Conversation(msgspec.Struct):
-    """With any `faults`, none of it is imported."""
+    """The rows of one conversation. With any `faults`, none of it is imported."""
 
     session_id: Any
     place: str
@@ -64,7 +100,7 @@ class Conversation(msgspec.Struct):
         self.notices.add(what, count, None, place or self.place)
 
     def without_rows(self) -> "Conversation":
-        """It shares this one's faults and notices."""
+        """Returns an empty copy, which shares this one's faults and notices."""
         return msgspec.structs.replace(self, count=0, expired=0, _rows=Spool(), _last_key=None)
 
     def mask(self, mask: Mask) -> None:
@@ -74,8 +110,14 @@ class Conversation(msgspec.Struct):
         self._rows, self.metadata = masked, mask.data(self.metadata)
 
     def rows(self) -> Iterator[SourceRow]:
-        """From the first, each time that it is called."""
+        """Yields the rows from the first, each time that it is called."""
         return map(_decode_row, self._rows)
+
+
+def quoted(name: Any) -> str:
+    """Quotes a name from the source, unless it looks like content, which no message may hold."""
+    is_name = isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w.-]{0,49}", name, re.ASCII)
+    return f"`{name}`" if is_name else "(unnamed)"
 
 
 def too_large(what: str = "the item") -> str:

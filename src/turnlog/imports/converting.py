@@ -4,27 +4,34 @@ What a row becomes depends only on the rows before it, so a source that has grow
 longer list with the same start.
 """
 
+import json
+import mimetypes
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 from turnlog.format import items
-from turnlog.imports import parts
-from turnlog.imports.conversation import Conversation
-from turnlog.imports.messages import (
-    Item,
-    as_list,
-    as_message,
-    is_call,
-    is_empty,
-    is_responses_item,
-    is_result,
-)
-from turnlog.imports.notices import quoted
-from turnlog.imports.parts import Warn
+from turnlog.imports.conversation import Conversation, Warn, quoted
+from turnlog.items.langchain import as_chat_message, tool_block
+from turnlog.items.parts import Item, as_list
+from turnlog.items.responses import is_responses_item
 
+_SAYING = {"content", "tool_calls", "function_call", "refusal", "audio"}
+_SPEAKERS = {
+    **{role: role for role in ("user", "assistant", "system", "developer", "tool", "function")},
+    "human": "user",
+    **dict.fromkeys(["ai", "gpt", "chatgpt", "bing", "bard", "model"], "assistant"),
+    **dict.fromkeys(["observation", "function_response"], "tool"),
+}
+# Nobody misses these in a transcript, so they leave no mark in it.
+_UNSEEN = (
+    *("thinking", "redacted_thinking", "reasoning", "thoughts", "reasoning_recap", "token_budget"),
+    *("audio_asset_pointer", "real_time_user_audio_video_asset_pointer"),
+)
+_MEDIA = ("image", "image_url", "file", "document", "audio", "input_audio", "video")
 _CARRIED = {
     *("role", "type", "content", "refusal", "audio"),
     *("tool_calls", "function_call", "tool_call_id"),
@@ -44,8 +51,9 @@ def review(conversation: Conversation) -> None:
 
 
 def converted(source: Conversation) -> Conversation:
+    """Returns the conversation with its messages as Responses items."""
     result, calls = source.without_rows(), _Calls()
-    if prompt := parts.content("system", as_list(source.system), result.warn):
+    if prompt := _content("system", as_list(source.system), result.warn):
         result.add("system", source.place, {"role": "system", "content": prompt})
     for row in source.rows():
         warn = partial(result.warn, place=row.place)
@@ -56,6 +64,36 @@ def converted(source: Conversation) -> Conversation:
         what = "Tool calls with no output are stored, but the Runner does not send them"
         result.warn(what, count=calls.unanswered)
     return result
+
+
+def as_message(item: Item) -> Item | None:
+    """Returns a message with the keys of Chat Completions. None if its shape is unknown."""
+    if message := as_chat_message(item):
+        return _spoken(message["role"], message)
+    match item:
+        case {"from": str(speaker), "value": value, **rest}:
+            return _from_sharegpt(speaker, value, rest)
+    return _spoken(item.get("role"), item)
+
+
+def is_empty(block: Any) -> bool:
+    return not block or (isinstance(block, dict) and block.get("text") == "")
+
+
+def _spoken(speaker: Any, fields: Item) -> Item | None:
+    role = _SPEAKERS.get(str(speaker).lower())
+    readable = isinstance(fields.get("content"), str | list | None) or role in ("tool", "function")
+    return {**fields, "role": role} if role and readable and fields.keys() & _SAYING else None
+
+
+def _from_sharegpt(speaker: str, value: Any, rest: Item) -> Item | None:
+    if speaker != "function_call":
+        return _spoken(speaker, {**rest, "content": value})
+    with suppress(TypeError, ValueError, RecursionError):
+        value = json.loads(value)
+    if isinstance(value, str):
+        return {**rest, "role": "assistant", "content": value}
+    return {**rest, "role": "assistant", "tool_calls": as_list(value)}
 
 
 def _unknown(item: Item) -> str:
@@ -88,10 +126,10 @@ def _of_message(message: Item, calls: "_Calls", warn: Warn) -> Iterator[Item]:
         transcript = audio.get("transcript") if isinstance(audio, dict) else None
         blocks = [each for each in blocks if each and each != transcript]
         blocks.append({"type": "audio", "transcript": transcript})
-    for is_tool_use, run in groupby(blocks, lambda block: is_call(block) or is_result(block)):
+    for is_tool_use, run in groupby(blocks, lambda block: bool(tool_block(block))):
         if is_tool_use:
             yield from (item for block in run for item in _of_tool_block(block, calls, warn))
-        elif said := parts.content(role, list(run), warn):
+        elif said := _content(role, list(run), warn):
             yield calls.passing({"role": role, "content": said})
     requests = [*as_list(message.get("tool_calls")), *as_list(message.get("function_call"))]
     for request in requests:
@@ -101,7 +139,7 @@ def _of_message(message: Item, calls: "_Calls", warn: Warn) -> Iterator[Item]:
 
 
 def _of_tool_block(block: Item, calls: "_Calls", warn: Warn) -> Iterator[Item]:
-    if is_call(block):
+    if tool_block(block) == "call":
         return calls.call(block, warn)
     if block.get("is_error"):
         warn("Left out: the field `is_error`")
@@ -130,10 +168,10 @@ class _Calls:
             case _:
                 warn("Left out: tool calls with no name")
                 return
-        arguments = parts.as_text(fields.get("arguments") or fields.get("args"))
+        arguments = _as_text(fields.get("arguments") or fields.get("args"))
         if not arguments:
             given = fields.get("input") or {}
-            arguments = parts.as_text(given if isinstance(given, dict) else {"input": given})
+            arguments = _as_text(given if isinstance(given, dict) else {"input": given})
         name = re.sub(r"[^\w-]", "_", fields["name"], flags=re.ASCII)[:_LONGEST_NAME] or "tool"
         if name != fields["name"]:
             warn("Tool names that OpenAI would refuse were respelled")
@@ -154,7 +192,7 @@ class _Calls:
             request = earlier or {"name": str(name or "tool")}
             yield from self.call({**request, "call_id": None}, warn)
             index = -1
-        call_id, output = self._closed(index)["call_id"], parts.output(value, warn)
+        call_id, output = self._closed(index)["call_id"], _output(value, warn)
         yield {"type": "function_call_output", "call_id": call_id, "output": output}
 
     def passing(self, item: Item) -> Item:
@@ -171,7 +209,7 @@ class _Calls:
         return item
 
     def _find(self, source_id: Any, name: Any) -> int | None:
-        """An output with no id answers the first open call of its name, or else the first."""
+        """Finds an output's call: by id, or else the first open one of its name, or the first."""
         if source_id:
             return next((n for n, each in enumerate(self._open) if each[0] == source_id), None)
         named = (n for n, (_, call) in enumerate(self._open) if call.get("name") == name)
@@ -202,3 +240,97 @@ class _Calls:
     def _interrupt(self) -> None:
         self._interrupted |= {str(source_id): call for source_id, call in self._open if source_id}
         self._open, self._answering = [], False
+
+
+def _content(role: str, blocks: list[Any], warn: Warn) -> str | list[Item]:
+    """Returns content that both of the SDK's model classes take.
+
+    It is a text, unless there are images or files, which only a user or a tool can give.
+    """
+    kept = [each for block in blocks if (each := _block(role, block, warn))]
+    if any(isinstance(each, dict) for each in kept):
+        return [
+            {"type": "input_text", "text": each} if isinstance(each, str) else each for each in kept
+        ]
+    # Anthropic cuts a sentence into parts where it cites a source.
+    cited = any(isinstance(block, dict) and block.get("citations") for block in blocks)
+    return ("" if cited else "\n").join(map(str, kept))
+
+
+def _output(value: Any, warn: Warn) -> str | list[Item]:
+    is_blocks = isinstance(value, list) and all(
+        isinstance(each, dict) and "type" in each for each in value
+    )
+    return _content("tool", value if is_blocks else as_list(_as_text(value)), warn)
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _block(role: str, block: Any, warn: Warn) -> str | Item | None:
+    if not isinstance(block, dict):
+        return _as_text(block)
+    kind = block.get("type")
+    for key in ("citations", "annotations"):
+        if isinstance(block.get(key), list) and block[key]:
+            warn(f"Left out: the field `{key}`")
+    match block:
+        case (
+            {"type": "text" | "input_text" | "output_text" | "text-plain", "text": str(text)}
+            | {"type": "refusal", "refusal": str(text)}
+            | {"type": "document", "source": {"type": "text", "data": str(text)}}
+        ):
+            return text
+        case {"type": "voice_note", "text": str(text)}:
+            if block.get("title"):
+                warn("Left out: the field `title`")
+            return text
+        case {"type": "audio" | "input_audio" | "output_audio", "transcript": str(text)} if text:
+            warn(f"Left out: content of type {quoted(kind)}, but for its transcript")
+            return text
+    if role in ("user", "tool") and (media := _media(block)):
+        return media
+    if role == "tool" and kind not in _MEDIA:  # A tool's output may be any data.
+        if "encrypted_content" in block:
+            warn("Left out: the field `encrypted_content`")
+        return _as_text({key: block[key] for key in block if key != "encrypted_content"})
+    warn(f"Left out: content of type {quoted(kind)}")
+    name = block.get("file_name") or _address(block)
+    label = f"{kind or 'content'} {name}" if name and not str(name).startswith("data:") else kind
+    return None if kind in _UNSEEN else f"[not imported: {label or 'content'}]"
+
+
+def _media(block: Item) -> Item | None:
+    address = _address(block)
+    match block:
+        case {"type": "input_image" | "input_file"}:
+            return block
+        case {"type": "image_url", "image_url": {"detail": "low" | "high" as detail}} if address:
+            return {"type": "input_image", "image_url": address, "detail": detail}
+        case {"type": "image" | "image_url"} if address:
+            return {"type": "input_image", "image_url": address, "detail": "auto"}
+        case {"type": "file", "file": dict(file)} if file.get("file_data") or file.get("file_id"):
+            keys = "file_data", "file_id", "filename"
+            return {"type": "input_file", **{key: file[key] for key in keys if file.get(key)}}
+        # Chat Completions takes no link to a file.
+        case {"type": "file" | "document"} if address and address.startswith("data:"):
+            suffix = mimetypes.guess_extension(address[5:].partition(";")[0]) or ""
+            name = block.get("filename") or f"{block.get('title') or 'document'}{suffix}"
+            return {"type": "input_file", "file_data": address, "filename": name}
+    return None
+
+
+def _address(block: Item) -> str | None:
+    match block.get("source") or block.get("image_url") or block:
+        case str(url) | {"url": str(url)}:
+            return url
+        case (
+            {"data": str(data), "media_type": str(media_type)}
+            | {"data": str(data), "mime_type": str(media_type)}
+            | {"base64": str(data), "mime_type": str(media_type)}
+        ):
+            return f"data:{media_type};base64,{data}"
+    return None

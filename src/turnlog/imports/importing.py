@@ -11,22 +11,29 @@ from typing import Any, NamedTuple
 from sqlalchemy import URL
 
 from turnlog import arguments
-from turnlog.errors import ConflictError, ErasedError, FormatError, InvalidItemError, TamperError
+from turnlog.errors import (
+    ConflictError,
+    ErasedError,
+    FormatError,
+    InvalidItemError,
+    QuarantinedError,
+    TamperError,
+    what_is_wrong,
+)
 from turnlog.format.events import StoredEvent
 from turnlog.imports import archives, converting, sdk_source
-from turnlog.imports.conversation import Conversation, SourceRow
-from turnlog.imports.freed_ids import FreedIds
-from turnlog.imports.notices import Notices
+from turnlog.imports.conversation import Conversation, Notices, SourceRow
 from turnlog.imports.subjects import Subjects
 from turnlog.log.append import Terms, record
 from turnlog.log.backend import Backend
-from turnlog.log.log import Log
-from turnlog.log.open import open_by_id
+from turnlog.log.log import Log, authentic_event
+from turnlog.log.open import open_by_id, open_by_uid
 from turnlog.results import BadRow, Imported, Progress
 from turnlog.runtime.files import File, open_for_reading
 from turnlog.sessions.changes import replacing
 from turnlog.sessions.describe import Changes, check_metadata, describe
-from turnlog.storage import foreign
+from turnlog.storage import foreign, queries
+from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
 from turnlog.storage.urls import sqlite_path, to_url
 
@@ -48,6 +55,52 @@ class Options(NamedTuple):
     subjects: Subjects
 
 
+class _FreedIds:
+    """Tells whether an id was once that of a session which was erased, or has expired.
+
+    No index has a freed id, but the first event of its session keeps the id's lookup.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._count = 0  # of the sessions that had no id when they were last read
+        self._uids: set[bytes] = set()
+        self._lookups: set[bytes] = set()
+        self._damage: str | None = None
+
+    def catch_up(self, transaction: Transaction) -> None:
+        """Reads the sessions whose ids were freed since the last call, if there are any."""
+        [(count,)] = transaction.rows(queries.NAMELESS_COUNT)
+        if count != self._count:
+            for uid, *first_event in transaction.rows(queries.FIRST_EVENTS_OF_FREED):
+                if uid not in self._uids:
+                    self._read(transaction, uid, tuple(first_event))
+                    self._uids.add(uid)
+            self._count = count
+
+    def has(self, transaction: Transaction, lookup: bytes) -> bool:
+        """True if this lookup's id was freed. Raises TamperError if damage hides the answer."""
+        self.catch_up(transaction)
+        if self._damage and lookup not in self._lookups:
+            raise TamperError(
+                f"it may be the erased {self._damage}. Quarantine that session, or pass "
+                "--include-erased (include_erased=True)"
+            )
+        return lookup in self._lookups
+
+    def _read(self, transaction: Transaction, uid: bytes, first_event: Row) -> None:
+        keyring = self._backend.keyrings.latest
+        try:
+            self._lookups.add(authentic_event(keyring, uid, first_event).header.lookup)
+        except TamperError:
+            try:
+                self._lookups.add(open_by_uid(self._backend, transaction, uid).head.lookup)
+            except QuarantinedError:
+                pass  # Its damage is on record.
+            except TamperError as error:
+                self._damage = f"session {uid.hex()}, which is damaged: {what_is_wrong(error)}"
+
+
 def import_from(
     backend: Backend,
     terms: Terms,
@@ -61,7 +114,7 @@ def import_from(
     seen: set[str] = set()
     erased: list[str] = []
     notices = Notices()
-    freed = None if options.include_erased else FreedIds(backend)
+    freed = None if options.include_erased else _FreedIds(backend)
     if freed:
         backend.database.read(freed.catch_up)  # so that little is left to read under a lock
     with ExitStack() as stack:
@@ -142,7 +195,7 @@ def _open(
 
 
 def _import(
-    backend: Backend, terms: Terms, given: Conversation, options: Options, freed: FreedIds | None
+    backend: Backend, terms: Terms, given: Conversation, options: Options, freed: _FreedIds | None
 ) -> int:
     """Returns how many items it added, or raises ErasedError. Other causes go in the faults."""
     if given.faults:
@@ -181,7 +234,7 @@ def _import(
         return 0
 
 
-def _refuse_if_erased(log: Log, conversation: Conversation, freed: FreedIds) -> None:
+def _refuse_if_erased(log: Log, conversation: Conversation, freed: _FreedIds) -> None:
     """Raises ErasedError if an earlier session had this id, or the id that it is a branch of."""
     refs = [log.ref]
     if conversation.branch_of is not None:  # A branch repeats the start of that session.

@@ -22,7 +22,8 @@ _LONGEST_ESCAPE = 6  # bytes of text for one that is stored, as in \u0041
 _BAD_BYTE = re.compile(r"[\udc80-\udcff]")
 _SPACE = re.compile(r"[ \t\n\r]*")
 _SCALAR = re.compile(r'[^ \t\n\r,:\[\]{}"]*')
-_IN_A_STRING = re.compile(r'[^"\\]*(?:\\.[^"\\]*)*', re.DOTALL)
+# Runs are possessive, or a string that is cut at a piece's end would be backtracked through.
+_IN_A_STRING = re.compile(r'[^"\\]*+(?:\\.[^"\\]*+)*', re.DOTALL)
 _TO_A_BRACKET = re.compile(rf'[^"\[\]{{}}]*(?:"{_IN_A_STRING.pattern}"[^"\[\]{{}}]*)*', re.DOTALL)
 _INDENT = re.compile(rb'[,:\[\]{}"]([ \t\n\r]+)')
 _ASCII_ESCAPE = re.compile(rb"\\u00[2-7]")
@@ -118,7 +119,7 @@ def load(text: str, start: Position) -> Any:
 def parse(pieces: Iterable[str], list_keys: Collection[str], start: Position = (1, 1)) -> Any:
     """Parses a long text. A list at the top, or a list or an object under one of `list_keys`
     there, comes back as a LongList. If all else is too large for an item, it returns OVERSIZED."""
-    reader = _Reader(pieces, start)
+    reader = _JsonScanner(pieces, start)
     if reader.peek() == "[":
         value: Any = reader.long_list()
     elif reader.peek() == "{":
@@ -138,7 +139,7 @@ def parse(pieces: Iterable[str], list_keys: Collection[str], start: Position = (
 
 def check_list(text: str | Text, start: Position) -> None:
     """Raises NotJsonError unless the text divides into the entries of one list."""
-    reader = _Reader(pieces_of(text), start)
+    reader = _JsonScanner(pieces_of(text), start)
     for _ in reader.members("[", "]"):
         deque(reader.scan(), maxlen=0)
     reader.end()
@@ -146,11 +147,11 @@ def check_list(text: str | Text, start: Position) -> None:
 
 def entries(text: str | Text, start: Position) -> Iterator[tuple[str | Text, Position]]:
     """The text of each entry of a list, with the position at which it begins."""
-    reader = _Reader(pieces_of(text), start)
+    reader = _JsonScanner(pieces_of(text), start)
     return (reader.text() for _ in reader.members("[", "]"))
 
 
-class _Reader:
+class _JsonScanner:
     def __init__(self, pieces: Iterable[str], start: Position) -> None:
         self._pieces, self._position = iter(pieces), start
         self._text, self._at = "", 0

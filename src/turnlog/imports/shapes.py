@@ -3,10 +3,11 @@
 from typing import Any
 
 from turnlog.imports import chat_exports
-from turnlog.imports.conversation import Conversation, too_large
+from turnlog.imports.conversation import Conversation, quoted, too_large
+from turnlog.imports.converting import as_message
 from turnlog.imports.long_json import OVERSIZED, LongList
-from turnlog.imports.messages import as_list, as_message, is_responses_item
-from turnlog.imports.notices import quoted
+from turnlog.items.parts import as_list
+from turnlog.items.responses import is_responses_item
 
 ITEM_KEYS = ("items", "messages")
 KNOWN = (
@@ -24,7 +25,7 @@ _SPEAKER_KEYS = {"role", "from", "sender", "speaker", "author"}
 
 
 def is_conversation(value: Any) -> bool:
-    """Also one of a shape that cannot be read, so that it is never stored as an item."""
+    """True for a conversation, even of an unknown shape, so that none is stored as an item."""
     if not isinstance(value, dict):
         return isinstance(value, list | LongList)
     if "role" in value:
@@ -78,7 +79,7 @@ def refused(place: str, fault: str) -> Conversation:
 
 
 def _is_empty_chat(value: dict[str, Any]) -> bool:
-    """Whether it is one of ChatGPT's conversations that has a title and no messages at all."""
+    """True for one of ChatGPT's conversations that has a title and no messages at all."""
     rest = {key: each for key, each in value.items() if key != "mapping" or each is not None}
     is_chat = "conversation_id" in rest or rest.keys() >= {"id", "create_time"}
     says_nothing = not rest.keys() & {*ITEM_KEYS, *_SPEAKER_KEYS, "type", "content", "text"}

@@ -30,7 +30,7 @@ _STAGES = "names", "words"
 
 
 class Search:
-    """`tell` is given each hit, each person, each damaged session, and the progress."""
+    """The viewer's search. `tell` is given each hit, person and damaged session, and progress."""
 
     def __init__(self, backend: Backend, reader: Reader, text: str, tell: Callable[..., None]):
         self._backend, self._reader, self._tell = backend, reader, tell
