@@ -24,8 +24,8 @@ from langsmith import tracing_context
 from bench.corpus import Talks, endless
 from bench.measure import print_table
 from bench.stores import Databases, each_kind
-from turnlog.adapters.langgraph.saver import TurnlogSaver
 from turnlog.items.display import speaker_and_text
+from turnlog.langgraph import TurnlogSaver
 
 _TIMED_AT, _SIZED_AT = (20, 200), (50, 100, 200)
 _AROUND = 5  # The turns that are timed end at the one that is named.

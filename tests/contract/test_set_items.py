@@ -2,7 +2,7 @@ import pytest
 
 from support import said
 from turnlog import ConflictError, ErasedError
-from turnlog.sessions import set_items
+from turnlog.sessions import changes
 
 
 @pytest.fixture
@@ -16,14 +16,14 @@ def while_comparing(monkeypatch):
     """Runs an act between the read and the write. It would wait in vain for a lock held there."""
 
     def arrange(act):
-        matches = set_items.matches
+        matches = changes.matches
 
         def late_matches(old, new):
-            monkeypatch.setattr(set_items, "matches", matches)
+            monkeypatch.setattr(changes, "matches", matches)
             act()
             return matches(old, new)
 
-        monkeypatch.setattr(set_items, "matches", late_matches)
+        monkeypatch.setattr(changes, "matches", late_matches)
 
     return arrange
 

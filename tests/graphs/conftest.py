@@ -1,6 +1,6 @@
 import pytest
 
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 
 @pytest.fixture

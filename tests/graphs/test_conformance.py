@@ -1,7 +1,7 @@
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.capabilities import Capability
 
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 
 async def test_every_capability_passes_langgraphs_own_tests(kind, new_place):

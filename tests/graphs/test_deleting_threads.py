@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from support.graphs import Delta, agent, answer, ask, chain, texts, thread
 from turnlog import ConflictError, ErasedError, HoldError
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 CHAT = thread()
 

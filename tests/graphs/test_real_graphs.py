@@ -15,7 +15,7 @@ from langgraph.types import Command, Overwrite, Send, interrupt
 from support import ROOT, python, said
 from support.graphs import STATES, Delta, Plain, agent, answer, ask, chain, texts, thread
 from turnlog import ConflictError, TamperError
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 CHAT = thread()
 

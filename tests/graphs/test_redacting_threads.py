@@ -26,7 +26,7 @@ from pydantic import BaseModel, Field
 from support import shell
 from support.graphs import STATES, Plain, agent, answer, ask, chain, refund, texts, thread
 from turnlog import InvalidItemError, mask_cards
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 CHAT = thread()
 

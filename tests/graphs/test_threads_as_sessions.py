@@ -8,18 +8,17 @@ from datetime import date, timedelta
 import pytest
 from langgraph.types import Command
 
-from support import release_1, shell
+from support import shell
 from support.graphs import Delta, agent, answer, ask, chain, texts, thread
 from turnlog import (
     ConflictError,
-    FormatError,
     HoldError,
     SubjectError,
     Tenants,
     generate_key,
     verify_bundle,
 )
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 ANNS = thread(turnlog_subject="ann", turnlog_actor="bot", api_key="INTERNAL key")
 
@@ -167,10 +166,3 @@ def test_the_command_shows_diffs_and_blames(place, graph, monkeypatch):
     assert "bot" in shell.run("blame parcel")
     assert "was saved" in shell.run("log chat")
     assert "her address" in shell.run("blame 'her address'")
-
-
-def test_a_store_in_format_1_asks_for_an_upgrade(place, tmp_path):
-    with release_1.running(release_1.check_out(tmp_path), place) as old:
-        old("opened().close()")
-    with pytest.raises(FormatError, match="upgrade"):
-        chain(TurnlogSaver(place.open()), answer).invoke(ask("hello"), thread("new"))

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from support.graphs import answer, ask, chain, thread
 from turnlog import InvalidItemError, mask_cards
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 CHAT, CARD = thread(), "4111 1111 1111 1111"
 

@@ -8,15 +8,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
+from turnlog.api.adapting import store_handle
 from turnlog.format.items import decode_items, encode_items
-from turnlog.log.append import Terms
-from turnlog.runtime.waiting import run_blocking
-from turnlog.sessions.handle import BlockingCore, SessionCore
-from turnlog.sessions.states import reading, writing
-from turnlog.sessions.states.pool import Pool
+from turnlog.sessions.handle import Terms, run_blocking
+from turnlog.sessions.states.reading import StateContent, StateKey
+from turnlog.sessions.states.writing import StateWriter
 
 GROUPS, NAMES = ["", "inner", "inner|deep"], ["a", "b", "c"]
-keys = st.builds(reading.Key, st.sampled_from(GROUPS), st.sampled_from(NAMES))
+keys = st.builds(StateKey, st.sampled_from(GROUPS), st.sampled_from(NAMES))
 lists = st.lists(
     st.integers(0, 12).map(lambda n: {"role": "user", "content": f"<{n}>"}), max_size=9
 )
@@ -35,10 +34,11 @@ class Records(RuleBasedStateMachine):
         with self.stack:
             assert self.stores[0].verify().problems == []
 
-    def core(self, handle, name=None):
-        return BlockingCore(
-            SessionCore(self.stores[handle]._backend, name or self.name, None, None)
-        )
+    def open(self, handle, name=None):
+        return store_handle(self.stores[handle]).blocking.open(name or self.name, None)
+
+    def write(self, handle, job):
+        run_blocking(self.open(handle).write_states(job, Terms()))
 
     def visible(self, group=None):
         states = (each for each in self.saved if each["kind"] == "state" and not each["pruned"])
@@ -48,37 +48,38 @@ class Records(RuleBasedStateMachine):
     def save(self, handle, kind, key, items):
         number, given = next(self.numbers), encode_items(items)
 
-        def job(log):
-            pool = Pool(log, [], len(given))
-            listed = pool.place_list(given) if (kind, key.group) == ("state", "") else None
-            ids = [pool.place(given)]
-            writing.save(log, Terms(), kind, key, {"form": [number]}, ids, pool.new, listed)
+        def job(states):
+            content = StateContent([given])
+            if kind == "result":
+                return states.save_result(key, [number], content)
+            pool = states.pool(content)
+            listed = None if key.group else pool.place_list(given)
+            return states.save_state(key, [number], content, listed=listed, pool=pool)
 
-        run_blocking(self.core(handle).write(job))
+        self.write(handle, job)
         self.saved.append({"kind": kind, "key": key, "n": number, "items": items, "pruned": False})
 
     @rule(handle=handles, every=st.integers(1, 3))
     def prune_some(self, handle, every):
-        def job(log):
-            writing.prune(log, Terms(), [e.version for e in reading.states(log, None)][::every])
+        def job(states):
+            states.prune([each.version for each in states.unpruned()][::every])
 
-        run_blocking(self.core(handle).write(job))
+        self.write(handle, job)
         for each in self.visible()[::-every]:
             each["pruned"] = True
 
     @rule(handle=handles)
     def keep_the_newest(self, handle):
-        run_blocking(self.core(handle).write(lambda log: writing.keep_newest(log, Terms())))
+        self.write(handle, StateWriter.keep_newest)
         for each in [each for group in GROUPS for each in self.visible(group)[:-1]]:
             each["pruned"] = True
 
     @rule(handle=handles)
     def go_on_in_a_copy(self, handle):
         if any(each["kind"] == "state" for each in self.saved):
-            ref = self.core(handle, f"copy {next(self.numbers)}").ref
-            write = self.core(handle).write(lambda log: writing.copy(log, Terms(), ref), ref.lookup)
-            run_blocking(write)
-            self.name = ref.session_id
+            target = self.open(handle, f"copy {next(self.numbers)}")
+            run_blocking(self.open(handle).copy_states(target, Terms()))
+            self.name = target.session_id
 
     @rule(handle=handles, number=st.integers(0, 12))
     def redact(self, handle, number):
@@ -89,24 +90,24 @@ class Records(RuleBasedStateMachine):
     @invariant()
     def all_reads_agree(self):
         def ours(records):
-            return [(each.details["form"][0], decode_items(each.contents(0))) for each in records]
+            return [(each.form[0], decode_items(each.contents(0))) for each in records]
 
         def theirs(saved):
             return [(each["n"], each["items"]) for each in saved]
 
-        def check(log):
+        def check(states):
             for group in (None, *GROUPS):
-                found = [reading.Record(log, e.version) for e in reading.states(log, group)]
+                found = states.newest_first(group)
                 assert ours(found) == theirs(self.visible(group)[::-1])
             for key in {each["key"] for each in self.saved}:
-                state, results = reading.filed_under(log, key)
+                state, results = states.filed_under(key)
                 filed = [each for each in self.saved if each["key"] == key]
                 assert ours(results) == theirs(e for e in filed if e["kind"] == "result")
                 expected = theirs(each for each in filed if each["kind"] == "state")[-1:]
                 assert ours(filter(None, [state])) == expected
 
         handle = len(self.saved) % 2
-        run_blocking(self.core(handle).read(check))
+        run_blocking(self.open(handle).read_states(check))
         entries = self.stores[handle].session(self.name).sync.entries()
         newest = self.visible("")[-1:]
         assert [each.item for each in entries] == (newest[0]["items"] if newest else [])

@@ -78,7 +78,5 @@ def test_a_function_that_a_tracer_has_wrapped_is_still_found(monkeypatch):
     assert frame.missing() == []
 
 
-def test_the_manual_names_the_versions_that_the_errors_name():
-    manual = (ROOT / "docs/compaction.md").read_text()
-    for feature in FEATURES.values():
-        assert f"| {feature.since} to {features.NEWEST_TESTED} |" in manual
+def test_the_manual_names_the_version_that_the_errors_name():
+    assert f"need `openai-agents` {features.REQUIRED}," in (ROOT / "docs/compaction.md").read_text()

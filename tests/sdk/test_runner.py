@@ -42,7 +42,7 @@ def a_loop_for_each_call(stage):
 def run_sync(stage):
     agent, session = stage.agent(reply("1"), reply("2")), stage.session()
     with asyncio.Runner(), warnings.catch_warnings():  # provides the thread's loop, and closes it
-        # From 0.30 the SDK warns of this in a second run, whatever the session.
+        # The SDK warns of this in a second run, whatever the session.
         warnings.filterwarnings("ignore", ".* after loop.shutdown_asyncgens", ResourceWarning)
         Runner.run_sync(agent, "Hi", session=session)
         Runner.run_sync(agent, "Again", session=session)

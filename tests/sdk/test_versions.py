@@ -1,4 +1,4 @@
-"""What the installed SDK gives. `make test-sdk` runs this on old versions as well."""
+"""What the installed SDK gives. CI runs this on the oldest supported version as well."""
 
 import sys
 
@@ -9,24 +9,39 @@ from openai import AsyncOpenAI
 
 from support import python, said
 from support.agents import FourMethods
-from support.sdk_features import BY_INPUT, USES, is_installed, outcome
+from support.sdk_features import BY_INPUT, USES, outcome
 from turnlog import UnsupportedSdkError
 from turnlog.adapters.openai import private
-from turnlog.adapters.openai.features import NEWEST_TESTED
+from turnlog.adapters.openai.features import REQUIRED, Feature
+
+IS_OLD = [int(each) for each in agents.__version__.split(".")[:2]] < [0, 30]
 
 
-@pytest.mark.parametrize("use", USES)
-async def test_a_feature_works_from_its_oldest_version_and_is_refused_before(use, api):
-    feature = USES[use] and getattr(private, USES[use])
-    # Some versions before the Runner's oldest have all its names. They must then record in full.
-    is_accepted = feature is private.RUNNER and not feature.missing
-    if feature is None or is_installed(feature.since) or is_accepted:
-        assert await outcome(use, api) == "works"
-    else:
-        versions = (
-            f"{feature.since} to {NEWEST_TESTED}. The installed version, {agents.__version__}"
-        )
-        assert versions in await outcome(use, api)
+@pytest.mark.parametrize("use", [use for use in USES if USES[use] is None])
+async def test_a_plain_session_works_with_any_version(use, api):
+    assert await outcome(use, api) == "works"
+
+
+@pytest.mark.parametrize("use", [use for use in USES if USES[use]])
+async def test_a_feature_works_with_the_required_version_and_is_refused_by_an_older(use, api):
+    title = getattr(private, USES[use]).title
+    refusal = (
+        f"{title} needs openai-agents {REQUIRED}. The installed version, {agents.__version__}, "
+    )
+    assert (await outcome(use, api)).startswith(refusal if IS_OLD else "works")
+
+
+@pytest.mark.parametrize("version", ["0.29.9", "0.4.0", "unknown"])
+def test_an_older_version_is_refused_even_if_it_has_every_name(version, monkeypatch):
+    monkeypatch.setattr(agents, "__version__", version)
+    with pytest.raises(UnsupportedSdkError, match=f"version, {version}, .* Install {REQUIRED}"):
+        Feature("A feature").require()
+
+
+@pytest.mark.parametrize("version", ["0.30.0", "0.31.0rc1", "0.100.2", "1.0"])
+def test_a_later_version_is_accepted_if_it_has_every_name(version, monkeypatch):
+    monkeypatch.setattr(agents, "__version__", version)
+    assert Feature("A feature").missing == []
 
 
 @pytest.mark.parametrize("tasks", [False, True])

@@ -11,7 +11,6 @@ from openai import AsyncOpenAI
 from support import said
 from support.agents import Forwarding, FourMethods, call, hide_secrets, support_agent
 from support.mock_openai import SUMMARY
-from support.sdk_features import is_installed
 from turnlog import ConflictError, Store, generate_key
 
 BY_ID = {"force": True, "response_id": "resp-0"}
@@ -26,11 +25,9 @@ PROXIES = MODE_SHOWS | {
     "four methods in tasks": partial(FourMethods, tasks=True),
 }
 
-# Since then the wrapper reads the list again, and gives up silently if it is not what it expects.
-READS_AGAIN = is_installed("0.30.0")
-
 
 def refused(match=None, *, by_the_sdk):
+    """The wrapper reads the list again, and gives up silently if it is not what it expects."""
     return nullcontext() if by_the_sdk else pytest.raises(ConflictError, match=match)
 
 
@@ -83,7 +80,7 @@ async def test_the_providers_copy_does_not_bring_redacted_text_back(session, wra
     await session.add_items(said("card 4111"))
     await wrapped.run_compaction({"compaction_mode": "input"})  # It is not due.
     await session.redact("4111")
-    with refused("server's copy", by_the_sdk=READS_AGAIN and "four" in proxy):
+    with refused("server's copy", by_the_sdk="four" in proxy):
         await wrapped.run_compaction(BY_ID)
     assert await session.get_items() == said("card [redacted]")
     with pytest.raises(ConflictError, match="server's copy"):  # A new one has no old list to go by.
@@ -106,7 +103,7 @@ async def test_runs_and_the_input_mode_work_after_a_redaction(session, wrap, api
 async def test_a_redaction_during_the_request_drops_the_summary(session, wrap, api, proxy):
     await session.add_items(said("card 4111"))
     api.during_request = lambda: session.sync.redact("4111")
-    with refused(by_the_sdk=READS_AGAIN and "four" in proxy):
+    with refused(by_the_sdk="four" in proxy):
         await wrap(PROXIES[proxy](session)).run_compaction(BY_INPUT)
     assert await session.get_items() == said("card [redacted]")
 
@@ -116,10 +113,9 @@ async def test_the_wrappers_own_cache_does_not_bring_redacted_text_back(session,
     await Runner.run(support_agent(), "card 4111", session=wrapped)
     await session.redact("4111")
     before = await session.get_items()
-    with refused("redacted", by_the_sdk=READS_AGAIN):
-        await wrapped.run_compaction(BY_INPUT)
+    await wrapped.run_compaction(BY_INPUT)  # The wrapper gives up by itself.
     assert await session.get_items() == before
-    assert not (READS_AGAIN and api.requests)
+    assert api.requests == []
 
 
 async def test_an_append_during_the_request_is_not_cleared_away(session, wrap, api):
@@ -136,15 +132,13 @@ async def test_encrypted_session_hides_no_redaction(session, wrap, api, outside)
     wrapped = encrypted(wrap(session)) if outside else wrap(encrypted(session))
     await wrapped.add_items(said("card 4111", "b"))
     await session.redact_item(0)
-    with refused("server's copy", by_the_sdk=READS_AGAIN):
+    for arguments in (BY_ID, BY_INPUT):  # It compacts no list with an item that it cannot decrypt.
+        await wrapped.run_compaction(arguments)
+    assert (api.requests, await wrapped.get_items()) == ([], said("b"))
+    await session.clear_session()
+    await wrapped.add_items(said("b"))
+    with pytest.raises(ConflictError, match="server's copy"):
         await wrapped.run_compaction(BY_ID)
-    if READS_AGAIN:  # It compacts no list with an item that it cannot decrypt.
-        await wrapped.run_compaction(BY_INPUT)
-        assert (api.requests, await wrapped.get_items()) == ([], said("b"))
-        await session.clear_session()
-        await wrapped.add_items(said("b"))
-        with pytest.raises(ConflictError, match="server's copy"):
-            await wrapped.run_compaction(BY_ID)
     await wrapped.run_compaction(BY_INPUT)
     assert (api.requests[-1]["input"], await wrapped.get_items()) == (said("b"), [SUMMARY])
 

@@ -1,10 +1,9 @@
 """Uses each feature that depends on the SDK. It works in full, or is refused and does no harm.
 
-It scripts no model, so that it runs on old versions too. As a program, it prints each outcome.
+It scripts no model, so that it runs on an old version too.
 """
 
 import asyncio
-import json
 import os
 from typing import NamedTuple
 
@@ -19,11 +18,6 @@ from support.mock_openai import SUMMARY, ToolCall, sent
 from turnlog import ConflictError, OpenAICompactor, Store, UnsupportedSdkError, generate_key
 
 BY_INPUT = {"force": True, "compaction_mode": "input"}
-
-
-def is_installed(since):
-    installed, oldest = ([int(n) for n in each.split(".")] for each in (agents.__version__, since))
-    return installed >= oldest
 
 
 class Stage(NamedTuple):
@@ -156,7 +150,3 @@ def outcomes():
         with mock_openai.serve() as api:
             os.environ.update(OPENAI_BASE_URL=api.url, OPENAI_API_KEY="dummy")
             yield use.__name__, asyncio.run(outcome(use, api))
-
-
-if __name__ == "__main__":
-    print(json.dumps({"sdk": agents.__file__, **dict(outcomes())}))

@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 
 from turnlog.adapters.openai import private
 from turnlog.errors import ErasedError
-from turnlog.log.log import Details, Log
+from turnlog.log.log import Log
 from turnlog.results import CallRecord
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.runs import reading
 
 if TYPE_CHECKING:
@@ -31,26 +31,26 @@ class ModelCall(CallRecord, frozen=True, kw_only=True, dict=True):
         private.RUNNER.require()
         from turnlog.adapters.openai.runs.replay import replay
 
-        core, uid = vars(self)["_source"]
+        handle, uid = vars(self)["_source"]
 
-        def read_again(log: Log) -> tuple[CallRecord, Details]:
-            """What has been destroyed since this object was made must not be sent."""
+        def read_again(log: Log) -> tuple[CallRecord, reading.ModelAddress]:
+            """Reads the call as it is now, so that nothing is sent that was destroyed since."""
             if log.uid != uid:
                 raise ErasedError("The session that made this call is gone.")
             [call] = reading.model_calls(log, None, None, self.id - 1, 1)
-            return call, log.details_at(self.id)
+            return call, reading.address_of(log, self.id)
 
-        call, facts = await core.read(read_again)
+        call, address = await handle.read(read_again)
         if call.redacted:
             warnings.warn(
                 "The request has been redacted since the call, so the model is not sent what it "
                 "saw then.",
                 stacklevel=2,
             )
-        return await replay(core, call, facts, model, drop)
+        return await replay(handle, call, address, model, drop)
 
 
-def replayable(call: CallRecord, core: SessionCore, uid: bytes) -> ModelCall:
+def replayable(call: CallRecord, handle: SessionHandle, uid: bytes) -> ModelCall:
     made = ModelCall(**asdict(call))
-    vars(made)["_source"] = core, uid
+    vars(made)["_source"] = handle, uid
     return made

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from turnlog import arguments
 from turnlog.adapters.openai import private
 from turnlog.api.session import Session
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.runs import claims
+from turnlog.sessions.runs.recorder import Claim
 
 if TYPE_CHECKING:
     from agents import Agent, RunResult, RunResultStreaming, RunState, TResponseInputItem
 
-    from turnlog.adapters.openai.runs.running import Running, RunOptions
+    from turnlog.adapters.openai.runs.observer import RunOptions
+    from turnlog.adapters.openai.runs.running import Running
 
     Input = str | list[TResponseInputItem] | RunState[Any]
 
@@ -82,23 +84,23 @@ class Runner:
             raise ValueError(f"The call {min(both)!r} is both approved and rejected.")
         if not approved | rejected:
             raise ValueError("Pass approve= or reject= with call ids from session.pending().")
-        terms, core = _terms(options), _core(options.get("session"))
+        own, handle = _own_options(options), _handle(options.get("session"))
         from turnlog.adapters.openai.runs.running import resume
 
         decisions = dict.fromkeys(approved, True) | dict.fromkeys(rejected, False)
-        return await resume(core, agent, decisions, options, terms, stream)
+        return await resume(handle, agent, decisions, options, own, stream)
 
 
 def _running(agent: Agent[Any], input: Input, options: dict[str, Any]) -> Running:
-    terms, session = _terms(options), options.get("session")
+    own, session = _own_options(options), options.get("session")
     from turnlog.adapters.openai.runs.observer import innermost
     from turnlog.adapters.openai.runs.running import Running
 
-    core = None if session is None and innermost() else _core(session)
-    return Running(core, agent, input, options, terms)
+    handle = None if session is None and innermost() else _handle(session)
+    return Running(handle, agent, input, options, own)
 
 
-def _core(session: object) -> SessionCore:
+def _handle(session: object) -> SessionHandle:
     from turnlog.adapters.openai.runs.observer import unwrapped
 
     found = unwrapped(session)
@@ -111,10 +113,10 @@ def _core(session: object) -> SessionCore:
     return found._core
 
 
-def _terms(options: dict[str, Any]) -> RunOptions:
+def _own_options(options: dict[str, Any]) -> RunOptions:
     """Takes our own arguments out of `options`."""
     private.RUNNER.require()
-    from turnlog.adapters.openai.runs.running import RunOptions
+    from turnlog.adapters.openai.runs.observer import RunOptions
 
     wait = options.pop("wait", 0)
     if not isinstance(wait, int | float) or not wait >= 0:
@@ -127,7 +129,7 @@ def _terms(options: dict[str, Any]) -> RunOptions:
             f"claim_seconds must be from {claims.SHORTEST_SECONDS} to {claims.LONGEST_SECONDS}."
         )
     actor = arguments.actor(options.pop("actor", None))
-    return RunOptions(actor, math.inf if wait is True else wait, seconds)
+    return RunOptions(actor, math.inf if wait is True else wait, Claim(seconds))
 
 
 def _call_ids(given: Iterable[str], label: str) -> set[str]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
-from turnlog.adapters.openai.hooks import Hooks
-from turnlog.adapters.openai.protocol import with_the_sdks_hooks
+from turnlog.adapters.openai.hooks import SessionHooks, with_the_sdks_hooks
 from turnlog.api.model_call import ModelCall, replayable
 from turnlog.api.telemetry import all_observed
 from turnlog.compliance.redact_forks import redact, redact_item
@@ -20,14 +19,11 @@ from turnlog.log.backend import Backend
 from turnlog.log.past import At, head_at
 from turnlog.results import Branch, Diff, Entry, Event, PendingCall, Redaction, Run, SessionInfo
 from turnlog.runtime.waiting import run_blocking
-from turnlog.sessions import branches, changes, entries, read
+from turnlog.sessions import entries, read
 from turnlog.sessions.budget import Budget
-from turnlog.sessions.describe import checked_changes, describe, masked_changes
-from turnlog.sessions.fork import fork
-from turnlog.sessions.handle import BlockingCore, SessionCore
-from turnlog.sessions.info import info
+from turnlog.sessions.describe import checked_changes
+from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.runs import reading
-from turnlog.sessions.set_items import set_items
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings, TResponseInputItem
@@ -39,21 +35,21 @@ P = ParamSpec("P")
 @with_the_sdks_hooks(lambda session: session._sdk)
 @all_observed
 class Session:
-    """Made by `Store.session`. It works from any thread and any event loop."""
+    """One conversation, from `Store.session`. It works from any thread and any event loop."""
 
     def __init__(
         self,
-        core: SessionCore,
+        handle: SessionHandle,
         session_settings: SessionSettings | dict[str, Any] | None,
         compactor: Compactor | Summarize | None,
         budget: Budget,
     ) -> None:
-        self._core = core
-        self._sdk = Hooks(core, session_settings, compactor, budget)
+        self._core = handle
+        self._sdk = SessionHooks(handle, session_settings, compactor, budget)
 
     @property
     def session_id(self) -> str:
-        return str(self._core.ref.session_id)
+        return self._core.session_id
 
     @session_id.setter
     def session_id(self, value: str) -> None:
@@ -72,14 +68,11 @@ class Session:
         return self._core.backend
 
     def __copy__(self) -> Session:
-        return self._like_this(self.session_id, self._core.ref.seen_uid)
+        return self._like_this(self.session_id, self._core.seen_uid)
 
     def _like_this(self, session_id: str | int, seen_uid: bytes = b"") -> Session:
-        core = SessionCore(
-            self._backend, session_id, self._core.owner, self._core.actor, self._core.purpose
-        )
-        core.ref.seen_uid = seen_uid
-        return Session(core, self._sdk.settings, self._sdk.compactor, self._sdk.budget)
+        handle = self._core.like_this(session_id, seen_uid)
+        return Session(handle, self._sdk.settings, self._sdk.compactor, self._sdk.budget)
 
     @property
     def sync(self) -> SyncSession:
@@ -98,17 +91,16 @@ class Session:
         wrapper: RunContextWrapper[Any] | None = None,
     ) -> list[TResponseInputItem]:
         """Skips the `offset` newest items and gives the `limit` before them, oldest first."""
-        budgeted = self._sdk.is_within_the_budget(limit, at)
-        limit, offset, at = arguments.page(self._sdk.before_read(self, limit, at), offset, at)
-        core = self._sdk.core_for(self._core, wrapper)
-        is_recorded = core.purpose is not None and not self._sdk.is_read_by_runner(wrapper)
+        limit, budgeted = self._sdk.before_read(self, limit, at)
+        limit, offset, at = arguments.page(limit, offset, at)
+        of_run = None if wrapper is None else self._sdk.handle_of_run(self._core, wrapper)
+        handle = of_run or self._core
         if budgeted and limit != 0:
-            if is_recorded:
-                await core.show(lambda log: None)
-            return await self._sdk.budget.window(core, limit, offset)
-        reading = core.show if is_recorded else core.read
-        _, items = await reading(lambda log: read.page(log, limit, offset, at), at)
-        return await self._sdk.as_the_sdk_expects(core, items()) if core.backend.mask else items()
+            if not of_run:
+                await handle.note_read()
+            return await self._sdk.budget.window(handle, limit, offset)
+        items = await handle.items(limit, offset, at, shown=not of_run)
+        return await self._sdk.as_the_sdk_expects(handle, items) if handle.backend.mask else items
 
     async def add_items(
         self,
@@ -122,10 +114,10 @@ class Session:
     ) -> None:
         """Appends all of `items`, or none."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
-        encoded = await self._core.encode(items)
-        await self._sdk.add(self._core, terms, encoded, wrapper)
-        if self._sdk.compactor is not None:
-            await self._sdk.after_add(self, self._core, encoded, wrapper)
+        if wrapper is None and self._sdk.compactor is None:
+            await self._core.add(items, terms)
+        else:
+            await self._sdk.add(self, self._core, items, terms, wrapper)
 
     async def pop_item(
         self,
@@ -138,10 +130,7 @@ class Session:
     ) -> TResponseInputItem | None:
         """Takes the newest item off the list and returns it. It stays in the log."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
-        await self._core.note_read()
-        item: TResponseInputItem | None = await self._core.write(
-            lambda log: changes.pop(log, terms)
-        )
+        item: TResponseInputItem | None = await self._core.pop(terms)
         return item and (await self._sdk.as_the_sdk_expects(self._core, [item]))[0]
 
     async def clear_session(
@@ -156,7 +145,7 @@ class Session:
         """Empties the list. The items stay in the log."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
         await self._sdk.wrapper.check_clear(self._core)
-        await self._core.write(lambda log: changes.clear(log, terms))
+        await self._core.clear(terms)
 
     async def compact(
         self,
@@ -172,10 +161,7 @@ class Session:
         """Replaces positions `start:stop` with the summary `items`, and returns the version."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
-        summary = await self._core.encode_summary(items)
-        return await self._core.write(
-            lambda log: changes.replace(log, terms, "compact", summary, *span)
-        )
+        return await self._core.compact(items, *span, terms)
 
     async def edit(
         self,
@@ -191,8 +177,7 @@ class Session:
         """Replaces positions `start:stop` with `items`, and returns the version."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
-        new = await self._core.encode(items, anywhere=True)
-        return await self._core.write(lambda log: changes.replace(log, terms, "edit", new, *span))
+        return await self._core.edit(items, *span, terms)
 
     async def set_items(
         self,
@@ -210,9 +195,7 @@ class Session:
                 "Use a handle without session_settings.limit or max_tokens."
             )
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
-        ref, given = self._core.ref, await self._core.encode(items, masked=False)
-        wanted = await self._core.mask_items(given, anywhere=True, are_history=True)
-        return await self._core.run(lambda: set_items(self._backend, ref, terms, wanted))
+        return await self._core.set_items(items, terms)
 
     async def replace_suffix(
         self,
@@ -226,9 +209,7 @@ class Session:
     ) -> int:
         """Replaces the newest items with `items` if they are `expected`. Returns the version."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
-        given = await self._core.encode(expected, masked=False)
-        lists = given, await self._core.mask_items(given), await self._core.encode(items)
-        return await self._core.write(lambda log: changes.replace_suffix(log, terms, *lists))
+        return await self._core.replace_suffix(expected, items, terms)
 
     async def revert(
         self,
@@ -241,8 +222,7 @@ class Session:
     ) -> int:
         """Brings back the list of an earlier version or time, and returns the new version."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
-        to = arguments.moment(to, "to")
-        return await self._core.write(lambda log: changes.revert(log, terms, to))
+        return await self._core.revert(arguments.moment(to, "to"), terms)
 
     async def rewind(
         self,
@@ -257,11 +237,11 @@ class Session:
         """Cuts back to before an entry of the transcript, or with `keep` to just after it."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         id, keep = arguments.natural(id, "id"), arguments.flag(keep, "keep")
-        return await self._core.write(lambda log: branches.rewind(log, terms, id, keep))
+        return await self._core.rewind(id, keep, terms)
 
     async def branches(self) -> list[Branch]:
-        """Where the lines that rewinding has left part from the present one, and their versions."""
-        return await self._core.read(branches.branches)
+        """For each point where the conversation was rewound, lists the other continuations."""
+        return await self._core.branches()
 
     async def fork(
         self,
@@ -275,10 +255,8 @@ class Session:
         """Copies the list into a new session, and returns a handle like this one on it."""
         forked = self._like_this(new_session_id)
         terms = await self._core.terms(actor, reason)
-        at, ref = arguments.optional_moment(at, "at"), forked._core.ref
-        metadata = arguments.flag(metadata, "metadata")
-        await self._core.note_read()
-        await self._core.write(lambda log: fork(log, terms, ref, at, metadata), ref.lookup)
+        at, metadata = arguments.optional_moment(at, "at"), arguments.flag(metadata, "metadata")
+        await self._core.fork(forked._core, at, metadata, terms)
         return forked
 
     async def describe(
@@ -293,12 +271,7 @@ class Session:
     ) -> int:
         """Sets the subject, or changes all or some of the metadata, and returns the version."""
         described = checked_changes(subject, metadata, update, remove)
-        if self._backend.mask:
-            described = await self._core.waiter.call(partial(masked_changes, self._core, described))
-        terms = await self._core.terms(actor, reason)
-        # A new subject could take the session out of a hold, which is in the admin log.
-        held = [] if subject is ... else [self._backend.admin.lookup]
-        return await self._core.write(lambda log: describe(log, terms, described), *held)
+        return await self._core.describe(described, await self._core.terms(actor, reason))
 
     async def redact(
         self,
@@ -311,10 +284,10 @@ class Session:
         reason: str | None = None,
     ) -> Redaction:
         """Destroys a literal string, or a compiled regex's matches, in every version and copy."""
-        core, matcher = self._core, matcher_for(pattern, ignore_case)
-        terms = await core.terms(actor, reason)
-        ref, text = core.ref, await core.masked(arguments.text(replacement, "replacement"))
-        return await core.run(lambda: redact(core.backend, ref, terms, matcher, text, dry_run))
+        handle, matcher = self._core, matcher_for(pattern, ignore_case)
+        terms = await handle.terms(actor, reason)
+        ref, text = handle.ref, await handle.masked(arguments.text(replacement, "replacement"))
+        return await handle.run(lambda: redact(handle.backend, ref, terms, matcher, text, dry_run))
 
     async def redact_item(
         self,
@@ -326,10 +299,10 @@ class Session:
         reason: str | None = None,
     ) -> Redaction:
         """Destroys an item's content in every version, and that of its summaries and copies."""
-        core, id = self._core, arguments.integer(id, "id")
-        terms = await core.terms(actor, reason)
-        ref, text = core.ref, await core.masked(arguments.text(replacement, "replacement"))
-        return await core.run(lambda: redact_item(core.backend, ref, terms, id, text, dry_run))
+        handle, id = self._core, arguments.integer(id, "id")
+        terms = await handle.terms(actor, reason)
+        ref, text = handle.ref, await handle.masked(arguments.text(replacement, "replacement"))
+        return await handle.run(lambda: redact_item(handle.backend, ref, terms, id, text, dry_run))
 
     async def run_compaction(
         self,
@@ -345,47 +318,43 @@ class Session:
             await self._sdk.run_compaction(self, self._core, args or {}, terms, wrapper)
 
     async def version(self) -> int:
-        """How many events the session has."""
+        """Returns how many events the session has."""
         return await self._core.read(lambda log: log.head.version)
 
     async def count(self, *, at: At | None = None) -> int:
-        """How many items the list holds."""
+        """Returns how many items the list holds."""
         at = arguments.optional_moment(at, "at")
         return await self._core.read(lambda log: head_at(log, at).count, at)
 
     async def info(self) -> SessionInfo | None:
-        """The session in brief, or None if it does not exist."""
-        name = self.session_id
-        return await self._core.read(
-            lambda log: info(log, name) if log.row else None, erased_too=True
-        )
+        """Returns the session in brief, or None if it does not exist."""
+        return await self._core.info()
 
     async def entries(
         self, limit: int | None = None, offset: int = 0, *, at: At | None = None
     ) -> list[Entry]:
-        """As `get_items`, with each item's position, and who stored it when."""
-        limit, offset, at = arguments.page(limit, offset, at)
-        return await self._core.show(lambda log: entries.entries(log, limit, offset, at), at)
+        """Returns the same items as `get_items`, each with its position, and who stored it when."""
+        return await self._core.entries(*arguments.page(limit, offset, at))
 
     async def transcript(
         self, limit: int | None = None, offset: int = 0, *, at: At | None = None
     ) -> list[Entry]:
-        """As `entries`, with each summary replaced by the items that it covered."""
+        """Returns the entries, with each summary replaced by the items that it covered."""
         limit, offset, at = arguments.page(limit, offset, at)
         return await self._core.show(lambda log: entries.transcript(log, limit, offset, at), at)
 
     async def events(self, after: int = 0, limit: int | None = None) -> list[Event]:
-        """The events after version `after`, oldest first."""
+        """Returns the events after version `after`, oldest first."""
         after, limit = arguments.natural(after, "after"), arguments.limit(limit)
         return await self._core.show(lambda log: read.events(log, after, limit), erased_too=True)
 
     async def diff(self, old: At, new: At | None = None) -> Diff:
-        """What the list gained and lost between two versions or times."""
+        """Returns what the list gained and lost between two versions or times."""
         old, new = arguments.moment(old, "old"), arguments.optional_moment(new, "new")
         return await self._core.show(lambda log: entries.diff(log, old, new), old, new)
 
     async def runs(self, after: int = 0, limit: int | None = None) -> list[Run]:
-        """The runs of `turnlog.Runner` whose ids come after `after`, oldest first."""
+        """Returns the recorded runs whose ids come after `after`, oldest first."""
         after, limit = arguments.natural(after, "after"), arguments.limit(limit)
         return await self._core.show(lambda log: reading.runs(log, after, limit))
 
@@ -397,17 +366,17 @@ class Session:
         item: int | None = None,
         run: int | None = None,
     ) -> list[ModelCall]:
-        """As `runs`, for their calls: all, those of one run, or the one that made an item."""
+        """Returns recorded calls: all, those of one run, or the one that made an item."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         of = arguments.optional_natural(item, "item"), arguments.optional_natural(run, "run")
         uid, calls = await self._core.show(
             lambda log: (log.uid, reading.model_calls(log, *of, *page))
         )
-        core = self._like_this(self.session_id, uid)._core  # `replay` is async in any case.
-        return [replayable(call, core, uid) for call in calls]
+        handle = self._core.like_this(self.session_id, uid)  # `replay` is async in any case.
+        return [replayable(call, handle, uid) for call in calls]
 
     async def pending(self) -> list[PendingCall]:
-        """The tool calls that the paused run waits to have approved, if there is such a run."""
+        """Returns the tool calls that the paused run waits to have approved, if there is one."""
         return await self._core.show(reading.pending)
 
 
@@ -426,7 +395,7 @@ class SyncSession:
 
     def __init__(self, session: Session) -> None:
         self._session = object.__new__(Session)
-        self._session._core, self._session._sdk = BlockingCore(session._core), session._sdk
+        self._session._core, self._session._sdk = session._core.blocking, session._sdk
 
     @property
     def session_id(self) -> str:

@@ -22,7 +22,7 @@ _BUCKETS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5
 
 
 def observed(method: F) -> F:
-    """For a method of an object that has a `_backend`."""
+    """Gives a method a span and a duration. Its object must have a `_backend`."""
     name = method.__name__
 
     @wraps(method)
@@ -81,7 +81,7 @@ def _operation(front: Any, name: str, *, current: bool = True) -> Iterator[None]
 
 
 def _describe(database: Database) -> dict[str, str | int]:
-    """What the URL says, under the names of OpenTelemetry's conventions for databases."""
+    """Returns what the URL says, under the names of OpenTelemetry's conventions."""
     url = database.url
     found: dict[str, str | int] = {"db.system.name": database.system}
     if database.system == "sqlite":

@@ -14,6 +14,8 @@ from turnlog.sessions.changes import becoming, refuse_during_a_run, replacing, v
 
 
 def rewind(log: Log, terms: Terms, item_id: int, keep: bool) -> int:
+    """Cuts the list back to an entry of the transcript, and undoes the summaries that cover it."""
+
     def plan() -> Draft | None:
         refuse_during_a_run(log, terms)
         listed = log.spans(0, log.head.count)
@@ -84,7 +86,7 @@ def _id_at(line: Sequence[Span], position: int) -> int:
 
 
 def _shared(first: Sequence[Span], second: Sequence[Span]) -> int:
-    """How many ids the two begin with alike. Neither has spans that touch."""
+    """Counts the ids that the two begin with alike. Neither may have spans that touch."""
     shared = 0
     for one, other in zip(first, second, strict=False):
         if one != other:

@@ -18,7 +18,7 @@ from turnlog.log.log import Log
 from turnlog.log.pinned import ChangedError, PinnedLog, Read
 from turnlog.runtime.waiting import run_blocking
 from turnlog.sessions.excerpts import summaries_among
-from turnlog.sessions.handle import BlockingCore, SessionCore
+from turnlog.sessions.handle import SessionHandle
 
 CountTokens = Callable[[Any], int]
 
@@ -36,25 +36,25 @@ class Budget:
         self._count = estimate if count_tokens is None else count_tokens
 
     def tokens(self, counted: Iterable[Item]) -> int:
-        """It may be slow, so it is not for the event loop."""
+        """Counts the items' tokens. It may be slow, so it is not for the event loop."""
         label = "What count_tokens returns"
         return sum(arguments.natural(self._count(item), label) for item in counted)
 
-    async def window(self, core: SessionCore, limit: int | None, offset: int) -> list[Any]:
-        """The list's opening and its newest turn, and as many more turns as fit both bounds."""
+    async def window(self, handle: SessionHandle, limit: int | None, offset: int) -> list[Any]:
+        """Returns the list's opening, its newest turn, and as many more as fit both bounds."""
         if self._count is estimate:
-            return await core.read(
+            return await handle.read(
                 lambda log: self._fill(_List(log, offset, lambda job: job(log)), limit)
             )
 
         # The application's counter holds no connection: it runs between short reads.
         def read(job: Callable[[Log], None]) -> None:
-            run_blocking(BlockingCore(core).read(job))
+            run_blocking(handle.blocking.read(job))
 
         while True:
             with suppress(ChangedError):
-                listed = await core.read(lambda log: _List(log, offset, read))
-                window: list[Item] = await core.waiter.call(partial(self._fill, listed, limit))
+                listed = await handle.read(lambda log: _List(log, offset, read))
+                window: list[Item] = await handle.call(partial(self._fill, listed, limit))
                 return window
 
     def _fill(self, listed: "_List", limit: int | None) -> list[Item]:
@@ -102,7 +102,7 @@ class _List:
         return self._items[position]
 
     def starts_turn(self, position: int) -> bool:
-        """A summary further down the list is a turn of its own, whatever its items are."""
+        """True if a turn begins here. A summary past the opening counts as a turn of its own."""
         is_summary = position in self._summaries
         if not position or not (is_summary or turns.starts_turn(self._items[position])):
             return False
@@ -111,13 +111,14 @@ class _List:
         return not (is_summary and position - 1 in self._summaries)
 
     def calls(self, output: int) -> list[int | None]:
-        """The positions of the calls that the item at `output` answers. None is not found."""
+        """Returns the position of each call that the item at `output` answers, or None."""
         return [self._call(key, output) for key in turns.calls_answered(self._items[output])]
 
     def cut_at(self, start: int) -> list[Item]:
-        """A model refuses a call or an output alone, so one whose other half is cut goes too.
+        """Returns the opening and the items from `start` on, with no call or output left alone.
 
-        That is an output whose call is out of reach, or a waiting call that a summary moved.
+        A model would refuse one. It may be an output whose call is out of reach, or a waiting call
+        that a summary moved.
         """
         newest = [self._items[at] for at in range(start, self.stop) if None not in self.calls(at)]
         holds_calls = any(map(turns.calls_made, self.opening))

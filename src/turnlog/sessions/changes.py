@@ -1,16 +1,22 @@
 """The changes to a list. Each is one splice, recorded as one event."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
 
 from turnlog.errors import ConflictError
 from turnlog.format import items, spans, times
 from turnlog.format.events import Splice, StoredEvent
 from turnlog.format.head import Head
+from turnlog.log import jobs
 from turnlog.log.append import Draft, Terms, record
+from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.past import At, head_at
-from turnlog.sessions.matching import differing_middle
+from turnlog.log.refs import SessionRef
+from turnlog.sessions.matching import differing_middle, matches
+from turnlog.sessions.runs.active import ActiveRun
 from turnlog.sessions.transcript import add_tally
 
 
@@ -62,7 +68,7 @@ def replace_suffix(
     expected: Sequence[bytes],
     new: Sequence[bytes],
 ) -> int:
-    """Items from before the store had a mask equal `unmasked`, and later ones `expected`."""
+    """Replaces the newest items, each of which must equal its `expected` or `unmasked` form."""
 
     def is_expected(stored: bytes, *forms: bytes) -> bool:
         return any(items.same_item(stored, form) for form in forms)
@@ -86,6 +92,55 @@ def replace_suffix(
     return version_after(log, record(log, terms, plan, call, given, removed_and_stored))
 
 
+class _Matched(NamedTuple):
+    """For each wanted item, the id of an equal one in the list at `head`, if there is one."""
+
+    head: Head
+    ids: list[int | None]
+    redactions: int  # how many the wanted items are known to be past
+
+
+def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[bytes]) -> int:
+    """Blocks, and makes the list equal `wanted`. It finds the difference outside the lock."""
+
+    def read(log: Log) -> tuple[Head, list[int], list[bytes]]:
+        ids = log.all_ids(log.head)
+        return log.head, ids, log.contents(ids)
+
+    head, ids, stored = jobs.read_now(backend, ref, read)
+    seen = ref.seen_redactions if terms.expected_version is None else None
+    matched = _Matched(head, [None] * len(wanted), head.redactions if seen is None else seen)
+    for old_index, new_index in matches(stored, wanted):
+        matched.ids[new_index] = ids[old_index]
+
+    def list_after(log: Log, event: StoredEvent) -> list[int]:
+        return log.all_ids(head_at(log, event.version))
+
+    def write(log: Log) -> int:
+        plan = partial(_difference, log, wanted, matched)
+        return version_after(log, record(log, terms, plan, ("set_items",), wanted, list_after))
+
+    version = jobs.write_now(backend, ref, write)
+    ref.seen_redactions = matched.redactions
+    return version
+
+
+def _difference(log: Log, wanted: Sequence[bytes], matched: _Matched) -> Draft | None:
+    """Drafts the change. What others have removed since the match is stored again."""
+    if log.head.redactions != matched.redactions:
+        raise ConflictError(
+            "The session was redacted since its list was read, and these items may hold the "
+            "destroyed text. Read it again and retry."
+        )
+    listed = log.all_ids(log.head)
+    usable = set(listed) if log.descends_from(matched.head) else set()
+    # No change reorders the items that it keeps, so the usable ones are still in order.
+    fresh_ids = count(log.head.next_id)
+    ids = [each if each in usable else next(fresh_ids) for each in matched.ids]
+    fresh = [item for item, each in zip(wanted, matched.ids, strict=True) if each not in usable]
+    return becoming(log, "add" if ids[: len(listed)] == listed else "edit", listed, ids, fresh)
+
+
 def revert(log: Log, terms: Terms, to: At) -> int:
     def plan() -> Draft | None:
         refuse_during_a_run(log, terms)
@@ -101,8 +156,9 @@ def revert(log: Log, terms: Terms, to: At) -> int:
 
 
 def refuse_during_a_run(log: Log, terms: Terms) -> None:
-    """Its answer would follow messages that the model never saw. Its own tools know better."""
-    if log.head.is_claimed and not terms.run:
+    """Raises if another run has the claim, as its answer would follow messages it never saw."""
+    is_its_own = isinstance(terms.run, ActiveRun) and terms.run.takes_the_claim
+    if log.head.is_claimed and not is_its_own:
         raise ConflictError("A run has this session. Try again when it has ended.")
 
 
@@ -114,7 +170,7 @@ def becoming(
     new: Sequence[bytes] = (),
     same_list_as: Head | None = None,
 ) -> Draft | None:
-    """Makes `ids` of the present list, `listed`. None if that changes nothing."""
+    """Drafts the change from the present list, `listed`, to `ids`. None if they are equal."""
     start, removed, added = differing_middle(listed, ids)
     if not removed and not added:
         return None
@@ -126,7 +182,7 @@ def becoming(
 def replacing(
     log: Log, kind: str, start: int, stop: int, new: Sequence[bytes] = ()
 ) -> Draft | None:
-    """Puts `new` in place of positions `start:stop`. None if that changes nothing."""
+    """Drafts the change that puts `new` at positions `start:stop`. None if it is empty."""
     if start == stop and not new:
         return None
     removed = log.spans(start, stop) if start < stop else []

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from turnlog import arguments
 from turnlog.errors import HoldError, SubjectError
 from turnlog.format import items
+from turnlog.log import jobs
 from turnlog.log.append import Draft, Terms, file_under_subject, record
+from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
-from turnlog.log.open import open_by_id
+from turnlog.log.refs import SessionRef
 from turnlog.sessions.changes import version_after
-from turnlog.sessions.handle import SessionCore
-from turnlog.storage.transaction import Transaction
 
 MAX_METADATA_BYTES = 2**20
 
@@ -46,20 +46,19 @@ def checked_changes(
     return changes
 
 
-def masked_changes(core: SessionCore, changes: Changes) -> Changes:
-    """Blocks. Metadata that was read and is given back is not masked a second time."""
+def masked_changes(backend: Backend, ref: SessionRef, changes: Changes) -> Changes:
+    """Blocks, and masks the new metadata. What was read and is given back stays as it is."""
 
     def stored() -> list[Any]:
         with suppress(SubjectError):  # The write that follows is refused, and on record.
-            return core.backend.database.read(metadata)
+            return jobs.read_now(backend, ref, metadata)
         return []
 
-    def metadata(transaction: Transaction) -> list[Any]:
-        log = open_by_id(core.backend, transaction, core.ref)
+    def metadata(log: Log) -> list[Any]:
         return [log.description().get("metadata")] if log.row else []
 
-    assert core.backend.mask
-    mask = core.backend.mask.sparing(stored).data
+    assert backend.mask
+    mask = backend.mask.sparing(stored).data
     replaced = {k: mask(v) if k == "metadata" else v for k, v in changes.replaced.items()}
     return changes._replace(replaced=replaced, updated=mask(changes.updated))
 

@@ -1,7 +1,7 @@
 """A list as it was read, so that a summary made later replaces exactly what it covers."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -25,9 +25,24 @@ class Excerpt(msgspec.Struct, frozen=True):
     items: list[Any]
 
     def part(self, start: int, stop: int | None = None) -> "Excerpt":
-        """By index into `items`."""
+        """Returns the excerpt of `items[start:stop]`."""
         ids, kept = self.ids[start:stop], self.items[start:stop]
         return Excerpt(self.uid, self.head, self.start + start, ids, kept)
+
+
+class Summary(NamedTuple):
+    """What takes an excerpt's place, and how it was made."""
+
+    items: Iterable[object]
+    kept: Sequence[object] = ()  # items of the excerpt that stay, ahead of the summary
+    model: str | None = None
+    mode: str | None = None
+    usage: dict[str, Any] | None = None
+
+    def details(self) -> dict[str, Any]:
+        """Returns the details of its `compact` event."""
+        facts = {"model": self.model, "mode": self.mode, "usage": self.usage}
+        return {key: value for key, value in facts.items() if value is not None}
 
 
 def read_newest(log: Log, limit: int | None) -> Excerpt:
@@ -37,7 +52,7 @@ def read_newest(log: Log, limit: int | None) -> Excerpt:
 
 
 def summaries_among(log: Log, ids: Sequence[int]) -> list[int]:
-    """The indexes of the items that a compaction stored, here or before a fork."""
+    """Returns the indexes of the items that a compaction stored, here or before a fork."""
     marked = _forked_summaries(log)
     if "compact" in log.head.counts:
         origins = zip(ids, log.origins(ids), strict=True)
@@ -46,7 +61,7 @@ def summaries_among(log: Log, ids: Sequence[int]) -> list[int]:
 
 
 def _forked_summaries(log: Log) -> set[int]:
-    """Their ids. They are cached by themselves, as a fork's details grow with its list."""
+    """Returns the ids of a fork's summaries. They are cached apart from its growing details."""
     if "fork" not in log.head.counts:
         return set()
     if not (cached := log.known.get(_FORKED_SUMMARIES) or log.fresh.get(_FORKED_SUMMARIES)):
@@ -59,7 +74,7 @@ def _forked_summaries(log: Log) -> set[int]:
 def summarize(
     log: Log, terms: Terms, excerpt: Excerpt, summary: Sequence[bytes], details: dict[str, Any]
 ) -> None:
-    """Keeps whatever was appended since the excerpt was read."""
+    """Replaces the excerpt with its summary, and keeps what was appended since it was read."""
 
     def plan() -> Draft | None:
         start, stop = excerpt.start, excerpt.start + len(excerpt.ids)

@@ -21,7 +21,7 @@ def fork(
     metadata: bool,
     later: Sequence[int] | None = None,
 ) -> Log:
-    """`ref` names the new session. The caller locks both.
+    """Creates the session `ref` with a copy of the list. The caller locks both sessions.
 
     With `later` it starts empty, and the caller goes on to store those items in that order.
     """
@@ -47,7 +47,7 @@ def fork(
 
 
 def _where_from(source: Log, ids: Sequence[int]) -> dict[str, Any]:
-    """A copy of a copy keeps the time and the actor of the first."""
+    """Returns the items' origins. A copy of a copy keeps the time and the actor of the first."""
     facts = list(provenance(source, ids))
     forked = "fork" in source.head.counts
     return {

@@ -1,56 +1,59 @@
-"""One session as any framework uses it: who it is, and running a read or a write on its log."""
+"""The handle on one session, through which the public API and every adapter reach it.
 
-from collections.abc import Callable, Iterable, Mapping
+It has the list and the saved states, and `runs/recorder.py` records a run on it. Each method is a
+coroutine, written once: on `handle.blocking` none of them suspends, and `run_blocking` gives the
+result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from contextvars import ContextVar
 from copy import copy
 from datetime import datetime
 from functools import cache, partial
-from types import MappingProxyType
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from turnlog import arguments
 from turnlog.errors import UnavailableError
 from turnlog.format import times
-from turnlog.format.items import decode_items, encode_each
+from turnlog.format.items import decode, decode_items, encode, encode_each
+from turnlog.log import jobs
 from turnlog.log.access import Reader, record_read, record_refusal
-from turnlog.log.append import RunOfWrite, Terms
+from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.open import WrongSubjectError, open_by_id
+from turnlog.log.open import WrongSubjectError
 from turnlog.log.past import At
 from turnlog.log.refs import Owner
-from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, Waiter
-from turnlog.sessions.read import nearby_ids, newest_ids
+from turnlog.results import Branch, Entry, SessionInfo
+from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
+from turnlog.sessions import branches, changes, describe, entries, excerpts, read
+from turnlog.sessions.excerpts import Excerpt
+from turnlog.sessions.fork import fork
+from turnlog.sessions.info import info
+from turnlog.sessions.runs import reading, resuming
+from turnlog.sessions.runs.active import active_runs
+from turnlog.sessions.states.reading import SavedStates, StateContent, sessions_with_states
+from turnlog.sessions.states.writing import StateWriter, copy_states, masked_content
 from turnlog.sessions.writer_memory import WriterMemory
-from turnlog.storage.transaction import Transaction
+
+__all__ = ["Owner", "SessionCore", "SessionHandle", "StoreHandle", "Terms", "run_blocking"]
 
 T = TypeVar("T")
 Actor = str | Callable[[Any], str | None]  # A function is given the framework's run context.
 
-_ENCODED_AT_ONCE = 100  # Between such runs, the event loop gets its turn.
+_ENCODED_AT_ONCE = 100  # items, after which the event loop may do other work
 _UNMASKED_KEPT = 200
 _RECENT = 60_000_000  # microseconds
 
-
-class ActiveRun(RunOfWrite, Protocol):
-    """A run that is being recorded, as the session's other reads and writes need it."""
-
-    has_begun: bool
-    memory: WriterMemory
-
-    async def begin(self) -> None: ...
-
-    async def prepare_write(self, waiter: Waiter) -> None: ...
+_per_store: WeakKeyDictionary[Backend, dict[type, Any]] = WeakKeyDictionary()
 
 
-# The runs that the calling task is part of, by their sessions' lookups, outermost first.
-active_runs: ContextVar[Mapping[bytes, ActiveRun]] = ContextVar(
-    "turnlog_runs", default=MappingProxyType({})
-)
+class SessionHandle:
+    """Reads and changes one session, whether or not that exists yet. Making one does no I/O."""
 
-
-class SessionCore:
     waiter: Waiter = ON_THE_LOOP
     memory: WriterMemory | None = None
 
@@ -64,29 +67,76 @@ class SessionCore:
     ) -> None:
         self.backend = backend
         self.purpose = arguments.reason(purpose, "purpose")
-        # The newest items that the mask changed, by what it made of them. A framework that
-        # compares its own items with the stored ones has to be shown these.
-        self.unmasked: dict[bytes, bytes] = {}
         self.owner: Owner = ... if owner is ... else arguments.optional_name(owner, "subject")
         self.actor = actor if callable(actor) else arguments.actor(actor)
+        self._unmasked: dict[bytes, bytes] = {}  # the newest items that the mask changed
         self.point_at(session_id)
+
+    # Which session this is, and other handles on it
 
     def point_at(self, session_id: str | int) -> None:
         self.ref = self.backend.ref(arguments.session_id(session_id), self.owner)
 
+    @property
+    def session_id(self) -> str:
+        return str(self.ref.session_id)
+
+    @property
+    def lookup(self) -> bytes:
+        """The keyed hash of the id. Handles on one session have the same."""
+        return self.ref.lookup
+
+    @property
+    def seen_uid(self) -> bytes:
+        """The session that had the id at this handle's last call. Empty if none has had it."""
+        return self.ref.seen_uid
+
+    @property
+    def has_a_mask(self) -> bool:
+        return self.backend.mask is not None
+
+    @property
+    def blocking(self) -> SessionHandle:
+        """The same handle, whose coroutines block instead of suspending."""
+        return self.waiting(BLOCKING)
+
+    def waiting(self, waiter: Waiter) -> SessionHandle:
+        """Returns a handle that shares all its state with this one, and waits with `waiter`."""
+        if waiter is self.waiter:
+            return self
+        twin = object.__new__(_BlockingHandle if waiter is BLOCKING else SessionHandle)
+        twin.__dict__ = self.__dict__
+        return twin
+
+    def like_this(self, session_id: str | int, seen_uid: bytes = b"") -> SessionHandle:
+        """Returns a new handle with the same subject, actor and purpose."""
+        other = SessionHandle(self.backend, session_id, self.owner, self.actor, self.purpose)
+        other.ref.seen_uid = seen_uid
+        return other
+
     def remembering(self, memory: WriterMemory) -> Self:
-        """The same handle, for the calls of a writer that may outlast a redaction."""
+        """Returns the handle for a writer that may outlast a redaction. See `WriterMemory`."""
         other = copy(self)
         other.memory = memory
         return other
 
+    def per_store(self, kind: type[T]) -> T:
+        """Returns the store's one instance of `kind`, for what has to outlast a handle."""
+        instances = _per_store.setdefault(self.backend, {})
+        found: T = instances[kind] if kind in instances else instances.setdefault(kind, kind())
+        return found
+
+    # Who makes a change, why, and on what condition
+
     def own_terms(self, actor: str | None = None, context: object = None) -> Terms:
-        """The terms of a change that has no more than an actor."""
-        if actor is None and not callable(self.actor):
+        """Returns the terms of a change that has no more than an actor."""
+        if actor is not None:
+            actor = arguments.actor(actor)
+        elif not callable(self.actor):
             actor = self.actor
-        elif actor is None and callable(self.actor) and context is not None:
-            actor = self.actor(context)
-        return Terms(arguments.actor(actor), run=active_runs.get().get(self.ref.lookup))
+        elif context is not None:
+            actor = arguments.actor(self.actor(context))
+        return Terms(actor, run=active_runs.get().get(self.ref.lookup))
 
     async def terms(
         self,
@@ -105,6 +155,194 @@ class SessionCore:
         reason = await self.masked(arguments.reason(reason))
         return Terms(own.actor, reason, version, operation, own.run)
 
+    # Reading the list
+
+    async def items(
+        self, limit: int | None = None, offset: int = 0, at: At | None = None, *, shown: bool = True
+    ) -> list[Any]:
+        """Returns the `limit` items before the `offset` newest, oldest first.
+
+        Unless they are `shown` to someone, the read is not put on record under the purpose.
+        """
+        reading = self.show if shown and self.purpose is not None else self.read
+        _, decoded = await reading(partial(read.page, limit=limit, offset=offset, at=at), at)
+        return decoded()
+
+    async def entries(
+        self, limit: int | None = None, offset: int = 0, at: At | None = None
+    ) -> list[Entry]:
+        """Returns the same items as `items`, each with its id and its origin."""
+        return await self.show(lambda log: entries.entries(log, limit, offset, at), at)
+
+    async def excerpt(self, limit: int | None = None) -> Excerpt:
+        """Returns the newest items, in the form that `summarize` can replace."""
+        return await self.read(lambda log: excerpts.read_newest(log, limit))
+
+    async def summaries_in(self, excerpt: Excerpt) -> list[int]:
+        """Returns the indexes of the excerpt's items that a compaction stored."""
+        return await self.read(
+            lambda log: excerpts.summaries_among(log, excerpt.ids) if log.uid == excerpt.uid else []
+        )
+
+    async def branches(self) -> list[Branch]:
+        return await self.read(branches.branches)
+
+    async def info(self) -> SessionInfo | None:
+        """Returns the session in brief, or None if it does not exist."""
+        name = self.session_id
+        return await self.read(lambda log: info(log, name) if log.row else None, erased_too=True)
+
+    # Changing the list. An `int` that is returned is the session's version afterwards.
+
+    async def add(
+        self,
+        items: Iterable[object],
+        terms: Terms,
+        resumed_from: Callable[[], list[Any]] | None = None,
+    ) -> list[bytes]:
+        """Appends all of `items` or none, and returns them encoded and masked.
+
+        If the writer goes on from a state that the application kept, `resumed_from` gives that
+        state's copy of the conversation.
+        """
+        encoded = await self.encode(items)
+
+        def job(log: Log) -> None:
+            if resumed_from:
+                resuming.check_resumed_write(log, resumed_from, encoded)
+            changes.add(log, terms, encoded)
+
+        await self.write(job)
+        return encoded
+
+    async def pop(self, terms: Terms) -> Any:
+        """Takes the newest item off the list and returns it, or None if the list is empty."""
+        await self.note_read()
+        return await self.write(lambda log: changes.pop(log, terms))
+
+    async def clear(self, terms: Terms) -> None:
+        await self.write(lambda log: changes.clear(log, terms))
+
+    async def edit(
+        self, items: Iterable[object], start: int, stop: int | None, terms: Terms
+    ) -> int:
+        """Replaces positions `start:stop` with `items`."""
+        new = await self.encode(items, anywhere=True)
+        return await self.write(lambda log: changes.replace(log, terms, "edit", new, start, stop))
+
+    async def compact(
+        self, summary: Iterable[object], start: int, stop: int | None, terms: Terms
+    ) -> int:
+        """Replaces positions `start:stop` with a summary of them."""
+        new = await self._encode_summary(summary)
+        return await self.write(
+            lambda log: changes.replace(log, terms, "compact", new, start, stop)
+        )
+
+    async def summarize(
+        self,
+        excerpt: Excerpt,
+        summary: excerpts.Summary,
+        terms: Terms,
+        on_commit: Callable[[], None] | None = None,
+    ) -> None:
+        """Replaces the excerpt with its summary, or raises ConflictError if its items changed.
+
+        `on_commit` is called even if the caller is cancelled while it waits.
+        """
+        encoded = await self.encode(summary.kept, masked=False)  # They are stored already.
+        encoded += await self._encode_summary(summary.items)
+
+        def job(log: Log) -> None:
+            excerpts.summarize(log, terms, excerpt, encoded, summary.details())
+            if on_commit:
+                log.transaction.after_commit.append(on_commit)
+
+        await self.write(job)
+
+    async def set_items(self, items: Iterable[object], terms: Terms) -> int:
+        """Makes the list equal `items`, and stores only the difference."""
+        ref, given = self.ref, await self.encode(items, masked=False)
+        wanted = await self.mask_items(given, anywhere=True, are_history=True)
+        return await self.run(lambda: changes.set_items(self.backend, ref, terms, wanted))
+
+    async def replace_suffix(
+        self, expected: Iterable[object], items: Iterable[object], terms: Terms
+    ) -> int:
+        """Replaces the newest items with `items`, if they are the `expected` ones."""
+        given = await self.encode(expected, masked=False)
+        lists = given, await self.mask_items(given), await self.encode(items)
+        return await self.write(lambda log: changes.replace_suffix(log, terms, *lists))
+
+    async def revert(self, to: At, terms: Terms) -> int:
+        """Brings back the list of an earlier version or time."""
+        return await self.write(lambda log: changes.revert(log, terms, to))
+
+    async def rewind(self, item_id: int, keep: bool, terms: Terms) -> int:
+        """Cuts back to before an entry of the transcript, or with `keep` to just after it."""
+        return await self.write(lambda log: branches.rewind(log, terms, item_id, keep))
+
+    async def fork(
+        self, target: SessionHandle, at: At | None, metadata: bool, terms: Terms
+    ) -> None:
+        """Copies the list, and the metadata if asked to, into a session that does not exist yet."""
+        ref = target.ref
+        await self.note_read()
+        await self.write(lambda log: fork(log, terms, ref, at, metadata), ref.lookup)
+
+    async def describe(self, wanted: describe.Changes, terms: Terms) -> int:
+        """Changes the subject or the metadata."""
+        if self.backend.mask:
+            masking = partial(describe.masked_changes, self.backend, self.ref, wanted)
+            wanted = await self.waiter.call(masking)
+        # A new subject could take the session out of a hold, which is in the admin log.
+        held = [self.backend.admin.lookup] if "subject" in wanted.replaced else []
+        return await self.write(lambda log: describe.describe(log, terms, wanted), *held)
+
+    # Saved states. A job runs on one of the store's threads, and may run more than once.
+
+    async def read_states(self, job: Callable[[SavedStates], T]) -> T:
+        return await self.read(lambda log: job(SavedStates(log)))
+
+    async def write_states(self, job: Callable[[StateWriter], T], terms: Terms) -> T:
+        """Runs `job` under the session's lock, and commits all that it saves or nothing."""
+        return await self.write(lambda log: job(StateWriter(log, terms)))
+
+    async def copy_states(self, target: SessionHandle, terms: Terms) -> None:
+        """Makes a fork that has all the saved states too."""
+        ref = target.ref
+        await self.write(lambda log: copy_states(log, terms, ref), ref.lookup)
+
+    async def mask_state(
+        self, content: StateContent, earlier: Callable[[SavedStates], Iterable[object]]
+    ) -> StateContent:
+        """Masks what is to be saved, off the event loop.
+
+        `earlier` gives the stored values that it may repeat, which are not masked a second time.
+        """
+        if not (mask := self.backend.mask):
+            return content
+        stored = await self.read_states(lambda states: states.pool(content).ids)
+        once = mask.sparing(
+            lambda: [*map(decode, stored), *run_blocking(self.blocking.read_states(earlier))]
+        )
+        masked: StateContent = await self.waiter.call(
+            partial(masked_content, content, once, stored)
+        )
+        return masked
+
+    # Runs
+
+    async def pause_for(self, decisions: resuming.Decisions) -> reading.Pause:
+        """Returns the paused run that waits for these decisions, or raises if there is none."""
+        return await self.read(lambda log: resuming.pause_for(log, decisions))
+
+    # Encoding and masking
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """Runs the application's function, blocking or async, without holding up an event loop."""
+        return await self.waiter.call(function)
+
     async def masked(self, data: T) -> T:
         """Masks a reason or other plain data, off the event loop."""
         if not (data and self.backend.mask):
@@ -115,7 +353,7 @@ class SessionCore:
     async def encode(
         self, items: Iterable[object], *, masked: bool = True, anywhere: bool = False
     ) -> list[bytes]:
-        """Encodes on the caller's thread, where a generator finds its context and its state."""
+        """Encodes items on the caller's thread, where a generator finds its context and state."""
         encoded: list[bytes] = []
         for item in encode_each(items):
             encoded.append(item)
@@ -125,7 +363,7 @@ class SessionCore:
             return await self.mask_items(encoded, anywhere=anywhere)
         return encoded
 
-    async def encode_summary(self, items: Iterable[object]) -> list[bytes]:
+    async def _encode_summary(self, items: Iterable[object]) -> list[bytes]:
         if summary := await self.encode(items, anywhere=True):
             return summary
         raise ValueError("A summary needs at least one item. Nothing was recorded.")
@@ -148,47 +386,52 @@ class SessionCore:
             return [each if each in history else once.encoded(each) for each in given]
 
         masked: list[bytes] = await self.waiter.call(work)
-        self.unmasked.update(pair for pair in zip(masked, given, strict=True) if len({*pair}) > 1)
-        for oldest in list(self.unmasked)[:-_UNMASKED_KEPT]:
-            self.unmasked.pop(oldest, None)
+        self._unmasked.update(pair for pair in zip(masked, given, strict=True) if len({*pair}) > 1)
+        for oldest in list(self._unmasked)[:-_UNMASKED_KEPT]:
+            self._unmasked.pop(oldest, None)
         return masked
+
+    def unmasked(self, stored: list[Any]) -> list[Any]:
+        """Returns items as this handle was given them, as far as it remembers.
+
+        It is for a framework that compares its own items with the stored ones.
+        """
+        if not self._unmasked:
+            return stored
+        found = (self._unmasked.get(encode(item, "An item")) for item in stored)
+        return [decode(data) if data else item for item, data in zip(stored, found, strict=True)]
 
     def stored_items(self, count: int | None) -> list[bytes]:
         """Blocks, and reads the stored items that so many given ones may repeat, or the list."""
 
-        def job(transaction: Transaction) -> list[bytes]:
-            log = open_by_id(self.backend, transaction, self.ref)
+        def job(log: Log) -> list[bytes]:
             reach = log.head.count if count is None else count
-            ids = {*nearby_ids(log, reach), *newest_ids(log, count or 0)}
+            ids = {*read.nearby_ids(log, reach), *read.newest_ids(log, count or 0)}
             return log.contents(sorted(ids))
 
         with suppress(WrongSubjectError):  # The write that follows is refused, and on record.
-            return self.backend.database.read(job)
+            return jobs.read_now(self.backend, self.ref, job)
         return []
+
+    # Jobs on the log. Adapters use the methods above, and none of these.
 
     async def read(
         self, job: Callable[[Log], T], *moments: At | None, erased_too: bool = False
     ) -> T:
-        """`job` runs on one of the store's threads. `moments` are those that it reads at."""
+        """Runs `job` on one of the store's threads. `moments` are those that it reads at."""
         backend, ref, database = self.backend, self.ref, self.backend.database
         database.check_open()
         if (run := active_runs.get().get(ref.lookup)) and not run.has_begun:
-            await run.begin()
-        memory = run.memory if run else self.memory
+            await run.begin(self.waiter)
         for moment in moments:
             # An event is stamped before it commits, so a read at a recent time waits for it.
             if isinstance(moment, datetime) and times.from_datetime(moment) > times.now() - _RECENT:
                 with suppress(UnavailableError):  # A read-only copy has no writer.
                     await self.waiter.wait(database.write_call([ref.lookup], lambda _: None))
                 break
-
-        def find_and_read(transaction: Transaction) -> T:
-            log = open_by_id(backend, transaction, ref, erased_too=erased_too)
-            log.memory = memory
-            return job(log)
-
+        call = jobs.read_call(backend, ref, job, run.memory if run else self.memory, erased_too)
         try:
-            result: T = await self.waiter.wait(database.read_call(find_and_read))
+            result: T = await self.waiter.wait(call)
         except WrongSubjectError as error:
             await self._record_refusal("read", error)
             raise
@@ -197,7 +440,7 @@ class SessionCore:
     async def show(
         self, job: Callable[[Log], T], *moments: At | None, erased_too: bool = False
     ) -> T:
-        """As `read`, for content. With a purpose, it returns only once the read is on record."""
+        """Reads content. With a purpose, it returns only once the read is on record."""
         if self.purpose is None:
             return await self.read(job, *moments, erased_too=erased_too)
         uid, result = await self.read(
@@ -209,24 +452,17 @@ class SessionCore:
         return result
 
     async def note_read(self) -> None:
-        """For a change that also hands content to its caller."""
+        """Puts a read on record, for a call that hands out content in some other way."""
         if self.purpose is not None:
             await self.show(lambda log: None)
 
     async def write(self, job: Callable[[Log], T], *also_lock: bytes) -> T:
-        """`job` runs on one of the store's threads, under the session's lock, and is committed."""
-        backend, ref, database = self.backend, self.ref, self.backend.database
-        database.check_open()
+        """Runs `job` on one of the store's threads, under the session's lock, and commits."""
+        backend, ref = self.backend, self.ref
+        backend.database.check_open()
         if run := active_runs.get().get(ref.lookup):
             await run.prepare_write(self.waiter)
-        memory = run.memory if run else self.memory
-
-        def find_and_write(transaction: Transaction) -> T:
-            log = open_by_id(backend, transaction, ref)
-            log.memory = memory
-            return job(log)
-
-        call = database.write_call([ref.lookup, *also_lock], find_and_write)
+        call = jobs.write_call(backend, ref, job, run.memory if run else self.memory, also_lock)
         try:
             result: T = await self.waiter.wait(call)
         except WrongSubjectError as error:
@@ -235,7 +471,7 @@ class SessionCore:
         return result
 
     async def run(self, work: Callable[[], T]) -> T:
-        """For blocking work of several steps, which reads, computes and then writes."""
+        """Runs blocking work of several steps, which reads, computes and then writes."""
         self.backend.database.check_open()
         try:
             result: T = await self.waiter.run(self.backend.database.task_call(work))
@@ -251,10 +487,47 @@ class SessionCore:
         )
 
 
-class BlockingCore(SessionCore):
-    """Shares all its state with a SessionCore. Its coroutines block, and so never suspend."""
-
+class _BlockingHandle(SessionHandle):
     waiter = BLOCKING
 
-    def __init__(self, core: SessionCore) -> None:
-        self.__dict__ = core.__dict__
+
+SessionCore = SessionHandle
+
+# Blocks, erases a session and frees its id. Erasure lies above this package, so api/ supplies it.
+Erase = Callable[[SessionHandle, Terms], object]
+
+
+class StoreHandle:
+    """A store as an adapter sees it, which opens, lists and erases its sessions."""
+
+    def __init__(self, backend: Backend, erase: Erase, waiter: Waiter = ON_THE_LOOP) -> None:
+        self._backend, self._erase, self._waiter = backend, erase, waiter
+
+    @property
+    def blocking(self) -> StoreHandle:
+        """The same store, whose coroutines and handles block instead of suspending."""
+        return StoreHandle(self._backend, self._erase, BLOCKING)
+
+    def open(
+        self, session_id: str | int, owner: Owner = ..., actor: Actor | None = None
+    ) -> SessionHandle:
+        """Returns a handle. An `owner` is the subject that the session must have, or None."""
+        return self.waiting(SessionHandle(self._backend, session_id, owner, actor))
+
+    def waiting(self, handle: SessionHandle) -> SessionHandle:
+        """Returns the handle, blocking if this is and otherwise not."""
+        return handle.waiting(self._waiter)
+
+    def holds(self, handle: SessionHandle) -> bool:
+        """True if the handle is on a session of this store."""
+        return handle.backend is self._backend
+
+    async def with_saved_states(self, owner: Owner = ...) -> list[SessionHandle]:
+        """Returns a handle on each session that has saved states. It goes through the store."""
+        self._backend.database.check_open()
+        call = self._backend.database.task_call(lambda: sessions_with_states(self._backend, owner))
+        return [self.open(session_id, owner) for session_id in await self._waiter.run(call)]
+
+    async def erase(self, handle: SessionHandle, terms: Terms) -> None:
+        """Erases a session and frees its id. Under a legal hold, it raises HoldError."""
+        await handle.run(partial(self._erase, handle, terms))

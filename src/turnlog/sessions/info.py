@@ -8,7 +8,7 @@ from turnlog.results import SessionInfo
 
 
 def info(log: Log, session_id: str = "", holds: Holds | None = None) -> SessionInfo:
-    """`session_id` serves for an erased session, which no longer holds its own."""
+    """Describes a session. `session_id` serves for an erased one, which has lost its own."""
     head, description = log.head, log.description()
     return SessionInfo(
         session_id=description.get("session_id", session_id),

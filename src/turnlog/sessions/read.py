@@ -16,7 +16,7 @@ _NEARBY = 64  # items, beside a few for each one that is looked for
 
 
 def window(count: int, limit: int | None, offset: int) -> tuple[int, int]:
-    """The positions of the `limit` items before the `offset` newest."""
+    """Returns the positions of the `limit` items before the `offset` newest."""
     stop = max(count - offset, 0)
     return (0 if limit is None else min(max(stop - limit, 0), stop)), stop
 
@@ -24,7 +24,7 @@ def window(count: int, limit: int | None, offset: int) -> tuple[int, int]:
 def page(
     log: Log, limit: int | None, offset: int, at: At | None
 ) -> tuple[int, Callable[[], list[Any]]]:
-    """The version that was read, and what gives its items."""
+    """Reads a page of the list. Returns the version, and a function that gives the items."""
     head = head_to_show(log, limit, offset, at)
     encoded = log.contents(log.ids(*window(head.count, limit, offset), head))
     # Objects cost least on the thread that uses them. In a burst, that would hold up its loop.
@@ -34,21 +34,21 @@ def page(
 
 
 def head_to_show(log: Log, limit: int | None, offset: int, at: At | None) -> Head:
-    """The head at a version. A whole list that is given out may come back through `set_items`."""
+    """Returns the head at a version, and notes for `set_items` when a whole list is given out."""
     if limit is None and not offset:
         log.ref.seen_redactions = log.head.redactions
     return head_at(log, at)
 
 
 def nearby_ids(log: Log, count: int) -> list[int]:
-    """The part of the list in which to look for so many items, at a cost in step with them."""
+    """Returns the part of the list in which to look for `count` items, a few times as long."""
     start = max(log.head.count - 4 * count - _NEARBY, 0)
     # A token budget keeps the list's opening, however far back that is.
     return log.ids(0, min(count, start)) + log.ids(start, log.head.count)
 
 
 def newest_ids(log: Log, count: int) -> set[int]:
-    """The items that were stored last, listed or not, in which to look for so many."""
+    """Returns the ids stored last, listed or not, among which to look for `count` items."""
     ids = range(max(log.head.next_id - 2 * count - _NEARBY, 0), log.head.next_id)
     return set(ids) - log.replacement_ids()
 

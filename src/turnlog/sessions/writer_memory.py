@@ -60,7 +60,7 @@ class WriterMemory:
             self._redactions = 0
 
     def items(self, log: Log, given: Sequence[bytes]) -> Sequence[bytes]:
-        """The items without the destroyed text."""
+        """Returns the items without the destroyed text."""
         if not (destroyed := self._catch_up(log)):
             return given
 
@@ -71,7 +71,7 @@ class WriterMemory:
         return [destroyed.items.get(each) or cut(each) for each in given]
 
     def details(self, log: Log, kind: str, given: Details) -> Details:
-        """The details of an event without the destroyed text."""
+        """Returns the details of an event without the destroyed text."""
         if not (destroyed := self._catch_up(log)):
             return given
         plain = items.decode(items.encode(given, "The event's details"))

@@ -42,12 +42,12 @@ _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
 def is_message(value: Any) -> bool:
-    """By its class, as Pydantic makes `isinstance` slow."""
+    """True for a LangChain message. It goes by the class, as Pydantic makes `isinstance` slow."""
     return not _FIELDS.keys().isdisjoint(type(value).__mro__)
 
 
 def is_json(value: Any) -> bool:
-    """A tuple counts, as LangGraph's serializer too gives it back as a list."""
+    """True if JSON holds the value. A tuple counts, as LangGraph too gives it back as a list."""
     if type(value) in _SCALARS:
         return True
     if isinstance(value, dict):
@@ -75,7 +75,7 @@ def deserialize(serde: SerializerProtocol, text: str) -> Any:
 
 
 def to_items(serde: SerializerProtocol, messages: Sequence[lc.BaseMessage]) -> list[bytes]:
-    """Every checkpoint has all its messages, so they are tested together if they can be."""
+    """Encodes messages as items. It tries them all at once, as every checkpoint has them all."""
     return _if_plain(messages) or [
         (_if_plain([each]) or [items.encode(_split(serde, each), "A message")])[0]
         for each in messages
@@ -83,7 +83,7 @@ def to_items(serde: SerializerProtocol, messages: Sequence[lc.BaseMessage]) -> l
 
 
 def _if_plain(messages: Sequence[lc.BaseMessage]) -> list[bytes]:
-    """Empty unless JSON gives each of them back as it is."""
+    """Encodes the messages if JSON gives each of them back as it is, and otherwise none."""
     if not all(map(_is_standard, messages)):
         return []
     fields = [each.__dict__ for each in messages]
@@ -100,7 +100,7 @@ def _is_standard(message: lc.BaseMessage) -> bool:
 
 
 def _split(serde: SerializerProtocol, message: lc.BaseMessage) -> dict[str, Any]:
-    """All that JSON can hold stays readable. The class and the other fields are serialized."""
+    """Returns an item with the fields that JSON holds, and the class and the rest serialized."""
     fields = message.__dict__ | (message.__pydantic_extra__ or {})
     item = {key: each for key, each in fields.items() if is_json(each) and key != SERIALIZED}
     if _is_standard(message) and len(item) == len(fields):
@@ -115,7 +115,7 @@ def _split(serde: SerializerProtocol, message: lc.BaseMessage) -> dict[str, Any]
 
 
 def from_item(serde: SerializerProtocol, item: dict[str, Any]) -> lc.BaseMessage:
-    """With no validation, which would change a message or refuse one that was redacted."""
+    """Builds a message with no validation, which would change it or refuse a redacted one."""
     cls = _CLASSES[item["type"]]
     if SERIALIZED in item:
         rest = deserialize(serde, item.pop(SERIALIZED))
@@ -134,7 +134,7 @@ def from_item(serde: SerializerProtocol, item: dict[str, Any]) -> lc.BaseMessage
 def from_short_forms(
     dicts: list[dict[str, Any]],
 ) -> tuple[list[lc.BaseMessage], dict[str, str]] | None:
-    """The messages that these stand for, and the role that they give each type.
+    """Returns the messages that these stand for, and the role that they give each type.
 
     None unless each has just a role, a text and an id, so that `to_short_form` gives it back.
     """

@@ -19,10 +19,19 @@ from turnlog.items.serialized import DATACLASS
 
 def with_dataclasses(value: Any, data: bytes) -> Any:
     """Builds each dataclass in MessagePack `data` that was loaded into `value` as a dict."""
+    if not _holds_a_dict(value):  # This spares decoding `data` a second time.
+        return value
     try:
         return _rebuilt(value, msgspec.msgpack.decode(data))
     except (AttributeError, TypeError, msgspec.MsgspecError):  # It stays as LangGraph loaded it.
         return value
+
+
+def _holds_a_dict(value: Any) -> bool:
+    """True if there is a dict in any place that `_rebuilt` would look at."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return any(_holds_a_dict(getattr(value, each.name, None)) for each in fields(value))
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_a_dict, value)))
 
 
 def _rebuilt(value: Any, written: Any) -> Any:
@@ -82,7 +91,7 @@ def _as_declared(annotation: Any, value: Any) -> Any:
 
 
 def _choices(annotation: Any) -> list[Any]:
-    """The types that a union or an annotated type stands for."""
+    """Returns the types that a union or an annotated type stands for."""
     is_plain = get_origin(annotation) not in (Union, UnionType, Annotated)
     return [annotation] if is_plain else [c for e in get_args(annotation) for c in _choices(e)]
 
@@ -100,7 +109,7 @@ def _models(annotation: Any) -> list[type[BaseModel]]:
 
 
 def _member(annotation: Any, container: type) -> Any:
-    """The type of a container's members, or of a dict's values. None if it declares none."""
+    """Returns the declared type of a container's members or of a dict's values, or None."""
     found = (each for each in _choices(annotation) if get_args(each) and _is_a(each, container))
     arguments = get_args(next(found, None))
     return arguments[-1 if container is Mapping else 0] if arguments else None

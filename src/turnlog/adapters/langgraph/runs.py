@@ -8,9 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from turnlog.log.backend import Backend
-from turnlog.log.refs import Owner
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
 from turnlog.sessions.writer_memory import WriterMemory
 
 # LangGraph leaves keys with this prefix out of what it stores and streams.
@@ -27,9 +25,9 @@ class _Reads(NamedTuple):
 _reads: ContextVar[_Reads | None] = ContextVar("turnlog_reads", default=None)
 
 
-class Run:
-    def __init__(self, core: SessionCore, control: object) -> None:
-        self.core = core.remembering(WriterMemory())
+class GraphRun:
+    def __init__(self, handle: SessionHandle, control: object) -> None:
+        self.handle = handle.remembering(WriterMemory())
         self.control = control  # LangGraph's, which a run shares with its subgraphs. None outside.
         self.uid = b""  # of the first session that it found under the thread's id
         self.resumes_nothing = False  # It was given Command(resume=...), and found no checkpoint.
@@ -40,34 +38,34 @@ class Run:
 
         A write may be made from any of that, as when `update_state` is given a snapshot's values.
         """
-        if self.control is not None or self.core.memory is None:
+        if self.control is not None or self.handle.memory is None:
             return
-        last, lookup = _reads.get(), self.core.ref.lookup
+        last, lookup = _reads.get(), self.handle.lookup
         if last and last.lookup == lookup and (is_to_write or not last.has_written):
-            self.core.memory = last.memory
-        _reads.set(_Reads(lookup, self.core.memory, is_to_write))
+            self.handle.memory = last.memory
+        _reads.set(_Reads(lookup, self.handle.memory, is_to_write))
 
 
-class Runs:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._by_control: WeakValueDictionary[tuple[int, bytes], Run] = WeakValueDictionary()
+class GraphRuns:
+    def __init__(self, store: StoreHandle) -> None:
+        self._store = store
+        self._by_control: WeakValueDictionary[tuple[int, bytes], GraphRun] = WeakValueDictionary()
 
-    def of(self, configurable: dict[str, Any], owner: Owner) -> Run:
-        """A run's `configurable` is LangGraph's own copy, and keeps the Run until the run ends."""
+    def of(self, configurable: dict[str, Any], owner: Owner) -> GraphRun:
+        """Returns a call's run. LangGraph's own copy of `configurable` keeps it until it ends."""
         thread = str(configurable["thread_id"])
-        run: Run | None = configurable.get(_RUN)
-        wanted = self._backend, thread, owner
-        if run and (run.core.backend, run.core.ref.session_id, run.core.owner) == wanted:
+        run: GraphRun | None = configurable.get(_RUN)
+        had = run and self._store.holds(run.handle) and (run.handle.session_id, run.handle.owner)
+        if run and had == (thread, owner):
             return run
         control = getattr(configurable.get(_RUNTIME), "control", None)
-        new = Run(SessionCore(self._backend, thread, owner, None), control)
+        new = GraphRun(self._store.open(thread, owner), control)
         if control is None:
             return new
         # A subgraph's config does not always come from the one that its parent read with.
-        place = id(control), new.core.ref.lookup
+        place = id(control), new.handle.lookup
         known = self._by_control.get(place) if configurable.get("checkpoint_ns") else None
-        if known is None or known.core.owner != owner:
+        if known is None or known.handle.owner != owner:
             known = self._by_control[place] = new
         configurable[_RUN] = known
         return known

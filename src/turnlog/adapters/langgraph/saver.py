@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -17,35 +17,31 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog import arguments
-from turnlog.adapters.langgraph.runs import Runs
+from turnlog.adapters.langgraph.runs import GraphRuns
 from turnlog.adapters.langgraph.threads import Threads
-from turnlog.runtime.waiting import run_blocking
-
-if TYPE_CHECKING:
-    from turnlog.api.store import Store
+from turnlog.sessions.handle import StoreHandle, run_blocking
 
 
-class TurnlogSaver(BaseCheckpointSaver[int]):
-    """Keeps each thread in the session with its id. It serves blocking and async graphs alike.
+def __getattr__(name: str) -> Any:
+    """Forwards `TurnlogSaver`, which has moved to `turnlog.langgraph`."""
+    if name != "TurnlogSaver":
+        raise AttributeError(name)
+    return __import__("turnlog.langgraph", fromlist=[name]).TurnlogSaver
 
-    The channel `messages_key` is the session's list. The subject and the actor are the values of
-    `subject_key` and `actor_key` in the run's `configurable`.
-    """
+
+class ThreadSaver(BaseCheckpointSaver[int]):
+    """Passes each call to `Threads`. `turnlog.langgraph.TurnlogSaver` makes one from a Store."""
 
     def __init__(
         self,
-        store: Store,
-        *,
-        messages_key: str = "messages",
-        subject_key: str = "turnlog_subject",
-        actor_key: str = "turnlog_actor",
-        serde: SerializerProtocol | None = None,
+        store: StoreHandle,
+        messages_key: str,
+        subject_key: str,
+        actor_key: str,
+        serde: SerializerProtocol | None,
     ) -> None:
-        if not hasattr(store, "_open"):
-            raise TypeError(f"store must be a turnlog.Store, not {type(store).__name__}.")
         super().__init__(serde=serde)
-        self._backend = store._open()
-        self._runs = Runs(self._backend)
+        self._store, self._blocking_store, self._runs = store, store.blocking, GraphRuns(store)
         self._keys = (
             arguments.name(messages_key, "messages_key"),
             arguments.name(subject_key, "subject_key"),
@@ -55,11 +51,11 @@ class TurnlogSaver(BaseCheckpointSaver[int]):
     # LangGraph gives a copy of a checkpointer another `serde`, so these are made for each call.
     @property
     def _sync(self) -> Threads:
-        return Threads(self._backend, self._runs, self.serde, self._keys, blocking=True)
+        return Threads(self._blocking_store, self._runs, self.serde, self._keys)
 
     @property
     def _async(self) -> Threads:
-        return Threads(self._backend, self._runs, self.serde, self._keys, blocking=False)
+        return Threads(self._store, self._runs, self.serde, self._keys)
 
     def get_next_version(self, current: int | str | None, channel: None) -> int:
         if isinstance(current, str):
@@ -83,7 +79,7 @@ class TurnlogSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Newest first. With no thread in `config`, it goes through one thread after another."""
+        """Yields checkpoints, newest first. With no thread in `config`, it takes each in turn."""
         found = self._sync.search(config, filter, before, limit)
 
         async def following() -> CheckpointTuple | None:
@@ -166,7 +162,7 @@ class TurnlogSaver(BaseCheckpointSaver[int]):
         await self._async.delete_for_runs(run_ids)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """The copy is a fork, with the same subject and every checkpoint."""
+        """Makes a fork that has the same subject and every checkpoint."""
         run_blocking(self._sync.copy(source_thread_id, target_thread_id))
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:

@@ -29,7 +29,7 @@ from turnlog.adapters.langgraph.messages import (
 )
 from turnlog.format import items
 from turnlog.items.shapes import SERIALIZED
-from turnlog.log.log import Details
+from turnlog.sessions.states.reading import SavedRecord, StateContent
 
 Node = Any
 
@@ -51,6 +51,10 @@ class Packer:
         self.serialized: list[dict[str, str]] = []
         self._awaits_a_reducer = False
 
+    def content(self, labels: dict[str, Any] | None = None) -> StateContent:
+        """Returns all that has been packed so far."""
+        return StateContent(self.lists, self.values, labels, self.serialized, self.typed)
+
     def channel(self, name: str, value: Any, *, is_a_write: bool = False) -> Node:
         if name.startswith(_WIRING):
             return self._wiring(value)
@@ -58,7 +62,7 @@ class Packer:
         return self._fields(value) if name == _INPUT else self.node(value, name)
 
     def _wiring(self, value: Any) -> Node:
-        """Names of nodes and flags. The graph could not go on if a redaction changed them."""
+        """Packs names of nodes and flags as structure, as the graph needs them unredacted."""
         if type(value) is str:
             return value
         if type(value) is bool:
@@ -68,7 +72,7 @@ class Packer:
         return self.node(value)
 
     def node(self, value: Any, name: str | None = None) -> Node:
-        """`name` is the channel or field that it is the value of."""
+        """Packs a value. `name` is the channel or field that it is the value of."""
         if value is None:
             return None
         if is_message(value):
@@ -104,7 +108,7 @@ class Packer:
         return self._serialized(value)
 
     def _loads_unchanged(self, rest: Any, whole: Any) -> bool:
-        """Loading runs the class's own code, which may need the messages that were taken out."""
+        """True if `rest` loads as it is. Its class's code may need the messages that it lacks."""
 
         def loaded(value: Any) -> Any:
             return deserialize(self._serde, serialize(self._serde, value))
@@ -136,7 +140,7 @@ class Packer:
         return len(self.values) - 1
 
     def _fields(self, value: Any) -> Node:
-        """The input of a graph or of a node. It is no use without its keys and its calls' ids."""
+        """Packs the input of a graph or a node. Its keys and its calls' ids stay as structure."""
         if isinstance(value, list) and value and all(map(_is_tool_call, value)):
             return ["list", *map(self._fields, value)]
         if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
@@ -159,7 +163,7 @@ class Packer:
 
 
 def _from_text(tag: str, text: str) -> Any:
-    """None if a redaction has left a text that is no longer such a value."""
+    """Parses a date or the like. None if a redaction has left a text that is no longer one."""
     with suppress(msgspec.ValidationError):
         return msgspec.convert(text, _AS_TEXT[tag])
     return None
@@ -175,7 +179,7 @@ def _is_tool_call(value: Any) -> bool:
 
 
 def lists_in(node: Node) -> Iterator[int]:
-    """The indexes of the record's lists that hold the items of a list of messages."""
+    """Yields the indexes of the record's lists that hold the items of a list of messages."""
     if isinstance(node, list) and node[0] in _OF_ITEMS:
         yield node[1]
     elif isinstance(node, list) and node[0] in ("list", "overwrite", "snapshot"):
@@ -184,7 +188,7 @@ def lists_in(node: Node) -> Iterator[int]:
 
 
 def lists_under(node: Node) -> Iterator[int]:
-    """The indexes of all the lists that it takes to unpack a node."""
+    """Yields the indexes of all the lists that it takes to unpack a node."""
     match node:
         case [str(tag), int(index), *_] if tag in _OF_ITEMS:
             yield index
@@ -199,12 +203,13 @@ def lists_under(node: Node) -> Iterator[int]:
 class Packed:
     """A value as it was read. It is unpacked on the thread that uses it."""
 
-    def __init__(self, node: Node, details: Details, lists: dict[int, Sequence[bytes]]) -> None:
-        self._node, self._details, self._lists = node, details, lists
+    def __init__(self, record: SavedRecord, node: Node) -> None:
+        self._node, self._texts = node, record.texts
+        self._lists = {index: record.contents(index) for index in lists_under(node)}
 
     def as_stored(self) -> list[object]:
-        """The details of its record, and its items."""
-        return [self._details, *map(items.decode_items, self._lists.values())]
+        """Returns the texts of its record, and its items."""
+        return [self._texts.details(), *map(items.decode_items, self._lists.values())]
 
     @property
     def is_destroyed(self) -> bool:
@@ -213,9 +218,9 @@ class Packed:
     def _is_lost(self, node: Node) -> bool:
         match node:
             case ["serialized", index]:
-                return SERIALIZED not in self._details[SERIALIZED][index]
+                return SERIALIZED not in self._texts.serialized[index]
             case [str(tag), index] if tag in _AS_TEXT:
-                return _from_text(tag, self._details["values"][index]) is None
+                return _from_text(tag, self._texts.values[index]) is None
         return False
 
     def _cannot_run(self, argument: Node) -> bool:
@@ -234,7 +239,7 @@ class Packed:
                 case None | str():
                     return node
                 case int():
-                    return self._details["values"][node]
+                    return self._texts.values[node]
                 case [str(tag), index, *roles] if tag in _OF_ITEMS:
                     found = items.decode_items(self._lists[index])
                     if tag.startswith("message"):
@@ -270,7 +275,7 @@ class Packed:
                     return Overwrite(value(inner))
                 case ["snapshot", inner]:
                     return _DeltaSnapshot(value(inner))
-            text = self._details[SERIALIZED][node[1]].get(SERIALIZED)
+            text = self._texts.serialized[node[1]].get(SERIALIZED)
             return text and deserialize(serde, text)
 
         return value(self._node)

@@ -17,13 +17,16 @@ from turnlog.adapters.langgraph.reading import CARRIED, holder, writes
 from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_under
 from turnlog.errors import ConflictError
 from turnlog.format import items
-from turnlog.items.masks import Mask
-from turnlog.log.append import Terms
-from turnlog.log.details import edited
-from turnlog.log.log import Details, Log
-from turnlog.sessions.states.pool import Pool
-from turnlog.sessions.states.reading import MAIN_GROUP, Filed, Key, Record, filed_under, list_at
-from turnlog.sessions.states.writing import save
+from turnlog.sessions.states.reading import (
+    MAIN_GROUP,
+    Filed,
+    ItemPool,
+    SavedRecord,
+    SavedStates,
+    StateContent,
+    StateKey,
+)
+from turnlog.sessions.states.writing import StateWriter
 
 # LangGraph fills these in, and needs them as they are.
 _OF_A_CHECKPOINT = "v", "ts", "channel_versions", "versions_seen", "updated_channels"
@@ -33,39 +36,14 @@ _OF_METADATA = "source", "step", "parents", "run_id", _DELTA_COUNTERS
 _TEXT_VERSION = re.compile(r"([0-9]{32})(\..*)?")
 
 
-class Pending:
-    """A record that is yet to be saved."""
+class PendingWrites:
+    """A task's writes that are yet to be saved."""
 
-    kind: str
-
-    def __init__(self, packer: Packer, key: Key) -> None:
+    def __init__(self, packer: Packer, key: StateKey) -> None:
         self.packer, self.key = packer, key
-        self._labels: Details = {}
-        self._ready: tuple[list[list[bytes]], Details] = [], {}
 
-    def finish(self, mask: Mask | None, stored: Iterable[bytes] = ()) -> None:
-        """What is `stored` has been through the mask, and a second time could change it again."""
-        packer, lists = self.packer, self.packer.lists
-        texts: Details = {"values": packer.values, "labels": self._labels}
-        texts["serialized"] = packer.serialized
-        if mask:
-            known = set(stored)
-            lists = [[e if e in known else mask.encoded(e) for e in each] for each in lists]
-            texts = edited(self.kind, texts, mask.item, mask.data)
-            for index in packer.typed:  # A date or an id would be lost whole.
-                texts["values"][index] = packer.values[index]
-        self._ready = lists, texts
-
-    def pool(self, log: Log, near: Sequence[int] = ()) -> Pool:
-        return Pool(log, near, sum(map(len, self.packer.lists)))
-
-    def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
-        """Returns the channels that have to be packed first, if there are any."""
-        raise NotImplementedError
-
-
-class PendingWrites(Pending):
-    kind = "result"
+    def content(self) -> StateContent:
+        return self.packer.content()
 
     def add(self, given: Sequence[tuple[str, Any]], task: str, path: str) -> None:
         pack = partial(self.packer.channel, is_a_write=True)
@@ -75,20 +53,24 @@ class PendingWrites(Pending):
         ]
         self._form = {"task": task, "path": path, "writes": nodes}
 
-    def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
+    def save(self, states: StateWriter, content: StateContent, in_a_run: bool) -> list[str]:
         # A run's writes can overtake their checkpoint.
-        if not in_a_run and not filed_under(log, self.key).state:
+        if not in_a_run and not states.filed_under(self.key).state:
             raise _no_such_checkpoint()
-        lists, details = self._ready
-        pool = self.pool(log) if lists else None
-        ids, new = (list(map(pool.place, lists)), pool.new) if pool else ([], [])
-        save(log, terms, self.kind, self.key, {"form": self._form, **details}, ids, new)
+        states.save_result(self.key, self._form, content)
         return []
 
 
-class PendingCheckpoint(Pending):
-    kind = "state"
+class PendingCheckpoint:
+    """A checkpoint that is yet to be saved."""
+
     likely_parent = version = 0  # The second is its own, once it is saved.
+
+    def __init__(self, packer: Packer, key: StateKey) -> None:
+        self.packer, self.key = packer, key
+
+    def content(self) -> StateContent:
+        return self.packer.content(self._labels)
 
     def add(
         self,
@@ -125,11 +107,12 @@ class PendingCheckpoint(Pending):
             else:
                 self._nodes[name] = self.packer.channel(name, value)
 
-    def save(self, log: Log, terms: Terms, in_a_run: bool) -> list[str]:
+    def save(self, states: StateWriter, content: StateContent, in_a_run: bool) -> list[str]:
+        """Saves it, or else returns the channels that have to be packed first."""
         form = dict(self._form)
-        filed = Filed(self._known_parent(log), [])
+        filed = Filed(self._known_parent(states), [])
         if "parent" in form and not filed.state:
-            filed = filed_under(log, Key(self.key.group, form["parent"]))
+            filed = states.filed_under(StateKey(self.key.group, form["parent"]))
             if filed.state:
                 form["after"] = len(filed.results)
             elif not in_a_run:
@@ -141,71 +124,80 @@ class PendingCheckpoint(Pending):
         uses = sorted(set(holders.values()))
         form["channels"] = self._nodes | {k: [CARRIED, uses.index(v)] for k, v in holders.items()}
 
-        lists, details = list(self._ready[0]), self._ready[1]
+        lists = list(content.lists)
         for name, base in self._appends.items():
             index = self._nodes[name][1]
-            lists[index] = _start_of(parent, name, base) + lists[index]
+            lists[index] = [*_start_of(parent, name, base), *lists[index]]
         is_main = self.key.group == MAIN_GROUP
-        earlier_list = list_at(log, parent.version) if parent and is_main else []
-        pool = self.pool(log, [*self._ids_in(parent), *earlier_list])
-        listed = self._list(log, pool, lists, filed, earlier_list) if is_main else None
-        ids = list(map(pool.place, lists))
-        details = {"form": form, "uses": uses, **details}
-        save(log, terms, self.kind, self.key, details, ids, pool.new, listed)
-        self.version = log.head.version
+        earlier_list = states.list_at(parent.version) if parent and is_main else []
+        pool = states.pool(content, [*self._ids_in(parent), *earlier_list])
+        listed = self._list(states, pool, lists, filed, earlier_list) if is_main else None
+        self.version = states.save_state(
+            self.key, form, content._replace(lists=lists), listed=listed, pool=pool, uses=uses
+        )
         return []
 
-    def _known_parent(self, log: Log) -> Record | None:
-        """It saves a statement, unless a delta channel needs the parent's writes."""
+    def _known_parent(self, states: SavedStates) -> SavedRecord | None:
+        """Returns the parent without a search, unless a delta channel needs its writes too."""
         versions = self._form["checkpoint"].get("channel_versions", ())
         lacks_messages = self._messages_key in versions and self._messages_key not in self._values
         has_deltas = lacks_messages or _DELTA_COUNTERS in self._form["metadata"]
-        if has_deltas or not 0 < self.likely_parent <= log.head.version:
+        if has_deltas or not 0 < self.likely_parent <= states.version:
             return None
-        found, key = Record(log, self.likely_parent), [self.key.group, self._form.get("parent")]
-        is_it = found.details.get("key") == key and "channels" in found.details["form"]
+        found = states.at(self.likely_parent)
+        key = StateKey(self.key.group, self._form.get("parent"))
+        is_it = found.has_key(key) and "channels" in found.form
         return found if is_it else None
 
-    def _is_as_in(self, parent: Record | None, channel: str) -> bool:
-        if parent is None or channel not in parent.details["form"]["channels"]:
+    def _is_as_in(self, parent: SavedRecord | None, channel: str) -> bool:
+        if parent is None or channel not in parent.form["channels"]:
             return False
         ours, theirs = (
             form["checkpoint"].get("channel_versions", {}).get(channel)
-            for form in (self._form, parent.details["form"])
+            for form in (self._form, parent.form)
         )
         return ours is not None and ours == theirs
 
-    def _ids_in(self, parent: Record | None) -> list[int]:
-        """The items that the channels to be stored had in the parent."""
-        channels = parent.details["form"]["channels"].keys() & self._nodes if parent else ()
+    def _ids_in(self, parent: SavedRecord | None) -> list[int]:
+        """Returns the items that the channels to be stored had in the parent."""
+        channels = parent.form["channels"].keys() & self._nodes if parent else ()
         held = (holder(parent, name) for name in channels if parent)
         return [e for record, node in held for n in lists_under(node) for e in record.ids(n)]
 
     def _list(
-        self, log: Log, pool: Pool, lists: list[list[bytes]], parent: Filed, earlier: list[int]
+        self,
+        states: SavedStates,
+        pool: ItemPool,
+        lists: list[Sequence[bytes]],
+        parent: Filed,
+        earlier: list[int],
     ) -> list[int]:
-        """The ids of the thread's messages."""
+        """Returns the ids of the thread's messages."""
         name = self._messages_key
         if name in self._nodes:
             return pool.place_list([e for n in lists_in(self._nodes[name]) for e in lists[n]])
         if name in self._values:
             return earlier
         if name in self._form["checkpoint"].get("channel_versions", ()):
-            return pool.place_list(_after_writes(log, earlier, parent.results, name))
+            return pool.place_list(_after_writes(states, earlier, parent.results, name))
         return []
 
 
 def _counted(versions: Any) -> Any:
-    """A copied thread goes on with our numbers, which LangGraph cannot compare with strings."""
+    """Turns text versions into numbers, as LangGraph cannot compare ours with strings."""
     if isinstance(versions, dict):
         return {key: _counted(each) for key, each in versions.items()}
     found = isinstance(versions, str) and _TEXT_VERSION.fullmatch(versions)
     return int(found[1]) if found else versions
 
 
-def _after_writes(log: Log, ids: list[int], results: Sequence[Record], channel: str) -> list[bytes]:
-    """A delta channel has no value, and a checkpointer never sees its reducer. So its list is what
-    `add_messages` would make, until the channel's next snapshot."""
+def _after_writes(
+    states: SavedStates, ids: list[int], results: Sequence[SavedRecord], channel: str
+) -> list[bytes]:
+    """Returns the list that `add_messages` would make of a delta channel's writes.
+
+    Such a channel has no value until its next snapshot, and a checkpointer never sees its reducer.
+    """
     by_id: dict[object, bytes] = {}
 
     def add(encoded: Sequence[bytes]) -> None:
@@ -218,8 +210,8 @@ def _after_writes(log: Log, ids: list[int], results: Sequence[Record], channel: 
             else:
                 by_id.pop(name, None)
 
-    add(log.contents(ids))
-    for write in writes(log, results):
+    add(states.contents(ids))
+    for write in writes(states, results):
         if write.channel == channel:
             if isinstance(write.node, list) and write.node[0] == "overwrite":
                 by_id.clear()
@@ -228,9 +220,9 @@ def _after_writes(log: Log, ids: list[int], results: Sequence[Record], channel: 
     return list(by_id.values())
 
 
-def _start_of(parent: Record | None, channel: str, count: int) -> list[bytes]:
+def _start_of(parent: SavedRecord | None, channel: str, count: int) -> list[bytes]:
     found = []
-    if count and parent and channel in parent.details["form"]["channels"]:
+    if count and parent and channel in parent.form["channels"]:
         record, node = holder(parent, channel)
         found = [each for index in lists_in(node) for each in record.contents(index)]
     if len(found) < count:

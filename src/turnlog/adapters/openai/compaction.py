@@ -8,16 +8,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnlog.adapters.openai import private, seen
-from turnlog.adapters.openai.compactors import Compactor, Request, Summarize
+from turnlog.adapters.openai.compactors import CompactionRequest, Compactor, Summarize
 from turnlog.adapters.openai.features import sdk_is_loaded
-from turnlog.adapters.openai.memory import logger, memory_of, warn_once
-from turnlog.adapters.openai.seen import Caller
+from turnlog.adapters.openai.seen import Caller, logger, warn_once
 from turnlog.errors import safe_to_log
 from turnlog.format.items import decode
 from turnlog.items.turns import Turns, has_result, starts_turn, worth_compacting
-from turnlog.log.append import Terms
-from turnlog.log.log import Log
-from turnlog.sessions.excerpts import Excerpt, read_newest, summaries_among, summarize
+from turnlog.sessions.excerpts import Excerpt
+from turnlog.sessions.handle import Terms
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper
@@ -72,7 +70,7 @@ class Compaction:
         terms: Terms,
         wrapper: RunContextWrapper[Any] | None,
     ) -> None:
-        """For `run_compaction`, whether the Runner calls it or the application does."""
+        """Serves `run_compaction`, whether the Runner calls it or the application does."""
         self.check_the_sdk()
         if seen.is_automatic(args, wrapper):
             with _failure_logged():
@@ -83,7 +81,7 @@ class Compaction:
                 else:
                     await self._in_a_run(caller, run, args, terms)
             return
-        whole = await caller.core.read(lambda log: read_newest(log, None))
+        whole = await caller.handle.excerpt()
         if private.are_encrypted(whole.items):
             raise ValueError(f"The session cannot be compacted: {_ENCRYPTED}")
         covered = await self._choose(caller, whole, Turns(whole.items), len(whole.items), 0)
@@ -93,7 +91,7 @@ class Compaction:
     async def after_add(
         self, caller: Caller, added: Sequence[bytes], wrapper: RunContextWrapper[Any] | None
     ) -> None:
-        """The Runner asks for no compaction without a response id, or after a tool's output."""
+        """Compacts where the Runner will not ask: with no response id, or after a tool's output."""
         if not added or not sdk_is_loaded():
             return
         with _failure_logged():
@@ -116,31 +114,31 @@ class Compaction:
             if resumable is None:
                 resumable = any(has_result(decode(item)) for item in added)
             tail = 2 * len(added) + 1 if resumable else 0
-            terms = caller.core.own_terms(context=run.wrapper)
+            terms = caller.handle.own_terms(context=run.wrapper)
             await self._in_a_run(caller, run, {}, terms, added=len(added), tail=tail)
 
     async def _in_a_run(
         self,
         caller: Caller,
-        run: seen.Run,
+        run: seen.SeenRun,
         args: Mapping[str, Any],
         terms: Terms,
         *,
         added: int = 0,
         tail: int = 0,
     ) -> None:
-        """`added` items were just stored with no request to compact. The last `tail` must stay."""
-        whole = await caller.core.read(lambda log: read_newest(log, None))
+        """Compacts what the model saw. `added` items were just stored, and the last `tail` stay."""
+        whole = await caller.handle.excerpt()
         items, turns = whole.items, Turns(whole.items)
         if not items or seen.has_tried(run, whole.uid, whole.ids[turns.last_start]):
             return
         if private.are_encrypted(items):
             return _warn_once(caller, _ENCRYPTED)
         if run.has_a_limit is None:
-            warn_once(caller.core, _SETUP_IS_HIDDEN)
+            warn_once(caller.handle, _SETUP_IS_HIDDEN)
 
         # No filter has yet had its say on a tool's output or on an error handler's answer.
-        originals = seen.unmasked(caller.core, items)
+        originals = caller.handle.unmasked(items)
         unfinished = added > 0 and not seen.is_the_models_answer(run.exchange, originals[-1])
         sent = max(len(items) - added, 0) if unfinished else len(items)
         while unfinished and sent and has_result(items[sent - 1]):
@@ -172,7 +170,7 @@ class Compaction:
     async def _choose(
         self, caller: Caller, whole: Excerpt, turns: Turns, latest: int, keep_turns: int
     ) -> list[int]:
-        """The positions to summarise. They all come after the last hidden item."""
+        """Returns the positions to summarise. They all come after the last hidden item."""
         uid, hidden = self._hidden
         after_hidden = (index for index, each in enumerate(whole.ids, 1) if each in hidden)
         earliest = max(after_hidden, default=0) if uid == whole.uid else 0
@@ -186,7 +184,7 @@ class Compaction:
             return True
         if trigger is None:
             return False
-        sizes = await caller.core.waiter.call(lambda: [caller.budget.tokens([i]) for i in items])
+        sizes = await caller.handle.call(lambda: [caller.budget.tokens([i]) for i in items])
         if sum(sizes) < trigger:
             return False
         # Otherwise a summary as long as the trigger would be compacted again on every turn.
@@ -207,42 +205,33 @@ class Compaction:
         everything = args.get("store") is not False and len(covered) == len(whole.items)
         usable = response_id if everything else None
         # The server's copy of a conversation is neither redacted nor masked.
-        differs = whole.head.redactions or caller.core.backend.mask
+        differs = whole.head.redactions or caller.handle.has_a_mask
         vouched_for = self._last.id is None and not self._hidden[0] and not differs
-        request = Request(
+        request = CompactionRequest(
             [whole.items[index] for index in covered],
             mode=args.get("compaction_mode"),
             response_id=usable if self._last == (response_id, whole.head.hash) else None,
             unchecked_response_id=usable if vouched_for else None,
             wrapper=wrapper,
-            waiter=caller.core.waiter,
-            memory=memory_of(caller.core),
+            handle=caller.handle,
         )
-        summary, details = await self._compactor._summarize(request)
+        summary = await self._compactor._summarize(request)
         start, stop = covered[0], covered[-1] + 1
         # Waiting turns go ahead of the summary, where the next compaction need not move them.
         waiting = [whole.items[index] for index in sorted(set(range(start, stop)) - set(covered))]
-        encoded = await caller.core.encode(waiting, masked=False)  # They are stored already.
-        encoded += await caller.core.encode_summary(summary)
-
-        def commit(log: Log) -> None:
-            summarize(log, terms, whole.part(start, stop), encoded, details)
-            log.transaction.after_commit.append(partial(private.mark_compacted, wrapper))
-
-        await caller.core.write(commit)
+        done = partial(private.mark_compacted, wrapper)
+        summary = summary._replace(kept=waiting)
+        await caller.handle.summarize(whole.part(start, stop), summary, terms, done)
 
 
 async def _summaries(caller: Caller, whole: Excerpt, earliest: int) -> list[int]:
-    """The positions from `earliest` on of the items that a compaction stored."""
-    found = await caller.core.read(
-        lambda log: summaries_among(log, whole.ids[earliest:]) if log.uid == whole.uid else []
-    )
-    return [earliest + index for index in found]
+    """Returns the positions from `earliest` on of the items that a compaction stored."""
+    return [earliest + index for index in await caller.handle.summaries_in(whole.part(earliest))]
 
 
 @contextmanager
 def _failure_logged() -> Iterator[None]:
-    """The run's items are already stored, so it goes on."""
+    """Logs a failure and lets the run go on, as its items are stored already."""
     try:
         yield
     except Exception as error:
@@ -254,4 +243,4 @@ def _failure_logged() -> Iterator[None]:
 
 
 def _warn_once(caller: Caller, reason: str) -> None:
-    warn_once(caller.core, f"A session's compactor cannot do its work: {reason}")
+    warn_once(caller.handle, f"A session's compactor cannot do its work: {reason}")

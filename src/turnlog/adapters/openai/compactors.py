@@ -11,7 +11,8 @@ import msgspec
 from turnlog import arguments
 from turnlog.adapters.openai import private
 from turnlog.items.turns import worth_compacting
-from turnlog.runtime.waiting import Waiter
+from turnlog.sessions.excerpts import Summary
+from turnlog.sessions.handle import SessionHandle
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper
@@ -25,14 +26,17 @@ _DEFAULT_TRIGGER = 10
 _REFUSALS = (400, 403, 404, 405, 409, 410, 422, 501)  # HTTP statuses that a retry would not change
 
 
-class Request(msgspec.Struct, frozen=True):
+class CompactionRequest(msgspec.Struct, frozen=True):
     items: list[Any]
     mode: str | None  # as the caller asked
     response_id: str | None  # of a stored response that is known to cover just `items`
     unchecked_response_id: str | None  # of one that nothing speaks against
     wrapper: RunContextWrapper[Any] | None
-    waiter: Waiter
-    memory: set[object]  # lasts as long as the store
+    handle: SessionHandle
+
+
+class _KeepNoResponses(set[object]):
+    """The providers that have refused one of a store's response ids."""
 
 
 class Compactor:
@@ -70,9 +74,8 @@ class Compactor:
             return bool(self._trigger(items))
         return self._trigger is not None and worth_compacting(items) >= self._trigger
 
-    async def _summarize(self, request: Request) -> tuple[Iterable[object], dict[str, Any]]:
-        """The summary, and details for its event."""
-        return await request.waiter.call(partial(self._function, request.items)), {}
+    async def _summarize(self, request: CompactionRequest) -> Summary:
+        return Summary(await request.handle.call(partial(self._function, request.items)))
 
 
 class OpenAICompactor(Compactor):
@@ -100,27 +103,28 @@ class OpenAICompactor(Compactor):
         if self._needs_a_response_id and keep_turns:
             raise ValueError("previous_response_id summarises every turn, so none can be kept.")
 
-    async def _summarize(self, request: Request) -> tuple[Iterable[object], dict[str, Any]]:
+    async def _summarize(self, request: CompactionRequest) -> Summary:
         self._feature.require()  # It uses the SDK even if the application does not.
         mode = _checked_mode(request.mode or self._mode)
         reply = None if mode == "input" else await self._by_response_id(request, mode)
-        details: dict[str, Any] = {"model": self._model, "mode": "previous_response_id"}
+        mode = "input" if reply is None else "previous_response_id"
         if reply is None:
             source = {"input": private.for_the_api(request.items)}
-            reply = await request.waiter.call(partial(self._request, source))
-            details["mode"] = "input"
+            reply = await request.handle.call(partial(self._request, source))
+        counts = None
         if usage := getattr(reply, "usage", None):
-            details["usage"] = usage.model_dump(mode="json", exclude_unset=True, warnings=False)
+            counts = usage.model_dump(mode="json", exclude_unset=True, warnings=False)
             if request.wrapper is not None:
                 private.add_usage(request.wrapper, usage)
-        return private.cleaned_summary(reply.output or []), details
+        summary = private.cleaned_summary(reply.output or [])
+        return Summary(summary, model=self._model, mode=mode, usage=counts)
 
-    async def _by_response_id(self, request: Request, mode: str) -> Any:
-        """The reply, or None if the mode is "auto" and the server's copy cannot be used."""
+    async def _by_response_id(self, request: CompactionRequest, mode: str) -> Any:
+        """Returns the reply, or None if the mode is "auto" and the server's copy cannot be used."""
         provider = str(getattr(self._client, "base_url", "")), self._model
         response_id = request.response_id
         if mode == "auto":
-            if not response_id or provider in request.memory:
+            if not response_id or provider in request.handle.per_store(_KeepNoResponses):
                 return None
         elif not (response_id := response_id or request.unchecked_response_id):
             raise ValueError(
@@ -129,15 +133,15 @@ class OpenAICompactor(Compactor):
             )
         try:
             source = {"previous_response_id": response_id}
-            return await request.waiter.call(partial(self._request, source))
+            return await request.handle.call(partial(self._request, source))
         except Exception as error:
             if mode != "auto" or getattr(error, "status_code", None) not in _REFUSALS:
                 raise
-            request.memory.add(provider)
+            request.handle.per_store(_KeepNoResponses).add(provider)
             return None
 
     def _request(self, source: dict[str, Any]) -> Any:
-        """The reply, or an awaitable of it. This runs off the event loop."""
+        """Returns the reply, or an awaitable of it. This runs off the event loop."""
         from openai import AsyncOpenAI, OpenAI
 
         client = self._client or private.default_client()

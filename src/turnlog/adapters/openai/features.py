@@ -1,19 +1,24 @@
-"""Checks, once, that the installed SDK has the private names that a feature relies on."""
+"""Looks into the installed Agents SDK: whether it can serve a feature, and what is on its stack.
+
+A proxy that runs a call in another task or thread hides the SDK's frames. Every caller then takes
+its cautious path and warns once.
+"""
 
 from __future__ import annotations
 
 import inspect
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from importlib import import_module
 from operator import attrgetter
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from turnlog.errors import UnsupportedSdkError
 
-NEWEST_TESTED = "0.30"
+REQUIRED = "0.30"  # A later version is accepted if it has the names that a feature relies on.
 
 
 class Defined(NamedTuple):
@@ -61,15 +66,17 @@ class Frame(NamedTuple):
 
 
 class Feature:
-    """`since` is the oldest version of the SDK that has all of `names` and that we test it on."""
+    """Something that relies on private names of the SDK."""
 
-    def __init__(self, title: str, since: str, *names: Defined | Used | Frame) -> None:
-        self.title, self.since, self.names = title, since, names
+    def __init__(self, title: str, *names: Defined | Used | Frame) -> None:
+        self.title, self.names = title, names
 
     @cached_property
     def missing(self) -> list[str]:
-        """This imports the SDK."""
+        """What the installed SDK lacks. Asking imports the SDK."""
         import_module("agents")  # Another thread may be halfway through importing it.
+        if _numbers(_installed()) < _numbers(REQUIRED):
+            return [f"the internals of {REQUIRED}"]
         return [each for name in self.names for each in name.missing()]
 
     def require(self) -> None:
@@ -77,22 +84,28 @@ class Feature:
             raise self.refusal(f"lacks {', '.join(self.missing[:3])}")
 
     def refusal(self, what_the_sdk_does: str) -> UnsupportedSdkError:
-        installed = getattr(sys.modules["agents"], "__version__", "unknown")
         return UnsupportedSdkError(
-            f"{self.title} works with openai-agents {self.since} to {NEWEST_TESTED}. The "
-            f"installed version, {installed}, {what_the_sdk_does}. Install one of those "
-            "versions, or do without this feature."
+            f"{self.title} needs openai-agents {REQUIRED}. The installed version, {_installed()}, "
+            f"{what_the_sdk_does}. Install {REQUIRED}, or do without this feature."
         )
 
 
+def _installed() -> str:
+    return str(getattr(sys.modules["agents"], "__version__", "unknown"))
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(each) for each in re.findall("[0-9]+", version)[:2]]
+
+
 def sdk_is_loaded() -> bool:
-    """An application may have a package of its own that is called `agents`."""
+    """True if the SDK has been imported. An application may have its own `agents` package."""
     return hasattr(sys.modules.get("agents"), "RunContextWrapper")
 
 
 @cache
 def _code_of(module_name: str) -> list[CodeType]:
-    """The code of a module's functions and methods, and of the functions inside them."""
+    """Returns the code of a module's functions and methods, and of the functions inside them."""
     try:
         namespace = vars(import_module(module_name))
     except ImportError:
@@ -110,3 +123,48 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_inner_code(constant)
+
+
+def locals_of(*functions: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yields the SDK's functions that wait for this call, and their variables, innermost first."""
+    for module, frame in _stack():
+        name = frame.f_code.co_name
+        if module.startswith("agents.") and (not functions or name in functions):
+            yield name, frame.f_locals
+
+
+def locals_of_caller(module: str, function: str, depth: int) -> Mapping[str, Any] | None:
+    """Returns the variables of the function so many calls above ours, if it is this one.
+
+    It may also have made the call through other functions of its module.
+    """
+    frame: FrameType | None = sys._getframe(depth + 1)
+    while frame and frame.f_globals.get("__name__") == module:
+        if frame.f_code.co_name == function:
+            return frame.f_locals
+        frame = frame.f_back
+    return None
+
+
+def caught_by_caller(module: str, depth: int) -> tuple[BaseException, list[Any]] | None:
+    """Returns the error that such a caller in `module` has caught, and the caller's variables."""
+    frame, (_, error, traceback) = sys._getframe(depth + 1), sys.exc_info()
+    if (
+        error
+        and traceback
+        and traceback.tb_frame is frame
+        and frame.f_globals["__name__"] == module
+    ):
+        return error, list(frame.f_locals.values())
+    return None
+
+
+def is_called_from(module: str) -> bool:
+    return any(each == module for each, _ in _stack())
+
+
+def _stack() -> Iterator[tuple[str, FrameType]]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame.f_globals.get("__name__") or "", frame
+        frame = frame.f_back

@@ -10,8 +10,15 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from turnlog.adapters.openai.features import Defined, Feature, Frame, Used
-from turnlog.adapters.openai.frames import caught_by_caller, locals_of, locals_of_caller
+from turnlog.adapters.openai.features import (
+    Defined,
+    Feature,
+    Frame,
+    Used,
+    caught_by_caller,
+    locals_of,
+    locals_of_caller,
+)
 
 if TYPE_CHECKING:
     from agents import Agent, Model, ModelProvider, RunConfig, RunState, ToolApprovalItem
@@ -34,7 +41,6 @@ _WHAT_THE_MODEL_SAW = (
 )
 COMPACTOR = Feature(
     "A session's compactor",
-    "0.23.1",
     *_WHAT_THE_MODEL_SAW,
     Used(_SAVING, "_session_compaction_is_automatic"),
     Used(_SAVING, "_session_compaction_completed"),
@@ -48,7 +54,6 @@ COMPACTOR = Feature(
 )
 OPENAI_COMPACTOR = Feature(
     "OpenAICompactor",
-    "0.23.1",
     *COMPACTOR.names,
     Defined(_ITEMS, "normalize_input_items_for_api"),
     Defined(_WRAPPER, "_normalize_compaction_output_items"),
@@ -59,7 +64,6 @@ OPENAI_COMPACTOR = Feature(
 )
 SDKS_WRAPPER = Feature(
     "OpenAIResponsesCompactionSession over a Turnlog session",
-    "0.26.2",
     *_WHAT_THE_MODEL_SAW,
     Used(_WRAPPER, "_read_compaction_items"),
     Used(_WRAPPER, "_atomic_replace_items"),
@@ -76,7 +80,6 @@ SDKS_WRAPPER = Feature(
 )
 RUNNER = Feature(
     "turnlog.Runner",
-    "0.28.0",
     Frame(_TURNS, "get_model", ("agent", "run_config")),
     Frame(_LOOP, "get_new_response", ("session",)),
     Frame(_LOOP, "run_single_turn_streamed", ("session",)),
@@ -92,13 +95,16 @@ RUNNER = Feature(
     Used("agents.run_state", "_context"),
     Used("agents.agent", "_agent_instance"),
     Used("agents.models.openai_responses", "_client"),
+    Defined(_DISPATCH, "take_model_dispatch"),
+    Defined(_DISPATCH, "defer_model_dispatch"),
+    Defined("agents.models._persistent_reasoning", "configure_request"),
+    Used("agents.items", "_ordered_output"),
 )
 # Nothing requires these. Without the first a run is slower. Without the last, redacting one call of
 # an agent destroys the records of its parallel calls too. Without the others a run with a limit
 # compacts only what the model saw, or goes by that limit and not by `max_tokens`.
 HINTS = Feature(
     "Hints",
-    "0.23.1",
     Frame(_SESSION, "is_openai_responses_compaction_aware_session"),
     Frame("agents.run", "_run_impl", ("run_config", "starting_agent")),
     Frame(_LOOP, "start_streaming", ("run_config", "starting_agent")),
@@ -110,19 +116,8 @@ HINTS = Feature(
 # SDK's own Runner may go on from a RunState with text that has been destroyed.
 COMPARISONS = Feature(
     "Comparisons",
-    "0.28.0",
     Frame(_SAVING, "rewind_session_items", ("items",)),
     Frame(_SAVING, "resume_pending_session_write", ("pending", "run_state")),
-)
-# Nor these, as older versions have neither live input nor persistent reasoning. Without them, the
-# SDK does not count such a request as a turn, and its record lacks what the model class adds.
-LONG_RUNS = Feature(
-    "Long runs",
-    "0.30.0",
-    Defined(_DISPATCH, "take_model_dispatch"),
-    Defined(_DISPATCH, "defer_model_dispatch"),
-    Defined("agents.models._persistent_reasoning", "configure_request"),
-    Used("agents.items", "_ordered_output"),
 )
 
 # What the SDK's wrapper looks for on a session, and the function that looks for `run_compaction`.
@@ -171,7 +166,7 @@ def report_window(reader: object, limit: int | None) -> None:
 
 
 def is_reading_for_the_model(limit: int) -> bool:
-    """Whether the Runner is reading a run's history, and `limit` is that of its settings."""
+    """True if the Runner is reading a run's history, and `limit` is that of its settings."""
     calls = locals_of("prepare_input_with_session")
     return any(
         getattr(names.get("resolved_settings"), "limit", None) == limit for _, names in calls
@@ -179,12 +174,12 @@ def is_reading_for_the_model(limit: int) -> bool:
 
 
 def is_beginning_a_run() -> bool:
-    """Whether the Runner is reading the history that a new run begins with."""
+    """True if the Runner is reading the history that a new run begins with."""
     return any(locals_of("prepare_input_with_session"))
 
 
 def items_looked_for() -> list[Any]:
-    """If the Runner is reading in order to find items that it stored, those."""
+    """Returns the items that the Runner has stored and is reading in order to find, if any."""
     for function, names in locals_of("rewind_session_items", "resume_pending_session_write"):
         write = names if function == "rewind_session_items" else names.get("pending") or {}
         return list(write.get("items", ()))
@@ -192,7 +187,7 @@ def items_looked_for() -> list[Any]:
 
 
 def resumed_state() -> Any:
-    """If the Runner is storing what a resumed run did first, that run's RunState."""
+    """Returns the RunState of a resumed run, if the Runner is storing what that did first."""
     writes = locals_of("resume_pending_session_write")
     return next((names.get("run_state") for _, names in writes), None)
 
@@ -219,7 +214,7 @@ def runners_write() -> RunnersWrite | None:
 
 
 def runs_setup() -> tuple[RunConfig, Agent[Any]] | None:
-    """The run's configuration, and its first agent."""
+    """Returns the run's configuration, and its first agent."""
     from agents import Agent, RunConfig
 
     for _, names in locals_of():
@@ -230,7 +225,7 @@ def runs_setup() -> tuple[RunConfig, Agent[Any]] | None:
 
 
 def target_of(handoff: object) -> object:
-    """The agent that a handoff leads to, or the handoff itself if it does not tell."""
+    """Returns the agent that a handoff leads to, or the handoff itself if it does not tell."""
     reference = getattr(handoff, "_agent_ref", None)
     return reference() if reference else handoff
 
@@ -249,12 +244,12 @@ def mark_compacted(wrapper: Any) -> None:
 
 
 def are_encrypted(items: Sequence[Any]) -> bool:
-    """Whether the SDK's EncryptedSession stored them."""
+    """True if the SDK's EncryptedSession stored them."""
     return any("__enc__" in item for item in items)
 
 
 def digests_of(item: Any, policy: Any) -> Iterator[str | None]:
-    """What stands for an item in an exchange: as it is stored, and as a policy would send it."""
+    """Yields an item's digests in an exchange: as it is stored, and as a policy would send it."""
     from agents.run_internal.items import apply_reasoning_item_id_policy, digest_input_item
 
     yield digest_input_item(item)
@@ -302,7 +297,7 @@ def default_key() -> str | None:
 
 
 def agent_in_need_of_a_model() -> Agent[Any] | None:
-    """If the SDK's `get_model` has called our caller, the agent that it picks a model for."""
+    """Returns the agent that the SDK's `get_model` picks for, if that has called our caller."""
     names = locals_of_caller(_TURNS, "get_model", depth=2)
     return names["agent"] if names else None
 
@@ -314,44 +309,44 @@ def picked_model(agent: Agent[Any], config: RunConfig) -> Model:
 
 
 def pass_on_dispatch(proxy: object, model: Model) -> None:
-    """The SDK leaves a callback for the very object that it calls, to hear when a request goes."""
-    if not LONG_RUNS.missing:
-        from agents.models._run_context import defer_model_dispatch, take_model_dispatch
+    """Gives the model the callback that the SDK left for its proxy, to hear when a request goes."""
+    from agents.models._run_context import defer_model_dispatch, take_model_dispatch
 
-        if callback := take_model_dispatch(proxy):
-            defer_model_dispatch(model, callback)
+    if callback := take_model_dispatch(proxy):
+        defer_model_dispatch(model, callback)
 
 
 def add_implied_tools(tools: list[Any], settings: Any, input: Any) -> None:
-    """The Responses model adds a hosted clock to a request for persistent reasoning."""
-    if not LONG_RUNS.missing:
-        from agents import UserError
-        from agents.models._persistent_reasoning import configure_request
+    """Adds the hosted clock that the Responses model adds for persistent reasoning."""
+    from agents import UserError
+    from agents.models._persistent_reasoning import configure_request
 
-        with suppress(UserError):  # The model raises it too, and that is recorded.
-            configure_request(settings, None, input, tools, set())
+    with suppress(UserError):  # The model raises it too, and that is recorded.
+        configure_request(settings, None, input, tools, set())
 
 
 def whole_output(response: Any) -> list[Any]:
-    """`response.output` leaves out the provider's configuration updates."""
-    return list(response.output if LONG_RUNS.missing else response._ordered_output())
+    """Returns the output with the provider's configuration updates, which `output` leaves out."""
+    return list(response._ordered_output())
 
 
 def tool_call_behind_the_run() -> str | None:
-    """If the SDK is running an agent as a tool, the id of that tool call."""
+    """Returns the id of the tool call, if the SDK is running an agent as a tool."""
     contexts = (names["context_wrapper"] for _, names in locals_of() if "context_wrapper" in names)
     return getattr(next(contexts, None), "tool_call_id", None)
 
 
 def session_of_the_turn() -> object:
-    """If the SDK is picking the model for a turn, the session that the turn's run was given."""
+    """Returns the session of the run that the SDK is picking a model for, if it is."""
     turns = locals_of("get_new_response", "run_single_turn_streamed")
     return next((names["session"] for _, names in turns), None)
 
 
 def failure_for_the_model() -> tuple[Any, Any, BaseException] | None:
-    """If the SDK has called our caller while it turns a tool's error into the tool's output, the
-    tool, its context if it has one of its own, and the error."""
+    """Returns the tool, its own context if it has one, and its error.
+
+    None unless the SDK has called our caller while it turns that error into the tool's output.
+    """
     from agents import ApplyPatchTool, ComputerTool, CustomTool, ShellTool
 
     if names := locals_of_caller("agents.tool", "_on_handled_error", depth=2):
@@ -366,7 +361,7 @@ def failure_for_the_model() -> tuple[Any, Any, BaseException] | None:
 
 
 def run_config(given: Any) -> tuple[RunConfig, bool]:
-    """Also whether its model provider was made for this run, and is to be closed after it."""
+    """Returns a RunConfig, and whether its model provider is this run's own to close."""
     from agents.run_internal.model_provider_lifecycle import _normalize_run_config_for_runner
 
     return _normalize_run_config_for_runner(given)
@@ -379,7 +374,7 @@ async def close_provider(provider: ModelProvider) -> None:
 
 
 def run_on_the_sdks_loop(run: Callable[[], Awaitable[Any]]) -> Any:
-    """`run_sync` keeps a loop for each thread, as clients outlive a run and are tied to one."""
+    """Runs on the loop that `run_sync` keeps for this thread, to which clients are tied."""
     from agents.run import AgentRunner
 
     class Delegating(AgentRunner):
@@ -402,7 +397,7 @@ def as_responses_tools(tools: list[Any], handoffs: list[Any], **options: Any) ->
 
 
 def streams_error(result: Any) -> BaseException | None:
-    """What the stream raises, though its task does not: too many turns, or an input guardrail."""
+    """Returns what the stream raises and its task does not, such as an input guardrail's error."""
     result._check_errors()
     error: BaseException | None = result._stored_exception
     return error
@@ -425,5 +420,5 @@ def agent_behind(tool: object) -> str | None:
 
 
 def client_of(model: object) -> object:
-    """What has the model's `base_url` and `api_key`."""
+    """Returns what has the model's `base_url` and `api_key`."""
     return getattr(model, "_client", None) or model

@@ -5,28 +5,42 @@ If we cannot tell what the model saw, we compact as little as possible.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.private import Exchange
-from turnlog.format.items import decode, encode
 from turnlog.sessions.budget import Budget
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import SessionHandle
 
 if TYPE_CHECKING:
     from agents import SessionSettings
 
 
+logger = logging.getLogger("turnlog")
+
+
+class _Warnings(set[str]):
+    """Those that a store has given. Applications make a new session for each request."""
+
+
+def warn_once(handle: SessionHandle, message: str) -> None:
+    """Logs a warning about something that cannot be told, once for each store."""
+    if message not in (given := handle.per_store(_Warnings)):
+        given.add(message)
+        logger.warning("%s", message)
+
+
 class Caller(NamedTuple):
     session: object  # the object that the SDK was given
-    core: SessionCore
+    handle: SessionHandle
     settings: SessionSettings | None
     budget: Budget
 
 
-class Run(NamedTuple):
-    """None means that it cannot be told."""
+class SeenRun(NamedTuple):
+    """The run that is storing items. A field is None if it cannot be told."""
 
     wrapper: Any
     exchange: Exchange | None  # its last model call
@@ -38,16 +52,16 @@ class Run(NamedTuple):
     has_a_limit: bool | None = None
 
 
-def current_run(caller: Caller, wrapper: object) -> Run:
+def current_run(caller: Caller, wrapper: object) -> SeenRun:
     from agents import OpenAIResponsesCompactionSession
 
     write = private.runners_write()
     if write is None:
-        return Run(wrapper, private.last_exchange(wrapper))
+        return SeenRun(wrapper, private.last_exchange(wrapper))
     wrapper = wrapper or write.wrapper
     can_ask = callable(getattr(write.session, "run_compaction", None))
     may_filter, has_a_limit = _filter_and_limit(caller)
-    return Run(
+    return SeenRun(
         wrapper,
         private.last_exchange(wrapper),
         will_ask=can_ask and write.ends_a_response,
@@ -59,34 +73,48 @@ def current_run(caller: Caller, wrapper: object) -> Run:
     )
 
 
+def saved_form(state: Any) -> dict[str, Any]:
+    """Returns a RunState as JSON, without its context, and with its input as a list of items."""
+    saved: dict[str, Any] = state.to_json(context_serializer=lambda _: {})
+    if isinstance(given := saved["original_input"], str):
+        saved["original_input"] = [{"role": "user", "content": given}]
+    return saved
+
+
+def conversation_in(state: Any) -> list[Any]:
+    """Returns a RunState's own copy of the conversation."""
+    saved = saved_form(state)
+    return [*saved["original_input"], *(each["raw_item"] for each in saved["generated_items"])]
+
+
 def is_automatic(args: Mapping[str, Any], wrapper: object) -> bool:
-    """Whether the Runner is calling. A proxy can lose its flag, so its arguments count too."""
+    """True if the Runner is calling. A proxy can lose its flag, so its arguments count too."""
     as_the_runners = args.keys() - {"store"} == {"response_id", "force"} and not args["force"]
     return private.is_flagged_automatic(wrapper) or as_the_runners
 
 
-def is_behind_a_proxy(run: Run, last_added: dict[str, Any]) -> bool:
-    """Whether that is why a run shows no model call. It may also be yet to make one."""
+def is_behind_a_proxy(run: SeenRun, last_added: dict[str, Any]) -> bool:
+    """True if a proxy is why a run shows no model call. It may also be yet to make one."""
     if run.can_ask is not None:
         return not run.can_ask
     return in_a_run() and (run.wrapper is None or last_added.get("role") == "assistant")
 
 
 def in_a_run() -> bool:
-    """A run has spans even if tracing is off, and they follow a call into another task."""
+    """True within a run. It goes by spans, which follow a call into another task."""
     from agents.tracing import get_current_span
 
     span = get_current_span()
     return span is not None and span.span_data.type in ("task", "agent", "turn")
 
 
-def note_try(run: Run, uid: bytes, turn_id: int) -> None:
-    """It is noted on the run, as a session can serve several runs at once."""
+def note_try(run: SeenRun, uid: bytes, turn_id: int) -> None:
+    """Notes a compaction on the run, as a session can serve several runs at once."""
     vars(run.wrapper).setdefault("_turnlog_compactions", {})[uid] = run.exchange, turn_id
 
 
-def has_tried(run: Run, uid: bytes, turn_id: int) -> bool:
-    """Whether the run has had its compaction for this model call or this turn."""
+def has_tried(run: SeenRun, uid: bytes, turn_id: int) -> bool:
+    """True if the run has had its compaction for this model call or this turn."""
     exchange, tried = getattr(run.wrapper, "_turnlog_compactions", {}).get(uid, (None, None))
     return exchange is run.exchange or tried == turn_id
 
@@ -97,7 +125,7 @@ def seen_by_model(
     skip: Collection[int],
     originals: Sequence[Any] = (),
 ) -> tuple[int, bool]:
-    """The index from which the model saw every item, and whether it saw just these items.
+    """Returns the index from which the model saw every item, and whether it saw just these.
 
     It may have seen some of them before the mask did, as `originals`.
     """
@@ -114,28 +142,20 @@ def seen_by_model(
     return 0, is_as_stored and not skip and len(digests) == len(items)
 
 
-def unmasked(core: SessionCore, stored: list[Any]) -> list[Any]:
-    """As they were given to this handle, as far as it remembers."""
-    if not core.unmasked:
-        return stored
-    originals = (core.unmasked.get(encode(item, "An item")) for item in stored)
-    return [decode(data) if data else item for item, data in zip(stored, originals, strict=True)]
-
-
 def is_the_models_answer(exchange: Exchange | None, item: Any) -> bool:
     digests, policy = exchange or ((), None)
     return seen_by_model((digests[-1:], policy), [item], ())[1]
 
 
-def hid_nothing_on_purpose(run: Run, items: list[Any]) -> bool:
-    """Whether a limit, or ids that repeat, explain the items that the model did not see."""
+def hid_nothing_on_purpose(run: SeenRun, items: list[Any]) -> bool:
+    """True if a limit, or ids that repeat, explain the items that the model did not see."""
     if run.may_filter:
         return False
     return run.has_a_limit or len(private.without_repeats(items)) < len(items)
 
 
 def _filter_and_limit(caller: Caller) -> tuple[bool, bool | None]:
-    """A filter never sees what a limit cut off, so only the run's setup shows if there is one."""
+    """Tells from the run's setup whether it may have a filter, and whether it has a limit."""
     setup = private.runs_setup()
     if setup is None:
         return True, None

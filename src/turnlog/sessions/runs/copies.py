@@ -13,7 +13,6 @@ from turnlog.items import blank
 from turnlog.items.display import speaker_and_text
 from turnlog.log.details import settled
 from turnlog.log.log import Details
-from turnlog.sessions.runs.recorder import identity
 
 _OPENING = 40  # characters
 _DISTINCTIVE = 12  # A shorter text is not taken as a sign by itself.
@@ -21,7 +20,7 @@ _NAMING_KEYS = {"type", "role", "name", "status", "id", "call_id"}
 
 
 class Copies:
-    """`made_by` gives the call that made each of the session's items, where one did."""
+    """Blanks the copies of the `doomed` items. `made_by` gives the call that made an item."""
 
     def __init__(
         self, doomed: Mapping[int, Any], made_by: Mapping[int, int], replacement: str
@@ -36,7 +35,7 @@ class Copies:
         self._nested: set[int] = set()  # calls that a doomed tool call made
 
     def without(self, version: int, details: Details) -> Details:
-        """Takes the records in the order of their versions."""
+        """Returns a record without the copies. Records must come in the order of their versions."""
         if self._call_ids.intersection(details.get("within", ())):
             self._nested.add(version)
         whole = details.get("call", version) in self._nested
@@ -81,7 +80,7 @@ class Copies:
 
 
 def without_quotations(doomed: Iterable[Any], replacement: str) -> Callable[[str], str]:
-    """An edit that takes out the items' texts. A short one counts only as a whole value."""
+    """Returns an edit that removes the items' texts. A short one counts only as a whole value."""
     said = {text for item in doomed for text in _said(item)}
     texts = sorted(said - {replacement}, key=len, reverse=True)
 
@@ -94,12 +93,17 @@ def without_quotations(doomed: Iterable[Any], replacement: str) -> Callable[[str
     return edit
 
 
+def identity(item: dict[str, Any]) -> tuple[object, ...]:
+    """Returns what stays the same of a model's output on its way into the session."""
+    return str(item.get("type")), str(item.get("call_id")), *speaker_and_text(item)
+
+
 def _tool_item(item: Any) -> tuple[str, str] | None:
     return (str(item["call_id"]), str(item.get("type"))) if item.get("call_id") else None
 
 
 def _said(item: Any) -> Iterator[str]:
-    """Its texts, and a piece of each file that it holds."""
+    """Yields an item's texts, and a piece of each file that it holds."""
     shown = speaker_and_text(item)[1]
     for string in _strings(item):
         if string.strip() and string in shown:
@@ -127,7 +131,7 @@ def _patterns(texts: Iterable[str]) -> Iterator[str]:
 
 
 def _forms(text: str) -> set[str]:
-    """As it is, and as it stands inside JSON, which may itself stand inside JSON."""
+    """Returns the text as it is, as it stands inside JSON, and inside JSON within JSON."""
     forms = {text}
     for _ in range(2):
         forms |= {json.dumps(f, ensure_ascii=only)[1:-1] for f in forms for only in (False, True)}

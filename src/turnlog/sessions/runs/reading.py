@@ -1,21 +1,72 @@
-"""Runs, model calls and paused runs, put together from their records.
+"""Puts runs, model calls and paused runs together from their records.
 
-A session has one run at a time, so a run's records are those between its beginning and the next.
+A run with a claim has the session to itself, so its records are those between its beginning and the
+next run's. Runs with no claim may overlap, so each of their records names its run in its header.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from turnlog.errors import damaged
 from turnlog.format import items, paging, times
 from turnlog.format.events import StoredEvent, details_id
-from turnlog.format.kinds import RECORD_KINDS
+from turnlog.format.head import LONGEST_CLAIM_SECONDS
+from turnlog.format.kinds import KINDS, RECORD_KINDS
 from turnlog.log.log import Details, Log
 from turnlog.results import CallRecord, PendingCall, Run, Step, Usage
 from turnlog.sessions.runs.references import resolve
 
-Record = tuple[StoredEvent, Details]
+RunRecord = tuple[StoredEvent, Details]
+
+# Two of these are shorter than a lookup, so a copy under new keys leaves them as they are.
+_VERSION_BYTES = 7
+
+
+class ModelAddress(NamedTuple):
+    """Which model a request goes to."""
+
+    model: str
+    model_class: str  # of the client that sends it
+    endpoint: str | None = None
+    named: str | None = None  # the name that the model was asked for by
+
+
+class WaitingCall(NamedTuple):
+    """A tool call that waits for approval."""
+
+    call_id: str
+    tool: str
+    agent: str
+    call_index: int  # into `PausedState.calls`
+
+
+class PausedState(NamedTuple):
+    """A framework's state at a pause, taken apart so that redaction reaches all of its text."""
+
+    structure: dict[str, Any]  # holds no text, and refers to the next three by index
+    items: list[Any]
+    calls: list[Any]
+    texts: list[Any]
+    waiting: list[WaitingCall]
+    guardrails: list[int]  # how many results of each kind of guardrail the run has had
+
+    def details(self) -> Details:
+        """Returns the details of its `pause` event, apart from the items."""
+        keys = "call_id", "tool", "agent", "index"
+        pending = [dict(zip(keys, each, strict=True)) for each in self.waiting]
+        stored = {"state": self.structure, "calls": self.calls, "texts": self.texts}
+        return stored | {"pending": pending, "guardrails": self.guardrails}
+
+    def arguments_of(self, waiting: WaitingCall) -> str:
+        return _arguments(self.calls[waiting.call_index])
+
+
+class StartedTool(NamedTuple):
+    agent: str | None
+    name: str | None
+    call_id: str | None
 
 
 class Pause(NamedTuple):
@@ -24,36 +75,50 @@ class Pause(NamedTuple):
     version: int
     agent: str  # that the run began with
     redactions: int  # how many the session had when this was read
-    details: Details
-    items: list[Any]  # those that its state refers to
+    state: PausedState
     answers: list[tuple[int, list[Any]]]  # the run's calls, each with its output
-    unfinished: list[Details]  # the steps that started tools which have not ended
+    unfinished: list[StartedTool]
+
+
+def run_mark(run: int, version: int) -> bytes:
+    """Returns the `operation` that names an unclaimed run in the header of one of its records."""
+    return run.to_bytes(_VERSION_BYTES) + version.to_bytes(_VERSION_BYTES)
+
+
+def marked_run(event: StoredEvent) -> int:
+    """Returns the id of the unclaimed run that a record belongs to, or 0 if its run had a claim."""
+    mark = event.header.operation
+    return int.from_bytes(mark[:_VERSION_BYTES]) if len(mark) == 2 * _VERSION_BYTES else 0
 
 
 def runs(log: Log, after: int, limit: int | None) -> list[Run]:
-    bounds = [each for each in _bounds(log) if each[0] > after][:limit]
+    bounds = [each for each in _bounds(log).items() if each[0] > after][:limit]
     return [_run(log, first, last) for first, last in bounds]
 
 
 def model_calls(
     log: Log, item: int | None, run: int | None, after: int, limit: int | None
 ) -> list[CallRecord]:
-    bounds = dict(_bounds(log))
+    bounds = _bounds(log)
     if run is not None and run not in bounds:
         raise ValueError(f"The session has no run {run}. Take the id from runs().")
-    wanted = [e.version for e in log.events(kinds=["call"])] if item is None else _makers(log, item)
-    wanted = [v for v in wanted if v > after and (run is None or run < v <= bounds[run])][:limit]
-    if not wanted:
-        return []
     firsts = list(bounds)
 
-    def run_of(version: int) -> int:
-        return firsts[bisect_right(firsts, version) - 1]
+    def run_of(event: StoredEvent) -> int:
+        found = marked_run(event) or firsts[bisect_right(firsts, event.version) - 1]
+        if found not in bounds:
+            raise damaged("its run events are not those that its head counts", log.uid)
+        return found
 
-    calls: dict[int, Record] = {}
+    events = log.events(kinds=["call"]) if item is None else log.events_at(_makers(log, item))
+    wanted = [e for e in events if e.version > after and run in (None, run_of(e))][:limit]
+    if not wanted:
+        return []
+    calls: dict[int, RunRecord] = {}
     replies: dict[int, Details] = {}
-    chosen = set(wanted)
-    for event, details in records(log, wanted[0], bounds[run_of(wanted[-1])]):
+    chosen, last = {e.version for e in wanted}, max(bounds[run_of(e)] for e in wanted)
+    span = log.events(wanted[0].version - 1, last, kinds=RECORD_KINDS)
+    for event, details in _with_details(log, span):
         if event.header.kind == "call" and event.version in chosen:
             calls[event.version] = event, details
         elif event.header.kind == "reply" and details["call"] in chosen:
@@ -62,7 +127,13 @@ def model_calls(
             raise damaged(f"event {event.version} is filed under another kind", log.uid)
     if len(calls) != len(wanted):
         raise damaged("its call events are not those that its head counts", log.uid)
-    return [_call(log, run_of(v), *calls[v], replies.get(v, {})) for v in wanted]
+    return [_call(log, run_of(e), *calls[e.version], replies.get(e.version, {})) for e in wanted]
+
+
+def address_of(log: Log, call: int) -> ModelAddress:
+    """Returns the model that a recorded call went to."""
+    details = log.details_at(call)
+    return ModelAddress(**{key: details[key] for key in ModelAddress._fields if key in details})
 
 
 def pending(log: Log) -> list[PendingCall]:
@@ -74,6 +145,7 @@ def pending(log: Log) -> list[PendingCall]:
 
 
 def pause(log: Log) -> Pause | None:
+    """Returns the paused run, or None if there is none that can go on."""
     if not (details := _paused(log)):
         return None
     [start] = log.events(kinds=["run"], newest_first=True, limit=1)
@@ -85,26 +157,37 @@ def pause(log: Log) -> Pause | None:
         if event.header.kind == "reply":
             answers.append((each["call"], each.get("output", [])))
         elif each.get("step") == "tool_start" and "call_id" in each:
-            started[each["call_id"]] = each
+            started[each["call_id"]] = StartedTool(*map(each.get, StartedTool._fields))
         elif each.get("step") in ("tool_end", "tool_error"):
             started.pop(each.get("call_id"), None)
-    given, head = resolve(log, details)[0], log.head
-    agent = log.details_at(first)["agent"]
-    return Pause(head.paused, agent, head.redactions, details, given, answers, [*started.values()])
-
-
-def arguments_of(paused: Pause, waiting: Details) -> str:
-    return _arguments(paused.details["calls"][waiting["index"]])
+    waiting = [
+        WaitingCall(each["call_id"], each["tool"], each["agent"], each["index"])
+        for each in details["pending"]
+    ]
+    parts = details["state"], resolve(log, details)[0], details["calls"], details["texts"]
+    state, agent = (
+        PausedState(*parts, waiting, details["guardrails"]),
+        log.details_at(first)["agent"],
+    )
+    return Pause(log.head.paused, agent, log.head.redactions, state, answers, [*started.values()])
 
 
 def asked_before(log: Log) -> set[str]:
-    """The tool calls that any run has paused for."""
+    """Returns the ids of the tool calls that any run has paused for."""
     pauses = log.details([*log.events(kinds=["pause"])])
     return {each["call_id"] for details in pauses for each in details["pending"]}
 
 
-def records(log: Log, first: int, last: int) -> Iterator[Record]:
-    for batch in paging.batched(log.events(first - 1, last, kinds=RECORD_KINDS), paging.ROWS):
+def records(log: Log, first: int, last: int) -> Iterator[RunRecord]:
+    """Yields the records of the run that begins at version `first`, up to version `last`."""
+    events = log.events(first - 1, last, kinds=RECORD_KINDS)
+    if start := next(events, None):
+        mark = marked_run(start)
+        yield from _with_details(log, chain([start], (e for e in events if marked_run(e) == mark)))
+
+
+def _with_details(log: Log, events: Iterable[StoredEvent]) -> Iterator[RunRecord]:
+    for batch in paging.batched(events, paging.ROWS):
         yield from zip(batch, log.details(batch), strict=True)
 
 
@@ -120,10 +203,15 @@ def _arguments(call: dict[str, Any]) -> str:
     return items.encode(call.get("action") or call.get("operation") or call, "A call").decode()
 
 
-def _bounds(log: Log) -> list[tuple[int, int]]:
-    """Each run's first version, and the last that can be its own."""
-    firsts = [event.version for event in log.events(kinds=["run"])]
-    return list(zip(firsts, [*(v - 1 for v in firsts[1:]), log.head.version], strict=False))
+def _bounds(log: Log) -> dict[int, int]:
+    """Returns, by each run's id and in that order, the last version that can be its own."""
+    starts = list(log.events(kinds=["run"]))
+    lasts = [*(start.version - 1 for start in starts[1:]), log.head.version]
+    bounds = {start.version: last for start, last in zip(starts, lasts, strict=False)}
+    if unclaimed := list(filter(None, map(marked_run, starts))):
+        ends = {marked_run(end): end.version for end in log.events(kinds=["end"])}
+        bounds |= {run: ends.get(run, log.head.version) for run in unclaimed}
+    return bounds
 
 
 def _makers(log: Log, item: int) -> Sequence[int]:
@@ -138,8 +226,11 @@ def _run(log: Log, first: int, last: int) -> Run:
     if [e.version for e, _ in found if e.header.kind == "run"] != [first]:
         raise damaged("its run events are not those that its head counts", log.uid)
     (start, facts), (end, ending) = found[0], found[-1]
-    has_ended = end.header.kind in ("end", "pause")
-    is_running = first <= log.head.claim <= last and log.head.is_claimed
+    has_ended = KINDS[end.header.kind].claim in ("ends", "pauses")
+    if marked_run(start):  # With no claim, only its silence shows that its process has died.
+        is_running = times.now() - end.header.time < LONGEST_CLAIM_SECONDS * 1_000_000
+    else:
+        is_running = first <= log.head.claim <= last and log.head.is_claimed
     replies = [details for event, details in found if event.header.kind == "reply"]
     return Run(
         id=first,

@@ -16,18 +16,18 @@ from turnlog.log.log import Details, Log
 from turnlog.sessions.matching import shared_start
 from turnlog.sessions.read import nearby_ids
 
-Part = list[int]
+InputPart = list[int]
 Place = tuple[int, int]  # a part's first number, and one index
 
 _SHARED_AT_LEAST, _OWN_AT_MOST = 8, 32  # parts, for a base to be used
 
 
 def refer(log: Log, given: Sequence[bytes], earlier: tuple[int, Details] | None = None) -> Details:
-    """The keys that stand for `given` in the next event. `earlier` is a record much like it."""
+    """Returns the keys that stand for `given` in the next event. `earlier` is a similar record."""
     ids = _among_the_items(log, given)
     known = _copies_in(log, earlier[1]) if earlier and None in ids else {}
     copies: list[Any] = []
-    parts: list[Part] = []
+    parts: list[InputPart] = []
     for item, item_id in zip(given, ids, strict=True):
         if item_id is None and item not in known:
             known[item] = log.head.version + 1, len(copies)
@@ -47,7 +47,7 @@ def refer(log: Log, given: Sequence[bytes], earlier: tuple[int, Details] | None 
 
 
 def resolve(log: Log, details: Details) -> tuple[list[Any], list[int]]:
-    """The items, and the ids of the contents that they were read from."""
+    """Returns a record's input, and the ids of the contents that they were read from."""
     places = list(_places(log, details))
     ids = [index for source, index in places if not source]
     stored = iter(items.decode_items(log.contents(ids)))
@@ -70,7 +70,7 @@ def _copies_in(log: Log, details: Details) -> dict[bytes, Place]:
 
 
 def _among_the_items(log: Log, given: Sequence[bytes]) -> Sequence[int | None]:
-    """For each of `given`, the id of an equal item. It looks back no further than its cost."""
+    """Finds the id of an equal item for each of `given`, among the newest few times as many."""
     count = log.head.count
     ids = log.ids(max(count - len(given), 0), count)
     if log.contents(ids) == given:

@@ -26,7 +26,7 @@ class Credentials:
         self._seen: set[str] = set()
 
     def leave_out(self, value: Any, key: str = "") -> Any:
-        """`value` as JSON. An object that is not data, such as a client, is left out too."""
+        """Returns `value` as JSON, without credentials and objects such as clients."""
         if isinstance(value, BaseModel):
             value = value.model_dump(mode="json", exclude_unset=True)
         elif dataclasses.is_dataclass(value):

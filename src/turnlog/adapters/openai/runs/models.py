@@ -18,14 +18,16 @@ from typing import Any, Protocol
 from agents import Agent, Model, ModelResponse, OpenAIResponsesModel, RunConfig
 
 from turnlog.adapters.openai import private
-from turnlog.adapters.openai.runs.requests import Request, answer
-from turnlog.log.log import Details
+from turnlog.adapters.openai.runs.requests import ModelArguments, answer
+from turnlog.sessions.runs.recorder import ModelReply
 
 
-class Observer(Protocol):
-    async def asking(self, model: RecordedModel, request: Request, streamed: bool) -> int: ...
+class ModelListener(Protocol):
+    async def asking(
+        self, model: RecordedModel, request: ModelArguments, streamed: bool
+    ) -> int: ...
 
-    def answered(self, call: int, reply: Details, error: object = None) -> None: ...
+    def answered(self, call: int, reply: ModelReply, error: object = None) -> None: ...
 
     def tool_fails(self, tool: Any, context: Any, error: BaseException) -> None: ...
 
@@ -33,7 +35,9 @@ class Observer(Protocol):
 class RecordedModel:
     """Passes for the model in every way, as the SDK asks it more than `Model` declares."""
 
-    def __init__(self, real: Model, named: str | None, agent: Agent[Any], run: Observer) -> None:
+    def __init__(
+        self, real: Model, named: str | None, agent: Agent[Any], run: ModelListener
+    ) -> None:
         self.real, self.named, self.agent, self._run = real, named, agent, run
         self.tool_call = private.tool_call_behind_the_run()
         self.session = private.session_of_the_turn()
@@ -46,19 +50,19 @@ class RecordedModel:
         return getattr(self.real, name)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        call = await self._run.asking(self, Request(*args, **kwargs), False)
+        call = await self._run.asking(self, ModelArguments(*args, **kwargs), False)
         try:
             private.pass_on_dispatch(self, self.real)
             response = await self.real.get_response(*args, **kwargs)
         except BaseException as error:
-            self._run.answered(call, {}, error)
+            self._run.answered(call, ModelReply(), error)
             raise
         output = private.whole_output(response)
         self._run.answered(call, answer(output, response.usage, response.response_id))
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        call = await self._run.asking(self, Request(*args, **kwargs), True)
+        call = await self._run.asking(self, ModelArguments(*args, **kwargs), True)
         heard, stream = _Stream(lambda *end: self._run.answered(call, *end)), None
         try:
             private.pass_on_dispatch(self, self.real)
@@ -75,7 +79,7 @@ class RecordedModel:
 
 
 class _ProxyClass(type):
-    """The SDK also looks for a model's checks on `type(model)`."""
+    """Forwards class attributes, as the SDK also looks for a model's checks on `type(model)`."""
 
     proxied: type
 
@@ -88,7 +92,7 @@ def _proxy_class(proxied: type) -> Any:
     return _ProxyClass(RecordedModel.__name__, (RecordedModel,), {"proxied": proxied})
 
 
-def _proxy(real: Model, named: str | None, agent: Agent[Any], run: Observer) -> Any:
+def _proxy(real: Model, named: str | None, agent: Agent[Any], run: ModelListener) -> Any:
     proxied: type = type(real)
     return _proxy_class(proxied)(real, named, agent, run)
 
@@ -96,8 +100,8 @@ def _proxy(real: Model, named: str | None, agent: Agent[Any], run: Observer) -> 
 class _Stream:
     """What has been streamed so far, which a user may have read though the call then fails."""
 
-    def __init__(self, on_end: Callable[[Details, object], None]) -> None:
-        self._on_end: Callable[[Details, object], None] | None = on_end
+    def __init__(self, on_end: Callable[[ModelReply, object], None]) -> None:
+        self._on_end: Callable[[ModelReply, object], None] | None = on_end
         self._response: Any = SimpleNamespace(output=[], usage=None, id=None)
         self._items: list[Any] = []
         self._text: list[str] = []
@@ -131,8 +135,8 @@ class _Stream:
             on_end(answer(output, self._response.usage, self._response.id), error)
 
 
-def recording(config: RunConfig, current: Callable[[], Observer | None]) -> RunConfig:
-    """A copy of `config`, which is the same to everyone but the function that picks a model."""
+def recording(config: RunConfig, current: Callable[[], ModelListener | None]) -> RunConfig:
+    """Returns a copy of `config` that differs only to the function that picks a model."""
     recorded = copy(config)
     base: Any = type(config)
     recorded.__class__ = _recording_class(base, current)
@@ -155,7 +159,7 @@ def check_the_sdk() -> None:
 
 
 @cache
-def _recording_class(base: Any, current: Callable[[], Observer | None]) -> type[RunConfig]:
+def _recording_class(base: Any, current: Callable[[], ModelListener | None]) -> type[RunConfig]:
     if getattr(base, "is_recording", False):
         return base  # type: ignore[no-any-return]
 

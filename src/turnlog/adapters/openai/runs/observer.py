@@ -6,7 +6,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents import (
     Agent,
@@ -18,16 +18,18 @@ from agents import (
     ToolInputGuardrailTripwireTriggered,
     ToolOutputGuardrailTripwireTriggered,
 )
+from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.credentials import Credentials
 from turnlog.adapters.openai.runs.models import RecordedModel
 from turnlog.adapters.openai.runs.replay import remember
-from turnlog.adapters.openai.runs.requests import Request, describe, identify
-from turnlog.log.log import Details
-from turnlog.sessions.handle import active_runs
-from turnlog.sessions.runs.recorder import Recorder
+from turnlog.adapters.openai.runs.requests import ModelArguments, address_of, describe
+from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.runs.reading import Pause, StartedTool
+from turnlog.sessions.runs.recorder import Claim, ModelReply, Recorder, StepKind, active_observers
+from turnlog.sessions.runs.resuming import Resumption
 
 _TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"
 _LONGEST_ERROR = 10_000
@@ -35,64 +37,77 @@ _UNSEEN = "This agent has a run_config of its own, so its model calls were not r
 _FOREIGN = "This agent has a session of its own, so its input and output are not recorded here."
 
 
-class Observer(Recorder):
+class RunOptions(NamedTuple):
+    """The arguments that `turnlog.Runner` takes beyond those of the SDK's."""
+
+    actor: str | None
+    wait: float
+    claim: Claim
+
+
+class Observer:
     """One run, with the runs that are nested in it."""
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(
+        self, handle: SessionHandle, agent: str, options: RunOptions, resuming: Resumption | None
+    ) -> None:
+        self.recorder = Recorder(
+            handle,
+            agent,
+            actor=options.actor,
+            claim=options.claim,
+            wait=options.wait,
+            resuming=resuming and resuming._replace(on_resume=self._go_on_from),
+            observer=self,
+        )
+        self.results_before_pause = [0, 0]  # of the tools' guardrails
         self.credentials = Credentials()
         self.failure: Exception | None = None  # of a record that had to be written
         self.calls: Counter[str] = Counter()  # that were recorded, by agent
-        self._running: dict[object, Details] = {}  # tools, each with the facts of its steps
+        self._running: dict[object, StartedTool] = {}
         self._agents_run_by: dict[object, str | None] = {}
         self._had_calls: set[object] = set()
-        self._guarded: dict[int, list[Details]] = {}  # tool calls that await a guardrail, by its id
+        self._guarded: dict[int, list[Any]] = {}  # tool calls that await a guardrail, by its id
         self._foreign: dict[int, list[object]] = {}  # calls on another session, with their tools
         self._tools: dict[int, list[Any]] = {}  # of calls that have no answer yet
 
-    def step(self, step: str, **facts: Any) -> None:
-        self.note("step", step=step, **facts)
-
-    async def asking(self, model: RecordedModel, request: Request, streamed: bool) -> int:
-        facts = identify(model.real, self.credentials)
-        setup, partial = describe(request, facts["model"], self.credentials)
-        remember(self.core, facts, model.real)
-        name = model.agent.name
+    async def asking(self, model: RecordedModel, request: ModelArguments, streamed: bool) -> int:
+        """Records a request that is about to be sent, and returns the call's id."""
+        name, address = model.agent.name, address_of(model.real, self.credentials, model.named)
+        described = describe(request, name, address, self.credentials)
+        remember(self.recorder.handle, address, model.real)
         within = self._tool_calls_around(model)
         self._had_calls.update(within)
-        is_foreign = not self._is_its_session(model.session)
-        partial = _FOREIGN if is_foreign else partial
-        optional = {"named": model.named, "partial": partial, "within": within}
-        facts |= {"agent": name, "streamed": streamed} | {k: v for k, v in optional.items() if v}
-        given = request.input
-        given = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        call = await self.call(facts, setup, [] if is_foreign else given)
+        if is_foreign := not self._is_its_session(model.session):
+            described = replace(described, input=[], partial=_FOREIGN)
+        call = await self.recorder.call(replace(described, streamed=streamed, within=within))
         if is_foreign:
             self._foreign[call] = within
         self.calls[name] += 1
         self._tools[call] = request.tools
         return call
 
-    def answered(self, call: int, reply: Details, error: object = None) -> None:
+    def answered(self, call: int, reply: ModelReply, error: object = None) -> None:
         if call in self._foreign:  # The answer goes into that session, and an error may quote it.
-            reply = {key: value for key, value in reply.items() if key != "output"}
+            reply = replace(reply, output=None)
             error = type(error).__name__ if isinstance(error, Exception) else error and "It failed."
-        self.note("reply", call=call, **reply, error=self.explain(error))
+        self.recorder.reply(call, replace(reply, error=self.explain(error)))
         for tool in self._tools.pop(call):
             for guardrail in getattr(tool, "tool_input_guardrails", None) or ():
-                calls = [each for each in reply.get("output", ()) if each.get("name") == tool.name]
+                calls = [each for each in reply.output or () if each.get("name") == tool.name]
                 self._guarded.setdefault(id(guardrail), []).extend(calls)
 
     async def tool_starts(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         key = _key(context, tool)
-        facts = {"agent": agent.name, "name": tool.name, "call_id": _call_id(context, tool)}
-        self.step("tool_start", **facts, text=facts["call_id"] and context.tool_arguments)
+        started = StartedTool(agent.name, tool.name, _call_id(context, tool))
+        text = started.call_id and context.tool_arguments
+        self.recorder.step("tool_start", **started._asdict(), text=text)
         try:
-            await self.flush()  # A tool acts only on record, and only within the claim.
+            await self.recorder.flush()  # A tool acts only on record, and only within the claim.
         except Exception as error:
             self.failure = error
             raise
-        self._running[key] = facts
+        self._running[key] = started
         if isinstance(tool, FunctionTool) and (name := private.agent_behind(tool)):
             self._agents_run_by[key] = name
         for calls in self._guarded.values():
@@ -102,29 +117,32 @@ class Observer(Recorder):
         """True if a tool that has not ended runs an agent on a session of its own."""
         return any(key in self._running for within in self._foreign.values() for key in within)
 
-    def tools_go_on(self, starts: list[Details]) -> None:
-        """A tool whose agent has paused does not start again when the run is resumed."""
-        keys = "agent", "name", "call_id"
-        self._running = {each["call_id"]: {key: each[key] for key in keys} for each in starts}
+    def _go_on_from(self, pause: Pause) -> None:
+        """Takes over the tools whose agents have paused, as those do not start again."""
+        self._running = {each.call_id: each for each in pause.unfinished}
+        self.results_before_pause = pause.state.guardrails
 
     def tool_fails(self, tool: Any, context: Any, error: BaseException) -> None:
         agent = getattr(context, "agent", None)
-        facts = {"agent": agent and agent.name, "call_id": _call_id(context, tool)}
-        self.tool_ends(_key(context, tool), error, name=tool.name, **facts)
+        unseen = StartedTool(agent and agent.name, tool.name, _call_id(context, tool))
+        self.tool_ends(_key(context, tool), error, unseen)
 
-    def tool_ends(self, key: object, error: object = None, **facts: Any) -> None:
-        """`facts` describe a tool whose start we were not told of."""
+    def tool_ends(self, key: object, error: object = None, tool: StartedTool | None = None) -> None:
+        """Notes a tool's end. `tool` stands in for one whose start we were not told of."""
         is_unseen = self._agents_run_by.pop(key, None) and key not in self._had_calls
-        if facts := self._running.pop(key, facts):
+        if tool := self._running.pop(key, tool):
             text = self.explain(error) or (_UNSEEN if is_unseen else None)
-            self.step("tool_end" if error is None else "tool_error", **facts, text=text)
+            kind: StepKind = "tool_end" if error is None else "tool_error"
+            self.recorder.step(kind, **tool._asdict(), text=text)
 
     def tools_fail(self, error: BaseException) -> None:
         for key in list(self._running):
             self.tool_ends(key, error)
 
-    def guardrails_trip(self, outcome: Any, error: object, hooks: Hooks, seen: list[int]) -> bool:
-        """Whether one of them stopped the run. `seen` counts the tools' results before a pause."""
+    def guardrails_trip(
+        self, outcome: Any, error: object, hooks: RecordingHooks, seen: list[int]
+    ) -> bool:
+        """Notes each that tripped past the `seen` results. True if one stopped the run."""
         tripped = [
             each
             for results, skip in zip(_tool_results(outcome), seen, strict=True)
@@ -135,12 +153,16 @@ class Observer(Recorder):
         for each in [*tripped, *([error] if isinstance(error, stops) else [])]:
             call = (self._guarded.get(id(each.guardrail)) or [{}]).pop(0)
             facts = {"call_id": call.get("call_id"), "text": call.get("arguments")}
-            self.step("guardrail", agent=hooks.agent, name=each.guardrail.get_name(), **facts)
+            self.recorder.step(
+                "guardrail", agent=hooks.agent, name=each.guardrail.get_name(), **facts
+            )
         if isinstance(error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered):
             result = error.guardrail_result
             blocked = hooks.output if hasattr(result, "agent_output") else hooks.input
             text = blocked if isinstance(blocked, str | None) else _as_json(blocked)
-            self.step("guardrail", agent=hooks.agent, name=result.guardrail.get_name(), text=text)
+            self.recorder.step(
+                "guardrail", agent=hooks.agent, name=result.guardrail.get_name(), text=text
+            )
             return True
         return isinstance(error, stops)
 
@@ -151,11 +173,11 @@ class Observer(Recorder):
         return None if text is None else self.credentials.scrub(str(text))[:_LONGEST_ERROR]
 
     def _is_its_session(self, session: object) -> bool:
-        core = getattr(unwrapped(session), "_core", None)
-        return session is None or (core is not None and core.ref.lookup == self.core.ref.lookup)
+        theirs = getattr(unwrapped(session), "_core", None)
+        return session is None or getattr(theirs, "lookup", None) == self.recorder.handle.lookup
 
     def _tool_calls_around(self, model: RecordedModel) -> list[object]:
-        """The one that the model is called in, or else all that it may be."""
+        """Returns the tool call that the model is called in, or else all that it may be."""
         if model.tool_call in self._running:
             return [model.tool_call]
         runners = [key for key, agent in self._agents_run_by.items() if agent == model.agent.name]
@@ -168,25 +190,31 @@ def unwrapped(session: object) -> object:
 
 
 def innermost() -> Observer | None:
-    """The run that a new one is nested in."""
-    return next((run for run in _active() if not run.has_ended), None)
+    """Returns the run that a new one is nested in."""
+    return next((run for run in _active() if not run.recorder.has_ended), None)
+
+
+def under_way_on(handle: SessionHandle) -> Observer | None:
+    """Returns the run on this session that a new one is nested in."""
+    run = active_observers().get(handle.lookup)
+    return run if isinstance(run, Observer) and not run.recorder.has_ended else None
 
 
 def current() -> Observer | None:
-    """The run that this task is part of. Once that has ended, it refuses the task's calls."""
+    """Returns the run that this task is part of. If that has ended, it refuses the task's calls."""
     return next(_active(), None)
 
 
 def _active() -> Iterator[Observer]:
-    return (run for run in reversed(list(active_runs.get().values())) if isinstance(run, Observer))
+    return (run for run in reversed(active_observers().values()) if isinstance(run, Observer))
 
 
 def count_tool_results(outcome: Any) -> list[int]:
     return list(map(len, _tool_results(outcome)))
 
 
-class Hooks(RunHooks[Any]):
-    """Those of one call of the Runner. The application's own are told first."""
+class RecordingHooks(RunHooks[Any]):
+    """The hooks of one call of the Runner, which also pass each call to the application's own."""
 
     def __init__(self, run: Observer, theirs: RunHooks[Any], agent: str, input: object) -> None:
         self._run, self._theirs = run, theirs
@@ -195,7 +223,7 @@ class Hooks(RunHooks[Any]):
         self.has_output = False
         self._calls_before: int | None = None
         for name in dir(RunHooks):
-            if name.startswith("on_") and name not in vars(Hooks):
+            if name.startswith("on_") and name not in vars(RecordingHooks):
                 setattr(self, name, getattr(theirs, name))
 
     async def on_llm_start(
@@ -220,7 +248,7 @@ class Hooks(RunHooks[Any]):
     async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         await self._theirs.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
         self.agent = to_agent.name
-        self._run.step("handoff", agent=from_agent.name, name=to_agent.name)
+        self._run.recorder.step("handoff", agent=from_agent.name, name=to_agent.name)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         await self._theirs.on_tool_start(context, agent, tool)
@@ -232,12 +260,12 @@ class Hooks(RunHooks[Any]):
 
 
 def _call_id(context: Any, tool: Any) -> str | None:
-    """Some kinds of tool are given the run's context, which in a nested run is another tool's."""
+    """Returns the tool's call id. Some tools get the run's context, which may be another's."""
     return context.tool_call_id if getattr(context, "tool_name", None) == tool.name else None
 
 
 def _key(context: Any, tool: Any) -> object:
-    """Only function tools run beside another call of themselves."""
+    """Identifies a running tool. Only function tools run beside another call of themselves."""
     return (isinstance(tool, FunctionTool) and _call_id(context, tool)) or id(tool)
 
 

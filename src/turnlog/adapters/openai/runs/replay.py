@@ -1,7 +1,6 @@
 """Sends a recorded request again."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from agents import (
     AgentOutputSchemaBase,
@@ -17,20 +16,20 @@ from agents import (
 from openai import OpenAIError
 
 from turnlog.adapters.openai.runs.credentials import OMITTED, Credentials
-from turnlog.adapters.openai.runs.requests import SERVER_SIDE, identify, server_side
-from turnlog.log.backend import Backend
-from turnlog.log.log import Details
+from turnlog.adapters.openai.runs.requests import SERVER_SIDE, address_of, server_side
 from turnlog.results import CallRecord
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.runs.reading import ModelAddress
 
 _MODELS_KEPT = 256  # for each store
 
-# A record holds no client and no key, so only the process that made a call has its very model.
-_models: WeakKeyDictionary[Backend, dict[object, Model]] = WeakKeyDictionary()
+
+class _Models(dict[object, Model]):
+    """Those that a store's calls went to. A record holds no client and no key to make one from."""
 
 
-def remember(core: SessionCore, facts: Details, model: Model) -> None:
-    known, key = _models.setdefault(core.backend, {}), (core.ref.lookup, *_identity(facts))
+def remember(handle: SessionHandle, address: ModelAddress, model: Model) -> None:
+    known, key = handle.per_store(_Models), (handle.lookup, _identity(address))
     known.pop(key, None)
     known[key] = model
     for oldest in list(known)[:-_MODELS_KEPT]:
@@ -38,7 +37,11 @@ def remember(core: SessionCore, facts: Details, model: Model) -> None:
 
 
 async def replay(
-    core: SessionCore, call: CallRecord, facts: Details, model: Model | str | None, drop: bool
+    handle: SessionHandle,
+    call: CallRecord,
+    address: ModelAddress,
+    model: Model | str | None,
+    drop: bool,
 ) -> ModelResponse:
     settings = _without_omitted(call.settings)
     functions = [tool for tool in call.tools if _is_function(tool)]
@@ -67,7 +70,7 @@ async def replay(
         raise ValueError(
             f"The call's settings are not valid. {cause}. Nothing was sent."
         ) from error
-    return await _model(core, facts, model).get_response(
+    return await _model(handle, address, model).get_response(
         call.instructions,
         call.input,  # type: ignore[arg-type]
         model_settings,
@@ -81,36 +84,36 @@ async def replay(
     )
 
 
-def _model(core: SessionCore, facts: Details, given: Model | str | None) -> Model:
+def _model(handle: SessionHandle, address: ModelAddress, given: Model | str | None) -> Model:
     if isinstance(given, Model):
         return given
     if isinstance(given, str):
         return MultiProvider().get_model(given)
     if given is not None:
         raise TypeError(f"model must be a name or a Model, not {type(given).__name__}.")
-    if used := _models.get(core.backend, {}).get((core.ref.lookup, *_identity(facts))):
+    if used := handle.per_store(_Models).get((handle.lookup, _identity(address))):
         return used
     try:
-        if facts["model_class"] in ("OpenAIResponsesModel", "OpenAIChatCompletionsModel"):
-            provider = OpenAIProvider(use_responses="Responses" in facts["model_class"])
-            model = provider.get_model(facts["model"])
+        if address.model_class in ("OpenAIResponsesModel", "OpenAIChatCompletionsModel"):
+            provider = OpenAIProvider(use_responses="Responses" in address.model_class)
+            model = provider.get_model(address.model)
         else:
-            model = MultiProvider().get_model(facts.get("named"))
-        if _identity(identify(model, Credentials())) == _identity(facts):
+            model = MultiProvider().get_model(address.named)
+        if _identity(address_of(model, Credentials())) == _identity(address):
             return model
     except (UserError, OpenAIError):
         pass
     raise ValueError(
-        f"The call went to {facts['model']} at {facts.get('endpoint', 'an unknown address')}, "
+        f"The call went to {address.model} at {address.endpoint or 'an unknown address'}, "
         "which the SDK's default client does not reach. Nothing was sent. Pass model=."
     )
 
 
-def _identity(facts: Details) -> list[object]:
-    return [facts.get(key) for key in ("model_class", "model", "endpoint")]
+def _identity(address: ModelAddress) -> ModelAddress:
+    return address._replace(named=None)
 
 
-def _without_omitted(settings: Details) -> Details:
+def _without_omitted(settings: dict[str, Any]) -> dict[str, Any]:
     return {
         key: _without_omitted(value) if isinstance(value, dict) else value
         for key, value in settings.items()
@@ -118,12 +121,12 @@ def _without_omitted(settings: Details) -> Details:
     }
 
 
-def _is_function(tool: Details) -> bool:
+def _is_function(tool: dict[str, Any]) -> bool:
     fields = {"name", "description", "parameters", "strict"}
     return tool.get("type") == "function" and fields <= tool.keys()
 
 
-def _function(tool: Details) -> FunctionTool:
+def _function(tool: dict[str, Any]) -> FunctionTool:
     async def never(context: object, arguments: str) -> None:
         raise AssertionError("A replay runs no tool.")
 
@@ -135,7 +138,7 @@ def _function(tool: Details) -> FunctionTool:
 
 
 class _Schema(AgentOutputSchemaBase):
-    def __init__(self, schema: Details, strict: bool) -> None:
+    def __init__(self, schema: dict[str, Any], strict: bool) -> None:
         self._schema, self._strict = schema, strict
 
     def is_plain_text(self) -> bool:
@@ -144,7 +147,7 @@ class _Schema(AgentOutputSchemaBase):
     def name(self) -> str:
         return "final_output"
 
-    def json_schema(self) -> Details:
+    def json_schema(self) -> dict[str, Any]:
         return self._schema
 
     def is_strict_json_schema(self) -> bool:

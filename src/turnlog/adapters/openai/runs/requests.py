@@ -14,12 +14,14 @@ from agents import (
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.credentials import Credentials
-from turnlog.log.log import Details
+from turnlog.results import Usage
+from turnlog.sessions.runs.reading import ModelAddress
+from turnlog.sessions.runs.recorder import ModelReply, ModelRequest
 
 SERVER_SIDE = "previous_response_id", "conversation_id", "conversation", "prompt"
 
 
-class Request(NamedTuple):
+class ModelArguments(NamedTuple):
     """The arguments of `Model.get_response`, in their order."""
 
     system_instructions: str | None
@@ -34,18 +36,20 @@ class Request(NamedTuple):
     prompt: Any = None
 
 
-def identify(model: Model, credentials: Credentials) -> Details:
-    """Which model this is, and where its requests go."""
+def address_of(model: Model, credentials: Credentials, named: str | None = None) -> ModelAddress:
+    """Returns which model this is, and where its requests go."""
     client, name = private.client_of(model), getattr(model, "model", None)
     credentials.omit(getattr(client, "api_key", None))
-    url = getattr(client, "base_url", None)
-    kind = type(model).__name__
-    facts = {"model": name if isinstance(name, str) else kind, "model_class": kind}
-    return facts | ({"endpoint": credentials.leave_out(str(url), "url")} if url else {})
+    url, kind = getattr(client, "base_url", None), type(model).__name__
+    endpoint = credentials.leave_out(str(url), "url") if url else None
+    return ModelAddress(name if isinstance(name, str) else kind, kind, endpoint, named or None)
 
 
-def describe(request: Request, model: str, credentials: Credentials) -> tuple[Details, str | None]:
-    """The instructions, tools and settings, and what the model saw beside them."""
+def describe(
+    request: ModelArguments, agent: str, address: ModelAddress, credentials: Credentials
+) -> ModelRequest:
+    """Returns a request as it is recorded, with no credentials."""
+    model, given = address.model, request.input
     settings = credentials.leave_out(request.model_settings)
     settings.pop("retry", None)  # The Runner acts on it, and each attempt is a call.
     for key in SERVER_SIDE:
@@ -62,22 +66,25 @@ def describe(request: Request, model: str, credentials: Credentials) -> tuple[De
         if not all(isinstance(tool, FunctionTool) for tool in request.tools):
             lacks.append("the definitions of tools that are not functions")
     private.add_implied_tools(tools, request.model_settings, request.input)
-    setup = {
-        "instructions": request.system_instructions,
+    return ModelRequest(
+        agent=agent,
+        model=address,
+        input=[{"role": "user", "content": given}] if isinstance(given, str) else given,
+        instructions=request.system_instructions,
         # A function's parameters may well be called `token`, and hold no credential.
-        "tools": [t if t["type"] in _DEFINED_HERE else credentials.leave_out(t) for t in tools],
-        "settings": settings,
-    }
-    return setup, f"The record lacks {', and '.join(lacks)}." if lacks else None
+        tools=[t if t["type"] in _DEFINED_HERE else credentials.leave_out(t) for t in tools],
+        settings=settings,
+        partial=f"The record lacks {', and '.join(lacks)}." if lacks else None,
+    )
 
 
-def server_side(settings: Details) -> list[str]:
+def server_side(settings: dict[str, Any]) -> list[str]:
     places = settings, settings.get("extra_args"), settings.get("extra_body")
     return [key for key in SERVER_SIDE if any(isinstance(p, dict) and p.get(key) for p in places)]
 
 
-def answer(output: list[Any], usage: Any, response_id: str | None) -> Details:
-    """`usage` is the SDK's or the API's, which have the same names."""
+def answer(output: list[Any], usage: Any, response_id: str | None) -> ModelReply:
+    """Returns a reply as it is recorded. `usage` may be the SDK's or the API's."""
     counts = {"requests": 1}
     for owner, names in (
         (usage, ("input_tokens", "output_tokens", "total_tokens")),
@@ -87,13 +94,13 @@ def answer(output: list[Any], usage: Any, response_id: str | None) -> Details:
         counts |= {name: count for name in names if (count := getattr(owner, name, 0))}
     options = {"mode": "json", "exclude_unset": True, "by_alias": True, "warnings": False}
     items = [each if isinstance(each, dict) else each.model_dump(**options) for each in output]
-    return {"output": items, "usage": counts, "response_id": response_id}
+    return ModelReply(output=items, usage=Usage(**counts), response_id=response_id)
 
 
 _DEFINED_HERE = "function", "namespace", "custom"
 
 
-def _tools(request: Request, model: str) -> list[Any]:
+def _tools(request: ModelArguments, model: str) -> list[Any]:
     choice = request.model_settings.tool_choice
     return private.as_responses_tools(
         request.tools,
@@ -104,7 +111,7 @@ def _tools(request: Request, model: str) -> list[Any]:
     )
 
 
-def _plain(tool: Tool) -> Details:
+def _plain(tool: Tool) -> dict[str, Any]:
     if not isinstance(tool, FunctionTool):
         return {"type": type(tool).__name__, "name": tool.name}
     return {

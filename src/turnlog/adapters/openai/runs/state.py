@@ -1,7 +1,8 @@
-"""A paused run's state, taken apart so that redaction reaches its text and spares its structure.
+"""A paused run's RunState: taken apart for its record, put together again, or kept by the caller.
 
-Its items are stored as any record's are, and its tool calls apart from them. Any other value is
-`texts`, unless it is known to be structure. The state keeps a marker in the place of each.
+It is taken apart so that redaction reaches its text and spares its structure. Its items are stored
+as any record's are, and its tool calls apart from them. Any other value is `texts`, unless it is
+known to be structure. The state keeps a marker in the place of each.
 """
 
 import re
@@ -11,7 +12,9 @@ from typing import Any
 from agents import RunState
 
 from turnlog.adapters.openai.runs.credentials import Credentials
-from turnlog.log.log import Details
+from turnlog.adapters.openai.seen import saved_form
+from turnlog.sessions.runs.reading import PausedState, WaitingCall
+from turnlog.sessions.runs.resuming import KeptState, unanswered
 
 _MARKER = "$turnlog"
 _ITEM_KEYS = {"raw_item", "tool_call", "output", "original_input", "pending_input", "items"}
@@ -25,7 +28,32 @@ _STRUCTURE_KEYS = re.compile(
 )
 
 
-class Parts:
+def taken_apart(result: Any, credentials: Credentials, guardrails: list[int]) -> PausedState:
+    """Returns the state of a run whose `result` has interruptions."""
+    parts = _StateParts(result.to_state(), credentials)
+    waiting = [
+        WaitingCall(e.call_id, e.name, e.agent.name, parts.index_of_call(e.call_id, e.arguments))
+        for e in result.interruptions
+    ]
+    return PausedState(parts.state, parts.items, parts.calls, parts.texts, waiting, guardrails)
+
+
+def as_kept(state: RunState[Any]) -> KeptState:
+    """Returns what ties a RunState that the application kept to its conversation."""
+    saved = saved_form(state)
+    is_kept_by_provider = bool(saved["conversation_id"] or saved["previous_response_id"])
+    # The SDK holds some calls back from the session until they have an output.
+    held = (saved.get("pending_session_write") or {}).get("items", ())
+    generated = (each["raw_item"] for each in saved["generated_items"])
+    return KeptState(
+        messages=[each for each in saved["original_input"] if each.get("role") == "user"],
+        stored_calls=set() if is_kept_by_provider else unanswered(generated) - unanswered(held),
+        arguments=[each.arguments for each in state.get_interruptions()],
+        is_kept_by_provider=is_kept_by_provider,
+    )
+
+
+class _StateParts:
     def __init__(self, state: RunState[Any], credentials: Credentials) -> None:
         self._credentials = credentials
         self.items: list[Any] = []
@@ -42,7 +70,7 @@ class Parts:
             self.state["original_input"] = {_MARKER: ["history", self._history]}
 
     def index_of_call(self, call_id: str | None, arguments: str | None) -> int:
-        """Some providers number the calls of each agent from the start."""
+        """Finds a call by its arguments too, as some providers give several the same id."""
         found = [n for n, call in enumerate(self.calls) if _call_id(call) == call_id]
         return max(found, key=lambda n: self.calls[n].get("arguments") == arguments)
 
@@ -69,15 +97,17 @@ class Parts:
             for name, each in value.items()
         }
 
-    def _mark(self, place: str, value: Any) -> Details:
+    def _mark(self, place: str, value: Any) -> dict[str, Any]:
         values, start = getattr(self, place), self._history if place == "items" else 0
         if value not in values[start:]:
             values.append(value)
         return {_MARKER: [place, values.index(value, start)]}
 
 
-def put_together(details: Details, items: list[Any]) -> Details:
-    places = {"items": items, "calls": details["calls"], "texts": details["texts"]}
+def put_together(paused: PausedState) -> dict[str, Any]:
+    """Returns the JSON that `RunState.from_json` takes."""
+    items = paused.items
+    places = {"items": items, "calls": paused.calls, "texts": paused.texts}
 
     def fill(value: Any) -> Any:
         if isinstance(value, list):
@@ -89,7 +119,7 @@ def put_together(details: Details, items: list[Any]) -> Details:
             return items[:index] if place == "history" else deepcopy(places[place][index])
         return {key: fill(each) for key, each in value.items()}
 
-    state: Details = fill(details["state"])
+    state: dict[str, Any] = fill(paused.structure)
     return state
 
 
