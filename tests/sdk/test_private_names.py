@@ -39,8 +39,8 @@ def our_names():
 
 def private_names_in(path):
     """Imports from inside the SDK, others' private attributes, and names in strings."""
-    marks = "_turnlog_compactions", "_turnlog_run"
-    not_the_sdks = {*our_names(), *marks, "_getframe", "_output", "_result"}
+    marks = "_turnlog_compactions", "_turnlog_run", "_core"
+    not_the_sdks = {*our_names(), *marks, "_asdict", "_getframe", "_output", "_result"}
     for node in nodes(path):
         match node:
             case ast.ImportFrom(str(module), names) if module.partition(".")[0] == "agents":
