@@ -41,7 +41,6 @@ Record = dict[str, Any]
 _DATA, _PAGE = 0, 1  # the parts of a session
 _WITHHELD = {"withheld": "instructions or tool definitions"}
 _ERRORS = "__error__"  # the channel to which LangGraph writes the exception of a node
-_INTERNAL_KINDS = "setup", "hold", "release"
 # Of an event's details, what is about the person. A key that a later kind adds is not shown.
 _THEIR_DETAILS = {"metadata", "text", "agent", "model", "step", "name", "outcome", "to"}
 _LEFT_OUT = "[the text of an error, which is left out]"
@@ -161,7 +160,7 @@ class AccessArchive(ExportFormat):
 
         for page in pinned.event_pages():
             for event, stored in pinned.read(partial(batch, page)):
-                if self._internal or event.kind not in _INTERNAL_KINDS:
+                if self._internal or not kinds.KINDS[event.kind].is_internal:
                     yield self._act(event) | {"details": self._details(event, stored)}
 
     def _details(self, event: Event, stored: Record) -> Record:
@@ -231,8 +230,9 @@ def _spoken(item: Record) -> tuple[str, str]:
     return ("left out", item["withheld"]) if [*item] == ["withheld"] else speaker_and_text(item)
 
 
-def _title(kind: str) -> str:
-    return kinds.TITLES.get(kind, kind)
+def _title(act: Record) -> str:
+    """Returns an act's title, from only those of its details that the archive shows."""
+    return kinds.describe(act["kind"], act.get("details", {})).title
 
 
 def _json(value: Any) -> Iterator[bytes]:

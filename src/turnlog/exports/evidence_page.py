@@ -23,11 +23,10 @@ from turnlog.results import Covered, Evidence
 # These keys of the details are shown in words.
 _IN_WORDS = {"actor", "reason", "copies", "calls", "output", "instructions", "text", "at", "call"}
 _ITEM_LISTS = {"copies": "copy", "calls": "waiting call", "output": "output"}
-_SETUPS = "instructions", "tools", "settings"
 
 
 class _PageAct(NamedTuple):
-    kind: str
+    put_in: str | None  # what is said of an item that it added
     version: int
     time: datetime
     actor: str | None
@@ -151,12 +150,9 @@ class _SessionStory:
         self, event: StoredEvent, details: Details, gone: Iterable[_PageItem]
     ) -> _PageChange:
         kind, splice = event.header.kind, event.header.splice
-        title = kinds.TITLES.get(kind, kind)
-        if kind == "setup" and (keys := [key for key in _SETUPS if key in details]):
-            title = f"The model's {keys[0]} were set"
         return _PageChange(
             act=_act(event, details),
-            title=title,
+            title=kinds.describe(kind, details, _removes(event)).title,
             reason=details.get("reason"),
             redactions=self._redactions.get(details_id(event.version), ()),
             replaced=event.header.replaced,
@@ -192,20 +188,20 @@ class _SessionStory:
 def _origins(ids: list[int], log: Log) -> list[_PageAct | None]:
     """Returns the change that put in each item, or None for one that was simply added."""
     events = log.origins(ids)
-    changes = list({each.version: each for each in events if not _only_adds(each)}.values())
+    distinct = {each.version: each for each in events}.values()
+    changes = [each for each in distinct if not kinds.only_adds(each.header.kind, _removes(each))]
     acts = {act.version: act for act in map(_act, changes, log.details(changes))}
     return [acts.get(event.version) for event in events]
 
 
-def _only_adds(event: StoredEvent) -> bool:
-    """True if the event removes nothing. A framework adds messages with the states it saves."""
-    kind, splice = event.header.kind, event.header.splice
-    return kind == "add" or (kind in kinds.KEYED_KINDS and not (splice and splice.removed))
+def _removes(event: StoredEvent) -> bool:
+    return bool(event.header.splice and event.header.splice.removed)
 
 
 def _act(event: StoredEvent, details: Details) -> _PageAct:
     time = times.to_datetime(event.header.time)
-    return _PageAct(event.header.kind, event.version, time, details.get("actor"))
+    kind = kinds.KINDS[kinds.shown_as(event.header.kind, _removes(event))]
+    return _PageAct(kind.put_in, event.version, time, details.get("actor"))
 
 
 def _texts(details: Details) -> Iterator[tuple[str, str, str]]:
