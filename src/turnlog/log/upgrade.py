@@ -6,8 +6,8 @@ from turnlog.log.admin import record_act
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.results import Upgrade
+from turnlog.storage.migrations import upgrade_statements
 from turnlog.storage.transaction import Transaction
-from turnlog.storage.upgrades import upgrade_statements
 
 
 def upgrade(backend: Backend, terms: Terms) -> Upgrade:

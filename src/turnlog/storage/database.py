@@ -21,11 +21,11 @@ from turnlog.runtime.lanes import UnknownOutcomeError
 from turnlog.runtime.lease import Lease
 from turnlog.runtime.waiting import wait_for
 from turnlog.storage import queries
-from turnlog.storage.crew import Crew
 from turnlog.storage.fence import Fence, taken_over
 from turnlog.storage.locks import FENCE
 from turnlog.storage.pool import Pool
 from turnlog.storage.snapshot import Snapshot
+from turnlog.storage.thread_pools import Crew
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")

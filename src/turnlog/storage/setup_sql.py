@@ -6,7 +6,7 @@ from sqlalchemy import make_url
 
 from turnlog.format.versions import STORE_FORMAT
 from turnlog.storage import schema as tables
-from turnlog.storage.upgrades import upgrade_statements
+from turnlog.storage.migrations import upgrade_statements
 
 _UPDATED = tables.store, tables.sessions, tables.contents, tables.heads, *tables.NEW_IN_FORMAT_2
 _DELETED = (

@@ -9,9 +9,9 @@ from sqlalchemy import URL, Engine, NullPool, create_engine
 
 from turnlog.errors import no_tenant
 from turnlog.storage.connect import Location, connect, without_changing
-from turnlog.storage.crew import Crew
 from turnlog.storage.database import Database
 from turnlog.storage.pool import OpenFiles, PoolOfOneFile
+from turnlog.storage.thread_pools import Crew
 from turnlog.storage.urls import sqlite_path, to_url
 
 _PREFIX = "turnlog_t_"

@@ -16,10 +16,10 @@ from turnlog.storage import schema
 from turnlog.storage.database import Database, DisconnectedError, Leftovers
 from turnlog.storage.fence import state_query
 from turnlog.storage.locks import FENCE
+from turnlog.storage.migrations import SETTING
 from turnlog.storage.postgres import scrubbing
 from turnlog.storage.postgres.transaction import PostgresTransaction, lock_number
 from turnlog.storage.transaction import Transaction
-from turnlog.storage.upgrades import SETTING
 
 T = TypeVar("T")
 

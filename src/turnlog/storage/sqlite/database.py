@@ -21,11 +21,11 @@ from turnlog.errors import (
 from turnlog.runtime.calls import TRY_AGAIN, BlockedError
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage import locks, schema
-from turnlog.storage.crew import Crew
 from turnlog.storage.database import Database, Leftovers
 from turnlog.storage.pool import Pool
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
 from turnlog.storage.sqlite.wal import WalLock, thread_lock
+from turnlog.storage.thread_pools import Crew
 from turnlog.storage.transaction import Transaction
 
 _PATIENCE = 0.05  # for one attempt. Whoever is blocked tries again until the deadline.

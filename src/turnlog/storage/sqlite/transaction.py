@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy.dialects import sqlite
 
 from turnlog.errors import damaged
+from turnlog.storage.migrations import WRITERS
 from turnlog.storage.query import Query, Row, Values
 from turnlog.storage.transaction import Transaction
-from turnlog.storage.upgrades import WRITERS
 
 
 class SQLiteTransaction(Transaction):
