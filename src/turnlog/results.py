@@ -409,7 +409,7 @@ class Rotation(Struct, frozen=True, kw_only=True):
 
 
 class Upgrade(Struct, frozen=True, kw_only=True):
-    """The two are equal if there was nothing to do."""
+    """The store's format before and after an upgrade. They are equal if it had nothing to do."""
 
     old_format: int
     new_format: int

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
-from functools import partial
+from functools import partial, wraps
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
@@ -20,7 +21,7 @@ from turnlog.api.store_holds import HoldMethods
 from turnlog.api.store_proof import ProofMethods
 from turnlog.api.store_transfer import TransferMethods
 from turnlog.api.telemetry import all_observed
-from turnlog.errors import NoStoreError, TamperError, UnavailableError, no_tenant
+from turnlog.errors import NoStoreError, TamperError, UnavailableError, damaged, no_tenant
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.items.masks import Mask
 from turnlog.keys.master import Key, master_keys
@@ -28,8 +29,7 @@ from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.scan import OnProblem
-from turnlog.log.store_row import stored_format
-from turnlog.log.upgrade import upgrade
+from turnlog.log.upgrade import migrate_on_opening, upgrade
 from turnlog.proof.tree import standby_lags, trusted_tree
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
@@ -38,16 +38,21 @@ from turnlog.results import (
     SessionInfo,
     Upgrade,
 )
+from turnlog.runtime.errands import run_errand
 from turnlog.sessions.budget import Budget, CountTokens
 from turnlog.sessions.handle import SessionCore
 from turnlog.storage.connect import Location
+from turnlog.storage.store_state import MALFORMED
 from turnlog.storage.tenancy import open_database
 from turnlog.upkeep.sealing import BackgroundSealing
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings
 
-    from turnlog.api.async_store import AsyncStore
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_END: Any = object()
 
 
 @all_observed
@@ -55,6 +60,8 @@ class Store(
     AuditMethods, ProofMethods, ComplianceMethods, HoldMethods, TransferMethods, CopyMethods
 ):
     """Blocking and thread-safe. One for each process is the normal use."""
+
+    _migrates_on_opening = True
 
     def __init__(
         self,
@@ -120,20 +127,23 @@ class Store(
                     raise no_tenant() from None
                 raise
             if supplied:
-                opened.read(partial(trusted_tree, self._backend))
+                opened.read_as_stored(partial(trusted_tree, self._backend))
+            if self._migrates_on_opening:
+                migrate_on_opening(self._backend)
             if tenant is not None:
                 self._backend.recheck_key_every(RECHECK_SECONDS)
             if lines:
                 self._backend.witnessing = Witnessing(self._backend, lines, on_alarm)
             on_failure.pop_all()
+        self._lines = lines
         self._background = BackgroundSealing(self._backend, seconds) if seconds else None
         # Sessions hold the backend, so sealing goes on for as long as any of them is in use.
-        self._backend.companions += filter(None, [self._background])
+        self._backend.keep_alive += filter(None, [self._background])
 
     @classmethod
     def _around(cls, backend: Backend) -> Self:
         store = cls.__new__(cls)
-        store._backend, store._background = backend, None
+        store._backend, store._background, store._lines = backend, None, []
         return store
 
     def session(
@@ -159,8 +169,6 @@ class Store(
     @property
     def aio(self) -> AsyncStore:
         """The same methods, as coroutines and async iterators."""
-        from turnlog.api.async_store import AsyncStore  # It is made from this class.
-
         return AsyncStore(self)
 
     def sessions(
@@ -189,11 +197,13 @@ class Store(
     @property
     def format(self) -> int:
         """The number of the format that the store is in."""
-        database = self._open().database
-        return database.follow_format(database.read(stored_format))
+        stored = self._open().database.read_format()
+        if stored is None:
+            raise damaged(MALFORMED)
+        return stored
 
     def upgrade(self, *, actor: str | None = None, reason: str | None = None) -> Upgrade:
-        """Takes the store to the current format, which older versions of Turnlog cannot use."""
+        """Migrates the store to the current format, in which no older version can write to it."""
         return upgrade(self._open(), self._terms(actor, reason))
 
     def close(self) -> None:
@@ -205,8 +215,7 @@ class Store(
             return
         if self._background:
             self._background.stop()
-        if self._backend.witnessing:
-            finish(self._backend.witnessing.lines)
+        finish(self._lines)
         self._backend.database.close()
         self._backend.cache.memory.close()
 
@@ -215,3 +224,109 @@ class Store(
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _plain(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[AsyncStore, P], T]:
+    @wraps(method)
+    def call(self: AsyncStore, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(self._store, *args, **kwargs)
+
+    return call
+
+
+def _awaited(
+    method: Callable[Concatenate[Store, P], T], *, writes: bool = True
+) -> Callable[Concatenate[AsyncStore, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: AsyncStore, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        _refuse_coroutine_functions(kwargs)
+        return await self._run(partial(method, self._store, *args, **kwargs), writes=writes)
+
+    return call
+
+
+def _iterated(
+    method: Callable[Concatenate[Store, P], Iterator[T]],
+) -> Callable[Concatenate[AsyncStore, P], AsyncIterator[T]]:
+    @wraps(method)
+    async def call(self: AsyncStore, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        _refuse_coroutine_functions(kwargs)
+        results = await self._run(partial(method, self._store, *args, **kwargs), writes=False)
+        while (result := await self._run(lambda: next(results, _END), writes=False)) is not _END:
+            yield result
+
+    return call
+
+
+def _refuse_coroutine_functions(options: Mapping[str, object]) -> None:
+    for name, value in options.items():
+        if inspect.iscoroutinefunction(value):
+            raise TypeError(f"{name} is called on another thread, so it must not be async.")
+
+
+class AsyncStore:
+    """`Store.aio`: the store's methods, as coroutines and async iterators.
+
+    Each runs the blocking method on a thread that sessions' calls do not use.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def _run(self, work: Callable[[], T], *, writes: bool) -> T:
+        return await run_errand(self._store._open().database.store_job_call, work, writes=writes)
+
+    @property
+    def verifier_key(self) -> str:
+        return self._store.verifier_key
+
+    async def format(self) -> int:
+        """Returns the number of the format that the store is in."""
+        return await self._run(lambda: self._store.format, writes=False)
+
+    async def close(self) -> None:
+        """Finishes the calls that are under way, then closes the store."""
+        await asyncio.to_thread(self._store.close)  # It waits for the store's own threads.
+
+    session = _plain(Store.session)
+
+    sessions = _awaited(Store.sessions, writes=False)
+    audit = _awaited(Store.audit)
+    search = _iterated(Store.search)
+    events = _awaited(Store.events, writes=False)
+    admin_events = _awaited(Store.admin_events, writes=False)
+    upgrade = _awaited(Store.upgrade)
+
+    seal = _awaited(Store.seal)
+    witness = _awaited(Store.witness)
+    feed = _awaited(Store.feed)
+    verify = _awaited(Store.verify, writes=False)
+    export_evidence = _awaited(Store.export_evidence)
+    quarantine = _awaited(Store.quarantine)
+    record_restore = _awaited(Store.record_restore)
+    rebuild = _awaited(Store.rebuild)
+
+    erase = _awaited(Store.erase)
+    erase_subject = _awaited(Store.erase_subject)
+    expire = _awaited(Store.expire)
+    erase_quarantined = _awaited(Store.erase_quarantined)
+    reopen = _awaited(Store.reopen)
+    erasures = _awaited(Store.erasures, writes=False)
+    redact = _awaited(Store.redact)
+
+    hold = _awaited(Store.hold)
+    release = _awaited(Store.release)
+    hold_subject = _awaited(Store.hold_subject)
+    release_subject = _awaited(Store.release_subject)
+    holds = _iterated(Store.holds)
+    set_retention = _awaited(Store.set_retention)
+    retention = _awaited(Store.retention, writes=False)
+    retention_allows = _awaited(Store.retention_allows, writes=False)
+    scrub = _awaited(Store.scrub)
+    rotate_key = _awaited(Store.rotate_key)
+
+    export_items = _awaited(Store.export_items)
+    export_events = _awaited(Store.export_events)
+    export_subject = _awaited(Store.export_subject)
+    copy_to = _awaited(Store.copy_to)
+    import_from = _awaited(Store.import_from)

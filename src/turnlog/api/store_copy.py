@@ -1,10 +1,7 @@
 """A Store's method for moving it to another database."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from turnlog import arguments
 from turnlog.api.store_base import StoreBase, TenantsBase
@@ -13,19 +10,17 @@ from turnlog.copies.copying import Order, copy_store, unless_taken_over
 from turnlog.copies.successor import make_successor
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.keys.master import Key, master_keys
+from turnlog.log.upgrade import migrate_destination
 from turnlog.results import Copied, Progress
 from turnlog.storage.connect import Location
 from turnlog.storage.tenancy import open_database
-
-if TYPE_CHECKING:
-    from turnlog.api.tenants import Tenants
 
 
 @all_observed
 class CopyMethods(StoreBase):
     def copy_to(
         self,
-        database: Location | Tenants,
+        database: Location | TenantsBase,
         *,
         tenant: str | None = None,
         key: Key | Sequence[Key] | None = None,
@@ -52,6 +47,7 @@ class CopyMethods(StoreBase):
                 "database must be a path or a URL, not a Store. For a tenant, pass the Tenants "
                 "and tenant=."
             )
+        source.database.read(lambda _: None)  # If it awaits an upgrade, no destination is made.
         if isinstance(database, TenantsBase):
             if tenant is None or masters:
                 raise ValueError("A copy to a Tenants needs tenant=, and takes its key from there.")
@@ -59,4 +55,5 @@ class CopyMethods(StoreBase):
         else:
             target = open_database(database, tenant, create=True, timeout=source.database.timeout)
         with closing(target), unless_taken_over(target):
+            migrate_destination(target)
             return copy(source, target, Order(masters, backup, supplied, terms, progress))

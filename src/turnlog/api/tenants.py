@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from datetime import timedelta
 from functools import partial
 from typing import Self
@@ -20,7 +21,8 @@ from turnlog.log.append import Terms
 from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
-from turnlog.log.store_row import store_row, stored_fence, stored_format
+from turnlog.log.store_row import store_row
+from turnlog.log.upgrade import migrate_on_opening
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
 from turnlog.results import Destroyed
@@ -28,6 +30,7 @@ from turnlog.runtime.forking import ForkAware
 from turnlog.storage.connect import Location
 from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
+from turnlog.storage.store_state import stored_fence
 from turnlog.storage.tenancy import tenancy
 from turnlog.upkeep.sealing import BackgroundSealing
 
@@ -81,14 +84,12 @@ class Tenants(TenantsBase, ForkAware):
         if name in self:
             raise ConflictError("A tenant with this name exists. `tenants[name]` opens it.")
         masters = self._masters(name)  # A missing key leaves nothing behind.
-        database = self._connect(name, create=True)
-        Backend(
-            database, lambda: masters, Checkpoints(None, None, 0), create=True, memory=Memory(0)
-        )
+        database, checkpoints = self._connect(name, create=True), Checkpoints(None, None, 0)
+        Backend(database, lambda: masters, checkpoints, create=True, memory=Memory(0))
         return self[name]
 
     def __getitem__(self, name: str) -> Store:
-        """Its first use reads the database and unwraps the key. Later ones do no I/O."""
+        """Returns a tenant's Store. The first use opens it as `Store` does; others do no I/O."""
         if store := self._if_open(name):
             return store
         store = Store._around(self._backend(name, self._connect(name, create=False)))
@@ -101,7 +102,8 @@ class Tenants(TenantsBase, ForkAware):
 
     def __contains__(self, name: str) -> bool:
         try:
-            return self._connect(name, create=False).read(store_row) is not None
+            with closing(self._connect(name, create=False)) as database:
+                return database.read(store_row) is not None
         except NoTenantError:
             return False
 
@@ -121,11 +123,12 @@ class Tenants(TenantsBase, ForkAware):
         masked = self._mask.data(reason) if self._mask else reason
         act = Act("destroy", Terms(arguments.actor(actor), masked), dry_run)
         database = self._connect(name, create=False)
-        if database.system == "sqlite" and database.read(stored_format) is None:
+        if database.system == "sqlite" and database.read_format() is None:
             database.drop()  # An earlier call was cut off before it removed the empty file.
             raise no_tenant()
-        if (fence := database.read(stored_fence)) and fence.state == COPYING:
+        if (fence := database.read_as_stored(stored_fence)) and fence.state == COPYING:
             database.passes = fence
+        database.read_only = dry_run and database.awaits_upgrade  # so that it is not migrated
         result = destroy(self._backend(name, database), name, act)
         with self._lock:
             store = None if dry_run else self._stores.pop(name, None)
@@ -179,6 +182,7 @@ class Tenants(TenantsBase, ForkAware):
             )
         except NoStoreError:
             raise no_tenant() from None
+        migrate_on_opening(backend)
         if self._lines:
             on_alarm = self._on_alarm and partial(self._on_alarm, name)
             backend.witnessing = Witnessing(backend, self._lines, on_alarm)

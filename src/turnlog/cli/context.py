@@ -20,12 +20,8 @@ from turnlog import (
     TurnlogError,
     WrongKeyError,
 )
-from turnlog.api import serving
+from turnlog.api import commands, serving
 from turnlog.cli import output
-from turnlog.keys.master import read_key_file
-from turnlog.log.scan import has_sessions
-from turnlog.queries.viewer.catalogue import consult
-from turnlog.storage.tenancy import has_tenants
 
 FAILED, USAGE, TAMPERED, WRONG_KEY = 1, 2, 3, 4
 
@@ -58,11 +54,14 @@ _DESTROYING = [
     click.option("--yes", "-y", is_flag=True, help="Do not ask."),
 ]
 _SHARED = "db", "key_file", "tenant", "read_only", "json", "actor", "reason", "dry_run", "yes"
+# These write, although they record no actor.
+_WRITING = "init", "seal", "rebuild", "serve"
 
 
 class Context:
-    def __init__(self, options: dict[str, Any], reads: bool, destroys: bool) -> None:
+    def __init__(self, options: dict[str, Any], reads: bool, writes: bool, destroys: bool) -> None:
         self._options, self._reads, self._destroys = options, reads, destroys
+        self.writes = writes  # Only a command that writes may migrate the store.
         self.read_only = bool(options.get("read_only"))
         self.json = bool(options.get("json"))
 
@@ -79,7 +78,8 @@ class Context:
 
     @property
     def keys(self) -> list[Any] | None:
-        return [key for path in self._options["key_file"] for key in read_key_file(path)] or None
+        files = self._options["key_file"]
+        return [key for path in files for key in commands.read_key_file(path)] or None
 
     @property
     def who(self) -> dict[str, Any]:
@@ -91,14 +91,27 @@ class Context:
         """What puts a read on record."""
         return {"actor": self.who["actor"], "purpose": self.who["reason"] or ""}
 
-    def store(self, *, create: bool = False, about: str | None = None, **options: Any) -> Store:
-        """`about` is a subject. A mistyped one must not pass for a person who has no data."""
+    def store(
+        self,
+        *,
+        create: bool = False,
+        about: str | None = None,
+        opener: type[Store] = Store,
+        **options: Any,
+    ) -> Store:
+        """Opens the store until the command ends, and says so if nobody is the subject `about`."""
         options = {"read_only": self.read_only, **options, "create": False}
-        opening = partial(Store, self.database, key=self.keys, tenant=self.tenant)
+        opening = partial(opener, self.database, key=self.keys, tenant=self.tenant)
+        if not self.writes and commands.is_old_file(self.database, self.tenant):
+            options["read_only"] = True
+            output.note(
+                "The store is in an older format, so this reads a private copy and records "
+                "nothing. `turnlog upgrade` migrates a live store."
+            )
         try:
             store = opening(**options)
         except FormatError:
-            if self.tenant is None and has_tenants(self.database):
+            if self.tenant is None and commands.has_tenants(self.database):
                 raise ValueError("This holds tenants. Name one with --tenant.") from None
             if not create:
                 raise
@@ -108,7 +121,7 @@ class Context:
             serving.count_previews_as_attempts(store)
         click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
         click.get_current_context().with_resource(store)
-        if about and not has_sessions(serving.backend_of(store), about):
+        if about and not commands.has_sessions(store, about):
             output.note(
                 f"No session has the subject {about!r}. Check its spelling, capitals and spaces. "
                 "`turnlog erasures` finds sessions that were erased."
@@ -117,10 +130,9 @@ class Context:
 
     def say_what_is_left_out(self, store: Store, subject: str | None, how: str) -> bool:
         """Names the sessions that are in no list but still hold content. Whether there are any."""
-        briefs = consult(serving.backend_of(store), lambda found: found.briefs(found.unlisted()))
         left_out = [
             brief
-            for brief in briefs
+            for brief in commands.unlisted_sessions(store)
             # One whose description cannot be read may be anyone's.
             if not brief.get("erased")
             and (subject is None or brief.get("id") is None or brief["subject"] == subject)
@@ -196,7 +208,10 @@ def command(
             # An empty --tenant is an error, and must not stand for the lone store.
             given = {k: v if v or v == "" else before_name.get(k) for k, v in own.items()}
             given["key_file"] = given["key_file"] or ()
-            function(Context(given, reads, destroys), **options)
+            writes = records or (destroys and not given["dry_run"]) or made.name in _WRITING
+            if made.name == "retention" and options["minimum"] is None:
+                writes = False
+            function(Context(given, reads, writes, destroys), **options)
 
         made = click.command(name, short_help=function.__doc__.partition("\n")[0])(run)
         for option in shared + (STORE_OPTIONS if store else []):

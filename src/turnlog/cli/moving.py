@@ -3,11 +3,12 @@
 import click
 
 from turnlog import Destroyed
+from turnlog.api.commands import read_key_file
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import counted, progress_bar, say, styled
 from turnlog.cli.values import TextFile
-from turnlog.keys.master import read_key_file
+from turnlog.format.versions import STORE_FORMAT
 
 
 @command(records=True)
@@ -39,7 +40,9 @@ def copy(
     """
     if destination.endswith("/") and "://" not in destination and to_tenant is None:
         raise click.UsageError("DESTINATION is a folder. Name a file, or give --to-tenant.")
-    key, store = None if to_key_file is None else read_key_file(to_key_file), context.store()
+    key = None if to_key_file is None else read_key_file(to_key_file)
+    context.writes = not backup
+    store = context.store(checkpoint=checkpoint)
     with progress_bar("Copying and verifying") as progress:
         result = store.copy_to(
             destination,
@@ -62,8 +65,8 @@ def copy(
                 f"{counted(len(result.unvouched_sessions), 'log')}, which --json lists. "
                 "Whoever had the old keys could have forged them."
             )
-    if store.format == 1:
-        lines.append("The copy is in format 2, so version 0.1 cannot open it.")
+    if store.format < STORE_FORMAT:
+        lines.append(f"The copy is in format {STORE_FORMAT}, so older versions cannot open it.")
     if backup:
         lines.append("The copy can only be read until you run `turnlog record-restore` on it.")
     else:

@@ -6,7 +6,8 @@ import socket
 
 import click
 
-from turnlog import mask_cards
+from turnlog import FormatError, Store, mask_cards
+from turnlog.api.commands import check_is_usable
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.values import TextFile
@@ -78,6 +79,11 @@ def serve(
         if all_tenants
         else context.store(checkpoint=checkpoint, mask=mask)
     )
+    try:
+        if isinstance(store, Store):
+            check_is_usable(store)
+    except FormatError as error:
+        output.note(f"{error} Until then, requests fail.")
     app = create_app(store, tokens, [host, *allow_host], max_body * 2**20, context.tenant)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family) as listening:

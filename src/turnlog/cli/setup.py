@@ -2,12 +2,12 @@
 
 import click
 
-from turnlog import generate_key, schema_sql
+from turnlog import TurnlogError, Upgrade, generate_key, schema_sql
+from turnlog.api.commands import StoreAsFound, check_is_usable, open_for_writing
 from turnlog.cli import output
-from turnlog.cli.context import Context, command
+from turnlog.cli.context import FAILED, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.transfer import export, import_
-from turnlog.runtime.files import open_for_writing
 
 _NEW_FILE = click.Path(dir_okay=False)
 
@@ -29,7 +29,9 @@ def init(context: Context) -> None:
     """Make a store, or with --tenant a tenant, unless there is one."""
     if context.tenant is not None and context.tenant not in (tenants := context.tenants()):
         tenants.create(context.tenant)
-    key = context.store(create=True).verifier_key
+    store = context.store(create=True)
+    check_is_usable(store)
+    key = store.verifier_key
     context.done({"verifier_key": key}, f"The store is ready. Its verifier key: {key}")
 
 
@@ -37,7 +39,7 @@ def init(context: Context) -> None:
 @click.option("--sqlite", is_flag=True, help="For SQLite. Default: PostgreSQL.")
 @click.option("--schema", "name", help="Put the tables in this schema.")
 @click.option("--role", help="Grant this role what Turnlog needs, and no more.")
-@click.option("--upgrade", is_flag=True, help="Print what `upgrade` would run on a format-1 store.")
+@click.option("--upgrade", is_flag=True, help="Print what `upgrade` would run on an older store.")
 def schema(
     context: Context, sqlite: bool, name: str | None, role: str | None, upgrade: bool
 ) -> None:
@@ -47,16 +49,39 @@ def schema(
 
 
 @command(records=True)
-def upgrade(context: Context) -> None:
-    """Take the store to the current format.
+@click.option("--all-tenants", is_flag=True, help="Upgrade every tenant in the database or folder.")
+def upgrade(context: Context, all_tenants: bool) -> None:
+    """Migrate the store to the current format.
 
-    First stop every process that runs an older Turnlog. None can use the store afterwards.
+    First stop every process that runs an older Turnlog. None can write to the store afterwards.
     """
-    result = context.store().upgrade(**context.who)
-    message = f"Upgraded the store from format {result.old_format} to format {result.new_format}."
+    if not all_tenants:
+        result = context.store(opener=StoreAsFound).upgrade(**context.who)
+        return context.done(result, _upgraded(result))
+    if context.tenant is not None:
+        raise click.UsageError("--all-tenants takes no --tenant.")
+    names, failed = context.tenants().list(), 0
+    if not names:
+        raise ValueError("This holds no tenants. Check --db, or leave --all-tenants out.")
+    for name in names:
+        try:
+            with StoreAsFound(context.database, key=context.keys, tenant=name) as store:
+                result = store.upgrade(**context.who)
+        except TurnlogError as error:
+            failed += 1
+            output.note(f"{name}: not upgraded. {error}")
+        else:
+            formats = {"old_format": result.old_format, "new_format": result.new_format}
+            context.done({"tenant": name, **formats}, f"{name}: {_upgraded(result)}")
+    if failed:
+        output.note(f"{failed} of {counted(len(names), 'tenant')} could not be upgraded.")
+        click.get_current_context().exit(FAILED)
+
+
+def _upgraded(result: Upgrade) -> str:
     if result.old_format == result.new_format:
-        message = f"The store is already in format {result.new_format}."
-    context.done(result, message)
+        return f"The store is already in format {result.new_format}."
+    return f"Upgraded the store from format {result.old_format} to format {result.new_format}."
 
 
 @command("rotate-key", records=True)

@@ -28,7 +28,7 @@ class Splice(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Header(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
-    """The clear part of an event. New fields go at the end, with a default and a format."""
+    """The clear part of an event. New fields go at the end, with a default and a layout."""
 
     format: int
     kind: str

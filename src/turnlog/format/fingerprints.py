@@ -12,7 +12,7 @@ _ESCAPES = {
 
 
 def _as_literal(value: Any) -> str:
-    """As Python 3.11 writes it, which is what format 1 hashes."""
+    """Returns the value as Python 3.11's `repr` writes it, which is what layout 1 hashes."""
     if isinstance(value, list):
         return f"[{', '.join(map(_as_literal, value))}]"
     if isinstance(value, tuple):

@@ -19,7 +19,7 @@ _FIELDS = {1: 14, 2: 20}  # how many of a head's fields each layout has
 class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     """A session at one version. `Head()` is the session that has no event yet.
 
-    New fields go at the end, with a default and a format.
+    New fields go at the end, with a default and a layout.
     """
 
     lookup: bytes = b""

@@ -6,7 +6,7 @@ checkpoints are to verify.
 
 from turnlog.errors import FormatError
 
-STORE_FORMAT = 2  # the tables and the projections in them. New stores get it.
+STORE_FORMAT = 3  # the tables. A store in an older format is migrated before it is used.
 LAYOUT = 2  # which fields new headers and heads have. The store's format does not decide it.
 EVENT_FORMAT = 1  # what the fields of an event's header mean
 DOMAIN = "turnlog/1/"
@@ -21,5 +21,6 @@ class NewerFormatError(FormatError):
 
 
 def check_known(store_format: int) -> None:
+    """Raises FormatError if a newer release has made or migrated the store."""
     if store_format > STORE_FORMAT:
         raise NewerFormatError(f"The store is in format {store_format}")

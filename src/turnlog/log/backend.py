@@ -1,28 +1,50 @@
 """The parts of an open store, which all its sessions and operations share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from turnlog.errors import FormatError
+from turnlog.format.checkpoints import Checkpoint
 from turnlog.items.masks import Mask
 from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
 from turnlog.log.refs import Owner, SessionRef
-from turnlog.log.store_row import open_store_row, stored_fence, stored_format
+from turnlog.log.store_row import open_store_row
 from turnlog.runtime.lease import Lease
 from turnlog.storage import queries
 from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
 from turnlog.storage.query import Row
-
-if TYPE_CHECKING:
-    from turnlog.proof.witnesses.witnessing import Witnessing
+from turnlog.storage.store_state import stored_fence
 
 T = TypeVar("T")
 
 RECHECK_SECONDS = 300
+
+
+class WitnessFailure(Protocol):
+    """Why a witness or a timestamp authority did not vouch for a checkpoint."""
+
+    @property
+    def what(self) -> str: ...
+
+    @property
+    def is_alarm(self) -> bool: ...
+
+
+class Witnesses(Protocol):
+    """Asks a store's witnesses and its timestamp authority to vouch for checkpoints."""
+
+    @property
+    def alarms(self) -> list[str]: ...
+
+    def ask(self, backend: "Backend", checkpoint: Checkpoint) -> None: ...
+
+    def ask_and_wait(
+        self, backend: "Backend", checkpoint: Checkpoint, wait: float
+    ) -> Sequence[WitnessFailure]: ...
 
 
 class Access:
@@ -48,9 +70,10 @@ class Backend:
         mask: Mask | None = None,
     ) -> None:
         row = open_store_row(database, masters, create=create, fresh=not checkpoints.supplied)
-        fence = database.read(stored_fence)
+        fence = database.read_as_stored(stored_fence)
         if fence and fence.state == COPYING and fence != database.passes:
             raise FormatError(str(fence.refusal()))  # Its reads would be wrong.
+        database.read_format()  # before a slow key service, so that no old file stays open
         self.database = database
         self.keyrings = Keyrings(row, masters)
         self.checkpoints = checkpoints
@@ -58,10 +81,9 @@ class Backend:
         self.mask = mask
         self.access = Access()
         self.admin = SessionRef(self.keyrings.latest.lookup(b"admin"), None)
-        self.witnessing: Witnessing | None = None
-        self.companions: list[object] = []  # They live as long as this does.
+        self.witnessing: Witnesses | None = None
+        self.keep_alive: list[object] = []  # background work, which lasts as long as this does
         database.store_id = self.keyrings.latest.store_id
-        database.follow_format(database.read(stored_format))
 
     @property
     def is_gone(self) -> bool:

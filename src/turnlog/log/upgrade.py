@@ -1,32 +1,131 @@
-"""Takes a store to the current format, in one transaction."""
+"""Decides when a store is migrated, and puts the migration on record.
 
-from turnlog.errors import UnavailableError
+A migration must not surprise a running deployment or rewrite a backup. So opening a store migrates
+only a live SQLite file that nobody else has open. Every other store waits for `upgrade`.
+"""
+
+import logging
+import random
+import time
+import weakref
+from functools import partial
+from typing import Any
+
+from turnlog.errors import ConflictError, FormatError, ReadOnlyError, TamperError
 from turnlog.format.versions import STORE_FORMAT
 from turnlog.log.admin import record_act
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.results import Upgrade
-from turnlog.storage.migrations import upgrade_statements
+from turnlog.storage import locks, queries
+from turnlog.storage.database import Database, InUseError, Job
+from turnlog.storage.fence import COPYING
+from turnlog.storage.store_state import stored_fence
 from turnlog.storage.transaction import Transaction
+
+logger = logging.getLogger("turnlog")
+
+# Processes of this release hold an old file only for moments, so any that stays longer is not one.
+_SECONDS_FOR_OTHERS_TO_LEAVE = 3
+_LONGEST_PAUSE = 0.5
 
 
 def upgrade(backend: Backend, terms: Terms) -> Upgrade:
-    def job(transaction: Transaction) -> int:
-        old = transaction.format
-        if old < STORE_FORMAT:
-            backend.keyrings.stored(transaction)  # It is still the store that was opened.
-            transaction.change_schema(upgrade_statements(transaction.dialect))
-            transaction.format = STORE_FORMAT
-            record_act(backend, transaction, terms, "upgrade", {"from": old, "to": STORE_FORMAT})
+    """Migrates the store, whoever else has it open."""
+
+    def finish(transaction: Transaction, old: int) -> int:
+        if old < STORE_FORMAT and backend.database.system == "sqlite":
+            _refuse_if_fenced(transaction)  # It can be read as it is, so it stays as it is.
+        _record(backend, terms, transaction, old)
         return old
 
-    try:
-        old = backend.database.write([backend.admin.lookup], job)
-    except UnavailableError as error:
-        if backend.database.system == "sqlite":
-            raise
-        raise UnavailableError(
-            f"{error} An upgrade needs the tables' owner. `turnlog schema --upgrade` prints its "
-            "SQL for a DBA."
-        ) from None
+    old = backend.database.migrate([backend.admin.lookup], finish)
     return Upgrade(old_format=old, new_format=STORE_FORMAT)
+
+
+def migrate_on_opening(backend: Backend) -> None:
+    """Migrates an old SQLite file, or reads it through a private copy if it must not change.
+
+    Call it once the key and any checkpoint have been checked. If the file is in use, or the
+    database is PostgreSQL, the store's calls are refused until someone upgrades it.
+    """
+    database = backend.database
+    if not database.awaits_upgrade or database.system != "sqlite":
+        return
+    try:
+        if fence := database.read_as_stored(stored_fence):
+            raise fence.refusal()
+        _migrate_alone(backend, _refuse_if_fenced)
+    except InUseError:
+        logger.warning("The store is in an older format and in use, so it awaits an upgrade.")
+    except ReadOnlyError:
+        database.reads_a_copy = True
+        # A proxy, as a cycle would keep a dropped store's files open.
+        database.migrate_with = partial(_migrate_with, weakref.proxy(backend))
+
+
+def migrate_destination(target: Database) -> None:
+    """Migrates a copy's destination, if it has old tables that are empty or an unfinished copy."""
+
+    def check_is_free(transaction: Transaction, old: int = 0) -> None:
+        fence = stored_fence(transaction)
+        if fence.state != COPYING if fence else transaction.rows(queries.ANY_EVENT)[0][0]:
+            raise ConflictError(
+                "The destination already holds a store, in an older format. Name an empty one."
+            )
+
+    target.read_format()
+    if target.awaits_upgrade:
+        target.read_as_stored(check_is_free)
+        target.migrate([], check_is_free)
+
+
+def _migrate_with(backend: Backend, job: Job[Any]) -> Any:
+    """Runs a write that passes the fence, such as `record_restore`, together with the migration."""
+    try:
+        return _migrate_alone(backend, job)
+    except InUseError:
+        raise FormatError(
+            "The store is in an older format, and this call has to migrate it. Nothing was "
+            "changed, as something else has the file open. Close that, and try again."
+        ) from None
+
+
+def _migrate_alone(backend: Backend, job: Job[Any]) -> Any:
+    """Migrates and runs `job` in one transaction, once no other connection has the file open."""
+
+    def finish(transaction: Transaction, old: int) -> Any:
+        result = job(transaction)
+        _record(backend, Terms(), transaction, old)
+        return result
+
+    database, pause = backend.database, 0.02
+    deadline = time.monotonic() + min(database.timeout, _SECONDS_FOR_OTHERS_TO_LEAVE)
+    while True:
+        try:
+            return database.migrate([locks.ALONE] * database.awaits_upgrade, finish)
+        except InUseError:
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            database.read_format()  # Another process may have migrated it.
+            if database.awaits_upgrade and time.monotonic() >= deadline:
+                raise
+
+
+def _refuse_if_fenced(transaction: Transaction) -> None:
+    if transaction.fence:
+        raise transaction.fence.refusal()
+
+
+def _record(backend: Backend, terms: Terms, transaction: Transaction, old: int) -> None:
+    """Appends the migration to the admin log, unless a fence says that the log has ended."""
+    if old == STORE_FORMAT or stored_fence(transaction):
+        return
+    writes = transaction.writes
+    try:
+        record_act(backend, transaction, terms, "upgrade", {"from": old, "to": STORE_FORMAT})
+    except TamperError as error:
+        if transaction.writes != writes or backend.is_gone:
+            raise
+        # Only a migrated store can be rebuilt, so damage must not stop the migration.
+        logger.error("The store's migration could not be put on record: %s", error)

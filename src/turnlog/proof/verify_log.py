@@ -29,7 +29,10 @@ def verify_log(
     quorum: int | None = None,
     tsa_certificate: str | bytes | None = None,
 ) -> Report:
-    """Checks a store's chains, digests and sealed tree, with no master key."""
+    """Checks a store's chains, digests and sealed tree, with no master key.
+
+    It changes nothing, so a SQLite file in an older format is checked in a private migrated copy.
+    """
     supplied, verifier = Checkpoint.parse(checkpoint), Verifier.parse(verifier_key)
     jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
     opened = open_database(
@@ -40,6 +43,8 @@ def verify_log(
         read_only=True,
     )
     try:
+        opened.reads_a_copy = opened.system == "sqlite"
+        opened.read_format()
         with opened.snapshot() as snapshot:
             return _verify_log(snapshot, supplied, verifier, progress, jobs, trust)
     finally:

@@ -9,7 +9,7 @@ from sqlalchemy import URL, Engine, NullPool, QueuePool, StaticPool, create_engi
 
 from turnlog.errors import FormatError, NoStoreError, UnavailableError
 from turnlog.storage.database import Database
-from turnlog.storage.pool import Pool
+from turnlog.storage.pool import ConnectionPool
 from turnlog.storage.urls import postgres_url, to_url
 
 Location = str | os.PathLike[str] | URL | Engine
@@ -38,11 +38,11 @@ def _borrow(engine: Engine, timeout: float) -> Database:
     if engine.driver == "pysqlite":
         from turnlog.storage.sqlite.database import SQLite
 
-        return SQLite(Pool(engine, borrowed=True), timeout=timeout)
+        return SQLite(ConnectionPool(engine, borrowed=True), timeout=timeout)
     if engine.driver == "psycopg" and not engine.dialect.is_async:
         from turnlog.storage.postgres.database import Postgres
 
-        return Postgres(Pool(engine, borrowed=True), timeout=timeout)
+        return Postgres(ConnectionPool(engine, borrowed=True), timeout=timeout)
     raise ValueError(
         f"An Engine must use the sync driver sqlite3 or psycopg 3, not {engine.driver}. "
         "Pass its .url instead."
@@ -60,12 +60,14 @@ def _open_sqlite(url: URL, create: bool, timeout: float) -> Database:
         url = url.set(database=str(path))
         if path.exists() and not all(os.access(each, os.W_OK) for each in (path, path.parent)):
             engine = create_engine(url, creator=partial(_read_only, path), poolclass=NullPool)
-            return SQLite(Pool(engine, borrowed=False), timeout=timeout, unlocked_file=str(path))
+            return SQLite(
+                ConnectionPool(engine, borrowed=False), timeout=timeout, unlocked_file=str(path)
+            )
     elif not create:
         url = url.set(query={"mode": "rw", **url.query})
     options = {"check_same_thread": False, "isolation_level": None}
     engine = create_engine(url, connect_args=options, pool_reset_on_return=None, **pool)
-    return SQLite(Pool(engine, borrowed=False), timeout=timeout)
+    return SQLite(ConnectionPool(engine, borrowed=False), timeout=timeout)
 
 
 def _read_only(path: Path) -> Any:
@@ -118,4 +120,4 @@ def _open_postgres(url: URL, timeout: float) -> Database:
         pool_reset_on_return=None,
         use_native_hstore=False,
     )
-    return Postgres(Pool(engine, borrowed=False), timeout=timeout)
+    return Postgres(ConnectionPool(engine, borrowed=False), timeout=timeout)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from turnlog.errors import (
+    FormatError,
     ReadOnlyError,
     TamperError,
     UnavailableError,
@@ -20,22 +21,28 @@ from turnlog.runtime.forking import between_forks
 from turnlog.runtime.lanes import UnknownOutcomeError
 from turnlog.runtime.lease import Lease
 from turnlog.runtime.waiting import wait_for
-from turnlog.storage import queries
+from turnlog.storage import migrations, queries
 from turnlog.storage.fence import Fence, taken_over
-from turnlog.storage.locks import FENCE
-from turnlog.storage.pool import Pool
+from turnlog.storage.locks import FENCE, MIGRATION
+from turnlog.storage.pool import ConnectionPool
 from turnlog.storage.snapshot import Snapshot
-from turnlog.storage.thread_pools import Crew
+from turnlog.storage.store_state import MALFORMED, stored_fence, stored_format
+from turnlog.storage.thread_pools import ThreadPools
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
 Job = Callable[[Transaction], T]
 
 _ATTEMPTS = 25  # More than a pool has connections, as a restart of the server kills them all.
+_ONLY_A_COPY = "The store is in an older format and cannot be written to, so nothing was changed."
 
 
 class DisconnectedError(UnavailableError):
     """The connection was lost. Unless a commit landed, trying another is safe."""
+
+
+class InUseError(Exception):
+    """Another connection has the file open, so a write that has to be alone changed nothing."""
 
 
 class OutsideTheLock(Exception):
@@ -53,29 +60,41 @@ class Leftovers(NamedTuple):
 
 
 class Database(ABC):
+    """One store's tables, and the gate that keeps every job away from those of an older format.
+
+    While `awaits_upgrade` is set, each call first looks at the format again. If it is still old,
+    the call raises FormatError, or with `reads_a_copy` a read is answered from a migrated copy.
+    Only `read_format`, `read_as_stored`, `read_here` and `migrate` go round the gate.
+    """
+
     system: str
     driver_error: type[Exception]
     in_memory = False
     one_writer: bool  # Whether there is one write lock for all sessions.
 
-    def __init__(self, pool: Pool, *, timeout: float, shared_crew: Crew | None = None) -> None:
-        """Whoever passes `shared_crew` closes it and the pool."""
+    def __init__(
+        self, pool: ConnectionPool, *, timeout: float, shared_threads: ThreadPools | None = None
+    ) -> None:
+        """Whoever passes `shared_threads` closes it and the pool."""
         self.url, self.timeout, self._pool = pool.engine.url, timeout, pool
-        self.is_shared = shared_crew is not None
-        self._crew = shared_crew or Crew(
+        self.is_shared = shared_threads is not None
+        self._threads = shared_threads or ThreadPools(
             timeout, one_writer=self.one_writer, commits_together=self.one_writer
         )
-        self.format, self.store_id = 0, b""  # once it is known to hold a store
+        self.store_id = b""  # once it is known to hold a store
+        self.awaits_upgrade = self.reads_a_copy = False
+        # With `reads_a_copy`, this runs a write that passes the fence, and migrates for it.
+        self.migrate_with: Callable[[Job[Any]], Any] | None = None
         self.read_only = False
         self.passes: Fence | None = None  # the fence behind which a copy fills this database
-        self.check_open = self._crew.check_open
+        self.check_open = self._threads.check_open
         # For a tenant
         self.is_gone = self.has_unsealed_writes = False
         self.lease: Lease | None = None
 
     def require(self, lease: Lease) -> None:
         """From now on, every call needs the lease."""
-        self.lease, self._crew.leases[lease] = lease, None
+        self.lease, self._threads.leases[lease] = lease, None
 
     # For blocking callers
 
@@ -89,7 +108,11 @@ class Database(ABC):
 
     def write(self, locks: Sequence[bytes], job: Job[T]) -> T:
         """Runs `job` in a durable transaction, apart from any other that names one of `locks`."""
-        result: T = wait_for(self.write_call(locks, job))
+        result: T
+        if self.awaits_upgrade and self.migrate_with and FENCE in locks:
+            result = self.migrate_with(partial(self._behind_the_fence, locks, job))
+        else:
+            result = wait_for(self.write_call(locks, job))
         return result
 
     def snapshot(self) -> Snapshot:
@@ -102,55 +125,102 @@ class Database(ABC):
             self.driver_error,
             self._drop_inherited,
         )
-        self._crew.snapshots.add(snapshot)
+        self._threads.snapshots.add(snapshot)
         return snapshot
 
     def read_here(self, job: Job[T]) -> T:
-        """As `read`, for the lease, which is on a worker already."""
-        return self._patiently(partial(self._read_once, job, isolated=False))
+        """Runs `job` as `read_as_stored` does, for the lease, which is on a worker already."""
+        return self._read(job, isolated=False, gated=False)
+
+    def scrub(self) -> Leftovers:
+        """Rewrites the files that deleted rows linger in."""
+        if self.awaits_upgrade:
+            self._block_on(partial(self._patiently, self._pass_gate))
+        return self._scrub()
+
+    # Formats
+
+    def read_as_stored(self, job: Job[T]) -> T:
+        """Runs `job` on the tables as they are. It may use only what every format has."""
+        return self._block_on(partial(self._read_checked, job, gated=False))
+
+    def read_format(self) -> int | None:
+        """Returns the stored format, or None if there is no store, and sets the gate by it."""
+
+        def job(transaction: Transaction) -> int | None:
+            self._note_format(stored := stored_format(transaction))
+            return stored
+
+        return self.read_as_stored(job)
+
+    def check_format(self, stored: object) -> None:
+        """Raises unless `stored` is the current format. Another release's rows are not damage."""
+        if stored == versions.STORE_FORMAT:
+            return
+        if not isinstance(stored, int) or stored < 1:
+            raise damaged(MALFORMED)
+        versions.check_known(stored)
+        self._note_format(stored)
+        raise FormatError(
+            f"The store is in format {stored}, and this version of Turnlog needs format "
+            f"{versions.STORE_FORMAT}. Stop every process of an older version. Then run `turnlog "
+            f"upgrade`, or have a DBA run the SQL that `{self._upgrade_sql_command()}` prints."
+        )
+
+    follow_format = check_format
+
+    def migrate(self, locks: Sequence[bytes], finish: Callable[[Transaction, int], T]) -> T:
+        """Migrates the tables, and calls `finish` with their old format in the same transaction."""
+
+        def job(transaction: Transaction) -> T:
+            old = migrations.migrate(transaction)
+            transaction.read_state()
+            self._check_is_same_store(transaction)
+            transaction.after_commit.append(partial(self._note_format, transaction.format))
+            return finish(transaction, old)
+
+        call = self.write_call([MIGRATION, *locks], job)
+        try:
+            result: T = wait_for(call)
+        except ReadOnlyError as error:
+            if self.system == "sqlite":
+                raise
+            raise ReadOnlyError(
+                f"{error} An upgrade needs the tables' owner. `{self._upgrade_sql_command()}` "
+                "prints its SQL for a DBA."
+            ) from None
+        return result
 
     # For a Waiter
 
     def read_call(self, job: Job[Any]) -> Call:
         return Call(
-            lambda: self._read_checked(job), self._submit, self._crew.threads.readers, self.timeout
+            lambda: self._read_checked(job), self._submit, self._threads.pools.readers, self.timeout
         )
 
     def write_call(self, locks: Sequence[bytes], job: Job[Any]) -> Call:
         self.check_writable()
-        return Call(job, self._submit, self._crew.threads.writers, self.timeout, locks)
+        return Call(job, self._submit, self._threads.pools.writers, self.timeout, locks)
 
     def task_call(self, work: Callable[[], Any]) -> Call:
         """`work` makes blocking calls of its own, and may write."""
-        return Call(work, self._submit, self._crew.threads.tasks, self.timeout, ())
+        return Call(work, self._submit, self._threads.pools.tasks, self.timeout, ())
 
-    def errand_call(self, work: Callable[[], Any]) -> Call:
-        """As `task_call`, for work on the whole store."""
-        return Call(work, self._submit, self._crew.threads.errands, self.timeout, ())
+    def store_job_call(self, work: Callable[[], Any]) -> Call:
+        """Makes a call as `task_call` does, for work on the whole store."""
+        return Call(work, self._submit, self._threads.pools.store_jobs, self.timeout, ())
 
     def lease_call(self) -> Call:
         """A call that does nothing but need the lease."""
-        return Call(lambda: None, self._submit, self._crew.threads.readers, self.timeout)
+        return Call(lambda: None, self._submit, self._threads.pools.readers, self.timeout)
 
     def has_a_backlog(self) -> bool:
         """Whether more than one async read is under way."""
-        return self._crew.threads.readers.unfinished > 1
-
-    @abstractmethod
-    def scrub(self) -> Leftovers:
-        """Rewrites the files that deleted rows linger in."""
+        return self._threads.pools.readers.unfinished > 1
 
     @abstractmethod
     def drop(self) -> None:
         """Removes a tenant's tables, and then its schema or its file."""
-
-    def follow_format(self, stored: object) -> int:
-        """Another process may have upgraded the store since it was opened."""
-        if not isinstance(stored, int) or stored < 1:
-            raise damaged("the row that holds its keyring is malformed")
-        versions.check_known(stored)
-        self.format = stored
-        return stored
 
     def let_go(self) -> None:
         """For a tenant that is gone."""
@@ -163,7 +233,7 @@ class Database(ABC):
     def close(self) -> None:
         """Calls that are under way or queued run to their end first."""
         if not self.is_shared:
-            self._crew.close()
+            self._threads.close()
             self._pool.close()
 
     # What each database supplies. Each turns the driver's errors into ours.
@@ -177,8 +247,16 @@ class Database(ABC):
     ) -> AbstractContextManager[Transaction]:
         """Raises BlockedError if a lock is not free within about `patience` seconds.
 
-        Once there is a store, the transaction has its format as it was under those locks.
+        Once there is a store, the transaction has read its state under those locks, unless it is
+        a migration.
         """
+
+    @abstractmethod
+    def _scrub(self) -> Leftovers: ...
+
+    @abstractmethod
+    def _upgrade_sql_command(self) -> str:
+        """Returns the command that prints the migration's SQL for this store."""
 
     @abstractmethod
     def _explain(self, error: Any) -> Exception: ...
@@ -190,6 +268,10 @@ class Database(ABC):
     def _long_reading(self) -> AbstractContextManager[Transaction]:
         return self._reading(isolated=True)
 
+    def _reading_a_copy(self) -> AbstractContextManager[Transaction] | None:
+        """Returns a view of a migrated copy, or None if the database needs none or has none."""
+        return None
+
     def _after_writers(self, locks: Sequence[bytes]) -> AbstractContextManager[Transaction]:
         """A transaction that begins once a commit that got no answer has ended."""
         return self._writing(locks, 0.25)
@@ -198,48 +280,72 @@ class Database(ABC):
 
     def _block_on(self, work: Callable[[], T]) -> T:
         result: T = wait_for(
-            Call(work, self._submit, self._crew.threads.blocking_readers, self.timeout)
+            Call(work, self._submit, self._threads.pools.blocking_readers, self.timeout)
         )
         return result
 
     def _clean_up(self, work: Callable[[], object]) -> None:
         """As `_block_on`, for work that has to be done even if the tenant's key is revoked."""
-        wait_for(Call(work, self._queue, self._crew.threads.blocking_readers, self.timeout))
+        wait_for(Call(work, self._queue, self._threads.pools.blocking_readers, self.timeout))
 
     def _submit(self, call: Call) -> None:
         call.lease = self.lease
         self._queue(call)
 
     def _queue(self, call: Call) -> None:
-        lock = b"" if self.one_writer or not call.locks else call.locks[0]
-        self._crew.submit(call, (id(self), lock), self._commit)
+        lock: object = b"" if self.one_writer or not call.locks else call.locks[0]
+        if call.locks and call.locks[0] == MIGRATION:
+            lock = tuple(call.locks)  # It shares its transaction with no other kind of write.
+        self._threads.submit(call, (id(self), lock), self._commit)
 
-    def _read_checked(self, job: Job[T]) -> T:
+    def _note_format(self, stored: int | None) -> None:
+        self.awaits_upgrade = stored is not None and stored < versions.STORE_FORMAT
+
+    def _pass_gate(self) -> None:
+        """Opens the gate if the store has been upgraded, and raises otherwise."""
+        with self._reading(isolated=False) as transaction:
+            stored = stored_format(transaction)
+            if self.reads_a_copy and stored != versions.STORE_FORMAT:
+                fence = stored_fence(transaction)
+                raise fence.refusal() if fence else ReadOnlyError(_ONLY_A_COPY)
+            self.check_format(stored)
+        self._note_format(stored)
+
+    def _read_through_gate(self) -> AbstractContextManager[Transaction] | None:
+        """Returns the copy that a read has to use, or None once the gate is open."""
+        copy = self._reading_a_copy() if self.reads_a_copy else None
+        if not copy:
+            self._pass_gate()
+        return copy
+
+    def _read_checked(self, job: Job[T], *, gated: bool = True) -> T:
         try:
-            return self._read(job, isolated=False)
+            return self._read(job, isolated=False, gated=gated)
         except TamperError:
             # A write between two statements can look like damage. In a snapshot it cannot.
             pass
 
         def checked(transaction: Transaction) -> T:
-            if self.format:  # What a newer release has written can look like damage too.
-                self.follow_format(transaction.rows(queries.STORE_FORMAT)[0][0])
+            if gated and self.store_id:  # What another release has written can look like it too.
+                self.check_format(transaction.rows(queries.STORE_FORMAT)[0][0])
             return job(transaction)
 
-        return self._read(checked, isolated=True)
+        return self._read(checked, isolated=True, gated=gated)
 
-    def _read(self, job: Job[T], *, isolated: bool) -> T:
-        return self._patiently(partial(self._read_once, job, isolated=isolated))
+    def _read(self, job: Job[T], *, isolated: bool, gated: bool = True) -> T:
+        def attempt() -> T:
+            copy = self._read_through_gate() if self.awaits_upgrade and gated else None
+            with copy or self._reading(isolated=isolated) as transaction:
+                result = job(transaction)
+            transaction.committed()
+            return result
 
-    def _read_once(self, job: Job[T], *, isolated: bool) -> T:
-        with self._reading(isolated=isolated) as transaction:
-            result = job(transaction)
-        transaction.committed()
-        return result
+        return self._patiently(attempt)
 
     def _begin_snapshot(self) -> tuple[AbstractContextManager[Transaction], Transaction]:
         def attempt() -> tuple[AbstractContextManager[Transaction], Transaction]:
-            context = self._long_reading()
+            copy = self._read_through_gate() if self.awaits_upgrade else None
+            context = copy or self._long_reading()
             return context, context.__enter__()
 
         return self._patiently(attempt)
@@ -262,17 +368,23 @@ class Database(ABC):
     def _commit(self, group: list[Call], patience: float) -> None:
         """Runs the jobs of a group in one transaction, and gives each its outcome."""
         locks = group[0].locks or ()
+        gated = MIGRATION not in locks
         for _ in range(_ATTEMPTS):
             self._check_lease(group[-1], patience)
-            committing, expected = False, self.format
+            committing = False
             try:
+                if self.awaits_upgrade and gated:
+                    with between_forks:
+                        self._pass_gate()
                 with between_forks, self._writing(locks, patience) as transaction:
-                    if expected and transaction.format != expected:  # Its locks are the wrong ones.
-                        raise OutsideTheLock(partial(self.follow_format, transaction.format))
+                    if self.store_id and gated:
+                        self.check_format(transaction.format)
+                        self._check_is_same_store(transaction)
                     for write in group:
                         written, effects = transaction.writes, len(transaction.after_commit)
                         try:
-                            self._check_fence(write, transaction)
+                            if gated:
+                                self._check_fence(write.locks or (), transaction)
                             write.result, write.error = write.work(transaction), None
                         except Exception as error:
                             spoilt = isinstance(error, self.driver_error | OutsideTheLock)
@@ -305,11 +417,17 @@ class Database(ABC):
         except NoAnswerYet:
             raise BlockedError(no_answer(self.timeout)) from None
 
-    def _check_fence(self, write: Call, transaction: Transaction) -> None:
+    def _check_is_same_store(self, transaction: Transaction) -> None:
         if self.store_id and transaction.store_id not in (None, self.store_id):
             self.is_gone = True
             raise replaced()
-        if transaction.fence == self.passes or (FENCE in (write.locks or ()) and not self.passes):
+
+    def _behind_the_fence(self, locks: Sequence[bytes], job: Job[T], transaction: Transaction) -> T:
+        self._check_fence(locks, transaction)
+        return job(transaction)
+
+    def _check_fence(self, locks: Sequence[bytes], transaction: Transaction) -> None:
+        if transaction.fence == self.passes or (FENCE in locks and not self.passes):
             return
         if self.passes or not transaction.fence:
             raise taken_over()

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from sqlalchemy import false, select, true
 
 from turnlog.errors import ConflictError, ReadOnlyError
-from turnlog.storage.queries import STORE_FORMATS
 from turnlog.storage.query import Query, Row, insert_into
 from turnlog.storage.schema import fence, store
 
@@ -41,16 +40,12 @@ def taken_over() -> ConflictError:
     return ConflictError("Someone else has taken over or finished this copy meanwhile.")
 
 
-def state_query(known_format: int) -> Query:
-    """The store's format, and from format 2 on its fence and its id."""
-    return _FORMAT_AND_FENCE if known_format > 1 else STORE_FORMATS
-
-
 def as_fence(row: Row) -> Fence | None:
-    return Fence(*row[1:3]) if row[1:] and row[1] is not None else None
+    """Returns the fence in a row of STATE."""
+    return None if row[1] is None else Fence(*row[1:3])
 
 
-_FORMAT_AND_FENCE = Query(
+STATE = Query(
     lambda: select(store.c.format, fence.c.state, fence.c.token, store.c.store_id).select_from(
         store.outerjoin(fence, true())
     )

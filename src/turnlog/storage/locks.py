@@ -11,3 +11,7 @@ KEYRING = b"turnlog\3"
 INDEX = b"turnlog\4"
 # Shared by every write. Whoever takes it alone has no writer beside it, and passes the fence.
 FENCE = b"turnlog\5"
+# Taken by a migration, which is the only write that may find the tables in an older format.
+MIGRATION = b"turnlog\6"
+# With MIGRATION, on SQLite: the write raises InUseError if another connection has the file open.
+ALONE = b"turnlog\7"

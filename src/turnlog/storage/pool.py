@@ -13,7 +13,7 @@ from turnlog.runtime.forking import ForkAware
 _parents_connections: list[object] = []  # A forked child neither uses nor closes them.
 
 
-class Pool(ForkAware):
+class ConnectionPool(ForkAware):
     def __init__(self, engine: Engine, *, borrowed: bool) -> None:
         self.engine = engine
         self.borrowed = borrowed
@@ -93,7 +93,7 @@ class OpenFiles(ForkAware):
         self._lock = threading.Lock()
 
 
-class PoolOfOneFile(Pool):
+class PoolOfOneFile(ConnectionPool):
     """Its Engine has a NullPool, so each idle connection is among the shared `OpenFiles`."""
 
     def __init__(self, engine: Engine, files: OpenFiles) -> None:

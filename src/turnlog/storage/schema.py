@@ -23,6 +23,7 @@ metadata = MetaData()
 
 # Options are in `info`, as one such as `postgresql_where=` loads its dialect for everyone.
 _CLUSTERED = {"sqlite": " WITHOUT ROWID"}
+_NUMBER = BigInteger().with_variant(Integer(), "sqlite")
 
 
 def _bytes(name: str, *, key: bool = False, nullable: bool = False) -> Column[bytes]:
@@ -30,8 +31,7 @@ def _bytes(name: str, *, key: bool = False, nullable: bool = False) -> Column[by
 
 
 def _number(name: str, *, key: bool = False, nullable: bool = False) -> Column[int]:
-    kind = BigInteger().with_variant(Integer(), "sqlite")
-    return Column(name, kind, primary_key=key, nullable=nullable, autoincrement=False)
+    return Column(name, _NUMBER, primary_key=key, nullable=nullable, autoincrement=False)
 
 
 def _partial_index(name: str, where: Any, *columns: Any, unique: bool = False) -> Index:
@@ -93,7 +93,7 @@ heads = Table(
     "turnlog_heads",
     metadata,
     _bytes("uid", key=True),
-    _number("version"),
+    Column("last_version", _NUMBER, key="version", nullable=False),
     _number("sealed"),
     _number("time", nullable=True),
     _bytes("state"),
@@ -177,7 +177,6 @@ attestations = Table(
     _bytes("mac"),
 )
 
-NEW_IN_FORMAT_2 = [audit, fence, attestations]
 _APPEND_ONLY = [events, leaves]
 DESTROYABLE = [
     store.c.keyring,
@@ -189,8 +188,8 @@ DESTROYABLE = [
 ]
 _REFUSAL = "Turnlog''s log is append-only"
 REFUSING_FUNCTION = (
-    "CREATE OR REPLACE FUNCTION turnlog_refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
-    f"RAISE EXCEPTION USING MESSAGE = coalesce(TG_ARGV[0], '{_REFUSAL}'); END $$"
+    "CREATE OR REPLACE FUNCTION turnlog_refuse() RETURNS trigger LANGUAGE plpgsql "
+    f"AS $$ BEGIN RAISE EXCEPTION '{_REFUSAL}'; END $$"
 )
 
 
@@ -199,14 +198,19 @@ def creation_statements(dialect: Dialect) -> list[str]:
     return table_statements(dialect, list(metadata.tables.values())) + guards
 
 
-def table_statements(dialect: Dialect, tables: Sequence[Table], again: bool = False) -> list[str]:
-    """With `again`, they can be run where the tables already exist."""
+def table_statements(
+    dialect: Dialect, tables: Sequence[Table], *, unless_there: bool = False
+) -> list[str]:
+    """Returns the statements that make these tables and their indexes."""
     statements = []
     for table in tables:
-        create = str(CreateTable(table, if_not_exists=again).compile(dialect=dialect)).strip()
+        create = str(
+            CreateTable(table, if_not_exists=unless_there).compile(dialect=dialect)
+        ).strip()
         statements.append(create + table.info.get(dialect.name, ""))
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
-            statements.append(str(CreateIndex(index, if_not_exists=again).compile(dialect=dialect)))
+            create_index = CreateIndex(index, if_not_exists=unless_there)
+            statements.append(str(create_index.compile(dialect=dialect)))
             if "where" in index.info:
                 where = index.info["where"].compile(compile_kwargs={"include_table": False})
                 statements[-1] += f" WHERE {where}"

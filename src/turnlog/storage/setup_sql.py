@@ -6,18 +6,18 @@ from sqlalchemy import make_url
 
 from turnlog.format.versions import STORE_FORMAT
 from turnlog.storage import schema as tables
-from turnlog.storage.migrations import upgrade_statements
+from turnlog.storage.migrations import migration_script
 
-_UPDATED = tables.store, tables.sessions, tables.contents, tables.heads, *tables.NEW_IN_FORMAT_2
-_DELETED = (
-    tables.contents,
-    tables.heads,
+# A role may read and add to every table, and has the other rights unless a table is named here.
+_NEVER_UPDATED = {
+    tables.events,
     tables.snapshots,
     tables.pages,
+    tables.leaves,
     tables.nodes,
     tables.checkpoint,
-    *tables.NEW_IN_FORMAT_2,
-)
+}
+_NEVER_DELETED = {tables.store, tables.sessions, tables.events, tables.leaves}
 
 
 def schema_sql(
@@ -27,9 +27,9 @@ def schema_sql(
     role: str | None = None,
     upgrade: bool = False,
 ) -> str:
-    """The statements that make a store's tables, in `schema`, and let `role` use them.
+    """Returns the statements that make a store's tables, in `schema`, and let `role` use them.
 
-    With `upgrade`, they take an existing store from format 1 to the current format.
+    With `upgrade`, they take an existing store from any older format to the current one.
     """
     if dialect not in ("postgresql", "sqlite") or (dialect == "sqlite" and (schema or role)):
         raise ValueError('dialect is "postgresql", or "sqlite", which has no schemas or roles.')
@@ -41,18 +41,17 @@ def schema_sql(
         f"INSERT INTO {tables.store.name} VALUES ({STORE_FORMAT}, {empty}, {empty}, NULL)",
     ]
     if upgrade:
-        statements = upgrade_statements(compiler)
+        statements = migration_script(compiler)
     if schema:
         own = [] if upgrade else [f"CREATE SCHEMA IF NOT EXISTS {_quoted(schema)}"]
         statements = [*own, f"SET LOCAL search_path = {_quoted(schema)}", *statements]
     if role:
-        every = tuple(tables.metadata.tables.values())
-        for rights, granted in (
-            ("SELECT, INSERT", every),
-            ("UPDATE", _UPDATED),
-            ("DELETE", _DELETED),
+        for rights, withheld in (
+            ("SELECT, INSERT", set()),
+            ("UPDATE", _NEVER_UPDATED),
+            ("DELETE", _NEVER_DELETED),
         ):
-            names = ", ".join(table.name for table in granted)
+            names = ", ".join(n for n, t in tables.metadata.tables.items() if t not in withheld)
             statements.append(f"GRANT {rights} ON {names} TO {_quoted(role)}")
     if schema and role:
         statements.append(f"GRANT USAGE ON SCHEMA {_quoted(schema)} TO {_quoted(role)}")

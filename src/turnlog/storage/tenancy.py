@@ -11,7 +11,7 @@ from turnlog.errors import no_tenant
 from turnlog.storage.connect import Location, connect, without_changing
 from turnlog.storage.database import Database
 from turnlog.storage.pool import OpenFiles, PoolOfOneFile
-from turnlog.storage.thread_pools import Crew
+from turnlog.storage.thread_pools import ThreadPools
 from turnlog.storage.urls import sqlite_path, to_url
 
 _PREFIX = "turnlog_t_"
@@ -64,9 +64,9 @@ class Schemas:
 class Files:
     def __init__(self, folder: Path, timeout: float) -> None:
         self._folder, self._timeout = folder, timeout
-        self._crew = Crew(timeout, one_writer=False, commits_together=True)
+        self._threads = ThreadPools(timeout, one_writer=False, commits_together=True)
         self._files = OpenFiles(_OPEN_FILES)
-        self.check_open = self._crew.check_open
+        self.check_open = self._threads.check_open
 
     def names(self) -> list[str]:
         self.check_open()
@@ -85,10 +85,10 @@ class Files:
             pool_reset_on_return=None,
         )
         pool = PoolOfOneFile(engine, self._files)
-        return SQLite(pool, timeout=self._timeout, shared_crew=self._crew)
+        return SQLite(pool, timeout=self._timeout, shared_threads=self._threads)
 
     def close(self) -> None:
-        self._crew.close()
+        self._threads.close()
         self._files.close()
 
 
@@ -103,10 +103,18 @@ def has_tenants(location: Location) -> bool:
     return False
 
 
+def is_sqlite(location: Location) -> bool:
+    return _url(location).get_backend_name() == "sqlite"
+
+
+def _url(location: Location) -> URL:
+    return location.url if isinstance(location, Engine) else to_url(location)
+
+
 def _folder(location: Location) -> Path | None:
-    url = location.url if isinstance(location, Engine) else to_url(location)
-    if url.get_backend_name() != "sqlite":
+    if not is_sqlite(location):
         return None
+    url = _url(location)
     folder = sqlite_path(url).absolute()
     if isinstance(location, Engine) or url.database in (None, "", ":memory:") or folder.is_file():
         raise ValueError("Tenants lie in a PostgreSQL database, or in a folder of SQLite files.")

@@ -14,10 +14,10 @@ from turnlog.runtime.workers import Workers, wait_until_idle
 from turnlog.storage.snapshot import Snapshot
 
 
-class Threads(NamedTuple):
-    """In the order in which they hand work on."""
+class _Pools(NamedTuple):
+    """The pools, in the order in which they hand work on."""
 
-    errands: Workers  # for `Store.aio`, whose work may be long
+    store_jobs: Workers  # for `Store.aio`, whose work may be long
     tasks: Workers  # async calls of several steps, which wait for reads and writes
     readers: Workers  # for async calls
     blocking_readers: Workers  # apart, so that store-wide work holds up no async call
@@ -25,7 +25,7 @@ class Threads(NamedTuple):
     retriers: Workers
 
 
-class Crew(ForkAware):
+class ThreadPools(ForkAware):
     def __init__(self, timeout: float, *, one_writer: bool, commits_together: bool) -> None:
         self._timeout, self._one_writer = timeout, one_writer
         self._largest_group = 256 if commits_together else 1
@@ -38,10 +38,10 @@ class Crew(ForkAware):
         """Makes whatever a forked child cannot inherit."""
         writers = Workers(1 if self._one_writer else 6)
         retriers = writers if self._one_writer else Workers(3)
-        self.threads = Threads(Workers(32), Workers(32), Workers(4), Workers(6), writers, retriers)
+        self.pools = _Pools(Workers(32), Workers(32), Workers(4), Workers(6), writers, retriers)
         self._lanes = Lanes(writers, retriers, self._timeout, largest_group=self._largest_group)
         self.snapshots: weakref.WeakSet[Snapshot] = weakref.WeakSet()
-        self._dismiss = weakref.finalize(self, _dismiss, self.threads)
+        self._dismiss = weakref.finalize(self, _dismiss, self.pools)
         self._dismiss.atexit = False
 
     def after_fork_in_child(self) -> None:
@@ -57,29 +57,29 @@ class Crew(ForkAware):
     def submit(self, call: Call, lane: object, commit: Commit) -> None:
         if self._refusing:
             raise closed_error()
-        if call.workers is self.threads.writers:
+        if call.workers is self.pools.writers:
             self._lanes.submit(lane, call, commit)
         else:
             call.workers.submit(call.run)
 
     def close(self) -> None:
-        """Calls that are under way or queued run to their end first."""
+        """Ends the threads, once the calls that are under way or queued have run to their end."""
         self._closing, deadline = True, time.monotonic() + self._timeout
         if not self._dismiss.alive:
             return
-        self._finish(self.threads.errands, self.threads.tasks)
+        self._finish(self.pools.store_jobs, self.pools.tasks)
         while time.monotonic() < deadline and any(
             each.is_open and each.thread != threading.get_ident() for each in self.snapshots
         ):
             time.sleep(0.002)
         self._refusing = True
-        self._finish(*self.threads)
+        self._finish(*self.pools)
         while self._lanes.in_use():  # A blocked lane that comes free goes back to the writers.
-            wait_until_idle(*self.threads)
+            wait_until_idle(*self.pools)
         for snapshot in list(self.snapshots):
             snapshot.end()
         self._dismiss()
-        for workers in self.threads:
+        for workers in self.pools:
             workers.join()
 
     def _finish(self, *pools: Workers) -> None:
@@ -91,6 +91,6 @@ class Crew(ForkAware):
         wait_until_idle(*pools)
 
 
-def _dismiss(threads: Threads) -> None:
+def _dismiss(threads: _Pools) -> None:
     for workers in threads:
         workers.dismiss()

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from sqlalchemy import Dialect
 
-from turnlog.storage.fence import Fence, as_fence, state_query
+from turnlog.storage.fence import STATE, Fence, as_fence
 from turnlog.storage.query import Query, Row, Values
 from turnlog.storage.schema import metadata
 
@@ -68,18 +68,22 @@ class Transaction(ABC):
         """Whether this is a replica, which may not have caught up."""
         return False
 
+    def command(self, sql: str) -> None:
+        """Runs a statement that has no parameters."""
+        self.connection.execute(sql)
+
     def change_schema(self, statements: Sequence[str]) -> None:
         self.writes += 1
         for statement in statements:
-            self.connection.execute(statement)
+            self.command(statement)
 
-    def read_state(self, known_format: int) -> None:
-        self.set_state(self.rows(state_query(known_format)))
+    def read_state(self) -> None:
+        """Reads the store's format, fence and id, which each write checks under its locks."""
+        self.set_state(self.rows(STATE))
 
     def set_state(self, rows: list[Row]) -> None:
-        row = max(rows, key=itemgetter(0), default=(None,))
-        self.format, self.fence = row[0], as_fence(row)
-        self.store_id = row[3] if row[3:] else None
+        row = max(rows, key=itemgetter(0), default=(None,) * 4)
+        self.format, self.fence, self.store_id = row[0], as_fence(row), row[3]
 
     def drop_store(self) -> None:
         self.change_schema([f"DROP TABLE IF EXISTS {name}" for name in metadata.tables])

@@ -134,8 +134,6 @@ def _sqlite_url(url: URL) -> URL:
     name, options = url.database or ":memory:", _options(url)
     marked_as_uri = asbool(options.pop("uri", False))
     if name.startswith("file:"):
-        if not marked_as_uri:
-            _refuse_if_a_file(name)
         parts = urlsplit(name)
         if parts.netloc not in ("", "localhost"):
             raise ValueError("A file: URI cannot name a host. Write file:path or file:///path.")
@@ -144,8 +142,6 @@ def _sqlite_url(url: URL) -> URL:
         name = os.fsdecode(unquote_to_bytes(os.fsencode(parts.path)))
     elif not marked_as_uri:
         return url.set(query=options)
-    elif for_sqlite := sorted(options.keys() & _SQLITE_OPTIONS):
-        _refuse_if_a_file(f"{name}?" + "&".join(f"{key}={options[key]}" for key in for_sqlite))
     if name == ":memory:" or options.get("vfs") == "memdb":
         options["mode"] = "memory"
     if options.get("mode") != "memory":
@@ -156,15 +152,6 @@ def _sqlite_url(url: URL) -> URL:
         name, options["uri"] = f"file:{quote(os.fsencode(name))}", "true"
     url = url.set(database=name, query=options)
     return url.set(query=_options(url))
-
-
-def _refuse_if_a_file(uri: str) -> None:
-    """Version 0.1 took some URIs for the name of a file, and a store may live under that name."""
-    if os.path.exists(uri):
-        raise ValueError(
-            f"{uri!r} is both a SQLite URI and the name of a file. To open that file, "
-            f"pass {os.path.join('.', uri)!r}. Otherwise, move it away."
-        )
 
 
 # PostgreSQL

@@ -14,9 +14,8 @@ from turnlog.errors import ReadOnlyError, TurnlogError, UnavailableError, damage
 from turnlog.runtime.calls import TRY_AGAIN, BlockedError
 from turnlog.storage import schema
 from turnlog.storage.database import Database, DisconnectedError, Leftovers
-from turnlog.storage.fence import state_query
-from turnlog.storage.locks import FENCE
-from turnlog.storage.migrations import SETTING
+from turnlog.storage.fence import STATE
+from turnlog.storage.locks import FENCE, MIGRATION
 from turnlog.storage.postgres import scrubbing
 from turnlog.storage.postgres.transaction import PostgresTransaction, lock_number
 from turnlog.storage.transaction import Transaction
@@ -34,7 +33,7 @@ class Postgres(Database):
 
     def in_schema(self, name: str) -> "Postgres":
         """It shares this one's connections and threads."""
-        other = Postgres(self._pool, timeout=self.timeout, shared_crew=self._crew)
+        other = Postgres(self._pool, timeout=self.timeout, shared_threads=self._threads)
         other.schema = name
         return other
 
@@ -46,10 +45,13 @@ class Postgres(Database):
         self.write([FENCE], lambda transaction: transaction.drop_store())
         self.let_go()
 
+    def _upgrade_sql_command(self) -> str:
+        return f"turnlog schema --upgrade{self.schema and f' --schema {self.schema}'}"
+
     def _drop_inherited(self, transaction: Transaction) -> None:
         pass  # Closing the connection would end the parent's transaction.
 
-    def scrub(self) -> Leftovers:
+    def _scrub(self) -> Leftovers:
         since = self._scrub_step(scrubbing.new_xid)
         holders = partial(self._scrub_step, partial(scrubbing.holders, since=since))
         deadline = time.monotonic() + min(self.timeout, _SECONDS_FOR_OLDER_TRANSACTIONS)
@@ -89,14 +91,14 @@ class Postgres(Database):
     def _writing(self, locks: Sequence[bytes], patience: float) -> Iterator[Transaction]:
         # An advisory lock also covers a session that has no row yet, and each later statement
         # sees all that the previous holder committed. Sorted, so that none deadlock.
-        space = self.store_id if self.format > 1 else b""
+        space = self.store_id
         numbers = sorted(lock_number(space, lock) for lock in locks if lock != FENCE)
         fencing = f"SELECT pg_advisory_xact_lock{'' if FENCE in locks else '_shared'}"
         # So that a host which vanishes in mid-write does not hold its session's lock for hours.
         idle = int(max(self.timeout, 60) * 1000)
         begin = (
             f"BEGIN ISOLATION LEVEL READ COMMITTED;SET LOCAL {_lock_timeout(patience)};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {idle};SET LOCAL {SETTING} = 2;"
+            f"SET LOCAL idle_in_transaction_session_timeout = {idle};"
             "SELECT set_config('synchronous_commit', 'on', true)"
             " WHERE current_setting('synchronous_commit') = 'off';"
             + (f"{fencing}({lock_number(space, FENCE)});" if space else "")
@@ -104,8 +106,8 @@ class Postgres(Database):
         )
         with self._connection(writing=True) as transaction:
             transaction.lock_space = space
-            if self.format:
-                transaction.set_state(transaction.after(begin, state_query(self.format)))
+            if self.store_id and MIGRATION not in locks:
+                transaction.set_state(transaction.after(begin, STATE))
             else:
                 transaction.command(begin)
             yield transaction

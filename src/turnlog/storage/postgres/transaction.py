@@ -118,11 +118,12 @@ class PostgresTransaction(Transaction):
 
 
 def lock_number(space: bytes, lock: bytes) -> int:
-    """Advisory locks belong to the whole database, so each store has a `space` of its own.
+    """Returns the number of an advisory lock.
 
-    Format 1 has none, as its processes have to exclude those of version 0.1.
+    Those belong to the whole database, so each store has its id as a `space` of its own. Tables
+    that hold no store yet have none.
     """
-    return int.from_bytes((sha256(space + lock).digest() if space else lock)[:8], signed=True)
+    return int.from_bytes(sha256(space + lock).digest()[:8], signed=True)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
@@ -18,14 +19,18 @@ from turnlog.errors import (
     damaged,
     no_tenant,
 )
+from turnlog.format.versions import STORE_FORMAT
 from turnlog.runtime.calls import TRY_AGAIN, BlockedError
 from turnlog.runtime.forking import ForkAware
-from turnlog.storage import locks, schema
-from turnlog.storage.database import Database, Leftovers
-from turnlog.storage.pool import Pool
+from turnlog.storage import schema
+from turnlog.storage.database import Database, InUseError, Leftovers
+from turnlog.storage.locks import ALONE, FENCE, MIGRATION
+from turnlog.storage.pool import ConnectionPool
+from turnlog.storage.sqlite.private_copy import PrivateCopy, file_state
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
 from turnlog.storage.sqlite.wal import WalLock, thread_lock
-from turnlog.storage.thread_pools import Crew
+from turnlog.storage.store_state import stored_format
+from turnlog.storage.thread_pools import ThreadPools
 from turnlog.storage.transaction import Transaction
 
 _PATIENCE = 0.05  # for one attempt. Whoever is blocked tries again until the deadline.
@@ -44,17 +49,19 @@ class SQLite(Database, ForkAware):
 
     def __init__(
         self,
-        pool: Pool,
+        pool: ConnectionPool,
         *,
         timeout: float,
         unlocked_file: str = "",
-        shared_crew: Crew | None = None,
+        shared_threads: ThreadPools | None = None,
     ) -> None:
         """`unlocked_file` is one that the Engine may read without SQLite's locks."""
         self._file, self._unlocked_file, self._uses_wal = "", unlocked_file, False
         self.in_memory = isinstance(pool.engine.pool, StaticPool)
-        super().__init__(pool, timeout=timeout, shared_crew=shared_crew)
+        super().__init__(pool, timeout=timeout, shared_threads=shared_threads)
         self._turn = thread_lock("")
+        self._copy: PrivateCopy | None = None
+        self._copying = threading.Lock()
         self.watch_forks()
         self._file = self.read(_file_of)
         if self._file:
@@ -68,7 +75,7 @@ class SQLite(Database, ForkAware):
     def _drop_inherited(self, transaction: Transaction) -> None:
         transaction.connection.close()  # The parent's locks are its own, and stay.
 
-    def scrub(self) -> Leftovers:
+    def _scrub(self) -> Leftovers:
         # Emptied first too, so that a scrub that cannot finish does not fill the WAL.
         for step in (_empty_wal, _vacuum, _empty_wal):
             self._block_on(partial(self._patiently, partial(self._scrub_step, step)))
@@ -76,12 +83,18 @@ class SQLite(Database, ForkAware):
 
     def drop(self) -> None:
         # Emptied first, as another process may have the file open.
-        self.write([locks.FENCE], lambda transaction: transaction.drop_store())
+        self.write([FENCE], lambda transaction: transaction.drop_store())
         with suppress(UnavailableError):
             self._block_on(partial(self._patiently, partial(self._scrub_step, _empty_wal)))
         self.let_go()
         for suffix in ("-wal", "-shm", ""):
             Path(self._file + suffix).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        super().close()
+        self._copy = None
+        if self.is_shared:
+            self._pool.disconnect()
 
     def let_go(self) -> None:
         super().let_go()
@@ -98,7 +111,53 @@ class SQLite(Database, ForkAware):
     def _writing(
         self, locks: Sequence[bytes], patience: float
     ) -> AbstractContextManager[Transaction]:
-        return self._connection("BEGIN IMMEDIATE", turn=True, writing=True)
+        if ALONE in locks:
+            return self._writing_alone()
+        checked = bool(self.store_id) and MIGRATION not in locks
+        return self._connection("BEGIN IMMEDIATE", turn=True, writing=True, with_state=checked)
+
+    @contextmanager
+    def _writing_alone(self) -> Iterator[Transaction]:
+        """Begins a write under the lock on the whole file, or raises InUseError.
+
+        In WAL mode each connection holds a shared lock on the file for as long as it is open, so
+        this lock is free only if no other is. The connection is closed afterwards to release it.
+        """
+        self._pool.disconnect()  # A borrowed Engine's idle connections would be in the way.
+        try:
+            with self._connection(turn=True, writing=True, keep=False) as transaction:
+                transaction.command("PRAGMA busy_timeout = 0")
+                transaction.command("PRAGMA locking_mode = EXCLUSIVE")
+                transaction.command("BEGIN EXCLUSIVE")
+                yield transaction
+        except BlockedError:
+            raise InUseError from None
+
+    def _reading_a_copy(self) -> AbstractContextManager[Transaction] | None:
+        with self._copying:
+            if not (self._copy and self._copy.is_fresh()):
+                self._copy, state = None, file_state(self._file)
+                with self._reading(isolated=True) as original:
+                    if (stored_format(original) or STORE_FORMAT) == STORE_FORMAT:
+                        return None
+                    copy = PrivateCopy(original, self._file, state)
+                self._copy = copy  # only now, as the read fails at its end if the file changed
+            return self._reading_from(self._copy)
+
+    @contextmanager
+    def _reading_from(self, copy: PrivateCopy) -> Iterator[Transaction]:
+        try:
+            yield copy.reader()
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def _note_format(self, stored: int | None) -> None:
+        super()._note_format(stored)
+        if not self.awaits_upgrade:
+            self._copy = None
+
+    def _upgrade_sql_command(self) -> str:
+        return "turnlog schema --upgrade --sqlite"
 
     def _after_writers(self, locks: Sequence[bytes]) -> AbstractContextManager[Transaction]:
         return self._reading(isolated=False)
@@ -123,9 +182,10 @@ class SQLite(Database, ForkAware):
         *,
         turn: bool = False,
         writing: bool = False,
+        with_state: bool = False,
         keep: bool = True,
     ) -> Iterator[Transaction]:
-        """`turn` keeps every other writer out, until after any checkpoint."""
+        """Lends a connection. `turn` keeps every other writer out, until after any checkpoint."""
         thread_turn, wal, pooled = self._turn, None, None
         if turn and not thread_turn.acquire(timeout=_PATIENCE):
             raise self._blocked()
@@ -143,8 +203,8 @@ class SQLite(Database, ForkAware):
                 wal = pooled.info["turnlog"]
             if begin:
                 transaction.connection.execute(begin)
-            if writing and self.format:
-                transaction.read_state(self.format)
+            if with_state:
+                transaction.read_state()
             try:
                 yield transaction
             finally:
@@ -156,6 +216,8 @@ class SQLite(Database, ForkAware):
             raise self._explain(error) from error
         finally:
             if pooled:
+                # An idle connection would look like an older release to whoever wants to migrate.
+                keep &= self.in_memory or not self.awaits_upgrade
                 if pooled.dbapi_connection.in_transaction or self._pool.borrowed:
                     keep &= self._tidy_up(pooled)
                 if wal:

@@ -7,14 +7,12 @@ from typing import Any
 from sqlalchemy.dialects import sqlite
 
 from turnlog.errors import damaged
-from turnlog.storage.migrations import WRITERS
 from turnlog.storage.query import Query, Row, Values
 from turnlog.storage.transaction import Transaction
 
 
 class SQLiteTransaction(Transaction):
     dialect = sqlite.dialect(paramstyle="qmark")
-    _announced: bool | None = None  # whether it has told an upgraded store's triggers its format
 
     def rows(self, query: Query, **values: Any) -> list[Row]:
         sql, in_order = query.compiled(self.dialect)
@@ -31,10 +29,6 @@ class SQLiteTransaction(Transaction):
             if not rows:
                 continue
             self.writes += 1
-            if self._announced is None:
-                self._announced = self.has_table(WRITERS)
-                if self._announced:
-                    self.connection.execute(f"INSERT INTO {WRITERS} VALUES (2)")
             sql, in_order = query.compiled(self.dialect)
             self.connection.executemany(sql, map(in_order, rows))
 
@@ -43,6 +37,4 @@ class SQLiteTransaction(Transaction):
         return bool(found.fetchall())
 
     def commit(self) -> None:
-        if self._announced:
-            self.connection.execute(f"DELETE FROM {WRITERS}")
         self.connection.execute("COMMIT")
