@@ -133,11 +133,10 @@ def make_store(folder: Path, scratch: Path, key: str) -> dict[str, str]:
 
 
 def make_upgraded(folder: Path) -> dict[str, str]:
-    """The sample of format 1, with events of this format after its own."""
+    """Migrates the sample of format 1 by opening it, and adds events after its own."""
     old = ROOT / "tests/formats/1"
     shutil.copy(old / "store.sqlite", path := folder / "upgraded.sqlite")
     with turnlog.Store(path, key=json.loads((old / "keys.json").read_text())["test_key"]) as store:
-        store.upgrade()
         store.session("chat").sync.add_items(said("after the upgrade"))
         return {"upgraded_checkpoint": store.seal()}
 

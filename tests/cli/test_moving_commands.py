@@ -39,11 +39,11 @@ def test_importing_evidence_points_to_verify(option):
 
 
 def test_a_backup_of_format_1_says_that_it_is_no_way_back(monkeypatch):
-    assert "format 2" not in run("copy new-backup.db --backup")
+    assert "older versions" not in run("copy new-backup.db --backup")
     sample = ROOT / "tests/formats/1"
     shutil.copyfile(sample / "store.sqlite", "old.db")
     monkeypatch.setenv("TURNLOG_KEY", json.loads((sample / "keys.json").read_text())["test_key"])
-    assert "version 0.1 cannot open it" in run("copy old-backup.db --backup --db old.db")
+    assert "older versions cannot open it" in run("copy old-backup.db --backup --db old.db")
 
 
 def test_import_names_a_bad_entry_and_goes_on():

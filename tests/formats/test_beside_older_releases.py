@@ -1,112 +1,201 @@
-"""A format-1 store stays one, and works for this code and for release 1's at once."""
+"""This release leaves a running older one alone, and after a migration that one writes nothing."""
 
-from datetime import timedelta
+import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from support import release_1, said
-from support.locks import writes_held_up
-from support.release_1 import RefusedError
-from turnlog import FormatError, Store, UnavailableError
-from turnlog.log.admin import record_alone
-from turnlog.log.append import Terms
+from support import said
+from support.releases import RefusedError
+from turnlog import (
+    ConflictError,
+    FormatError,
+    UnavailableError,
+    schema_sql,
+    verify_bundle,
+    verify_log,
+)
+from turnlog.format.versions import STORE_FORMAT
+
+WRITES = [
+    "chat.add_items([{}])",
+    "chat.pop_item()",
+    "chat.fork('fork')",
+    "store.session('new').sync.add_items([{}])",
+    "chat.redact('4111')",
+    "store.seal()",
+    "store.erase('chat')",
+    "store.erase_subject('s')",
+    "store.expire(timedelta(0))",
+    "store.hold('chat')",
+    "store.set_retention(timedelta(1))",
+    "store.rebuild()",
+    "store.record_restore()",
+    "opened()",
+]
+# Stops release 2's copy part of the way, as a kill would.
+CUT_OFF = "progress=lambda done, total: 1 / 0"
+
+each_release = pytest.mark.parametrize("number", [1, 2])
 
 
-def test_release_1_reads_and_verifies_all_that_this_code_writes(place, old):
-    store = place.open()
-    chat = store.session("chat").sync
-    for number in range(40):
-        chat.add_items(said(number, "draft"), reason="card 4111")
-        chat.pop_item()
-    chat.compact(said("summary"), stop=3)
-    chat.set_items(chat.get_items()[::2])
-    chat.revert(2)
-    chat.describe(metadata={"title": "Parcel"})
-    assert chat.redact("4111").items == 60
-    chat.fork("copy")
-    chat.fork("damaged")
-    store.hold("chat")
-    store.erase("copy")
-    store.reopen("copy")
-    uid = store.session("damaged").sync.info().uid
-    place.sql("DELETE FROM turnlog_contents WHERE uid = :uid AND id = 0", uid=bytes.fromhex(uid))
-    store.quarantine(uid)
+def upgrade(place, by="method"):
+    if by == "dba":
+        place.script(schema_sql(place.engine.name, upgrade=True))
+    else:
+        place.open(timeout=0.3).upgrade()
+    return place.open()
+
+
+@each_release
+def test_opening_leaves_a_store_alone_while_an_older_release_has_it_open(place, running, number):
+    old = running(number, place)
+    store = place.open(timeout=0.2)
+    with pytest.raises(FormatError, match="turnlog upgrade"):
+        store.sessions()
+    assert (store.format, old("chat.pop_item() and store.verify().ok")) == (number, True)
+    old.close_stores()
+    assert place.open().format == (STORE_FORMAT if place.is_sqlite else number)
+
+
+@each_release
+@pytest.mark.parametrize("by", ["method", "dba"])
+def test_after_a_migration_an_older_release_changes_nothing(place, running, number, by):
+    old = running(number, place)
+    store = upgrade(place, by)
+    before = place.dump()
+    for call in WRITES + ["store.rotate_key()", "store.upgrade()"] * (number == 2):
+        with pytest.raises(RefusedError, match=f"format {STORE_FORMAT}" if number == 2 else None):
+            old(call)
+        assert place.dump() == before, call
+    store.session("chat").sync.add_items(said("new"))
     store.rotate_key()
-    store.set_retention(timedelta(1))
     store.rebuild()
-    old("chat.add_items([{'role': 'user', 'content': 'old'}])")
-    assert old("chat.get_items()") == chat.get_items()
-    assert old("[each.session_id for each in store.sessions()]") == ["chat"]
-    checkpoint = old("store.seal()")
-    assert old(f"store.verify(checkpoint={checkpoint!r}).problems") == []
-    assert store.verify(checkpoint=checkpoint).problems == []
-    assert (store.format, place.sql("SELECT format FROM turnlog_store")) == (1, [(1,)])
-
-
-def test_each_keeps_the_other_out_of_a_session(place, old):
-    store = place.open(timeout=0.3)
-    with writes_held_up(store), pytest.raises(RefusedError, match="more than"):
-        old("chat.pop_item()")
-    old(
-        "held, release = threading.Event(), threading.Event(); backend = store._backend; "
-        "hold = [backend.name_of('chat')], lambda _: (held.set(), release.wait()); "
-        "threading.Thread(target=backend.database.write, args=hold).start(); held.wait()"
-    )
-    with pytest.raises(UnavailableError, match="more than"):
-        store.session("chat").sync.pop_item()
-
-
-def test_what_needs_format_2_names_the_upgrade(place, old):
-    backend = place.open()._backend
-    with pytest.raises(FormatError, match=r"needs format 2.*`turnlog upgrade`"):
-        record_alone(backend, Terms(backend.admin), "upgrade")
-
-
-def test_release_1_refuses_a_new_store_and_its_evidence(release_1_source, place, tmp_path):
-    store = place.open()
-    store.session("chat").sync.add_items(said("a"))
-    store.export_evidence("chat", path := tmp_path / "bundle.jsonl")
-    with release_1.running(release_1_source, place) as old:
-        with pytest.raises(RefusedError, match=r"FormatError: The store is in format 2"):
-            old("opened()")
-        # It gives no verdict, so it neither passes over the statement nor calls it tampering.
-        with pytest.raises(RefusedError, match=r"FormatError: .* at line 1"):
-            old(f"turnlog.verify_bundle({str(path)!r}, {store.verifier_key!r})")
-
-
-def test_release_1_verifies_evidence_that_this_code_exports_from_its_store(place, old, tmp_path):
-    store = place.open()
-    store.session("chat").sync.redact("4111")
-    store.export_evidence("chat", path := tmp_path / "bundle.jsonl")
-    assert old(f"turnlog.verify_bundle({str(path)!r}, {store.verifier_key!r}).ok")
-
-
-def test_the_officers_questions_are_answered_before_and_after_an_upgrade(place, old):
-    store = place.open()
-    old("chat.pop_item(actor='ann')")
-    store.session("chat", actor="bo", purpose="ticket 12").sync.get_items()
-    assert store.redact("4111").items == 60
-    before = store.audit()
-    assert [event.kind for event in before] == ["redact", "view", "pop", "add"]
-    for call in (lambda: store.hold_subject("s"), lambda: store.hold("chat", forks=True)):
-        with pytest.raises(FormatError, match="turnlog upgrade"):
-            call()
-    assert old("[store.verify().ok, chat.info().holds]") == [True, []]
-    store.upgrade()
-    assert store.audit()[1:] == before
-    assert place.sql("SELECT count(*) FROM turnlog_audit") == [(5,)]
+    assert store.erase("chat").checkpoint
     assert store.verify().problems == []
 
 
-def test_it_can_be_backed_up_or_given_new_keys_but_moves_only_after_an_upgrade(
-    place, old, tmp_path
+def test_release_1_is_still_kept_out_of_a_store_that_release_2_upgraded(place, running, release):
+    old = running(1, place)
+    with release(2).at(place) as newer:
+        newer("opened().upgrade()")
+    store, before = upgrade(place), place.dump()
+    for call in WRITES:
+        with pytest.raises(RefusedError):
+            old(call)
+    assert (place.dump(), store.verify().problems) == (before, [])
+
+
+def test_release_1_can_begin_a_rotation_but_retires_no_key(place, running):
+    old = running(1, place)
+    store = upgrade(place)
+    [(keyring,)] = place.sql("SELECT keyring FROM turnlog_store")
+    with pytest.raises(RefusedError):
+        old("store.rotate_key()")
+    assert place.sql("SELECT keyring FROM turnlog_store") == [(keyring,)]
+    assert store.verify().problems == []
+    assert store.rotate_key().resumed
+    assert place.open().session("chat").sync.get_items() == said("card 4111") * 60
+
+
+@each_release
+def test_a_migration_waits_for_a_write_that_is_under_way(place, running, number):
+    old = running(number, place)
+    old(
+        "held, done = threading.Event(), threading.Event(); "
+        "from turnlog.storage import queries; "
+        "read = lambda tx: tx.rows(queries.SESSION_BY_NAME, name=b''); "
+        "hold = [b'a lock!!'], lambda tx: (read(tx), held.set(), done.wait()); "
+        "threading.Thread(target=store._backend.database.write, args=hold).start(); held.wait()"
+    )
+    try:
+        with pytest.raises(UnavailableError, match="more than"):
+            upgrade(place)
+    finally:
+        old("done.set()")
+    assert old("chat.pop_item()")
+    assert upgrade(place).verify().problems == []
+
+
+@pytest.mark.parametrize(("made_by", "number"), [(1, 1), (1, 2), (2, 2)])
+def test_a_busy_older_release_loses_no_write_to_a_migration(place, running, made_by, number):
+    def write_until_refused():
+        written = 0
+        with suppress(RefusedError):
+            while True:
+                old("chat.add_items([{}])")
+                written += 1
+        return written
+
+    running(made_by, place).close_stores()
+    old, store = running(number, place), place.open(timeout=1)
+    old("chat = opened().session('chat').sync; 0")
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write_until_refused)
+        try:
+            store.upgrade()
+        except BaseException:
+            place.sql("DROP TABLE turnlog_heads")  # so that the writer ends
+            raise
+    assert store.session("chat").sync.count() == 120 + writing.result()
+    assert store.verify().problems == []
+
+
+@each_release
+def test_old_proof_stays_valid_and_no_old_cache_serves_what_is_redacted(
+    place, running, number, tmp_path
 ):
-    store = place.open()
+    old = running(number, place)
+    old(f"store.export_evidence('chat', {str(tmp_path / 'old.jsonl')!r})")
     checkpoint = old("store.seal()")
-    with pytest.raises(FormatError, match="turnlog upgrade"):
-        store.copy_to(tmp_path / "moved.db")
-    for name in ("backup", "new_keys"):
-        store.copy_to(tmp_path / f"{name}.db", key=place.key, checkpoint=checkpoint, **{name: True})
-        with Store(tmp_path / f"{name}.db", key=place.key) as copy:
-            assert (copy.session("chat").sync.count(), copy.verify().problems) == (60, [])
-    assert (old("chat.pop_item() and store.verify().ok"), store.format) == (True, 1)
+    assert "4111" in str(old("chat.get_items()"))
+    store = upgrade(place)
+    store.session("chat").sync.redact("4111")
+    with suppress(RefusedError):
+        assert "4111" not in str(old("chat.get_items()"))
+    store.export_evidence("chat", bundle := io.BytesIO())
+    assert store.verify(checkpoint=checkpoint).problems == []
+    assert verify_log(place.url, checkpoint=checkpoint, verifier_key=store.verifier_key)
+    for file in (tmp_path / "old.jsonl", io.BytesIO(bundle.getvalue())):
+        assert verify_bundle(file, store.verifier_key)
+
+
+@each_release
+def test_an_older_release_refuses_a_new_store(release, place, store, number):
+    refusal = f"FormatError: The store is in format {STORE_FORMAT}"
+    with release(number).at(place) as old, pytest.raises(RefusedError, match=refusal):
+        old("opened()")
+
+
+def test_a_copy_that_release_2_began_is_finished(place, kind, new_place, running):
+    old, target = running(2, place), new_place(kind)
+    with pytest.raises(RefusedError, match="ZeroDivisionError"):
+        old(f"store.copy_to({target.url!r}, {CUT_OFF})")
+    assert target.sql("SELECT format, state FROM turnlog_store, turnlog_fence") == [(2, "copying")]
+    with pytest.raises(FormatError, match="not finished"):
+        target.open(key=place.key)
+    upgrade(place).copy_to(target.url)
+    moved = target.open(key=place.key)
+    assert (moved.session("chat").sync.count(), moved.verify().problems) == (60, [])
+
+
+@pytest.mark.parametrize("made", ["tables", "store"])
+def test_old_empty_tables_can_take_a_copy(release, store, kind, new_place, made):
+    target = new_place(kind)
+    with release(2).at(target) as old:
+        if made == "store":
+            old("opened()")
+        else:
+            target.script(old(f"turnlog.schema_sql({target.engine.name!r})"))
+    store.session("chat").sync.add_items(said("a"))
+    store.copy_to(target.url, key=target.key)
+    assert target.open().session("chat").sync.get_items() == said("a")
+
+
+def test_an_old_store_is_not_migrated_for_being_named_as_a_destination(store, frozen, kind):
+    target = frozen("1", kind)
+    before = target.dump()
+    with pytest.raises(ConflictError, match="already holds a store"):
+        store.copy_to(target.url)
+    assert target.dump() == before

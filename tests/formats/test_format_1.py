@@ -17,7 +17,7 @@ CHECKPOINT = (SAMPLE / "checkpoint.txt").read_text("utf-8")
 
 @pytest.fixture
 def place(thaw):
-    return thaw(SAMPLE / "store.sqlite", KEYS["test_key"])
+    return thaw("1")
 
 
 def test_format_1_reads_as_it_was_written(place):
@@ -38,7 +38,7 @@ def test_format_1_reads_as_it_was_written(place):
     assert {change.event.kind for change in store.feed()} == {
         *("add", "pop", "clear", "compact", "edit", "revert", "fork", "describe", "redact"),
         *("hold", "release", "erase", "export", "view", "quarantine", "reopen", "restore"),
-        *("retention", "rotate", "scrub"),
+        *("retention", "rotate", "scrub", "upgrade"),
     }
     for error, call in {
         ErasedError: store.session("erased").sync.get_items,
@@ -55,7 +55,7 @@ def test_format_1_verifies_rebuilds_alike_and_takes_more(place):
     assert (report.problems, len(report.quarantined)) == ([], 1)
     assert verify_log(place.url, checkpoint=CHECKPOINT, verifier_key=KEYS["verifier_key"])
     store.rebuild()
-    assert place.dump() == before
+    assert place.dump() | {"turnlog_audit": []} == before  # Format 1 had no audit index.
     chat = store.session("chat").sync
     chat.add_items(chat.get_items(at=1), operation_id="1")  # a repeat, which changes nothing
     chat.add_items(said("more"))
@@ -69,9 +69,9 @@ def test_a_format_1_bundle_verifies():
     assert (report.complete, report.unchecked[0][:25]) == (False, "Completeness is unchecked")
 
 
-def test_evidence_from_format_1_has_no_statement(place):
+def test_evidence_of_events_from_format_1_is_complete(place):
     store, file = place.open(), io.BytesIO()
-    assert not store.export_evidence(["chat", "erased"], file, checkpoint=CHECKPOINT).complete
+    assert store.export_evidence(["chat", "erased"], file, checkpoint=CHECKPOINT).complete
     report = verify_bundle(io.BytesIO(file.getvalue()), store.verifier_key, checkpoint=CHECKPOINT)
-    assert (report.problems, report.complete, report.sessions) == ([], False, 2)
+    assert (report.problems, report.complete, report.sessions) == ([], True, 2)
     assert store.verify()

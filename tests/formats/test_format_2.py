@@ -25,7 +25,7 @@ KINDS = """add pop clear compact edit revert rewind fork describe redact hold re
 
 @pytest.fixture
 def place(thaw):
-    return thaw(SAMPLE / "store.sqlite", KEYS["test_key"])
+    return thaw("2")
 
 
 @pytest.fixture
@@ -35,8 +35,7 @@ def store(place):
 
 @pytest.fixture
 def upgraded(thaw):
-    key = json.loads((OLD / "keys.json").read_text())["test_key"]
-    return thaw(SAMPLE / "upgraded.sqlite", key).open(checkpoint=KEYS["upgraded_checkpoint"])
+    return thaw("upgraded").open(checkpoint=KEYS["upgraded_checkpoint"])
 
 
 def test_the_samples_have_every_kind_of_event(store, upgraded):
@@ -60,7 +59,7 @@ def test_sessions_and_acts_read_as_they_were_written(store):
     assert [(e.kind, e.reason) for e in store.audit(actor="ann")] == [("view", "ticket 5")]
     assert [each.reason for each in store.erasures("customer-9").kept] == ["request 115"]
     assert {each.reason for each in store.erasures("customer-8").erased} == {"request 114"}
-    assert (store.format, store.retention().days, store.retention_allows()) == (2, 30, ["redact"])
+    assert (store.retention().days, store.retention_allows()) == (30, ["redact"])
     with pytest.raises(HoldError):
         store.erase("rewound")
 

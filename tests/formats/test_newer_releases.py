@@ -13,7 +13,6 @@ from turnlog.format import events, head, kinds
 from turnlog.format.fingerprints import FINGERPRINT_ENCODINGS
 from turnlog.log import append
 from turnlog.log.open import open_by_id
-from turnlog.sessions.runs.reading import records
 
 
 def with_one_more_field(encode):
@@ -62,7 +61,7 @@ def test_a_newer_event(place, store, session, monkeypatch, how):
 
 def test_a_newer_head(place, store, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(records, "encode_head", with_one_more_field(head.encode_head))
+        patch.setattr(append, "encode_head", with_one_more_field(head.encode_head))
         place.open().session("chat").sync.add_items(said("a"))
     for call in (store.session("chat").sync.get_items, store.sessions, store.verify):
         with pytest.raises(FormatError, match="newer release"):
@@ -71,10 +70,10 @@ def test_a_newer_head(place, store, monkeypatch):
 
 def test_a_store_that_is_upgraded_while_it_is_open(place, store, session):
     session.sync.add_items(said("a"))
-    place.sql("UPDATE turnlog_store SET format = 3")
+    place.sql("UPDATE turnlog_store SET format = 99")
     place.sql("UPDATE turnlog_heads SET state = :state", state=b"unknown")
     for call in (session.sync.get_items, session.sync.pop_item, store.seal, store.verify):
-        with pytest.raises(FormatError, match=r"format 3.*Upgrade Turnlog"):
+        with pytest.raises(FormatError, match=r"format 99.*Upgrade Turnlog"):
             call()
 
 
@@ -82,12 +81,6 @@ def test_a_newer_bundle(store):
     manifest = json.dumps({"line": "turnlog-evidence", "format": 3, "sessions": []}).encode()
     with pytest.raises(FormatError, match=r"format 3.*Upgrade Turnlog"):
         verify_bundle(io.BytesIO(manifest), store.verifier_key)
-
-
-def test_a_format_that_was_set_back_is_reported(place, store, session):
-    session.sync.add_items(said("a"))
-    place.sql("UPDATE turnlog_store SET format = 1")
-    assert "later format" in place.open().verify().problems[0].what
 
 
 def test_format_1_fingerprints_rows_as_python_3_11_wrote_them():

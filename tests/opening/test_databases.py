@@ -177,9 +177,9 @@ def test_without_create_another_database_is_left_alone(place):
 
 
 def test_a_newer_format_asks_for_an_upgrade(place, store):
-    place.tamper("UPDATE turnlog_store SET format = 3")
+    place.tamper("UPDATE turnlog_store SET format = 99")
     place.sql("ALTER TABLE turnlog_store RENAME COLUMN keyring TO unknown")
-    with pytest.raises(FormatError, match=r"format 3.*Upgrade"):
+    with pytest.raises(FormatError, match=r"format 99.*Upgrade"):
         place.open()
 
 

@@ -193,16 +193,10 @@ def test_a_bad_sqlite_uri_is_explained_and_makes_no_file(uri, named, tmp_path, m
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("name", "uri"),
-    [("file:a.db", "file:a.db"), ("a.db?mode=rwc", "sqlite:///a.db?mode=rwc&uri=true")],
-)
-def test_a_store_that_is_named_like_a_uri_is_not_passed_over(name, uri, tmp_path, monkeypatch):
+def test_a_file_that_is_named_like_a_uri_opens_by_its_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    add_and_read(Path(name))
-    with pytest.raises(ValueError, match=r"To open that file, pass '\./"):
-        Store(uri, key=KEY)
-    assert add_and_read(f"./{name}") == said("é", "é")
+    add_and_read(Path("file:a.db"))
+    assert add_and_read("./file:a.db") == said("é", "é")
 
 
 @pytest.mark.parametrize("query", ["", "?mode=ro"])

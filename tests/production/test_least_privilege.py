@@ -13,9 +13,9 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 
-from support import require, said
+from support import releases, require, said
 from throwaway_postgres import free_port, unprivileged
-from turnlog import Store, Tenants, UnavailableError, generate_key, schema_sql
+from turnlog import FormatError, Store, Tenants, UnavailableError, generate_key, schema_sql
 from turnlog.cli.main import main
 
 
@@ -79,6 +79,47 @@ async def test_everything_works_through_pgbouncer_in_a_schema_with_only_the_gran
             ):
                 with pytest.raises(psycopg.errors.InsufficientPrivilege):
                     app.execute(sql)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_dba_migrates_for_a_role_that_cannot_and_its_grants_still_serve(
+    cluster, tmp_path, number
+):
+    with (
+        releases.running(number, tmp_path) as old,
+        psycopg.connect(cluster.url, autocommit=True) as dba,
+    ):
+        dba.execute("CREATE ROLE app LOGIN PASSWORD 'password'")
+        dba.execute("ALTER ROLE app SET search_path = chats")
+        dba.execute(old("turnlog.schema_sql(schema='chats', role='app')"))
+        with pgbouncer(cluster) as url, Store(url, key=generate_key(), create=False) as store:
+            chat = store.session("chat", actor="ann").sync
+            with pytest.raises(FormatError, match="turnlog schema --upgrade"):
+                chat.add_items(said("a"))
+            with pytest.raises(UnavailableError, match=r"owner.*turnlog schema --upgrade"):
+                store.upgrade()
+            dba.execute(schema_sql(schema="chats", upgrade=True))
+            chat.add_items(said("a"))
+            store.seal()
+            assert [event.kind for event in store.audit(actor="ann")] == ["add"]
+            store.erase("chat")
+            store.rebuild()
+            store.copy_to(tmp_path / "moved.db")
+            assert store.verify(checkpoint=store.record_restore())
+
+
+def test_a_role_that_owns_its_tables_owns_those_that_a_dba_adds(cluster, tmp_path):
+    key = generate_key()
+    with releases.running(1, tmp_path) as old, psycopg.connect(cluster.url, autocommit=True) as dba:
+        dba.execute("CREATE ROLE app LOGIN PASSWORD 'password'")
+        dba.execute("CREATE SCHEMA app AUTHORIZATION app")
+        with pgbouncer(cluster) as url:
+            old(f"turnlog.Store({url!r}, key={key!r}).close()")
+            dba.execute(schema_sql(schema="app", upgrade=True))
+            with Store(url, key=key) as store:
+                store.session("chat").sync.add_items(said("a"))
+                store.erase("chat")
+                assert store.scrub()
 
 
 def test_the_sql_for_sqlite_makes_a_store_too(tmp_path):

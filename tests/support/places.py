@@ -1,13 +1,26 @@
 """A database under test, and plain SQL to look at it or change it behind the store's back."""
 
 import secrets
-from contextlib import ExitStack, contextmanager
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
 
-from sqlalchemy import NullPool, create_engine, inspect, make_url, select, text
+from sqlalchemy import NullPool, column, create_engine, inspect, make_url, table, text
 
 import throwaway_postgres
 from turnlog import Store, generate_key
 from turnlog.storage.schema import metadata
+
+_SQLITE_SCHEMA = "SELECT name, sql FROM sqlite_master"
+_POSTGRES_SCHEMA = """
+    WITH tables AS (SELECT * FROM pg_class WHERE relnamespace = current_schema()::regnamespace)
+    SELECT relname, concat_ws(' ', attnum, attname, atttypid, attnotnull, attstattarget)
+        FROM tables JOIN pg_attribute ON attrelid = tables.oid WHERE relkind = 'r' AND attnum > 0
+    UNION ALL SELECT relname, pg_get_indexdef(oid, 0, true) FROM tables WHERE relkind = 'i'
+    UNION ALL SELECT tgname, pg_get_triggerdef(pg_trigger.oid, true)
+        FROM tables JOIN pg_trigger ON tgrelid = tables.oid
+    UNION ALL SELECT proname, prosrc FROM pg_proc
+        WHERE pronamespace = current_schema()::regnamespace
+"""
 
 
 class Place:
@@ -41,6 +54,21 @@ class Place:
             result = connection.execute(text(statement), values)
             return [tuple(row) for row in result] if result.returns_rows else result.rowcount
 
+    def script(self, sql):
+        """Runs several statements, as a DBA would."""
+        if self.is_sqlite:
+            with closing(sqlite3.connect(self.path)) as connection:
+                connection.executescript(sql)
+        else:
+            with closing(self.engine.raw_connection()) as pooled:
+                pooled.driver_connection.autocommit = True
+                pooled.driver_connection.execute(sql)
+
+    def schema(self):
+        """Returns the definition of every table, index, trigger and function."""
+        found = self.sql(_SQLITE_SCHEMA if self.is_sqlite else _POSTGRES_SCHEMA)
+        return sorted((name, " ".join(str(sql).split())) for name, sql in found)
+
     def drop_guards(self):
         if self.is_sqlite:
             for (name,) in self.sql("SELECT name FROM sqlite_master WHERE type = 'trigger'"):
@@ -53,26 +81,34 @@ class Place:
         assert self.sql(statement, **values) > 0
 
     def dump(self):
+        """Returns every row by table, with the tables and the columns of the store's own format."""
         with self.engine.begin() as connection:
+            present = inspect(connection).get_table_names()
             return {
-                name: [
-                    dict(row)
-                    for row in connection.execute(
-                        select(table).order_by(*table.primary_key)
-                    ).mappings()
-                ]
-                for name, table in metadata.tables.items()
-                if inspect(connection).has_table(name)  # Format 1 lacks some.
+                name: [dict(row) for row in connection.execute(_all_rows(name)).mappings()]
+                for name in metadata.tables
+                if name in present
             }
 
     def restore(self, dump):
         self.drop_guards()
+        self.insert(dump, replacing=True)
+
+    def insert(self, dump, *, replacing=False):
         with self.engine.begin() as connection:
             for name, rows in dump.items():
-                connection.execute(metadata.tables[name].delete())
+                if replacing:
+                    connection.execute(metadata.tables[name].delete())
                 if rows:
-                    connection.execute(metadata.tables[name].insert(), rows)
+                    types = {each.name: each.type for each in metadata.tables[name].c}
+                    columns = (column(each, types.get(each)) for each in rows[0])
+                    connection.execute(table(name, *columns).insert(), rows)
 
     def stored_bytes(self):
         values = (value for rows in self.dump().values() for row in rows for value in row.values())
         return b"\0".join(v if isinstance(v, bytes) else str(v).encode() for v in values)
+
+
+def _all_rows(name):
+    key = ", ".join(each.name for each in metadata.tables[name].primary_key)
+    return text(f"SELECT * FROM {name} ORDER BY {key}")
