@@ -180,6 +180,23 @@ def test_a_copy_that_release_2_began_is_finished(place, kind, new_place, running
     assert (moved.session("chat").sync.count(), moved.verify().problems) == (60, [])
 
 
+def test_a_move_that_was_cut_off_after_release_2_fenced_the_source_is_finished(running, new_place):
+    source, target = new_place("sqlite"), new_place("sqlite")
+    old = running(2, source)
+    old("from turnlog.transfer.copying import Copy; finish, Copy.finish = Copy.finish, None; 0")
+    with pytest.raises(RefusedError, match="not callable"):
+        old(f"store.copy_to({target.url!r})")
+    old("Copy.finish = finish; 0")
+    old.close_stores()
+    assert source.sql("SELECT state FROM turnlog_fence") == [("moved",)]
+    source.open().copy_to(target.url)
+    moved = target.open(key=source.key)
+    assert (moved.session("chat").sync.pop_item(), moved.verify().problems) == (
+        said("card 4111")[0],
+        [],
+    )
+
+
 @pytest.mark.parametrize("made", ["tables", "store"])
 def test_old_empty_tables_can_take_a_copy(release, store, kind, new_place, made):
     target = new_place(kind)

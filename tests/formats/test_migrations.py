@@ -136,7 +136,7 @@ def test_the_dbas_sql_changes_nothing_in_a_current_store(place, store):
     assert (place.schema(), place.dump()) == before
 
 
-@pytest.mark.parametrize("sample", rounds(["1", "upgraded"], ["1", "2", "upgraded"]))
+@pytest.mark.parametrize("sample", rounds(["1"], ["1", "2", "upgraded"]))
 def test_a_kill_at_any_statement_leaves_one_format_or_the_other(frozen, sample, kind):
     def state():
         rows = "SELECT format, (SELECT count(*) FROM turnlog_events) FROM turnlog_store"

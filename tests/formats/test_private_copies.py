@@ -85,7 +85,7 @@ def test_reading_commands_change_nothing_and_say_so(frozen, monkeypatch, tmp_pat
     for command in (
         *("ls", "show chat", "log chat", "diff chat 1", "grep card", "blame card", "runs resumed"),
         *("audit", "admin-log", "feed", "erasures customer-8", "holds", "retention", "verify"),
-        *("verifier-key", "export chat", "redact early --text store --dry-run"),
+        *("verifier-key", "export chat", "redact early store --dry-run"),
         f"export chat --format evidence -o {tmp_path}/out/case.jsonl",
         f"copy {tmp_path}/out/backup.db --backup",
     ):
