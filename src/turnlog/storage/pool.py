@@ -5,7 +5,7 @@ import weakref
 from collections import deque
 from typing import Any
 
-from sqlalchemy import Engine, NullPool, StaticPool, exc
+from sqlalchemy import Engine, NullPool, QueuePool, StaticPool, exc
 
 from turnlog.errors import UnavailableError
 from turnlog.runtime.forking import ForkAware
@@ -47,6 +47,14 @@ class ConnectionPool(ForkAware):
 
     def disconnect(self) -> None:
         _disconnect(self.engine, self._spare)
+
+    def close_idle(self) -> None:
+        """Closes the connections that nobody is using. A borrowed Engine keeps its pool."""
+        if self.borrowed and isinstance(pool := self.engine.pool, QueuePool):
+            for pooled in [self.take() for _ in range(pool.checkedin())]:
+                pooled.invalidate()
+        elif not self.borrowed:
+            self.disconnect()
 
     def before_fork(self) -> None:
         # A child that inherits an open file believes that it holds its parent's locks.

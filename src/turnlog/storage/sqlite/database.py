@@ -123,8 +123,8 @@ class SQLite(Database, ForkAware):
         In WAL mode each connection holds a shared lock on the file for as long as it is open, so
         this lock is free only if no other is. The connection is closed afterwards to release it.
         """
-        self._pool.disconnect()  # A borrowed Engine's idle connections would be in the way.
         try:
+            self._close_idle()
             with self._connection(turn=True, writing=True, keep=False) as transaction:
                 transaction.command("PRAGMA busy_timeout = 0")
                 transaction.command("PRAGMA locking_mode = EXCLUSIVE")
@@ -132,6 +132,12 @@ class SQLite(Database, ForkAware):
                 yield transaction
         except BlockedError:
             raise InUseError from None
+
+    def _close_idle(self) -> None:
+        try:
+            self._pool.close_idle()
+        except sqlite3.Error as error:  # A borrowed Engine may connect, and run its listeners.
+            raise self._explain(error) from error
 
     def _reading_a_copy(self) -> AbstractContextManager[Transaction] | None:
         with self._copying:
