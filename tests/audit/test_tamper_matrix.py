@@ -21,6 +21,7 @@ from turnlog.format import head, spans
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.kinds import KINDS
+from turnlog.format.versions import STORE_FORMAT
 from turnlog.proof import session_rows
 from turnlog.proof.session_check import fingerprint
 from turnlog.proof.witnesses.rows import as_row
@@ -137,6 +138,12 @@ class Scene:
             assert not uids, label
             return
         with store:
+            if store.format != STORE_FORMAT:  # It passes for an old store, and refuses every call.
+                for call in (store.verify, *(read for _, read in reads(store))):
+                    with pytest.raises(FormatError, match="upgrade"):
+                        call()
+                assert not uids, label
+                return
             for name, read in reads(store):
                 with suppress(TamperError):
                     result, truth = read(), self.truth[name]

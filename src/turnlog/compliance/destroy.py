@@ -13,12 +13,12 @@ from turnlog.format.events import ADMIN_UID
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.scan import Selection, scan
-from turnlog.log.store_row import stored_fence
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.results import Destroyed
 from turnlog.storage import audit_queries, fence, locks
 from turnlog.storage.fence import COPYING, DESTROYING, Fence
+from turnlog.storage.store_state import stored_fence
 from turnlog.storage.transaction import Transaction
 
 _HELD = "The tenant has a legal hold, which `turnlog holds` lists. Nothing was destroyed."

@@ -24,7 +24,13 @@ from turnlog.compliance.guards import (
     cause_of_damage,
     note_refusal,
 )
-from turnlog.compliance.searches import ContentSearch, DetailsSearch, ItemSearch, Sought, TextSearch
+from turnlog.compliance.searches import (
+    ContentSearch,
+    DetailsSearch,
+    ItemSearch,
+    SearchScope,
+    TextSearch,
+)
 from turnlog.errors import (
     ErasedError,
     InvalidItemError,
@@ -74,7 +80,7 @@ def redact_item(
     backend: Backend, ref: SessionRef, terms: Terms, item_id: int, replacement: str, dry_run: bool
 ) -> Redaction:
     """Blanks one item and its copies. A negative id stands for an event's details."""
-    search = (ItemSearch if item_id >= 0 else DetailsSearch)(replacement, Sought([item_id]))
+    search = (ItemSearch if item_id >= 0 else DetailsSearch)(replacement, SearchScope([item_id]))
     return _redact_with_forks(backend, ref, Act("redact_item", terms, dry_run), search)
 
 
@@ -264,7 +270,7 @@ def redact_forks(sweep: Sweep, sources: Iterable[ForkSource], owner: Owner) -> d
     backend, pending = sweep.backend, deque(sources)
     seen, forks = {each.uid for each in pending}, dict[bytes, str]()
 
-    def look_at(source: ForkSource, log: Log) -> tuple[Sought, Details] | None:
+    def look_at(source: ForkSource, log: Log) -> tuple[SearchScope, Details] | None:
         return None if log.head.erased else (_copies(source, log), log.description())
 
     def visit(source: ForkSource, uid: bytes) -> ForkSource:
@@ -274,8 +280,8 @@ def redact_forks(sweep: Sweep, sources: Iterable[ForkSource], owner: Owner) -> d
             found = None
             sweep.keep_unread(uid, error)
         if found:
-            sought, named = found
-            forks[uid], search = named["session_id"], source.search.again(sought)
+            scope, named = found
+            forks[uid], search = named["session_id"], source.search.again(scope)
             may = owner is ... or named.get("subject") in (None, owner)
             if sweep.redact(uid, backend.ref(forks[uid], named.get("subject")), search, may=may):
                 return ForkSource(uid, search)
@@ -292,7 +298,7 @@ def redact_forks(sweep: Sweep, sources: Iterable[ForkSource], owner: Owner) -> d
     return forks
 
 
-def _copies(source: ForkSource, fork: Log) -> Sought:
+def _copies(source: ForkSource, fork: Log) -> SearchScope:
     """Returns the contents of a fork that are copies of those that were sought in its source.
 
     If the source cannot be read, that is all that the fork copied.
@@ -312,10 +318,10 @@ def _copies(source: ForkSource, fork: Log) -> Sought:
                 listed = parent.all_ids(head_at(parent, version))
                 new_ids = dict(zip(listed, first.item_ids, strict=False))
             changed = {*search.changed, *parent.replacements()}
-            return Sought(
+            return SearchScope(
                 {new for old, new in new_ids.items() if search.is_for(old)},
                 redacted={new for old, new in new_ids.items() if old in changed},
                 is_in_a_fork=True,
             )
     every = range(-fork.head.version, fork.head.next_id) if is_a_thread else first.item_ids
-    return Sought(every, is_in_a_fork=True, is_traced=False)
+    return SearchScope(every, is_in_a_fork=True, is_traced=False)

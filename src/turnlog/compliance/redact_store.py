@@ -14,7 +14,7 @@ from turnlog.compliance.redact import (
     redact_forks,
     redact_session,
 )
-from turnlog.compliance.searches import ContentSearch, Sought, TextSearch, encode_redacted
+from turnlog.compliance.searches import ContentSearch, SearchScope, TextSearch, encode_redacted
 from turnlog.errors import QuarantinedError, TamperError
 from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
@@ -66,7 +66,7 @@ def redact_store(
 
     for uid, session_id in scan(backend, Selection(subject), look_at, left_out, progress):
         if session_id is not None:
-            is_done = sweep.redact(uid, backend.ref(session_id, owner), search.again(Sought()))
+            is_done = sweep.redact(uid, backend.ref(session_id, owner), search.again(SearchScope()))
             if not is_done and uid not in sweep.kept:  # It was erased since its batch was read.
                 list(scan(backend, Selection(uids=[uid]), look_at, left_out))
         theirs.update([uid] if subject is not None else ())

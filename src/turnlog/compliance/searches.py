@@ -25,7 +25,7 @@ from turnlog.sessions.runs.copies import Copies, without_quotations
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
 
 
-class Sought(NamedTuple):
+class SearchScope(NamedTuple):
     """Says which of a session's contents a search is for."""
 
     ids: Collection[int] | None = None  # None stands for all.
@@ -40,8 +40,8 @@ class ContentSearch:
     Each call of `advance` is a pass over what was stored since the last one.
     """
 
-    def __init__(self, replacement: str, sought: Sought | None = None) -> None:
-        self.replacement, self._sought = replacement, sought or Sought()
+    def __init__(self, replacement: str, scope: SearchScope | None = None) -> None:
+        self.replacement, self._scope = replacement, scope or SearchScope()
         self.restart()
 
     def restart(self) -> None:
@@ -54,12 +54,12 @@ class ContentSearch:
         self.summary_copies: dict[int, bytes] = {}  # records that hold one, with it blanked
         self.unreadable: list[int] = []  # items and details with a part that cannot be searched
         self.is_in_an_id = False  # The text is where redaction has to leave it.
-        self._wanted = self._sought.ids  # with the summaries that covered them
+        self._wanted = self._scope.ids  # with the summaries that covered them
 
-    def again(self, sought: Sought) -> Self:
+    def again(self, scope: SearchScope) -> Self:
         """Returns the same search for another session."""
         other = copy(self)
-        other._sought = sought  # noqa: SLF001
+        other._scope = scope  # noqa: SLF001
         other.restart()
         return other
 
@@ -158,16 +158,16 @@ class TextSearch(ContentSearch):
         made_here = {each for event in log.events(kinds=["compact"]) for each in event.item_ids}
         foreign = [each for each in self.summaries if each not in changes and each not in made_here]
         # The search in its origin has dealt with a summary that a fork copied.
-        is_settled = self._sought.is_in_a_fork and self._sought.is_traced
+        is_settled = self._scope.is_in_a_fork and self._scope.is_traced
         return [*filter(self.is_for, ([] if is_settled else foreign) + self.unreadable)]
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
-        redactor, sought = Redactor(self._matcher, self.replacement), self._sought
-        if sought.ids is not None:  # The first event has the metadata that was copied.
-            self._wanted = _with_summaries({*sought.ids, details_id(1)}, self._compactions(pinned))
+        redactor, scope = Redactor(self._matcher, self.replacement), self._scope
+        if scope.ids is not None:  # The first event has the metadata that was copied.
+            self._wanted = _with_summaries({*scope.ids, details_id(1)}, self._compactions(pinned))
 
         def rewrite_item(item_id: int, item: Any) -> Any:
-            if item_id in sought.redacted and is_opaque_summary(item):
+            if item_id in scope.redacted and is_opaque_summary(item):
                 return blank(item, self.replacement)
             return redactor.item(item) if self.is_for(item_id) else item
 
@@ -194,7 +194,7 @@ class DetailsSearch(ContentSearch):
             return edited(kind, old, item, emptied)
 
         item = partial(blank, replacement=self.replacement)
-        self._wanted = (self._sought.ids or ()) if self._sought.is_traced else ()
+        self._wanted = (self._scope.ids or ()) if self._scope.is_traced else ()
         for version in map(details_id, self._wanted):
             if version >= versions.stop:
                 raise ValueError(f"The session has no event {version}. Take the id from a Match.")
@@ -207,13 +207,13 @@ class ItemSearch(ContentSearch):
     _originals: Sequence[Any] = ()  # as they were in the session that the call named
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
-        sought, asked = self._sought, sorted(each for each in self._sought.ids or () if each >= 0)
-        if versions.start == 1 and not sought.is_in_a_fork and asked[0] not in ids:
+        scope, asked = self._scope, sorted(each for each in self._scope.ids or () if each >= 0)
+        if versions.start == 1 and not scope.is_in_a_fork and asked[0] not in ids:
             raise ValueError(
                 f"The session has no item {asked[0]}. Take the id from an Entry or a Match."
             )
         found = pinned.contents(asked)
-        named = {n: item for n, item in found if sought.is_traced or item in self._originals}
+        named = {n: item for n, item in found if scope.is_traced or item in self._originals}
         self._wanted = doomed = _with_copies_and_summaries(pinned, named, self._compactions(pinned))
         if not doomed:
             return

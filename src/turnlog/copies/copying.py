@@ -21,7 +21,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.open import open_admin_log, quarantined_uids
-from turnlog.log.store_row import create_store, store_row, stored_fence, stored_format
+from turnlog.log.store_row import create_store, store_row
 from turnlog.proof.seal import seal, seal_within
 from turnlog.proof.tree import trusted_tree, unchecked_checkpoint
 from turnlog.proof.verify import verify_sessions
@@ -30,6 +30,7 @@ from turnlog.storage import audit_queries, copy_queries, fence, locks, queries
 from turnlog.storage.database import Database
 from turnlog.storage.fence import BACKUP, COPYING, MOVED, TOKEN_BYTES, Fence, taken_over
 from turnlog.storage.query import Row
+from turnlog.storage.store_state import stored_fence, stored_format
 from turnlog.storage.transaction import Reader, Transaction
 
 _FEW = 200  # changed sessions, which the last pass takes in while writers are stopped
@@ -117,14 +118,14 @@ class StoreCopy:
         own_id, target = self.source.database.store_id, self.target
         if found := target.read(store_row):  # so that its writers' locks are ours
             target.store_id = found[0]
-            target.follow_format(target.read(stored_format))
+            target.check_format(target.read(stored_format))
         try:
             target.passes = target.write([locks.SETUP, locks.FENCE], job)
         except TamperError:
             if target.is_gone:  # Another copy has replaced the keyring of the empty store.
                 raise taken_over() from None
             raise
-        target.follow_format(target.read(stored_format))
+        target.check_format(target.read(stored_format))
         target.store_id = (target.read(store_row) or row)[0]
         return target.passes
 

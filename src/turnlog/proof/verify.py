@@ -17,7 +17,6 @@ from turnlog.format.events import ADMIN_UID, Header
 from turnlog.indexes import registry
 from turnlog.keys.keyring import Keyring, Secrets
 from turnlog.log.backend import Backend
-from turnlog.log.store_row import stored_fence, stored_format
 from turnlog.proof.completeness import false_statements
 from turnlog.proof.replay import ClockCheck, ClockNotes, Replay, Scope, only_unsealed
 from turnlog.proof.session_check import check_session, fingerprint
@@ -30,6 +29,7 @@ from turnlog.runtime.processes import Processes, finished
 from turnlog.storage import audit_queries, queries
 from turnlog.storage.fence import BACKUP, COPYING, DESTROYING, MOVED
 from turnlog.storage.query import Query
+from turnlog.storage.store_state import stored_fence, stored_format
 from turnlog.storage.transaction import Reader
 
 _GROUPS_AHEAD = 100  # of the first one whose findings have not come back

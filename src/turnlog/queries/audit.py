@@ -23,11 +23,11 @@ from turnlog.log.log import Log
 from turnlog.log.notes import opened_past_damage
 from turnlog.log.open import open_admin_log, open_by_uid, quarantined_uids
 from turnlog.log.scan import OnProblem, Problems
-from turnlog.log.store_row import stored_format
 from turnlog.proof.seal import new_events, seal, unsealed
 from turnlog.results import AuditEvent, Progress
 from turnlog.sessions.read import public_event
 from turnlog.storage import index_queries, queries
+from turnlog.storage.store_state import stored_format
 from turnlog.storage.transaction import Transaction
 
 Place = tuple[int, bytes, int]  # an event's time, the uid of its log, and its version
