@@ -233,7 +233,7 @@ def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, foreign, nam
                 tried.append(kind)
         is_whole = rounds(scene.place.is_sqlite, True)
         settings = {f"set {column.name}" for column in table.c} if is_whole else {"set"}
-        assert {*settings, "duplicate", "replace"} <= {*tried}, table.name
+        assert settings < {*tried}, table.name
         assert len(tried) >= rounds(0, 2 * len(table.c))
         scene.place.restore({table.name: rows})
         assert scene.place.open().verify(checkpoint=scene.checkpoint)

@@ -67,7 +67,7 @@ class Forger:
         state = NO_MAC + encode_head(head)
         row = {"kind": kind, "operation": None, "mac": NO_MAC, "header": record}
         self.add("events", uid=uid, version=version, **row)
-        self.set("heads", uid, version=version, time=listed_time(uid, head), state=state)
+        self.set("heads", uid, last_version=version, time=listed_time(uid, head), state=state)
         for number, parts in pages.items():
             self.add("pages", uid=uid, number=number, parts=parts)
         if has_snapshot(version):

@@ -46,7 +46,7 @@ class TablePages:
         insert: Query | None = None,
     ) -> None:
         key = key or list(table.primary_key)
-        self.columns = [column.name for column in table.c]
+        self.columns = [column.key for column in table.c]
         self.key = [column.name for column in key]
         where = [tuple_(*key) > tuple_(*(given(f"after_{name}") for name in self.key))]
         if table is contents:
@@ -81,7 +81,7 @@ def _states(*where: Any) -> Any:
     return later.order_by(sessions.c.uid)
 
 
-SESSION_COLUMNS, HEAD_COLUMNS = ([c.name for c in table.c] for table in (sessions, heads))
+SESSION_COLUMNS, HEAD_COLUMNS = ([c.key for c in table.c] for table in (sessions, heads))
 STATES = Query(lambda: first(_states(), given("limit")))
 STATES_UNTIL = Query(lambda: _states(sessions.c.uid <= given("last")))
 PUT_SESSION = insert_or_replace(sessions)
