@@ -265,10 +265,9 @@ def test_damage_to_the_admin_log_does_not_keep_a_store_from_being_rebuilt(frozen
 
 
 def test_a_format_that_was_set_back_is_reported(place, store):
-    store.close()
-    place.sql("UPDATE turnlog_store SET format = 1")
-    with pytest.raises(TamperError):
-        place.open().upgrade()
+    place.sql("UPDATE turnlog_store SET format = 2")
+    with pytest.raises(TamperError, match="later format"):
+        place.open()
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -148,7 +148,9 @@ class Database(ABC):
         """Returns the stored format, or None if there is no store, and sets the gate by it."""
 
         def job(transaction: Transaction) -> int | None:
-            self._note_format(stored := stored_format(transaction))
+            stored = stored_format(transaction)
+            migrations.check_number(transaction, stored)
+            self._note_format(stored)
             return stored
 
         return self.read_as_stored(job)

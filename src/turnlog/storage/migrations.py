@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Dialect, Table
 
+from turnlog.errors import damaged
 from turnlog.format.versions import STORE_FORMAT
 from turnlog.storage import schema
 from turnlog.storage.store_state import stored_format
@@ -61,6 +62,12 @@ def migrate(transaction: Transaction) -> int:
         if number > old:
             transaction.change_schema(_statements(number, dialect))
     return old
+
+
+def check_number(transaction: Transaction, stored: int | None) -> None:
+    """Raises TamperError if the number of the format was set back, which no migration can mend."""
+    if stored and stored < 3 and transaction.has_column(_HEADS, "last_version"):
+        raise damaged("its tables are in a later format than it says that it is in")
 
 
 def migration_script(dialect: Dialect) -> list[str]:

@@ -59,6 +59,9 @@ class Transaction(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
+    def has_column(self, table: str, name: str) -> bool: ...
+
+    @abstractmethod
     def commit(self) -> None: ...
 
     def share(self, lock: bytes) -> None:  # noqa: B027

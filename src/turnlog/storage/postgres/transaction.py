@@ -82,6 +82,10 @@ class PostgresTransaction(Transaction):
             sql = f"SELECT 1 {_TABLES} AND nspname = '{self._schema}'"
         return bool(self._execute(sql, [name]).fetchall())
 
+    def has_column(self, table: str, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass(%s::text) AND attname = %s"
+        return bool(self._execute(sql, [self.qualified(table), name]).fetchall())
+
     def schemas(self, prefix: str) -> list[str]:
         sql = f"SELECT nspname::text {_TABLES} AND starts_with(nspname, %s)"
         return [name for (name,) in self._execute(sql, [store.name, prefix]).fetchall()]

@@ -36,5 +36,9 @@ class SQLiteTransaction(Transaction):
         found = self.connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,))
         return bool(found.fetchall())
 
+    def has_column(self, table: str, name: str) -> bool:
+        sql = "SELECT 1 FROM pragma_table_info(?) WHERE name = ?"
+        return bool(self.connection.execute(sql, (table, name)).fetchall())
+
     def commit(self) -> None:
         self.connection.execute("COMMIT")
