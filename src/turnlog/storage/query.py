@@ -14,7 +14,6 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Dialect,
-    Insert,
     LargeBinary,
     Table,
     bindparam,
@@ -39,12 +38,9 @@ def _compile(
     build: Callable[[], ClauseElement], suffix: str, dialect: Dialect
 ) -> tuple[str, Callable[[Values], Sequence[Any]]]:
     """The SQL, and what puts its parameters in order."""
-    statement = build()
-    compiler = statement.compile(dialect=dialect)
+    compiler = build().compile(dialect=dialect)
     assert isinstance(compiler, SQLCompiler)
     names = compiler.positiontup or ()
-    if isinstance(statement, Insert) and not statement.get_execution_options().get("by_key"):
-        names = [statement.table.c[key].name for key in names]  # A copy names columns as SQL does.
 
     def in_order(values: Values) -> Sequence[Any]:
         return [",".join(map(str, values[n])) if n == "numbers" else values[n] for n in names]
@@ -54,7 +50,7 @@ def _compile(
 
 
 def insert_into(table: Table) -> Query:
-    return Query(lambda: table.insert().execution_options(by_key=True))
+    return Query(table.insert)
 
 
 def given(name: str) -> BindParameter[Any]:
