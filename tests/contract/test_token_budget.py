@@ -6,6 +6,7 @@ from contextvars import ContextVar
 import pytest
 
 from support import said
+from support.sdk_names import needs_a_compactor
 from turnlog import Compactor, ErasedError
 from turnlog.log import contents
 
@@ -145,7 +146,9 @@ def test_a_long_list_costs_no_more_than_a_short_one(place, monkeypatch, counter)
     assert 3 <= costs[0][0] <= costs[0][1] < 70
 
 
-@pytest.mark.parametrize("caller", ["read", "compactors_trigger"])
+@pytest.mark.parametrize(
+    "caller", ["read", pytest.param("compactors_trigger", marks=needs_a_compactor)]
+)
 async def test_a_counter_runs_off_the_loop_in_its_context_and_may_write(store, session, caller):
     tenant, seen = ContextVar("tenant"), set()
 

@@ -11,6 +11,7 @@ import pytest
 
 from support import python, said
 from support.locks import writes_held_up
+from support.sdk_names import needs_a_compactor
 from turnlog import Compactor, Store, UnavailableError, generate_key
 from turnlog.compliance import searches
 from turnlog.keys.providers import LocalKey
@@ -175,6 +176,7 @@ async def test_a_generator_runs_in_its_callers_context_and_thread(session, count
     assert await session.get_items() == [{"by": "customer-7", "on": threading.get_ident()}] * count
 
 
+@needs_a_compactor
 def test_async_calls_inside_a_blocking_compaction_are_still_async(store):
     async def meanwhile():
         with writes_held_up(store, "other"):

@@ -10,7 +10,7 @@ from turnlog import ConflictError, ErasedError, Store, Usage, generate_key
 from turnlog.api.adapting import store_handle
 from turnlog.format import times
 from turnlog.sessions.handle import run_blocking
-from turnlog.sessions.runs.reading import ModelAddress, PausedState, WaitingCall
+from turnlog.sessions.runs.reading import ModelAddress, PausedState, WaitingCall, start_of_runs_at
 from turnlog.sessions.runs.recorder import Claim, ModelReply, ModelRequest, Recorder
 from turnlog.sessions.runs.resuming import Resumption
 
@@ -117,6 +117,14 @@ def test_runs_with_no_claim_overlap_and_keep_their_own_records(store):
     assert store.verify().ok
 
 
+async def test_the_runs_under_way_at_a_version_include_one_that_another_has_overtaken(store):
+    overlap(store)
+    chat = store.session("chat")
+    (first, _), end = await chat.runs(), await chat.version()
+    starts = await chat._core.read(lambda log: [start_of_runs_at(log, v) for v in (1, 2, end)])
+    assert starts == [1, first.id, first.id]
+
+
 def test_records_keep_their_run_through_a_redaction_of_numbers_and_a_copy_under_new_keys(
     store, tmp_path
 ):
@@ -218,6 +226,17 @@ def test_a_note_that_is_written_in_the_background_has_no_redacted_text(store, cl
     eventually(lambda: chat.model_calls()[0].ended)
     assert chat.model_calls()[0].output == said("You said [redacted].", role="assistant")
     run.end("completed")
+
+
+def test_a_blocking_run_is_masked(place):
+    store = place.open(mask=lambda text: text.replace("4111", "####"))
+    run = begun(store, "support")
+    run.reply(run.call(request("card 4111")), reply("You said 4111."))
+    run.end("failed", "4111 was declined")
+    chat = store.session("chat").sync
+    [call], [ended] = chat.model_calls(), chat.runs()
+    assert (call.input, call.masked, ended.error) == (said("card ####"), True, "#### was declined")
+    assert call.output == said("You said ####.", role="assistant")
 
 
 @pytest.mark.parametrize("claim", [None, Claim()])

@@ -9,12 +9,10 @@ from openai import AsyncOpenAI
 
 from support import python, said
 from support.agents import FourMethods
-from support.sdk_features import BY_INPUT, USES, outcome
+from support.sdk_features import BY_INPUT, IS_OLD, USES, outcome
 from turnlog import UnsupportedSdkError
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.features import REQUIRED, Feature
-
-IS_OLD = [int(each) for each in agents.__version__.split(".")[:2]] < [0, 30]
 
 
 @pytest.mark.parametrize("use", [use for use in USES if USES[use] is None])

@@ -17,6 +17,7 @@ from support.agents import hide_secrets, track
 from support.mock_openai import SUMMARY, ToolCall, sent
 from turnlog import ConflictError, OpenAICompactor, Store, UnsupportedSdkError, generate_key
 
+IS_OLD = [int(each) for each in agents.__version__.split(".")[:2]] < [0, 30]
 BY_INPUT = {"force": True, "compaction_mode": "input"}
 
 

@@ -31,42 +31,51 @@ def in_the_tree(edit, owner, word):
     """A word that is also in public use, just where it belongs to the function or class `owner`."""
 
     def change(text):
-        if word not in text or (edit is not field and owner not in text):
+        if word not in text or (noun(owner) if edit is field else owner) not in text:
             return text
         tree = ast.parse(text)
-        before = ast.dump(tree)
-        for node in ast.walk(tree):
-            edit(node, owner, word)
-        return text if ast.dump(tree) == before else ast.unparse(tree)
+        changed = sum(edit(node, owner, word) for node in ast.walk(tree))
+        return tree if changed else text
 
     return change
 
 
 def variable(node, function, word):
     if getattr(node, "name", None) == function:
-        replace(ast.walk(node), {ast.Name: "id", ast.arg: "arg"}, word)
-    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(function):
-        replace(node.keywords, {ast.keyword: "arg"}, word)
+        return replace(ast.walk(node), {ast.Name: "id", ast.arg: "arg"}, word)
+    if isinstance(node, ast.Call) and last_name(node.func).endswith(function):
+        return replace(node.keywords, {ast.keyword: "arg"}, word)
+    return 0
 
 
 def key(node, function, word):
-    if getattr(node, "name", None) == function:
-        replace(ast.walk(node), {ast.Constant: "value"}, word)
+    is_it = getattr(node, "name", None) == function
+    return replace(ast.walk(node), {ast.Constant: "value"}, word) if is_it else 0
 
 
 def field(node, owner, word):
-    """The SDK's variables for a `_HistoryWindow` end in `window`."""
-    noun = re.findall("[A-Z][a-z]+", owner)[-1].lower()
     if getattr(node, "name", None) == owner:
-        replace(ast.walk(node), {ast.Name: "id"}, word)
-    elif isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(noun):
-        replace([node], {ast.Attribute: "attr"}, word)
+        return replace(ast.walk(node), {ast.Name: "id"}, word)
+    if isinstance(node, ast.Attribute) and last_name(node.value).endswith(noun(owner)):
+        return replace([node], {ast.Attribute: "attr"}, word)
+    return 0
+
+
+def noun(owner):
+    """The SDK's variables for a `_HistoryWindow` end in `window`."""
+    return re.findall("[A-Z][a-z]+", owner)[-1].lower()
+
+
+def last_name(node):
+    return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
 def replace(nodes, places, word):
-    for node in nodes:
-        if type(node) in places and getattr(node, places[type(node)]) == word:
-            setattr(node, places[type(node)], renamed(word))
+    """Renames the word in these nodes, and returns how often it did."""
+    found = [n for n in nodes if type(n) in places and getattr(n, places[type(n)]) == word]
+    for node in found:
+        setattr(node, places[type(node)], renamed(word))
+    return len(found)
 
 
 def renamed(word):
@@ -100,7 +109,7 @@ def sdk_sources():
 
 
 class Rewritten:
-    """An import hook that gives some of the SDK's files another source, and writes no bytecode."""
+    """An import hook that compiles some of the SDK's files from another source or tree."""
 
     def __init__(self, sources):
         self.sources = sources
@@ -139,6 +148,7 @@ def serve():
             os._exit(1)
         if os.waitpid(child, 0)[1]:
             print(json.dumps({"changed": 0, "failure": "See the standard error."}), flush=True)
+    os._exit(0)  # Taking the SDK's classes apart would take seconds.
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from turnlog.format.events import StoredEvent
 from turnlog.log.log import Details, Log
 from turnlog.log.past import At, head_at
 from turnlog.results import Diff, Entry
-from turnlog.sessions.read import head_to_show, window
+from turnlog.sessions.read import head_to_show, is_a_fork, is_compaction, window
 from turnlog.sessions.transcript import page as transcript_page
 
 
@@ -49,17 +49,15 @@ def entries_by_position(log: Log, ids_by_position: dict[int, int]) -> list[Entry
 
 
 def provenance(log: Log, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    """For each item, the fields of an Entry that say where it came from."""
+    """Yields, for each item, the fields of an Entry that say where it came from."""
     return (facts for _, _, facts in sources(log, ids))
 
 
 def sources(log: Log, ids: Sequence[int]) -> Iterator[tuple[StoredEvent, Details, dict[str, Any]]]:
-    """For each item, the event that stored it, that event's details, and its `provenance`."""
+    """Yields, for each item, the event that stored it, its details, and the `provenance`."""
     origins, replaced = log.origins(ids), log.replacements(ids)
     events = {event.version: event for event in origins}
-    if (
-        "fork" in log.head.counts and log.head.follows_a_saved_state
-    ):  # Later events hold its copies.
+    if is_a_fork(log.head) and log.head.follows_a_saved_state:  # Later events hold its copies.
         [events[1]] = log.events_at([1])
     details_of = dict(zip(events, log.details(list(events.values())), strict=True))
     first = details_of.get(1, {})  # A fork's marks are in its first event.
@@ -76,7 +74,7 @@ def sources(log: Log, ids: Sequence[int]) -> Iterator[tuple[StoredEvent, Details
             "actor": details.get("actor"),
             "original_time": datetime.fromisoformat(time) if time else None,
             "original_actor": actor,
-            "summary": event.header.kind == "compact" or item_id in summaries,
+            "summary": is_compaction(event) or item_id in summaries,
             "redacted": item_id in replaced or item_id in redacted,
         }
         yield event, details, facts

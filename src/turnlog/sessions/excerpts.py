@@ -12,7 +12,7 @@ from turnlog.format.head import Head
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.log import Log
 from turnlog.sessions.changes import replacing
-from turnlog.sessions.read import window
+from turnlog.sessions.read import is_a_fork, is_compaction, was_compacted, window
 
 _FORKED_SUMMARIES = b"forked summaries"  # a key in the cache
 
@@ -54,15 +54,15 @@ def read_newest(log: Log, limit: int | None) -> Excerpt:
 def summaries_among(log: Log, ids: Sequence[int]) -> list[int]:
     """Returns the indexes of the items that a compaction stored, here or before a fork."""
     marked = _forked_summaries(log)
-    if "compact" in log.head.counts:
+    if was_compacted(log.head):
         origins = zip(ids, log.origins(ids), strict=True)
-        marked.update(each for each, event in origins if event.header.kind == "compact")
+        marked.update(each for each, event in origins if is_compaction(event))
     return [index for index, each in enumerate(ids) if each in marked]
 
 
 def _forked_summaries(log: Log) -> set[int]:
     """Returns the ids of a fork's summaries. They are cached apart from its growing details."""
-    if "fork" not in log.head.counts:
+    if not is_a_fork(log.head):
         return set()
     if not (cached := log.known.get(_FORKED_SUMMARIES) or log.fresh.get(_FORKED_SUMMARIES)):
         [details] = items.decode_items(log.contents([details_id(1)], keep=False))

@@ -11,6 +11,7 @@ from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
 from turnlog.log.refs import SessionRef
 from turnlog.sessions.entries import provenance
+from turnlog.sessions.read import is_a_fork
 
 
 def fork(
@@ -49,7 +50,7 @@ def fork(
 def _where_from(source: Log, ids: Sequence[int]) -> dict[str, Any]:
     """Returns the items' origins. A copy of a copy keeps the time and the actor of the first."""
     facts = list(provenance(source, ids))
-    forked = "fork" in source.head.counts
+    forked = is_a_fork(source.head)
     return {
         "original_times": [(each["original_time"] or each["time"]).isoformat() for each in facts],
         "original_actors": [

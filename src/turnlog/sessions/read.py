@@ -15,6 +15,19 @@ from turnlog.results import Event
 _NEARBY = 64  # items, beside a few for each one that is looked for
 
 
+def is_compaction(event: StoredEvent) -> bool:
+    """True if the items that the event stored are a summary."""
+    return event.header.kind == "compact"
+
+
+def was_compacted(head: Head) -> bool:
+    return "compact" in head.counts
+
+
+def is_a_fork(head: Head) -> bool:
+    return "fork" in head.counts
+
+
 def window(count: int, limit: int | None, offset: int) -> tuple[int, int]:
     """Returns the positions of the `limit` items before the `offset` newest."""
     stop = max(count - offset, 0)

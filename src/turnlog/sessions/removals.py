@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from turnlog.format import spans
 from turnlog.log.log import Log
 from turnlog.results import Event
-from turnlog.sessions.read import public_events
+from turnlog.sessions.read import is_compaction, public_events
 
 
 class Removals:
-    """Of one session. It goes through the log once, however many reads it is used in."""
+    """Finds the removals of one session's items. It reads each event once, however it is used."""
 
     def __init__(self) -> None:
         self._scanned = 0
@@ -22,7 +22,7 @@ class Removals:
                 self._versions.update(dict.fromkeys(spans.ids(splice.removed), event.version))
                 for item_id in spans.ids(splice.added) if self._versions else ():
                     self._versions.pop(item_id, None)
-            if event.header.kind == "compact":
+            if is_compaction(event):
                 self._summaries[event.version] = event.item_ids
             self._scanned = event.version
         versions = {each: self._removal(each) for each in ids if each in self._versions}
@@ -31,7 +31,7 @@ class Removals:
         return {item_id: by_version[version] for item_id, version in versions.items()}
 
     def _removal(self, item_id: int) -> int:
-        """An item that was summarised is removed once its summary is."""
+        """Returns the version that removed an item, or for a summarised one its summary."""
         first = version = self._versions[item_id]
         while summary := self._summaries.get(version):
             if not all(each in self._versions for each in summary):

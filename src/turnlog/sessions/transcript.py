@@ -2,7 +2,7 @@
 
 The newest page is found by walking back from the end of the list. Its positions need the length of
 the whole transcript, so once a session has a compaction, every change to the list but an add or a
-pop records a `Tally` in its details. Where no tally applies, all the compactions are read.
+pop records a tally in its details. Where no tally applies, all the compactions are read.
 """
 
 from bisect import bisect_left, bisect_right
@@ -13,18 +13,18 @@ from typing import NamedTuple
 from turnlog.format import spans
 from turnlog.format.events import Splice, StoredEvent
 from turnlog.format.head import Head
-from turnlog.format.kinds import TALLY
+from turnlog.format.kinds import TALLY, where
 from turnlog.format.spans import Page, Part, Span
 from turnlog.log.append import Draft
 from turnlog.log.log import Log
-from turnlog.sessions.read import window
+from turnlog.sessions.read import is_compaction, was_compacted, window
 
-_TALLIED_KINDS = ("compact", "edit", "clear", "revert", "rewind")
+_TALLIED_KINDS = where(lambda kind: kind.is_tallied)
 _ORIGINS_AT_ONCE = 32
 
 
-class Tally(NamedTuple):
-    """It stays true through adds, and through pops that leave the first `reach` items."""
+class TranscriptTally(NamedTuple):
+    """A transcript's length. It holds through adds, and pops that leave `reach` items."""
 
     surplus: int = 0  # the transcript's length less the list's
     reach: int = 0  # No summary is at this position or after it.
@@ -36,7 +36,7 @@ class _Summary(NamedTuple):
 
 
 def page(log: Log, head: Head, limit: int | None, offset: int) -> dict[int, int]:
-    """Ids by their position in the transcript."""
+    """Returns the ids of a page of the transcript, by their positions."""
     compactions = head.counts.get("compact", 0)
     # A page that lies deeper than this is found sooner by reading all the compactions.
     if limit is not None and limit + offset < compactions and (tally := _recorded(log, head)):
@@ -52,7 +52,7 @@ def page(log: Log, head: Head, limit: int | None, offset: int) -> dict[int, int]
 
 
 def opener(log: Log) -> Callable[[Head], list[Span]]:
-    """Gives the whole transcript at any head, in spans that do not touch."""
+    """Returns a function that gives the transcript at any head, in spans that do not touch."""
     summaries = _summaries(log, log.head)
 
     def open_up(head: Head) -> list[Span]:
@@ -66,11 +66,11 @@ def opener(log: Log) -> Callable[[Head], list[Span]]:
 
 
 def is_summary(log: Log, item_id: int) -> bool:
-    return "compact" in log.head.counts and _as_summary(log.origins([item_id])[0]) is not None
+    return was_compacted(log.head) and _as_summary(log.origins([item_id])[0]) is not None
 
 
 def list_before(log: Log, item_id: int) -> list[int] | None:
-    """The list up to an entry of the transcript, with the summaries that cover it undone."""
+    """Returns the list up to an entry of the transcript, with the summaries over it undone."""
     summaries = {each: summary for summary in _summaries(log, log.head) for each in summary.ids}
     opened = set()
     # From the list down to the summary that is being searched: the ids passed, and those to come.
@@ -92,7 +92,7 @@ def list_before(log: Log, item_id: int) -> list[int] | None:
 
 def add_tally(log: Log, draft: Draft, same_list_as: Head | None = None) -> None:
     """Puts the tally of the list that `draft` makes in its details, if it needs one."""
-    compacted = draft.kind == "compact" or "compact" in log.head.counts
+    compacted = draft.kind == "compact" or was_compacted(log.head)
     if compacted and draft.splice and draft.kind in _TALLIED_KINDS:
         if same_list_as:
             tally = _tally(log, same_list_as)
@@ -105,18 +105,18 @@ def add_tally(log: Log, draft: Draft, same_list_as: Head | None = None) -> None:
         draft.details[TALLY] = [_tallied_events(log.head) + 1, *tally]
 
 
-def _after_compaction(before: Tally, splice: Splice) -> Tally:
+def _after_compaction(before: TranscriptTally, splice: Splice) -> TranscriptTally:
     removed, added = spans.size(splice.removed), spans.size(splice.added)
     reach = max(before.reach - removed, splice.start) + added
     # The transcript stays as it was. A summary that covers nothing counts as ordinary items.
-    return Tally(before.surplus + removed - added if removed else before.surplus, reach)
+    return TranscriptTally(before.surplus + removed - added if removed else before.surplus, reach)
 
 
-def _after_edit(log: Log, splice: Splice) -> Tally:
+def _after_edit(log: Log, splice: Splice) -> TranscriptTally:
     head, removed, added = log.head, spans.size(splice.removed), spans.size(splice.added)
     stop, compactions = splice.start + removed, head.counts["compact"]
     if removed == head.count and all(first >= head.next_id for first, _ in splice.added):
-        return Tally()
+        return TranscriptTally()
     if before := _recorded(log, head):
         if before.reach <= splice.start:
             return before
@@ -125,25 +125,25 @@ def _after_edit(log: Log, splice: Splice) -> Tally:
         dropped = list(suspects.difference(new))
         if len(dropped) <= compactions and not any(map(_as_summary, log.origins(dropped))):
             if before.reach > stop:
-                return Tally(before.surplus, before.reach + added - removed)
+                return TranscriptTally(before.surplus, before.reach + added - removed)
             ends = (end for end, each in enumerate(new, splice.start + 1) if each in suspects)
-            return Tally(before.surplus, max(ends, default=splice.start))
+            return TranscriptTally(before.surplus, max(ends, default=splice.start))
     return _count_again(log, splice)
 
 
-def _count_again(log: Log, splice: Splice) -> Tally:
+def _count_again(log: Log, splice: Splice) -> TranscriptTally:
     after = log.spans(splice.start + spans.size(splice.removed), log.head.count)
     return _counted([*log.spans(0, splice.start), *splice.added, *after], _summaries(log, log.head))
 
 
-def _tally(log: Log, head: Head) -> Tally:
-    if "compact" not in head.counts:
-        return Tally()
+def _tally(log: Log, head: Head) -> TranscriptTally:
+    if not was_compacted(head):
+        return TranscriptTally()
     return _recorded(log, head) or _counted(log.spans(0, head.count, head), _summaries(log, head))
 
 
-def _recorded(log: Log, head: Head) -> Tally | None:
-    """None if the last event that should hold a tally has none, or a summary was popped since."""
+def _recorded(log: Log, head: Head) -> TranscriptTally | None:
+    """Returns the newest recorded tally. None if it is missing, or a summary was popped since."""
     event = next(log.events(until=head, kinds=_TALLIED_KINDS, newest_first=True, limit=1), None)
     if event is None:
         return None
@@ -153,14 +153,14 @@ def _recorded(log: Log, head: Head) -> Tally | None:
         return None
     if reach and log.ids(reach - 1, reach, head)[0] >= event.item_ids.stop:
         return None
-    return Tally(surplus, reach)
+    return TranscriptTally(surplus, reach)
 
 
 def _tallied_events(head: Head) -> int:
     return sum(head.counts.get(kind, 0) for kind in _TALLIED_KINDS)
 
 
-def _counted(listed: Sequence[Span], summaries: Sequence[_Summary]) -> Tally:
+def _counted(listed: Sequence[Span], summaries: Sequence[_Summary]) -> TranscriptTally:
     starts = [summary.ids.start for summary in summaries]
     position = reach = 0
     for start, stop in listed:
@@ -168,7 +168,7 @@ def _counted(listed: Sequence[Span], summaries: Sequence[_Summary]) -> Tally:
         if index and (end := min(summaries[index - 1].ids.stop, stop)) > start:
             reach = position + end - start
         position += stop - start
-    return Tally(spans.size(_opened(listed, summaries)) - position, reach)
+    return TranscriptTally(spans.size(_opened(listed, summaries)) - position, reach)
 
 
 def _summaries(log: Log, head: Head) -> list[_Summary]:
@@ -177,13 +177,13 @@ def _summaries(log: Log, head: Head) -> list[_Summary]:
 
 def _as_summary(event: StoredEvent) -> _Summary | None:
     splice = event.header.splice
-    if event.header.kind == "compact" and splice and splice.removed:
+    if is_compaction(event) and splice and splice.removed:
         return _Summary(event.item_ids, splice.removed)
     return None
 
 
 def _opened(listed: Sequence[Span], summaries: Sequence[_Summary]) -> list[Span]:
-    """The whole transcript."""
+    """Returns the whole transcript of a list."""
     ends = [ids.stop for ids, _ in summaries]
     opened: set[int] = set()
     found: list[Span] = []
@@ -221,7 +221,7 @@ class _Walk:
                 pending += summary.covered
 
     def _holds_part_of(self, summary: _Summary, pending: list[Part]) -> bool:
-        """Whether an earlier item of `summary` is left, in the list or under a later summary."""
+        """True if an earlier item of `summary` is left, in the list or under a later summary."""
         opened = set()
         for item_id in self._drain(pending):
             # Nothing is ever reordered, so only newer items can lie between those of a summary.

@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog import arguments
 from turnlog.adapters.langgraph.runs import GraphRuns
-from turnlog.adapters.langgraph.threads import Threads
+from turnlog.adapters.langgraph.threads import GraphThreads
 from turnlog.sessions.handle import StoreHandle, run_blocking
 
 
@@ -30,7 +30,7 @@ def __getattr__(name: str) -> Any:
 
 
 class ThreadSaver(BaseCheckpointSaver[int]):
-    """Passes each call to `Threads`. `turnlog.langgraph.TurnlogSaver` makes one from a Store."""
+    """Passes each call to `GraphThreads`. Its public subclass, TurnlogSaver, takes a Store."""
 
     def __init__(
         self,
@@ -50,12 +50,12 @@ class ThreadSaver(BaseCheckpointSaver[int]):
 
     # LangGraph gives a copy of a checkpointer another `serde`, so these are made for each call.
     @property
-    def _sync(self) -> Threads:
-        return Threads(self._blocking_store, self._runs, self.serde, self._keys)
+    def _sync(self) -> GraphThreads:
+        return GraphThreads(self._blocking_store, self._runs, self.serde, self._keys)
 
     @property
-    def _async(self) -> Threads:
-        return Threads(self._store, self._runs, self.serde, self._keys)
+    def _async(self) -> GraphThreads:
+        return GraphThreads(self._store, self._runs, self.serde, self._keys)
 
     def get_next_version(self, current: int | str | None, channel: None) -> int:
         if isinstance(current, str):

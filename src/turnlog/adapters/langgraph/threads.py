@@ -35,7 +35,7 @@ from turnlog.sessions.states.writing import StateWriter
 _LISTED_AT_ONCE = 20
 
 
-class Threads:
+class GraphThreads:
     def __init__(
         self,
         store: StoreHandle,

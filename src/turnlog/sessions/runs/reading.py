@@ -130,6 +130,13 @@ def model_calls(
     return [_call(log, run_of(e), *calls[e.version], replies.get(e.version, {})) for e in wanted]
 
 
+def start_of_runs_at(log: Log, version: int) -> int:
+    """Returns the version from which the records of the runs under way at `version` may lie."""
+    begun = [(first, last) for first, last in _bounds(log).items() if first < version]
+    under_way = [first for first, last in begun if version <= last]
+    return min(under_way + [first for first, _ in begun[-1:]], default=version)
+
+
 def address_of(log: Log, call: int) -> ModelAddress:
     """Returns the model that a recorded call went to."""
     details = log.details_at(call)
