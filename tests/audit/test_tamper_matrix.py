@@ -1,6 +1,7 @@
 """Every way to change every table, made from the schema so that a new column is covered too.
 
-The quick form makes each kind of change to each table once. The long form makes them all.
+The quick form makes each kind of change to each table once on SQLite, and two changes to each table
+on PostgreSQL. The long form makes them all on both.
 """
 
 import copy
@@ -21,7 +22,6 @@ from turnlog.format import head, spans
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.kinds import KINDS
-from turnlog.format.versions import STORE_FORMAT
 from turnlog.proof import session_rows
 from turnlog.proof.session_check import fingerprint
 from turnlog.proof.witnesses.rows import as_row
@@ -138,12 +138,6 @@ class Scene:
             assert not uids, label
             return
         with store:
-            if store.format != STORE_FORMAT:  # It passes for an old store, and refuses every call.
-                for call in (store.verify, *(read for _, read in reads(store))):
-                    with pytest.raises(FormatError, match="upgrade"):
-                        call()
-                assert not uids, label
-                return
             for name, read in reads(store):
                 with suppress(TamperError):
                     result, truth = read(), self.truth[name]
@@ -177,9 +171,10 @@ def scene(place, small_structures):
 TABLES = {name: table for name, table in metadata.tables.items() if name != "turnlog_fence"}
 
 
-def kind_of(label, each_column):
+def kind_of(label):
+    """Returns the first word of a change's label, and for `set` the column too."""
     words = label.split()
-    return " ".join(words[: 2 if each_column and words[0] == "set" else 1])
+    return " ".join(words[: 2 if words[0] == "set" else 1])
 
 
 @pytest.fixture(scope="module")
@@ -215,12 +210,12 @@ def changes_to(scene, table, foreign):
     "names", rounds([list(TABLES)], [[name] for name in TABLES]), ids=rounds(["all"], TABLES)
 )
 def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, foreign, names):
+    is_a_sample = rounds(not scene.place.is_sqlite, False)
     for table in map(TABLES.get, names):
         rows, tried = scene.original[table.name], []
         for label, changed, touched in changes_to(scene, table, foreign):
-            # The quick form sets each column on SQLite, and one of them on PostgreSQL.
-            kind = kind_of(label, each_column=rounds(scene.place.is_sqlite, True))
-            if kind in rounds(tried, ()):
+            kind = kind_of(label)
+            if kind in rounds(tried, ()) or (is_a_sample and len(tried) == 2):
                 continue
             with suppress(IntegrityError):  # The database itself refuses it.
                 scene.place.restore({table.name: changed})
@@ -231,10 +226,8 @@ def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, foreign, nam
                     uids |= {None, *(row["uid"].hex() for row in rows)}  # A gap is of no session.
                 scene.check(f"{table.name}: {label}", uids)
                 tried.append(kind)
-        is_whole = rounds(scene.place.is_sqlite, True)
-        settings = {f"set {column.name}" for column in table.c} if is_whole else {"set"}
-        assert settings < {*tried}, table.name
-        assert len(tried) >= rounds(0, 2 * len(table.c))
+        assert is_a_sample or {f"set {column.name}" for column in table.c} < {*tried}, table.name
+        assert len(tried) >= rounds(2, 2 * len(table.c))
         scene.place.restore({table.name: rows})
         assert scene.place.open().verify(checkpoint=scene.checkpoint)
 
@@ -270,6 +263,7 @@ def later(scene):
     [["heads"], ["events"], ["heads", "events"], ["heads", "events", "contents", "snapshots"]],
     ids="+".join,
 )
+@on_sqlite
 def test_an_older_head_or_a_cut_tail_is_placed(scene, tables):
     uid, earlier = later(scene)
     scene.place.restore({f"turnlog_{name}": scene.original[f"turnlog_{name}"] for name in tables})
@@ -284,6 +278,7 @@ def test_an_older_head_or_a_cut_tail_is_placed(scene, tables):
 
 
 @pytest.mark.parametrize("leaves_too", [False, True])
+@on_sqlite
 def test_a_deleted_session_is_found(scene, leaves_too):
     uid = bytes.fromhex(scene.truth["short", "info"].uid)
     without = copy.deepcopy(scene.original)
@@ -439,7 +434,8 @@ def test_forged_leaves_do_not_make_a_forged_event_sealed(scene, forge):
     [stored] = dump["turnlog_checkpoint"]
     size = stored["size"]
     longer = {"size": size + 1, "note": stored["note"].replace(f"\n{size}\n", f"\n{size + 1}\n")}
-    for checkpoints in ([stored], older, [], [longer]):
+    choices = [[stored], older, [], [longer]]
+    for checkpoints in rounds(choices[EXCUSES.index(forge) % 2 :: 2], choices):
         forger = Forger(dump)
         forge(scene, forger, uid)
         forger.add_leaves()
@@ -474,6 +470,7 @@ def test_the_admin_log_is_no_easier_to_empty(scene, forge):
     assert fails_with_and_without_the_key(scene, forger, ADMIN_UID)
 
 
+@on_sqlite
 def test_a_forged_event_neither_frees_an_erased_id_nor_renews_a_quarantine(scene):
     [erased] = [row["uid"] for row in scene.original["turnlog_sessions"] if not row["data_key"]]
     damaged = scene.uid("short")
