@@ -64,6 +64,7 @@ bench: .venv/dev-ready
 
 docs: .venv/dev-ready
 	$(BIN)/python scripts/command_reference.py > docs/cli.md
+	$(BIN)/python scripts/kinds_table.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -23,7 +23,7 @@ from langsmith import tracing_context
 import turnlog
 from support import ROOT, attesters, graphs, said
 from support.agents import call, support_agent
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 
 def fill(store: turnlog.Store, path: Path) -> None:

@@ -1,7 +1,6 @@
 """An encrypted, event-sourced session store for LLM agents."""
 
 from turnlog.adapters.openai.compactors import Compactor, OpenAICompactor
-from turnlog.api.async_store import AsyncStore
 from turnlog.api.model_call import ModelCall
 from turnlog.api.runner import Runner
 from turnlog.api.session import Session, SyncSession

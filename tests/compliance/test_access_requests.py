@@ -14,10 +14,10 @@ from support import said
 from support.agents import call, support_agent
 from support.importing import output
 from turnlog import ConflictError, IncompleteError, Runner
-from turnlog.adapters.langgraph.saver import TurnlogSaver
 from turnlog.items.catalogue import FAMILIES
 from turnlog.items.parts import Part
 from turnlog.items.shapes import TEXT, Family, Shape, label
+from turnlog.langgraph import TurnlogSaver
 
 HOSTILE = "<script>alert(1)</script><img src=//example.invalid>"
 

@@ -11,7 +11,7 @@ from langgraph.types import Command
 from support import graphs, said
 from support.agents import support_agent
 from turnlog import HoldError, Runner, Tenants, verify_bundle, verify_log, verify_statement
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 SAMPLE = Path(__file__).with_name("2")
 KEYS = json.loads((SAMPLE / "keys.json").read_text())

@@ -9,7 +9,7 @@ import re
 
 from support import rounds
 from turnlog import Runner, Store
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 processes = multiprocessing.get_context("forkserver")
 _FRAMEWORKS = rounds([], ["support.agents", "support.graphs", "turnlog.langgraph"])

@@ -23,10 +23,10 @@ from support.graphs import thread
 from support.serving import WRITE, Server
 from throwaway_postgres import free_port
 from turnlog import Runner, Store, UnavailableError, WrongKeyError, generate_key
-from turnlog.adapters.langgraph.saver import TurnlogSaver
 from turnlog.api import store as store_module
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.keys.providers import LocalKey
+from turnlog.langgraph import TurnlogSaver
 from turnlog.server import api, viewer
 from turnlog.server.app import create_app
 from turnlog.server.guard import parse_tokens

@@ -151,6 +151,12 @@ def test_what_is_destroyed_after_it_was_rendered_is_not_handed_out(store, export
                 DESTRUCTIONS[how](store, name)
             return super().write(data)
 
+    if export in (EXPORTS["items"], EXPORTS["events"]):  # The whole store's reads it again.
+        result = export(store, file := Sink())
+        export(store, afterwards := io.BytesIO())
+        assert set(file.getvalue().splitlines()) <= set(afterwards.getvalue().splitlines())
+        assert result.sessions == (1 if (export, how) == (EXPORTS["items"], "erased") else 2)
+        return
     with pytest.raises(ConflictError, match=f"was {how}"):
         export(store, file := Sink())
     assert (file.getvalue(), records(store)) == (b"", [])

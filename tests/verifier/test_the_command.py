@@ -13,7 +13,7 @@ from support.agents import hide_secrets, support_agent
 from support.bundle_vectors import changed, joined, parsed
 from support.javascript_verifier import FOLDER, command, node
 from turnlog import FormatError, Runner, verify_bundle
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 RELEASE_1 = ROOT / "tests/formats/1"
 RELEASE_1_KEY = json.loads((RELEASE_1 / "keys.json").read_text())["verifier_key"]

@@ -15,7 +15,7 @@ from support.graphs import answer, ask, chain, thread
 from support.javascript_verifier import check, command, look, opened_page
 from support.shell import run
 from turnlog import Runner, verify_bundle
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 
 OPERATORS = "The wording of a replacement is the operator's"
 

@@ -17,7 +17,7 @@ from support import graphs, said
 from support.agents import call, reply, support_agent
 from support.browsing import HOSTILE
 from turnlog import Runner
-from turnlog.adapters.langgraph.saver import TurnlogSaver
+from turnlog.langgraph import TurnlogSaver
 from turnlog.queries.viewer.parts import outline, speaker_and_parts
 
 

@@ -4,7 +4,8 @@ from turnlog.api.store import Store
 from turnlog.compliance.erase import erase
 from turnlog.compliance.guards import Act
 from turnlog.compliance.keeping import Keeper
-from turnlog.sessions.handle import SessionHandle, StoreHandle, Terms
+from turnlog.log.append import Terms
+from turnlog.sessions.handle import SessionHandle, StoreHandle
 
 
 def store_handle(store: Store) -> StoreHandle:

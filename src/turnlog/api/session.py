@@ -12,7 +12,7 @@ from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.adapters.openai.hooks import SessionHooks, with_the_sdks_hooks
 from turnlog.api.model_call import ModelCall, replayable
 from turnlog.api.telemetry import all_observed
-from turnlog.compliance.redact_forks import redact, redact_item
+from turnlog.compliance.redact import redact, redact_item
 from turnlog.items import REPLACEMENT
 from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.backend import Backend

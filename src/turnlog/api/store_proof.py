@@ -9,8 +9,7 @@ from turnlog.api.store_base import StoreBase
 from turnlog.api.telemetry import all_observed
 from turnlog.errors import UnavailableError
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.indexes.audit import filling
-from turnlog.log.store_row import stored_fence
+from turnlog.indexes.registry import filling
 from turnlog.proof.quarantine import quarantine
 from turnlog.proof.rebuild import rebuild
 from turnlog.proof.seal import record_restore, seal
@@ -26,6 +25,7 @@ from turnlog.results import (
     Report,
     Witnessed,
 )
+from turnlog.storage.store_state import stored_fence
 
 logger = logging.getLogger("turnlog")
 

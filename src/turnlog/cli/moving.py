@@ -3,12 +3,12 @@
 import click
 
 from turnlog import Destroyed
-from turnlog.api.commands import read_key_file
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import counted, progress_bar, say, styled
 from turnlog.cli.values import TextFile
 from turnlog.format.versions import STORE_FORMAT
+from turnlog.keys.master import read_key_file
 
 
 @command(records=True)

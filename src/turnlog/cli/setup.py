@@ -3,11 +3,12 @@
 import click
 
 from turnlog import TurnlogError, Upgrade, generate_key, schema_sql
-from turnlog.api.commands import StoreAsFound, check_is_usable, open_for_writing
+from turnlog.api.commands import StoreAsFound, check_is_usable
 from turnlog.cli import output
 from turnlog.cli.context import FAILED, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.transfer import export, import_
+from turnlog.runtime.files import open_for_writing
 
 _NEW_FILE = click.Path(dir_okay=False)
 

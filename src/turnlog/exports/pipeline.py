@@ -9,18 +9,20 @@ from operator import attrgetter
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import msgspec
+
 from turnlog.errors import ReadOnlyError, TamperError
 from turnlog.exports.choosing import Choice
 from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID
-from turnlog.format.head import decode_head, encode_head
+from turnlog.format.head import Head
 from turnlog.keys.spool import Spool
 from turnlog.log.access import append_export, go_unrecorded
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, read_by_uid
-from turnlog.log.pinned import PinnedLog, pin
+from turnlog.log.pinned import ChangedError, PinnedLog, pin
 from turnlog.log.scan import Selection, scan
 from turnlog.results import Exported, Progress
 from turnlog.runtime.files import File, open_for_writing
@@ -111,33 +113,46 @@ def export(
     """Writes the chosen sessions in one format. Each is read as it stands when it is reached.
 
     It raises ConflictError, and writes nothing, if a session that it has begun to read is erased,
-    redacted or restored before the last check. No connection is held while it writes.
+    redacted or restored before the last check. An export of the whole store reads such a session
+    again if it had finished it, as a busy store would never let it end. No connection is held
+    while it writes.
     """
     spooled = Spooled(choice, form.parts, outbox.folder)
     if form.quotes_admin_log:
         with suppress(TamperError):  # Then there is nothing in it to quote.
             spooled.admin_log = pin(backend, ADMIN_UID)
 
-    sessions = records = 0
-    for uid in scan(backend, Selection(uids=choice.uids), attrgetter("uid"), choice.leave_out):
-        if progress and uid != ADMIN_UID:
-            progress(sessions, choice.total)
-        try:
-            session = read_by_uid(backend, uid, lambda log: PinnedLog(choice.check(log)))
-            if parts := form.render(session):
-                spooled.add(session, parts)
-                sessions, records = sessions + (uid != ADMIN_UID), records + form.count(session)
-        except TamperError as error:
-            choice.leave_out(uid, error)
-    if progress and (sessions or choice.total):
-        progress(choice.total or sessions, choice.total)
+    def render(uids: Iterable[bytes]) -> Iterable[bytes]:
+        """Adds sessions to the spool, and returns the pieces of the whole file."""
+        for uid in scan(backend, Selection(uids=uids), attrgetter("uid"), choice.leave_out):
+            if progress and uid != ADMIN_UID:
+                progress(spooled.sessions, choice.total)
+            try:
+                session = read_by_uid(backend, uid, lambda log: PinnedLog(choice.check(log)))
+                spooled.add(session, form)
+            except TamperError as error:
+                choice.leave_out(uid, error)
+        if progress and (spooled.sessions or choice.total):
+            progress(choice.total or spooled.sessions, choice.total)
+        size, pieces = form.assemble(spooled)
+        outbox.make_room(size)
+        return pieces
 
-    size, pieces = form.assemble(spooled)
-    outbox.make_room(size)
+    pieces = render(choice.uids)
+    if choice.is_whole_store and (changed := spooled.drop_changed(backend)):
+        pieces = render(changed)
     spooled.check_unchanged(backend)
     form.put_on_record(backend, terms, spooled)
     outbox.file.writelines(pieces)
-    return Exported(sessions=sessions, records=records, quarantined=choice.problems.quarantined)
+    quarantined = choice.problems.quarantined
+    return Exported(sessions=spooled.sessions, records=spooled.records, quarantined=quarantined)
+
+
+class _Rendered(msgspec.Struct, array_like=True):
+    number: int  # its place in the spools
+    uid: bytes
+    head: Head
+    records: int
 
 
 class Spooled:
@@ -147,23 +162,28 @@ class Spooled:
         self.choice, self.folder = choice, folder
         self.admin_log: PinnedLog | None = None
         self._parts = [Spool(folder) for _ in range(parts)]
-        self._heads = Spool(folder)  # each after its uid
-        self._begun, self._unfinished = 0, set[int]()
+        self._rendered = Spool(folder)
+        self.sessions = self.records = self._begun = self._checked = 0
+        self._dropped: set[int] = set()
 
     @property
     def size(self) -> int:
         return sum(spool.size for spool in self._parts)
 
-    def add(self, session: PinnedLog, parts: Sequence[Iterable[bytes]]) -> None:
-        """Reads a session's parts to their end. If that meets damage, none of them is kept."""
+    def add(self, session: PinnedLog, form: ExportFormat) -> None:
+        """Renders a session's parts to their end. If that meets damage, none of them is kept."""
+        if not (parts := form.render(session)):
+            return
         try:
             for spool, pieces in zip(self._parts, parts, strict=True):
                 spool.extend(_in_blocks(pieces))
-            self._heads.append(session.uid + encode_head(session.head))
         except TamperError:
-            self._unfinished.add(self._begun)
+            self._dropped.add(self._begun)
             self._end_session()
             raise
+        rendered = _Rendered(self._begun, session.uid, session.head, form.count(session))
+        self._rendered.append(msgspec.msgpack.encode(rendered))
+        self._count(rendered, 1)
         self._end_session()
 
     def part(self, number: int) -> Iterator[Iterator[bytes]]:
@@ -171,34 +191,64 @@ class Spooled:
         blocks = iter(self._parts[number])
         for index in range(self._begun):
             of_session = iter(blocks.__next__, _END_OF_SESSION)
-            if index not in self._unfinished:
+            if index not in self._dropped:
                 yield of_session
             for _ in of_session:
                 pass
 
     def uids(self) -> Iterator[bytes]:
-        return (each[: len(ADMIN_UID)] for each in self._heads)
+        return (each.uid for each in self._kept())
+
+    def drop_changed(self, backend: Backend) -> list[bytes]:
+        """Takes out the sessions that were erased, redacted or restored, and returns their uids."""
+        changed = []
+        for rendered, _ in self._changed(backend, None):
+            self._dropped.add(rendered.number)
+            self._count(rendered, -1)
+            changed.append(rendered.uid)
+        self._checked = self._begun
+        return changed
 
     def check_unchanged(self, backend: Backend, within: Log | None = None) -> None:
         """Raises if the parts may hold text that has since been destroyed.
 
         It reads in the transaction of `within`, or else in short ones of its own.
         """
-        transaction = within.transaction if within else None
+        for _, error in self._changed(backend, within):
+            raise error
+        if self.admin_log:
+            self.admin_log.check(within) if within else self.admin_log.read(lambda log: None)
 
-        def check(log: Log) -> None:
+    def _changed(
+        self, backend: Backend, within: Log | None
+    ) -> Iterator[tuple[_Rendered, ChangedError]]:
+        """Yields each session that has changed, of those that `drop_changed` has not passed."""
+
+        def check(log: Log) -> tuple[_Rendered, ChangedError] | None:
             earlier = PinnedLog(log)
-            earlier.head = decode_head(heads[log.uid])
-            self.choice.check(earlier.check(log))
+            earlier.head = by_uid[log.uid].head
+            try:
+                self.choice.check(earlier.check(log))
+            except ChangedError as error:
+                return by_uid[log.uid], error
+            return None
 
         def refuse(uid: bytes, error: TamperError) -> None:
             raise error  # Nothing shows whether a damaged session was erased.
 
-        for batch in paging.batched(self._heads, paging.SESSIONS):
-            heads = {each[: len(ADMIN_UID)]: each[len(ADMIN_UID) :] for each in batch}
-            list(scan(backend, Selection(uids=heads), check, refuse, transaction=transaction))
-        if self.admin_log:
-            self.admin_log.check(within) if within else self.admin_log.read(lambda log: None)
+        transaction = within.transaction if within else None
+        unchecked = (each for each in self._kept() if each.number >= self._checked)
+        for batch in paging.batched(unchecked, paging.SESSIONS):
+            by_uid = {each.uid: each for each in batch}
+            yield from scan(backend, Selection(uids=by_uid), check, refuse, transaction=transaction)
+
+    def _kept(self) -> Iterator[_Rendered]:
+        every = map(msgspec.msgpack.Decoder(_Rendered).decode, self._rendered)
+        return (each for each in every if each.number not in self._dropped)
+
+    def _count(self, rendered: _Rendered, sign: int) -> None:
+        self.sessions += sign * (rendered.uid != ADMIN_UID)
+        self.records += sign * rendered.records
 
     def _end_session(self) -> None:
         for spool in self._parts:

@@ -312,7 +312,6 @@ def where(test: Callable[[Kind], object]) -> tuple[str, ...]:
 COMMON_KINDS = where(lambda kind: not kind.indexed)
 RECORD_KINDS = frozenset(where(lambda kind: kind.claim))
 KEYED_KINDS = frozenset(where(lambda kind: kind.of_saved_state))
-TITLES = {name: kind.title for name, kind in KINDS.items()}
 
 
 def describe(kind: str, details: dict[str, Any], removes: bool = False) -> Description:

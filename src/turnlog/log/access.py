@@ -1,7 +1,7 @@
 """Puts on record who read a session, and who was refused. The records are in the admin log."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -60,16 +60,9 @@ def record_read_now(backend: Backend, reader: Reader, uid: bytes, what: str | No
 
 def record_export(backend: Backend, terms: Terms, uid: bytes, details: Details) -> None:
     """Records the export of a session, or of the store if `uid` is empty. These are not folded."""
-    record_exports(backend, terms, [uid], details)
-
-
-def record_exports(backend: Backend, terms: Terms, uids: Sequence[bytes], details: Details) -> None:
-    """Records one export of several sessions, for all of them or for none."""
 
     def job(transaction: Transaction) -> None:
-        admin = open_admin_log(backend, transaction)
-        for uid in uids:
-            append_export(admin, terms, uid, details)
+        append_export(open_admin_log(backend, transaction), terms, uid, details)
 
     try:
         backend.database.write([backend.admin.lookup], job)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from turnlog.errors import TamperError
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
+from turnlog.format.kinds import KINDS
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, open_by_uid
@@ -17,7 +18,6 @@ from turnlog.storage.transaction import Transaction
 Placed = tuple[StoredEvent, dict[str, Any]]
 Names = frozenset[str]
 
-_LIFTED_BY = {"hold": "release", "hold_subject": "release_subject", "hold_forks": "release_forks"}
 _ORIGINS_REMEMBERED = 250_000
 
 
@@ -171,7 +171,7 @@ def _remembered(log: Log, placing: str) -> _InForce:
 
 def _in_force(log: Log, placing: str, last: _InForce | None = None) -> _InForce:
     """Applies the events since `last`. A name is only held when free, and released when held."""
-    kinds, counts = (placing, _LIFTED_BY[placing]), log.head.counts
+    kinds, counts = (placing, str(KINDS[placing].lifted_by)), log.head.counts
     if counts.get(kinds[0], 0) == counts.get(kinds[1], 0):
         return _InForce(log.head, {}, {}, [])
     last = last or _InForce(Head(), {}, {}, [])

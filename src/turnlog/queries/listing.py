@@ -13,11 +13,11 @@ from turnlog.log.holds import Holds
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid, quarantined_uids
 from turnlog.log.scan import OnProblem, Problems
-from turnlog.log.store_row import stored_format
 from turnlog.results import SessionInfo
 from turnlog.sessions.info import info
 from turnlog.storage import queries
 from turnlog.storage.query import Row
+from turnlog.storage.store_state import stored_format
 from turnlog.storage.transaction import Transaction
 
 Place = tuple[int, bytes]  # in the list of sessions: a time and a uid

@@ -15,7 +15,6 @@ from turnlog import FormatError, Problem, arguments
 from turnlog.api import serving
 from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.format.kinds import TITLES
 from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header, csv_line
 from turnlog.queries.viewer import conversation, timeline
 from turnlog.queries.viewer.answers import PAGE_ROWS, Viewer
@@ -69,7 +68,6 @@ def me(request: Request, store: TheStore, viewer: TheViewer, token: TheToken) ->
             "unrecorded": viewer.is_unrecorded,
             "has_checkpoint": viewer.checkpoint is not None,
             "verifier_key": store.verifier_key,
-            "kinds": TITLES,
         }
     )
 

@@ -12,8 +12,8 @@ from turnlog import arguments
 from turnlog.format import items
 from turnlog.items import is_opaque_summary, turns
 from turnlog.items.langchain import role_of
+from turnlog.items.parts import Item
 from turnlog.items.tokens import estimate
-from turnlog.items.turns import Item
 from turnlog.log.log import Log
 from turnlog.log.pinned import ChangedError, PinnedLog, Read
 from turnlog.runtime.waiting import run_blocking

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from turnlog.errors import ClosedError, safe_to_log
-from turnlog.indexes.audit import filling
+from turnlog.indexes.registry import filling
 from turnlog.log.backend import Backend
 from turnlog.proof.seal import seal
 from turnlog.runtime.scheduler import BackgroundTask

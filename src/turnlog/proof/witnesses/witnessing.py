@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from turnlog.errors import ClosedError, ReadOnlyError, UnavailableError, safe_to_log
 from turnlog.format.checkpoints import Checkpoint, Note
 from turnlog.log.backend import Backend
-from turnlog.log.store_row import stored_fence
 from turnlog.proof.witnesses.attesters import AnotherHistoryError, Attester
 from turnlog.proof.witnesses.rows import from_row
 from turnlog.results import Witnessed
 from turnlog.runtime.forking import ForkAware
 from turnlog.runtime.scheduler import BackgroundTask
 from turnlog.storage import attestation_queries as queries
+from turnlog.storage.store_state import stored_fence
 from turnlog.storage.transaction import Transaction
 
 logger = logging.getLogger("turnlog")
