@@ -12,7 +12,7 @@ from support import said, shell
 from turnlog import mask_cards
 from turnlog.items import Redactor, first_match
 from turnlog.items.matcher import typed
-from turnlog.log.access import Reader
+from turnlog.log.access import Reading
 from turnlog.queries.viewer.finding import Search
 
 
@@ -67,7 +67,9 @@ def place(sqlite_place):
 
 def viewer_finds(store, text):
     told = []
-    Search(store._backend, Reader("viewer", None), text, lambda **what: told.append(what)).run(None)
+    Search(store._backend, Reading("viewer", None), text, lambda **what: told.append(what)).run(
+        None
+    )
     return any("snippets" in each.get("hit", ()) for each in told)
 
 

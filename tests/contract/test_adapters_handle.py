@@ -9,7 +9,7 @@ import turnlog.adapters
 from support import said
 from turnlog import HoldError, SubjectError
 from turnlog.api.adapting import store_handle
-from turnlog.runtime.waiting import run_blocking
+from turnlog.runtime.calls import run_blocking
 
 ADAPTERS = sorted(Path(turnlog.adapters.__file__).parent.rglob("*.py"))
 

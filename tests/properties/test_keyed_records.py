@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from turnlog.api.adapting import store_handle
 from turnlog.format.items import decode_items, encode_items
 from turnlog.log.append import Terms
-from turnlog.runtime.waiting import run_blocking
+from turnlog.runtime.calls import run_blocking
 from turnlog.sessions.states.reading import StateContent, StateKey
 from turnlog.sessions.states.writing import StateWriter
 

@@ -9,9 +9,9 @@ from support import eventually, python, said
 from turnlog import ConflictError, ErasedError, Store, Usage, generate_key
 from turnlog.api.adapting import store_handle
 from turnlog.format import times
-from turnlog.sessions.handle import run_blocking
+from turnlog.runtime.calls import run_blocking
+from turnlog.sessions.recorder import Claim, ModelReply, ModelRequest, Recorder
 from turnlog.sessions.runs.reading import ModelAddress, PausedState, WaitingCall, start_of_runs_at
-from turnlog.sessions.runs.recorder import Claim, ModelReply, ModelRequest, Recorder
 from turnlog.sessions.runs.resuming import Resumption
 
 WITH_NO_FRAMEWORK = """
@@ -19,7 +19,7 @@ import asyncio, sys, turnlog
 from turnlog.api.adapting import store_handle
 from turnlog.sessions.handle import run_blocking
 from turnlog.sessions.runs.reading import ModelAddress
-from turnlog.sessions.runs.recorder import Claim, ModelReply, ModelRequest, Recorder
+from turnlog.sessions.recorder import Claim, ModelReply, ModelRequest, Recorder
 
 def no_loop(*arguments):
     raise AssertionError("An event loop was made.")

@@ -10,8 +10,7 @@ import pytest
 from support import said
 from support.locks import writes_held_up
 from turnlog import ClosedError, ConflictError, TamperError, UnavailableError
-from turnlog.runtime.calls import BlockedError
-from turnlog.runtime.waiting import ON_THE_LOOP
+from turnlog.runtime.calls import ON_THE_LOOP, BlockedError
 from turnlog.storage import queries
 from turnlog.storage.database import DisconnectedError, OutsideTheLock
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from turnlog import UnavailableError
-from turnlog.runtime import calls, lanes, waiting
+from turnlog.runtime import calls, lanes
 from turnlog.runtime.calls import BlockedError, Call
 from turnlog.runtime.lanes import Lanes, UnknownOutcomeError
 from turnlog.runtime.workers import Workers
@@ -160,10 +160,10 @@ def test_a_write_whose_caller_was_interrupted_during_an_attempt_gets_no_other(be
     def interrupted_and_blocked():
         write.work, write.submit = lambda: None, raising(KeyboardInterrupt)
         with pytest.raises(KeyboardInterrupt):
-            waiting.wait_for(write)
+            calls.wait_for(write)
         raise BlockedError("locked")
 
-    monkeypatch.setattr(waiting, "_TIME_TO_SETTLE", 0)
+    monkeypatch.setattr(calls, "_TIME_TO_SETTLE", 0)
     write = bench.write("a", interrupted_and_blocked)
     bench.after(0)
     assert (bench.commits, write.done) == ([], True)

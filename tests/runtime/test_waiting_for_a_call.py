@@ -9,9 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from turnlog import UnavailableError
-from turnlog.runtime import waiting
-from turnlog.runtime.calls import Call
-from turnlog.runtime.waiting import ON_THE_LOOP, wait_for
+from turnlog.runtime import calls
+from turnlog.runtime.calls import ON_THE_LOOP, Call, wait_for
 from turnlog.runtime.workers import Workers
 
 READ, WRITE = None, [b"chat"]
@@ -67,7 +66,7 @@ def test_an_interrupt_withdraws_a_call_that_has_not_begun(workers, locks):
     ids=["for a write", "but not for ever", "and not for a read"],
 )
 def test_an_interrupt_waits(workers, monkeypatch, locks, time_to_settle, lasts, waits):
-    monkeypatch.setattr(waiting, "_TIME_TO_SETTLE", time_to_settle)
+    monkeypatch.setattr(calls, "_TIME_TO_SETTLE", time_to_settle)
     begun, heard = threading.Event(), threading.Event()
     call = call_of(
         workers,

@@ -6,9 +6,8 @@ import pytest
 
 from support import said
 from support.serving import answer
-from turnlog.api.serving import backend_of
 from turnlog.format import paging
-from turnlog.log.access import Reader
+from turnlog.log.access import Reading
 from turnlog.queries.viewer import finding
 
 BREAK_EVENT = "UPDATE turnlog_events SET mac = uid", "version = 2"
@@ -27,7 +26,7 @@ def hits(store, text, on_hit=lambda hit: None):
             found.append(hit["id"])
             on_hit(hit)
 
-    assert finding.Search(backend_of(store), Reader("ann", None), text, tell).run(None) is None
+    assert finding.Search(store._backend, Reading("ann", None), text, tell).run(None) is None
     return found
 
 
@@ -51,7 +50,7 @@ def test_a_redaction_after_the_damage_still_holds(server, place, store, chat, da
 def test_an_erasure_after_the_damage_is_still_shown(server, place, store, chat):
     uid = chat.info().uid
     store.erase("chat", actor="dpo")
-    for harm in (" WHERE ".join(BREAK_EVENT), "DELETE FROM turnlog_heads WHERE version = 4"):
+    for harm in (" WHERE ".join(BREAK_EVENT), "DELETE FROM turnlog_heads WHERE last_version = 4"):
         place.tamper(f"{harm} AND uid = :uid", uid=bytes.fromhex(uid))
     [about] = answer(server, "briefs", uids=uid)[1]
     assert (about["erased"], about["erasure"]["actor"]) == (True, "dpo")

@@ -91,9 +91,9 @@ def test_damage_is_marked_in_place_and_the_rest_is_shown(viewer, store, damage):
     harms = {
         "item": ("UPDATE turnlog_contents SET ciphertext = uid", "id = 1"),
         "event": ("UPDATE turnlog_events SET mac = uid", "version = 2"),
-        "head": ("UPDATE turnlog_heads SET state = uid", "version = 3"),
-        "headless": ("DELETE FROM turnlog_heads", "version = 3"),
-        "timeless": ("UPDATE turnlog_heads SET time = NULL", "version = 3"),
+        "head": ("UPDATE turnlog_heads SET state = uid", "last_version = 3"),
+        "headless": ("DELETE FROM turnlog_heads", "last_version = 3"),
+        "timeless": ("UPDATE turnlog_heads SET time = NULL", "last_version = 3"),
     }
     for name in ("sound", *harms):
         for text in ("one", "two", "three"):

@@ -10,8 +10,8 @@ from turnlog import arguments
 from turnlog.adapters.openai import private
 from turnlog.api.session import Session
 from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.recorder import Claim
 from turnlog.sessions.runs import claims
-from turnlog.sessions.runs.recorder import Claim
 
 if TYPE_CHECKING:
     from agents import Agent, RunResult, RunResultStreaming, RunState, TResponseInputItem

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,10 +11,10 @@ from turnlog.api.session import Session
 from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
 from turnlog.compliance import erase, guards
+from turnlog.errors import FormatError, NoTenantError
 from turnlog.imports import importing, subjects
 from turnlog.keys.master import Key, read_key_file
 from turnlog.log import scan
-from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds, on_the_session
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_id
@@ -24,17 +24,40 @@ from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
 from turnlog.queries.viewer.catalogue import Shown, consult
 from turnlog.results import Entry, Erasure, Progress
+from turnlog.runtime.calls import ON_THE_LOOP
 from turnlog.runtime.files import decode_text, open_for_writing
-from turnlog.runtime.waiting import ON_THE_LOOP
 from turnlog.sessions import changes, read
 from turnlog.sessions.entries import transcript
 from turnlog.storage import tenancy
+from turnlog.storage.tenancy import is_sqlite, open_database
 from turnlog.storage.transaction import Transaction
 from turnlog.storage.urls import sqlite_path, to_url
 
 # The command's options offer these.
 CALLS_THAT_DESTROY = guards.DESTRUCTIVE_CALLS
 WITNESS_WAIT_SECONDS = witnessing.WAIT_SECONDS
+
+
+class StoreAsFound(Store):
+    """A Store that does not migrate when it opens, so that `upgrade` can say who did."""
+
+    _migrates_on_opening = False
+
+
+def is_old_file(database: str, tenant: str | None) -> bool:
+    """True if the store is a SQLite file in an older format. It changes nothing."""
+    if is_sqlite(database):
+        with suppress(FormatError, NoTenantError):  # Opening the store reports these.
+            opened = open_database(database, tenant, create=False, timeout=30, read_only=True)
+            with closing(opened):
+                opened.read_format()
+                return opened.awaits_upgrade
+    return False
+
+
+def check_is_usable(store: Store) -> None:
+    """Raises FormatError if the store refuses its calls until it is upgraded."""
+    store._open().database.read(lambda transaction: None)
 
 
 async def items_with_version(
@@ -79,10 +102,6 @@ async def check_key(store: Store) -> None:
 def viewer_for(store: Store, name: str) -> Viewer:
     """Returns what the viewer shows of a store. Its reads go on record under `name`."""
     return Viewer(store._open(), name)
-
-
-def backend_of(store: Store) -> Backend:
-    return store._open()
 
 
 def count_previews_as_attempts(store: Store) -> None:

@@ -18,7 +18,7 @@ from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.backend import Backend
 from turnlog.log.past import At, head_at
 from turnlog.results import Branch, Diff, Entry, Event, PendingCall, Redaction, Run, SessionInfo
-from turnlog.runtime.waiting import run_blocking
+from turnlog.runtime.calls import run_blocking
 from turnlog.sessions import entries, read
 from turnlog.sessions.budget import Budget
 from turnlog.sessions.describe import checked_changes

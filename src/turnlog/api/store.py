@@ -4,45 +4,107 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from datetime import timedelta
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import ExitStack, closing
+from datetime import datetime, timedelta
 from functools import partial, wraps
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
+from sqlalchemy import URL
+
 from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.api.session import Session
-from turnlog.api.store_audit import AuditMethods
-from turnlog.api.store_compliance import ComplianceMethods
-from turnlog.api.store_copy import CopyMethods
-from turnlog.api.store_holds import HoldMethods
-from turnlog.api.store_proof import ProofMethods
-from turnlog.api.store_transfer import TransferMethods
 from turnlog.api.telemetry import all_observed
+from turnlog.compliance import erase, guards
+from turnlog.compliance.guards import Act
+from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
+from turnlog.compliance.keeping import KeepActors, Keeper
+from turnlog.compliance.redact_store import redact_store
+from turnlog.compliance.rotate import rotate_key
+from turnlog.copies.copying import Order, copy_store, unless_taken_over
+from turnlog.copies.successor import make_successor
 from turnlog.errors import NoStoreError, TamperError, UnavailableError, damaged, no_tenant
+from turnlog.exports import choosing
+from turnlog.exports.access_request import AccessArchive
+from turnlog.exports.evidence import EvidenceBundle
+from turnlog.exports.exporting import EventLines, ItemLines
+from turnlog.exports.pipeline import export, open_outbox
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.imports import importing, subjects
+from turnlog.imports.sdk_source import Decryption
+from turnlog.indexes.registry import filling
+from turnlog.items import REPLACEMENT
 from turnlog.items.masks import Mask
+from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.keys.master import Key, master_keys
-from turnlog.log.backend import RECHECK_SECONDS, Backend
+from turnlog.keys.providers import KeyProvider
+from turnlog.log.access import Reading, record_read_now
+from turnlog.log.admin import record_alone
+from turnlog.log.append import Terms
+from turnlog.log.backend import RECHECK_SECONDS, Backend, SessionRef
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
+from turnlog.log.open import NoSessionError, open_admin_log, read_by_uid
 from turnlog.log.scan import OnProblem
-from turnlog.log.upgrade import migrate_on_opening, upgrade
+from turnlog.log.upgrade import migrate_destination, migrate_on_opening, upgrade
+from turnlog.proof.quarantine import quarantine
+from turnlog.proof.rebuild import rebuild
+from turnlog.proof.seal import record_restore, seal
 from turnlog.proof.tree import standby_lags, trusted_tree
+from turnlog.proof.verify import verify
 from turnlog.proof.witnesses.attesters import attesters
-from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
+from turnlog.proof.witnesses.trust import Trust
+from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, Line, Witnessing, finish, witnessed
+from turnlog.queries.audit import Question, audit
+from turnlog.queries.erasures import erasures
+from turnlog.queries.feed import feed
 from turnlog.queries.listing import recent_sessions
+from turnlog.queries.search import Sought, search
 from turnlog.results import (
+    AuditEvent,
+    BadRow,
+    Change,
+    Copied,
+    Erasure,
+    Erasures,
+    Event,
+    Evidence,
+    Exported,
+    Hold,
+    Imported,
+    Match,
+    Problem,
+    Progress,
+    Rebuilt,
+    Report,
+    Rotation,
+    Scrubbed,
     SessionInfo,
+    StoreRedaction,
     Upgrade,
+    Witnessed,
 )
-from turnlog.runtime.errands import run_errand
+from turnlog.runtime.calls import run_store_job
+from turnlog.runtime.files import File
+from turnlog.sessions import read
 from turnlog.sessions.budget import Budget, CountTokens
-from turnlog.sessions.handle import SessionCore
+from turnlog.sessions.handle import SessionHandle
 from turnlog.storage.connect import Location
-from turnlog.storage.store_state import MALFORMED
+from turnlog.storage.database import Database
+from turnlog.storage.store_state import MALFORMED, stored_fence
 from turnlog.storage.tenancy import open_database
 from turnlog.upkeep.sealing import BackgroundSealing
 
@@ -52,13 +114,23 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 
+logger = logging.getLogger("turnlog")
+
 _END: Any = object()
 
 
+class TenantsBase(ABC):
+    """What a copy needs of its destination."""
+
+    @abstractmethod
+    def _masters(self, name: str) -> list[KeyProvider]: ...
+
+    @abstractmethod
+    def _connect(self, name: str, *, create: bool) -> Database: ...
+
+
 @all_observed
-class Store(
-    AuditMethods, ProofMethods, ComplianceMethods, HoldMethods, TransferMethods, CopyMethods
-):
+class Store:
     """Blocking and thread-safe. One for each process is the normal use."""
 
     _migrates_on_opening = True
@@ -163,7 +235,7 @@ class Store(
         With a `subject`, it opens only that subject's session, and with None only one that has no
         subject. With a `purpose`, what is read through it is on record as read, by `actor`.
         """
-        core = SessionCore(self._open(), session_id, subject, actor, purpose)
+        core = SessionHandle(self._open(), session_id, subject, actor, purpose)
         return Session(core, session_settings, compactor, Budget(max_tokens, count_tokens))
 
     @property
@@ -225,6 +297,590 @@ class Store(
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    # Who did what, and where a text is
+
+    def audit(
+        self,
+        *,
+        actor: str | EllipsisType = ...,
+        subject: str | EllipsisType = ...,
+        session_id: str | int | EllipsisType = ...,
+        uid: str | EllipsisType = ...,
+        kind: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 100,
+        after: str | None = None,
+        progress: Progress | None = None,
+        on_problem: Callable[[Problem], object] | None = None,
+    ) -> list[AuditEvent]:
+        """Returns a page of all logs' events, newest first, that follows the cursor `after`.
+
+        If damage may hide an event, it raises IncompleteError, unless `on_problem` is told.
+        """
+        if actor is None:
+            raise ValueError("actor is None. Pass a value, or leave the argument out.")
+        question = Question(
+            None if actor is ... else arguments.text(actor, "actor"),
+            arguments.left_out_or_name(subject, "subject"),
+            arguments.left_out_or_session_id(session_id),
+            None if uid is ... else arguments.uid(uid),
+            arguments.optional_text(kind, "kind"),
+            arguments.optional_time(since, "since"),
+            arguments.optional_time(until, "until"),
+        )
+        page = arguments.natural(limit, "limit"), arguments.optional_text(after, "after")
+        return audit(self._open(), question, *page, progress, on_problem)
+
+    def search(
+        self,
+        pattern: Pattern,
+        *,
+        session_id: str | int | EllipsisType = ...,
+        subject: str | EllipsisType = ...,
+        ignore_case: bool = False,
+        everywhere: bool = False,
+        purpose: str | None = None,
+        actor: str | None = None,
+        progress: Progress | None = None,
+        unsearched: Callable[[int], object] | None = None,
+        on_problem: Callable[[Problem], object] | None = None,
+    ) -> Iterator[Match]:
+        """Yields each item ever stored, and each record of a run, that holds a string or a regex.
+
+        With `everywhere`, it also looks in reasons and metadata, and so wherever `redact` does.
+        With a `purpose`, each session that it shows is on record as read.
+        `unsearched` is called with a count whenever a serialized value cannot be read whole.
+        If a session is damaged, IncompleteError follows the last match, unless `on_problem` is
+        there to be told.
+        """
+        sought = Sought(
+            matcher_for(pattern, ignore_case),
+            arguments.left_out_or_session_id(session_id),
+            arguments.left_out_or_name(subject, "subject"),
+            everywhere,
+            unsearched,
+        )
+        return search(self._open(), sought, self._reader(actor, purpose), progress, on_problem)
+
+    def events(
+        self,
+        uid: str,
+        after: int = 0,
+        limit: int | None = None,
+        *,
+        purpose: str | None = None,
+        actor: str | None = None,
+    ) -> list[Event]:
+        """Returns any session's log, erased or not. With a `purpose`, the read is on record."""
+        page = arguments.natural(after, "after"), arguments.limit(limit)
+        backend, wanted, reader = self._open(), arguments.uid(uid), self._reader(actor, purpose)
+        try:
+            found = read_by_uid(backend, wanted, lambda log: read.events(log, *page))
+        except NoSessionError:
+            raise ValueError("No session has this uid.") from None
+        if reader and any(wanted):
+            record_read_now(backend, reader, wanted)
+        return found
+
+    def admin_events(self, after: int = 0, limit: int | None = None) -> list[Event]:
+        """Returns the log of store-wide acts."""
+        page = arguments.natural(after, "after"), arguments.limit(limit)
+        backend = self._open()
+        return backend.database.read(lambda tx: read.events(open_admin_log(backend, tx), *page))
+
+    def _reader(self, actor: str | None, purpose: str | None) -> Reading | None:
+        actor = arguments.actor(actor)
+        purpose = self._backend.masked(arguments.reason(purpose, "purpose"))
+        return None if purpose is None else Reading(actor, purpose)
+
+    # Sealing, verifying and evidence, and what to do after damage
+
+    @property
+    def verifier_key(self) -> str:
+        """The public key that checks this store's checkpoints and bundles."""
+        return str(self._backend.keyrings.latest.signer.verifier)
+
+    def seal(
+        self,
+        *,
+        progress: Progress | None = None,
+        on_problem: Callable[[Problem], object] | None = None,
+    ) -> str:
+        """Adds new events to the tree, and returns a checkpoint to keep outside the database."""
+        if fence := self._open().database.read(stored_fence):
+            raise fence.refusal()
+        checkpoint = seal(self._open(), progress, on_problem)
+        try:
+            for _ in filling(self._backend):
+                pass
+        except UnavailableError as error:  # The checkpoint matters more, and queries go on.
+            logger.warning("The indexes were not brought up to date: %s", error)
+        return str(checkpoint)
+
+    def witness(self, *, wait: float | timedelta = WAIT_SECONDS) -> Witnessed:
+        """Seals, asks the witnesses and the authority, and waits up to `wait` for their answers."""
+        seconds = arguments.interval(wait, "wait")
+        return witnessed(self._open(), Checkpoint.parse_exact(self.seal()), seconds)
+
+    def feed(
+        self,
+        after: int = 0,
+        limit: int = 1000,
+        *,
+        on_problem: Callable[[Problem], object] | None = None,
+    ) -> list[Change]:
+        """Seals, then lists the events after position `after`.
+
+        If it meets damage, it raises IncompleteError with the page, unless `on_problem` is told.
+        """
+        page = arguments.natural(after, "after"), arguments.natural(limit, "limit")
+        return feed(self._open(), *page, on_problem)
+
+    def verify(
+        self,
+        session_id: str | int | None = None,
+        *,
+        checkpoint: str | None = None,
+        progress: Progress | None = None,
+        jobs: int = 1,
+        witnesses: Iterable[str] | None = None,
+        quorum: int | None = None,
+        tsa_certificate: str | bytes | None = None,
+    ) -> Report:
+        """Checks all that is stored, or one session and the sealed tree. It changes nothing."""
+        backend = self._open()
+        supplied = (
+            backend.checkpoints.supplied if checkpoint is None else Checkpoint.parse(checkpoint)
+        )
+        session_id = arguments.optional_session_id(session_id)
+        jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
+        with backend.database.snapshot() as snapshot:
+            return verify(backend, session_id, supplied, progress, jobs, snapshot, trust)
+
+    def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:
+        """Puts a session's damage on record, freezes the session and frees its id."""
+        quarantine(self._open(), self._terms(actor, reason), arguments.uid(uid))
+
+    def record_restore(self, *, actor: str | None = None, reason: str | None = None) -> str:
+        """Puts a restore from backup on record, and returns the new origin's first checkpoint."""
+        return str(record_restore(self._open(), self._terms(actor, reason)))
+
+    def rebuild(
+        self, session_id: str | int | None = None, *, progress: Progress | None = None
+    ) -> Rebuilt:
+        """Checks the log of one session, or of all, and makes the projections again from it."""
+        return rebuild(self._open(), arguments.optional_session_id(session_id), progress)
+
+    # Erasure, redaction and keys
+
+    def erase(
+        self,
+        session_id: str | int,
+        *,
+        subject: str | EllipsisType = ...,
+        forks: bool = False,
+        keep_actors: KeepActors | None = None,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Erasure:
+        """Destroys a session's key and ciphertexts. Its id raises ErasedError until reopened.
+
+        With `subject`, it raises SubjectError if the session is someone else's.
+        """
+        backend, owner = self._open(), arguments.left_out_or_name(subject, "subject")
+        ref = backend.ref(arguments.session_id(session_id), ... if owner is None else owner)
+        act = Act("erase", self._terms(actor, reason), dry_run)
+        forks = arguments.flag(forks, "forks")
+        return erase.erase(backend, ref, act, Keeper(keep_actors), forks=forks)
+
+    def erase_subject(
+        self,
+        subject: str,
+        *,
+        keep_actors: KeepActors | None = None,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Erasure:
+        """Erases all of a subject's sessions that may be erased, and says which were kept."""
+        if subject is None:
+            raise ValueError("subject is None. Pass the subject whose sessions are to be erased.")
+        act, keeper = Act("erase_subject", self._terms(actor, reason), dry_run), Keeper(keep_actors)
+        subject = arguments.name(subject, "subject")
+        return erase.erase_subject(self._open(), act, keeper, subject, progress)
+
+    def expire(
+        self,
+        idle_for: timedelta,
+        *,
+        keep_actors: KeepActors | None = None,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Erasure:
+        """Erases the sessions whose list has not changed for `idle_for`, and frees their ids."""
+        act, keeper = Act("expire", self._terms(actor, reason), dry_run), Keeper(keep_actors)
+        idle_for = arguments.age(idle_for, "idle_for")
+        return erase.expire(self._open(), act, keeper, idle_for, progress)
+
+    def erase_quarantined(
+        self,
+        uid: str,
+        *,
+        force: bool = False,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Erasure:
+        """Destroys the key and ciphertexts of a quarantined session."""
+        act = Act("erase_quarantined", self._terms(actor, reason), dry_run)
+        return erase.erase_quarantined(self._open(), act, arguments.uid(uid), force=force)
+
+    def reopen(
+        self, session_id: str | int, *, actor: str | None = None, reason: str | None = None
+    ) -> None:
+        """Frees an erased session's id for a new session."""
+        erase.reopen(self._open(), self._ref(session_id), self._terms(actor, reason))
+
+    def erasures(self, subject: str, *, progress: Progress | None = None) -> Erasures:
+        """Says which of a subject's sessions were erased, and which an erasure had to keep."""
+        return erasures(self._open(), arguments.name(subject, "subject"), progress)
+
+    def redact(
+        self,
+        pattern: Pattern,
+        *,
+        subject: str | EllipsisType = ...,
+        ignore_case: bool = False,
+        replacement: str = REPLACEMENT,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> StoreRedaction:
+        """Destroys a text in every session, or in a subject's, and in the admin log's reasons."""
+        return redact_store(
+            self._open(),
+            self._terms(actor, reason),
+            matcher_for(pattern, ignore_case),
+            self._backend.masked(arguments.text(replacement, "replacement")),
+            arguments.left_out_or_name(subject, "subject"),
+            dry_run,
+            progress,
+        )
+
+    def scrub(self, *, actor: str | None = None, reason: str | None = None) -> Scrubbed:
+        """Removes what destruction left in the database's files. Writers wait meanwhile.
+
+        The result is false if something held bytes back. Then no scrub is put on record.
+        """
+        terms, backend = self._terms(actor, reason), self._open()
+        backend.database.check_writable()
+        out_of_reach, held_back = backend.database.scrub()
+        if not held_back:
+            record_alone(backend, terms, "scrub")
+        elsewhere = ["backups, replicas and exports", "free blocks and snapshots of the disk"]
+        return Scrubbed(unreached=held_back + out_of_reach + elsewhere, held_back=held_back)
+
+    def rotate_key(
+        self,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Rotation:
+        """Moves the store to the first of its keys. If it is cut off, call it again."""
+        return rotate_key(self._open(), self._terms(actor, reason), progress)
+
+    # Holds and the minimum retention
+
+    def hold(
+        self,
+        session_id: str | int,
+        name: str = "default",
+        *,
+        forks: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> str:
+        """Places a legal hold, seals it, and returns the checkpoint.
+
+        With `forks`, it also covers the session's forks and theirs, those made later too.
+        """
+        terms, name = self._terms(actor, reason), arguments.name(name, "name")
+        forks = arguments.flag(forks, "forks")
+        return set_hold(self._open(), self._ref(session_id), terms, name, held=True, forks=forks)
+
+    def release(
+        self,
+        session_id: str | int,
+        name: str = "default",
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> str:
+        """Lifts one hold, seals that, and returns the checkpoint."""
+        terms, name = self._terms(actor, reason), arguments.name(name, "name")
+        return set_hold(self._open(), self._ref(session_id), terms, name, held=False)
+
+    def hold_subject(
+        self,
+        subject: str,
+        name: str = "default",
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> str:
+        """Places a legal hold on all of a subject's sessions, those begun later too."""
+        names = arguments.name(subject, "subject"), arguments.name(name, "name")
+        return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=True)
+
+    def release_subject(
+        self,
+        subject: str,
+        name: str = "default",
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> str:
+        """Lifts one hold on a subject, seals that, and returns the checkpoint."""
+        names = arguments.name(subject, "subject"), arguments.name(name, "name")
+        return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=False)
+
+    def holds(
+        self, *, progress: Progress | None = None, on_problem: OnProblem | None = None
+    ) -> Iterator[Hold]:
+        """Yields every hold that is in force: first those on subjects, then those on sessions.
+
+        If it met a damaged session, it then raises IncompleteError, unless `on_problem` is told.
+        """
+        return all_holds(self._open(), progress, on_problem)
+
+    def set_retention(
+        self,
+        minimum: timedelta,
+        *,
+        allow: Iterable[str] = (),
+        force: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> str:
+        """Sets the age below which nothing is destroyed, seals it, and returns the checkpoint.
+
+        `allow` names the calls that may pass it, if they are given a reason.
+        """
+        if isinstance(allow, str):
+            raise TypeError(f"allow must be a list of names, such as [{allow!r}].")
+        calls = [arguments.text(each, "Each of allow") for each in allow]
+        terms, minimum = self._terms(actor, reason), arguments.age(minimum, "minimum")
+        return guards.set_retention(self._open(), terms, minimum, calls, force=force)
+
+    def retention(self) -> timedelta | None:
+        """Returns the minimum retention, if one was ever set."""
+        return (
+            self._open()
+            .database.read(partial(guards.trusted_policy, self._backend))
+            .minimum_retention
+        )
+
+    def retention_allows(self) -> list[str]:
+        """Returns the calls that may pass the minimum retention."""
+        return (
+            self._open()
+            .database.read(partial(guards.trusted_policy, self._backend))
+            .may_pass_retention
+        )
+
+    # Import and export
+
+    def export_items(
+        self,
+        file: File,
+        *,
+        session_id: str | int | EllipsisType = ...,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Exported:
+        """Writes JSON Lines that `import_from` reads: a session's items, or a session a line.
+
+        It leaves out earlier versions, times, actors, runs, holds and erased sessions.
+        """
+        backend, terms = self._open(), self._terms(actor, reason)
+        wanted = arguments.left_out_or_session_id(session_id)
+        choice = choosing.one_or_all(backend, wanted, all_logs=False)
+        form = ItemLines(is_one_session=wanted is not None)
+        with open_outbox(file) as outbox:
+            return export(backend, terms, choice, form, outbox, progress)
+
+    def export_events(
+        self,
+        file: File,
+        *,
+        session_id: str | int | EllipsisType = ...,
+        csv: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Exported:
+        """Writes the audit trail, as JSON Lines or CSV."""
+        backend, terms = self._open(), self._terms(actor, reason)
+        wanted = arguments.left_out_or_session_id(session_id)
+        choice = choosing.one_or_all(backend, wanted, all_logs=True)
+        with open_outbox(file) as outbox:
+            return export(backend, terms, choice, EventLines(as_csv=csv), outbox, progress)
+
+    def export_subject(
+        self,
+        subject: str,
+        file: File,
+        *,
+        include_internal: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+        on_problem: OnProblem | None = None,
+    ) -> Exported:
+        """Writes a zip archive of all that is held about a subject, as JSON and as a page.
+
+        `include_internal` adds instructions, tool definitions, holds, errors, and the names and
+        reasons of other actors. A damaged session is left out of the archive and goes to
+        `on_problem`. Without that, IncompleteError follows once the archive has been written.
+        """
+        backend, terms = self._open(), self._terms(actor, reason)
+        subject = arguments.name(subject, "subject")
+        internal = arguments.flag(include_internal, "include_internal")
+        with open_outbox(file) as outbox:
+            choice = choosing.of_subject(backend, subject, on_problem)
+            form = AccessArchive(backend, choice, subject, internal)
+            result = export(backend, terms, choice, form, outbox, progress)
+        choice.problems.raise_unless_told([result])
+        return result
+
+    def export_evidence(
+        self,
+        session_id: str | int | Iterable[str | int] | EllipsisType = ...,
+        file: File | EllipsisType = ...,
+        *,
+        uid: str | Iterable[str] | EllipsisType = ...,
+        subject: str | EllipsisType = ...,
+        checkpoint: str | None = None,
+        html: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Evidence:
+        """Writes sessions' whole histories, readable, with the proof that they were sealed.
+
+        `checkpoint` is one that the auditor kept. The bundle then proves that it extends that one.
+        """
+        if file is ...:
+            raise TypeError("export_evidence() needs a file to write to.")
+        backend, terms = self._open(), self._terms(actor, reason)
+        kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
+        html = arguments.flag(html, "html")
+        with open_outbox(file) as outbox:
+            choice = choosing.to_prove(backend, session_id, uid, subject)
+            form = EvidenceBundle(backend, choice, kept, html, progress)
+            export(backend, terms, choice, form, outbox)
+        return form.evidence
+
+    def import_from(
+        self,
+        source: File | URL,
+        *,
+        session_id: str | int | None = None,
+        table: str | None = None,
+        source_key: str | None = None,
+        ttl: int = 600,
+        include_expired: bool = False,
+        include_erased: bool = False,
+        convert: bool = False,
+        subject: str | None = None,
+        subject_from: str | re.Pattern[str] | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+        on_problem: Callable[[BadRow], object] | None = None,
+    ) -> Imported:
+        """Imports a database of the Agents SDK's sessions, a chat export, or JSON.
+
+        The source is never changed. `convert` makes Responses items of other APIs' messages.
+        `subject_from` finds each session's subject in its id. A conversation that was erased
+        here, or has expired, is left out and reported unless `include_erased` is set.
+        """
+        decryption = Decryption(
+            arguments.optional_text(source_key, "source_key"), arguments.natural(ttl, "ttl")
+        )
+        session_id = arguments.optional_session_id(session_id)
+        options = importing.Options(
+            session_id,
+            table,
+            decryption,
+            include_expired,
+            arguments.flag(include_erased, "include_erased"),
+            arguments.flag(convert, "convert"),
+            subjects.checked(subject, subject_from),
+        )
+        terms = self._terms(actor, reason)
+        return importing.import_from(self._open(), terms, source, options, progress, on_problem)
+
+    # Moving the store
+
+    def copy_to(
+        self,
+        database: Location | TenantsBase,
+        *,
+        tenant: str | None = None,
+        key: Key | Sequence[Key] | None = None,
+        backup: bool = False,
+        new_keys: bool = False,
+        checkpoint: str | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+    ) -> Copied:
+        """Moves the store to an empty database. If it is cut off, call it again.
+
+        Afterwards this one can only be read. With `backup`, it is the copy that can only be read.
+        """
+        source, tenant = self._open(), arguments.optional_name(tenant, "tenant")
+        masters = None if key is None else master_keys(key)
+        supplied = (
+            source.checkpoints.supplied if checkpoint is None else Checkpoint.parse(checkpoint)
+        )
+        backup, terms = arguments.flag(backup, "backup"), self._terms(actor, reason)
+        copy = make_successor if arguments.flag(new_keys, "new_keys") else copy_store
+        if isinstance(database, Store):
+            raise TypeError(
+                "database must be a path or a URL, not a Store. For a tenant, pass the Tenants "
+                "and tenant=."
+            )
+        source.database.read(lambda _: None)  # If it awaits an upgrade, no destination is made.
+        if isinstance(database, TenantsBase):
+            if tenant is None or masters:
+                raise ValueError("A copy to a Tenants needs tenant=, and takes its key from there.")
+            masters, target = database._masters(tenant), database._connect(tenant, create=True)
+        else:
+            target = open_database(database, tenant, create=True, timeout=source.database.timeout)
+        with closing(target), unless_taken_over(target):
+            migrate_destination(target)
+            return copy(source, target, Order(masters, backup, supplied, terms, progress))
+
+    def _open(self) -> Backend:
+        self._backend.database.check_open()
+        return self._backend
+
+    def _ref(self, session_id: str | int) -> SessionRef:
+        return self._backend.ref(arguments.session_id(session_id))
+
+    def _terms(self, actor: str | None, reason: str | None) -> Terms:
+        return Terms(arguments.actor(actor), self._backend.masked(arguments.reason(reason)))
+
 
 def _plain(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[AsyncStore, P], T]:
     @wraps(method)
@@ -274,7 +930,7 @@ class AsyncStore:
         self._store = store
 
     async def _run(self, work: Callable[[], T], *, writes: bool) -> T:
-        return await run_errand(self._store._open().database.store_job_call, work, writes=writes)
+        return await run_store_job(self._store._open().database.store_job_call, work, writes=writes)
 
     @property
     def verifier_key(self) -> str:

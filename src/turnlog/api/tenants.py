@@ -9,8 +9,7 @@ from functools import partial
 from typing import Self
 
 from turnlog import arguments
-from turnlog.api.store import Store
-from turnlog.api.store_base import TenantsBase
+from turnlog.api.store import Store, TenantsBase
 from turnlog.compliance.destroy import destroy
 from turnlog.compliance.guards import Act
 from turnlog.errors import ConflictError, NoStoreError, NoTenantError, WrongKeyError, no_tenant

@@ -8,8 +8,7 @@ import click
 from turnlog import AuditEvent, ErasureRecord
 from turnlog.cli import output
 from turnlog.cli.browse import COUNT
-from turnlog.cli.context import Context, command
-from turnlog.cli.damage import past_damage
+from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
 from turnlog.cli.values import Time, given
 from turnlog.format import paging

@@ -9,8 +9,7 @@ import click
 
 from turnlog import Change, Entry, Event, SessionInfo
 from turnlog.cli import output
-from turnlog.cli.context import Context, command
-from turnlog.cli.damage import past_damage
+from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, say, styled
 from turnlog.cli.values import Moment, given
 from turnlog.format import paging

@@ -5,7 +5,8 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any
 
@@ -13,6 +14,7 @@ import click
 
 from turnlog import (
     FormatError,
+    Problem,
     Store,
     SyncSession,
     TamperError,
@@ -20,7 +22,7 @@ from turnlog import (
     TurnlogError,
     WrongKeyError,
 )
-from turnlog.api import commands, serving
+from turnlog.api import serving
 from turnlog.cli import output
 
 FAILED, USAGE, TAMPERED, WRONG_KEY = 1, 2, 3, 4
@@ -78,8 +80,7 @@ class Context:
 
     @property
     def keys(self) -> list[Any] | None:
-        files = self._options["key_file"]
-        return [key for path in files for key in commands.read_key_file(path)] or None
+        return serving.read_keys(*self._options["key_file"])
 
     @property
     def who(self) -> dict[str, Any]:
@@ -102,7 +103,7 @@ class Context:
         """Opens the store until the command ends, and says so if nobody is the subject `about`."""
         options = {"read_only": self.read_only, **options, "create": False}
         opening = partial(opener, self.database, key=self.keys, tenant=self.tenant)
-        if not self.writes and commands.is_old_file(self.database, self.tenant):
+        if not self.writes and serving.is_old_file(self.database, self.tenant):
             options["read_only"] = True
             output.note(
                 "The store is in an older format, so this reads a private copy and records "
@@ -111,7 +112,7 @@ class Context:
         try:
             store = opening(**options)
         except FormatError:
-            if self.tenant is None and commands.has_tenants(self.database):
+            if self.tenant is None and serving.holds_tenants(self.database):
                 raise ValueError("This holds tenants. Name one with --tenant.") from None
             if not create:
                 raise
@@ -121,7 +122,7 @@ class Context:
             serving.count_previews_as_attempts(store)
         click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
         click.get_current_context().with_resource(store)
-        if about and not commands.has_sessions(store, about):
+        if about and not serving.has_sessions(store, about):
             output.note(
                 f"No session has the subject {about!r}. Check its spelling, capitals and spaces. "
                 "`turnlog erasures` finds sessions that were erased."
@@ -129,14 +130,8 @@ class Context:
         return store
 
     def say_what_is_left_out(self, store: Store, subject: str | None, how: str) -> bool:
-        """Names the sessions that are in no list but still hold content. Whether there are any."""
-        left_out = [
-            brief
-            for brief in commands.unlisted_sessions(store)
-            # One whose description cannot be read may be anyone's.
-            if not brief.get("erased")
-            and (subject is None or brief.get("id") is None or brief["subject"] == subject)
-        ]
+        """Names the sessions that are in no list but still hold content. True if there are any."""
+        left_out = serving.unlisted_sessions(store, subject)
         for brief in left_out:
             name = output.session_name(brief.get("id"), brief["uid"])
             cause = "quarantined" if "quarantine" in brief else "damaged. Run `turnlog verify`"
@@ -274,3 +269,19 @@ def _user() -> str | None:
         return getpass.getuser()
     except (OSError, KeyError):  # a container's user, with no name
         return None
+
+
+@contextmanager
+def past_damage(what: str) -> Iterator[Callable[[Problem], None]]:
+    """Gives an `on_problem` that names each session once. If it named any, the exit code is 3."""
+    named: set[str | None] = set()
+
+    def on_problem(problem: Problem) -> None:
+        if problem.uid not in named:
+            named.add(problem.uid)
+            output.note(f"{what} may be missing, because of damage in {problem}", fg="red")
+
+    yield on_problem
+    if named:
+        output.note("Run `turnlog verify` to see what is damaged.")
+        raise click.exceptions.Exit(TAMPERED)

@@ -7,8 +7,7 @@ import click
 from turnlog import Store
 from turnlog.api import serving
 from turnlog.cli import output
-from turnlog.cli.context import Context, command
-from turnlog.cli.damage import past_damage
+from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, progress_bar, say, styled
 from turnlog.cli.values import Age
 from turnlog.format.kinds import sentence

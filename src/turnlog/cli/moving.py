@@ -3,12 +3,12 @@
 import click
 
 from turnlog import Destroyed
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import counted, progress_bar, say, styled
 from turnlog.cli.values import TextFile
 from turnlog.format.versions import STORE_FORMAT
-from turnlog.keys.master import read_key_file
 
 
 @command(records=True)
@@ -40,7 +40,7 @@ def copy(
     """
     if destination.endswith("/") and "://" not in destination and to_tenant is None:
         raise click.UsageError("DESTINATION is a folder. Name a file, or give --to-tenant.")
-    key = None if to_key_file is None else read_key_file(to_key_file)
+    key = None if to_key_file is None else serving.read_keys(to_key_file)
     context.writes = not backup
     store = context.store(checkpoint=checkpoint)
     with progress_bar("Copying and verifying") as progress:

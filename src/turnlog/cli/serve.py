@@ -7,7 +7,7 @@ import socket
 import click
 
 from turnlog import FormatError, Store, mask_cards
-from turnlog.api.commands import check_is_usable
+from turnlog.api.serving import check_is_usable
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.values import TextFile

@@ -3,12 +3,12 @@
 import click
 
 from turnlog import TurnlogError, Upgrade, generate_key, schema_sql
-from turnlog.api.commands import StoreAsFound, check_is_usable
+from turnlog.api import serving
+from turnlog.api.serving import StoreAsFound, check_is_usable
 from turnlog.cli import output
 from turnlog.cli.context import FAILED, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.transfer import export, import_
-from turnlog.runtime.files import open_for_writing
 
 _NEW_FILE = click.Path(dir_okay=False)
 
@@ -20,8 +20,7 @@ def keygen(context: Context, path: str | None) -> None:
     key = generate_key()
     if path is None or path == "-":
         return context.done({"key": key}, key)
-    with open_for_writing(path) as file:
-        file.write(key.encode() + b"\n")
+    serving.write_key_file(path, key)
     context.done({"file": path}, f"Wrote {path}. Back it up, and name it in TURNLOG_KEY_FILE.")
 
 

@@ -26,12 +26,11 @@ from turnlog.format.kinds import THE_SUBJECT
 from turnlog.indexes import registry
 from turnlog.indexes.index import Loss
 from turnlog.log import contents
-from turnlog.log.admin import record_act
+from turnlog.log.admin import lasting_actor, record_act
 from turnlog.log.append import Draft, Terms, record
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.forks import descendants, forks_of, live_forks, parent
 from turnlog.log.log import Log
-from turnlog.log.notes import lasting_actor
 from turnlog.log.open import (
     WrongSubjectError,
     erased_subject_lookup,
@@ -39,7 +38,6 @@ from turnlog.log.open import (
     open_by_id,
     open_by_uid,
 )
-from turnlog.log.refs import SessionRef
 from turnlog.log.scan import Selection, scan
 from turnlog.proof.quarantine import record_state, under_quarantine_locks
 from turnlog.proof.replay import Replay, Scope

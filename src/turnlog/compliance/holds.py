@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
-from turnlog.log.admin import record_about, record_act
+from turnlog.log.admin import lasting_actor, record_about, record_act
 from turnlog.log.append import Draft, Terms, record
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.holds import Holds, Placed, has_hold, on_the_session
 from turnlog.log.log import Log
-from turnlog.log.notes import lasting_actor
 from turnlog.log.open import open_admin_log, open_by_id, quarantined_uids
-from turnlog.log.refs import SessionRef
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.proof.seal import seal_act
 from turnlog.proof.tree import check_not_cut

@@ -45,13 +45,12 @@ from turnlog.items import REPLACEMENT, Redactor
 from turnlog.items.matcher import Matcher
 from turnlog.log import contents
 from turnlog.log.append import Draft, Terms, record
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, Owner, SessionRef
 from turnlog.log.forks import children
 from turnlog.log.log import Details, Log
 from turnlog.log.open import open_by_id, open_by_uid, read_by_uid
 from turnlog.log.past import head_at
 from turnlog.log.pinned import ChangedError
-from turnlog.log.refs import Owner, SessionRef
 from turnlog.proof.seal import covering, seal_destruction
 from turnlog.results import Kept, Redacted, Redaction
 from turnlog.sessions.states.writing import copied_ids

@@ -18,13 +18,14 @@ from turnlog.compliance.searches import ContentSearch, SearchScope, TextSearch, 
 from turnlog.errors import QuarantinedError, TamperError
 from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
+from turnlog.format.kinds import where
 from turnlog.items import Redactor
 from turnlog.items.matcher import Matcher
+from turnlog.log.admin import closed, opened_past_damage, private_parts
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.details import edited
 from turnlog.log.log import Details, Log
-from turnlog.log.notes import closed, opened_past_damage, private_parts
 from turnlog.log.open import open_by_uid
 from turnlog.log.pinned import PinnedLog
 from turnlog.log.scan import Selection, scan
@@ -35,7 +36,7 @@ from turnlog.results import Kept, Progress, Redaction, StoreRedaction
 _Rewrite = Callable[[StoredEvent, Details], Details]
 _Change = tuple[StoredEvent, str | None, bytes]  # with the subject that it names
 
-_NAMING_KINDS = "refusal", "hold_subject", "release_subject"
+_NAMING_KINDS = where(lambda kind: kind.names_subject)
 
 
 def redact_store(

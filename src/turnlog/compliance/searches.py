@@ -21,6 +21,7 @@ from turnlog.log.details import edited, serialized_in
 from turnlog.log.log import Details, Log
 from turnlog.log.pinned import PinnedLog, Read
 from turnlog.sessions.runs.copies import Copies, without_quotations
+from turnlog.sessions.runs.reading import start_of_runs_at
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
 
@@ -279,12 +280,8 @@ def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[in
 
 
 def _start_of_its_run(item_id: int, log: Log) -> int:
-    """Returns the version of the last run to begin before an item. No earlier record has it."""
-    stored = log.origins([item_id])[0].version
-    return next(
-        (e.version for e in log.events(kinds=["run"], newest_first=True) if e.version < stored),
-        stored,
-    )
+    """Returns the first version at which a run's record can hold a copy of the item."""
+    return start_of_runs_at(log, log.origins([item_id])[0].version)
 
 
 def encode_redacted(value: object) -> bytes:

@@ -22,14 +22,13 @@ from turnlog.format.events import (
 )
 from turnlog.format.head import Head, apply, has_snapshot
 from turnlog.format.kinds import PRIVATE
-from turnlog.keys.data_key import DataKey
+from turnlog.keys.ciphers import DataKey, new_key
 from turnlog.keys.keyring import LOOKUP_BYTES
-from turnlog.keys.primitives import new_key
 from turnlog.log import contents
+from turnlog.log.admin import closed, private_parts
 from turnlog.log.append import event_row, head_row, write_snapshots_and_pages
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.notes import closed, private_parts
 from turnlog.log.open import open_by_uid, quarantined_uids
 from turnlog.proof.session_check import fingerprint
 from turnlog.storage import audit_queries, copy_queries, queries

@@ -8,6 +8,7 @@ from turnlog.copies.copying import Order, StoreCopy, check_sound, fencing_locks
 from turnlog.copies.rewriting import Rewriting
 from turnlog.errors import ConflictError, ReadOnlyError
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.kinds import where
 from turnlog.indexes import registry
 from turnlog.keys.keyring import is_under
 from turnlog.log.backend import Backend
@@ -22,7 +23,7 @@ from turnlog.storage.fence import TOKEN_BYTES
 from turnlog.storage.transaction import Reader, Transaction
 
 # A backup may lack the newest messages, but no event that destroys or protects content.
-_ACTS = "redact", "erase", "quarantine", "hold", "hold_subject", "hold_forks", "retention"
+_ACTS = where(lambda kind: kind.is_compliance_act)
 
 
 def make_successor(source: Backend, target: Database, order: Order) -> Copied:

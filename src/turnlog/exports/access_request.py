@@ -23,18 +23,17 @@ from turnlog.items.display import is_internal, speaker_and_text
 from turnlog.items.langchain import as_chat_message
 from turnlog.items.shapes import SERIALIZED
 from turnlog.keys.spool import Spool
+from turnlog.log.admin import opened
 from turnlog.log.backend import Backend
 from turnlog.log.forks import parent
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
-from turnlog.log.notes import opened
 from turnlog.log.open import open_by_uid
 from turnlog.log.pinned import PinnedLog
 from turnlog.queries.audit import Question, whole_answer
 from turnlog.results import Event, Problem
 from turnlog.sessions import read
-from turnlog.sessions.entries import provenance
-from turnlog.sessions.removals import Removals
+from turnlog.sessions.entries import Removals, provenance
 
 Record = dict[str, Any]
 

@@ -12,7 +12,7 @@ from turnlog.format import bundle, merkle, times
 from turnlog.format.bundle import Consistency, ContentLine, Manifest, SessionLine, event_line
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import decode_header, details_id
-from turnlog.keys.data_key import describe_content
+from turnlog.keys.ciphers import describe_content
 from turnlog.log import contents
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend

@@ -7,7 +7,6 @@ from turnlog.errors import TamperError
 from turnlog.format import items
 from turnlog.format.events import StoredEvent
 from turnlog.indexes.index import CheckedSession, Index, IndexCheck, Leaves, Loss
-from turnlog.indexes.registry import filling as filling
 from turnlog.keys.keyring import Keyring
 from turnlog.log.backend import Backend
 from turnlog.log.log import Details

@@ -14,7 +14,7 @@ from turnlog.errors import damaged
 from turnlog.format import paging
 from turnlog.format.events import StoredEvent
 from turnlog.format.kept_actors import KeptActors
-from turnlog.keys.data_key import DataKey
+from turnlog.keys.ciphers import DataKey
 from turnlog.keys.keyring import Keyring
 from turnlog.log.backend import Backend
 from turnlog.log.log import Details

@@ -12,8 +12,7 @@ from turnlog.errors import UnavailableError, WrongKeyError, damaged
 from turnlog.format.checkpoints import Signer, key_name
 from turnlog.format.framing import frame
 from turnlog.format.versions import DOMAIN
-from turnlog.keys.data_key import DataKey
-from turnlog.keys.primitives import Cipher, keyed_hash, new_key
+from turnlog.keys.ciphers import Cipher, DataKey, keyed_hash, new_key
 from turnlog.keys.providers import ANOTHER_KEY, AwsKmsKey, KeyProvider
 
 MAC_BYTES = 33

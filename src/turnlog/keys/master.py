@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from turnlog.errors import WrongKeyError
-from turnlog.keys.primitives import KEY_BYTES, new_key
+from turnlog.keys.ciphers import KEY_BYTES, new_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, LocalKey, VaultKey
 from turnlog.runtime.files import decode_text
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from turnlog.errors import UnavailableError, WrongKeyError, damaged
 from turnlog.format.framing import frame
-from turnlog.keys.primitives import Cipher, keyed_hash
+from turnlog.keys.ciphers import Cipher, keyed_hash
 
 ANOTHER_KEY = "The keyring is wrapped under another key."
 

@@ -13,7 +13,7 @@ import msgspec
 
 from turnlog.errors import UnavailableError
 from turnlog.format.framing import integer
-from turnlog.keys.primitives import Cipher, new_key
+from turnlog.keys.ciphers import Cipher, new_key
 
 BYTES_IN_MEMORY = 2**20
 _RECORD_OVERHEAD = 64  # what Python spends beside a record's bytes

@@ -10,14 +10,12 @@ from turnlog.errors import ReadOnlyError, TamperError, TurnlogError
 from turnlog.format import times
 from turnlog.format.events import StoredEvent
 from turnlog.format.framing import integer
-from turnlog.log.admin import record_about
+from turnlog.log.admin import lasting_actor, opened, record_about
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Details, Log
-from turnlog.log.notes import lasting_actor, opened
 from turnlog.log.open import open_admin_log, open_by_uid
-from turnlog.runtime.calls import Call
-from turnlog.runtime.waiting import BLOCKING, Waiter, run_blocking
+from turnlog.runtime.calls import BLOCKING, Call, Waiter, run_blocking
 from turnlog.storage.transaction import Transaction
 
 logger = logging.getLogger("turnlog")
@@ -30,15 +28,15 @@ _STRANGERS_A_MINUTE = 60
 _REMEMBERED = 10_000
 
 
-class Reader(NamedTuple):
-    """Who reads, and what for."""
+class Reading(NamedTuple):
+    """Who reads a session, and for what purpose."""
 
     actor: str | None
     purpose: str | None
 
 
 async def record_read(
-    backend: Backend, waiter: Waiter, reader: Reader, uid: bytes, what: str | None = None
+    backend: Backend, waiter: Waiter, reader: Reading, uid: bytes, what: str | None = None
 ) -> None:
     """Whoever calls this shows nothing unless it returns. An empty `uid` is the whole store."""
     recent, key, now = backend.access.recent_reads, (reader, uid, what), times.now()
@@ -54,7 +52,7 @@ async def record_read(
     recent[key] = recorded
 
 
-def record_read_now(backend: Backend, reader: Reader, uid: bytes, what: str | None = None) -> None:
+def record_read_now(backend: Backend, reader: Reading, uid: bytes, what: str | None = None) -> None:
     run_blocking(record_read(backend, BLOCKING, reader, uid, what))
 
 

@@ -1,12 +1,24 @@
-"""The admin log: store-wide acts, in a log like any other. It names sessions by uid only."""
+"""Writes and reads the admin log, which holds store-wide acts and names sessions by uid only.
 
+The private part of an act is encrypted under the key of the session that it concerns, so erasing
+that session destroys it and changes no event.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
+from turnlog.errors import TamperError
+from turnlog.format import items
+from turnlog.format.events import StoredEvent
+from turnlog.format.kinds import PRIVATE, THE_SUBJECT
+from turnlog.keys.ciphers import DataKey
 from turnlog.log.append import Draft, Terms, append, record
 from turnlog.log.backend import Backend
-from turnlog.log.log import Log
-from turnlog.log.notes import closed
-from turnlog.log.open import open_admin_log
+from turnlog.log.log import Details, Log
+from turnlog.log.open import belongs_to, open_admin_log
+from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
 
@@ -45,3 +57,67 @@ def targets_of(backend: Backend, transaction: Transaction, kind: str) -> set[byt
     return {
         event.header.target for event in open_admin_log(backend, transaction).events(kinds=[kind])
     }
+
+
+def closed(admin: Log, target: bytes, details: Details, keys: Collection[str]) -> Details:
+    """With `keys` made private. They are dropped if the target has been erased meanwhile."""
+    private = {key: details[key] for key in keys if key in details}
+    public = {name: each for name, each in details.items() if name != PRIVATE}
+    if not target or not private:
+        return public
+    public = {name: each for name, each in public.items() if name not in private}
+    if (key := _key_of(admin, target)) is None:
+        return public
+    note = b64encode(key.encrypt_note(items.encode(private, "The event's details"))).decode()
+    return public | {PRIVATE: note}
+
+
+def private_parts(
+    admin: Log, events: Sequence[StoredEvent], details: Sequence[Details]
+) -> list[Details]:
+    """Empty where there is none, or no key to it any more."""
+    pairs = [(e.header.target, each.get(PRIVATE)) for e, each in zip(events, details, strict=True)]
+    keys = {target: _key_of(admin, target) for target in {t for t, note in pairs if note}}
+    return [
+        items.decode(key.decrypt_note(b64decode(note))) if note and (key := keys[target]) else {}
+        for target, note in pairs
+    ]
+
+
+def opened(log: Log, events: Sequence[StoredEvent]) -> list[Details]:
+    """As `Log.details`, with the private parts."""
+    details = log.details(events)
+    if not any(PRIVATE in each for each in details):
+        return details
+    return [a | b for a, b in zip(details, private_parts(log, events, details), strict=True)]
+
+
+def opened_past_damage(
+    log: Log, events: Sequence[StoredEvent], note: Callable[[bytes, TamperError], object]
+) -> list[Details]:
+    """As `opened`. An act whose target's key is damaged lacks its private part, and is noted."""
+    with suppress(TamperError):
+        return opened(log, events)
+    found = log.details(events)
+    for event, details in zip(events, found, strict=True):
+        try:
+            details |= private_parts(log, [event], [details])[0]
+        except TamperError as error:
+            note(event.header.target, error)
+    return found
+
+
+def lasting_actor(target: Log, actor: str | None) -> str | None:
+    """The name for an event that outlasts the erasure of `target`."""
+    return THE_SUBJECT if actor is not None and belongs_to(target, actor) else actor
+
+
+def _key_of(admin: Log, uid: bytes) -> DataKey | None:
+    for _, wrapped, head, _ in admin.transaction.rows(queries.SESSION_BY_UID, uid=uid):
+        if wrapped is not None:
+            try:
+                return admin.backend.keyrings.stored(admin.transaction).data_key(uid, wrapped)
+            except TamperError:
+                if head is not None:  # A quarantined session has none, and may have a broken key.
+                    raise
+    return None

@@ -21,9 +21,8 @@ from turnlog.format.events import (
 from turnlog.format.head import Head, apply, encode_head, has_snapshot
 from turnlog.format.kinds import KINDS
 from turnlog.format.versions import EVENT_FORMAT, LAYOUT
-from turnlog.keys.data_key import DataKey
+from turnlog.keys.ciphers import DataKey, new_key
 from turnlog.keys.keyring import Keyring
-from turnlog.keys.primitives import new_key
 from turnlog.log import contents
 from turnlog.log.log import HEAD, SNAPSHOT, Log, description
 from turnlog.storage import queries

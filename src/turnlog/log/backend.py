@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import EllipsisType
 from typing import Protocol, TypeVar
 
 from turnlog.errors import FormatError
@@ -10,7 +11,6 @@ from turnlog.items.masks import Mask
 from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
-from turnlog.log.refs import Owner, SessionRef
 from turnlog.log.store_row import open_store_row
 from turnlog.runtime.lease import Lease
 from turnlog.storage import queries
@@ -18,6 +18,26 @@ from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
 from turnlog.storage.query import Row
 from turnlog.storage.store_state import stored_fence
+
+# Whose a session has to be: a subject's, nobody's (None), or anyone's (...).
+Owner = str | EllipsisType | None
+
+
+class SessionRef:
+    __slots__ = ("lookup", "owner", "seen_redactions", "seen_uid", "session_id")
+
+    def __init__(self, lookup: bytes, session_id: str | None, owner: Owner = ...) -> None:
+        self.lookup = lookup  # It finds the session in the database, and names its lock.
+        self.session_id = session_id  # None for the admin log
+        self.owner = owner
+        self.seen_uid = b""  # the session that had this id when it was last used
+        self.seen_redactions: int | None = None  # how many it had when its whole list was last read
+
+    @property
+    def subject(self) -> str | None:
+        """The subject that a new session is given."""
+        return None if self.owner is ... else self.owner
+
 
 T = TypeVar("T")
 

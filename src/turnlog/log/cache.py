@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from turnlog.format.head import Head
-from turnlog.keys.data_key import DataKey
+from turnlog.keys.ciphers import DataKey
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage.query import Row
 

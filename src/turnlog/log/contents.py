@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlog.errors import damaged
 from turnlog.format import paging
-from turnlog.keys.data_key import describe_content
+from turnlog.keys.ciphers import describe_content
 from turnlog.storage import queries
 from turnlog.storage.query import Query
 from turnlog.storage.transaction import Reader, Transaction

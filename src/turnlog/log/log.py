@@ -15,12 +15,11 @@ from turnlog.format.kept_actors import KeptActors
 from turnlog.format.kinds import KINDS
 from turnlog.format.replacements import Replacements
 from turnlog.format.spans import Page, Span
-from turnlog.keys.data_key import DataKey
+from turnlog.keys.ciphers import DataKey
 from turnlog.keys.keyring import MAC_BYTES, Keyring
 from turnlog.log import contents
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.cache import Contents
-from turnlog.log.refs import SessionRef
 from turnlog.storage import queries
 from turnlog.storage.query import Query, Row
 from turnlog.storage.transaction import Transaction

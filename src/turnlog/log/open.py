@@ -1,8 +1,8 @@
 """Opens a log: a session's by its id or its uid, or the admin log. Its head is checked first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -16,12 +16,12 @@ from turnlog.errors import (
 )
 from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.format.head import Head, apply
-from turnlog.keys.data_key import DataKey
+from turnlog.keys.ciphers import DataKey
 from turnlog.keys.keyring import Keyring
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.cache import Known
-from turnlog.log.log import HEAD, Log, authentic_event, authentic_state
-from turnlog.log.refs import SessionRef
+from turnlog.log.log import HEAD, ContentWatcher, Log, authentic_event, authentic_state
+from turnlog.runtime.calls import Call
 from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.query import Row
 from turnlog.storage.snapshot import Snapshot
@@ -221,3 +221,49 @@ def _past_the_damage(log: Log, kind: str) -> list[StoredEvent]:
         with suppress(TamperError):
             found.append(authentic_event(log.keyring, log.uid, row))
     return [e for e in found if e.header.kind == kind and e.version > log.head.version]
+
+
+def read_call(
+    backend: Backend,
+    ref: SessionRef,
+    job: Callable[[Log], Any],
+    memory: ContentWatcher | None = None,
+    erased_too: bool = False,
+) -> Call:
+    """Returns a read for a Waiter. The job runs on one of the store's threads."""
+
+    def open_and_read(transaction: Transaction) -> Any:
+        log = open_by_id(backend, transaction, ref, erased_too=erased_too)
+        log.memory = memory
+        return job(log)
+
+    return backend.database.read_call(open_and_read)
+
+
+def write_call(
+    backend: Backend,
+    ref: SessionRef,
+    job: Callable[[Log], Any],
+    memory: ContentWatcher | None = None,
+    also_lock: Sequence[bytes] = (),
+) -> Call:
+    """Returns a write for a Waiter. The job runs under the session's lock, maybe more than once."""
+
+    def open_and_write(transaction: Transaction) -> Any:
+        log = open_by_id(backend, transaction, ref)
+        log.memory = memory
+        return job(log)
+
+    return backend.database.write_call([ref.lookup, *also_lock], open_and_write)
+
+
+def read_now(backend: Backend, ref: SessionRef, job: Callable[[Log], T]) -> T:
+    """Runs a read, and blocks until it is done."""
+    return backend.database.read(lambda transaction: job(open_by_id(backend, transaction, ref)))
+
+
+def write_now(backend: Backend, ref: SessionRef, job: Callable[[Log], T]) -> T:
+    """Runs a write, and blocks until it is committed."""
+    return backend.database.write(
+        [ref.lookup], lambda transaction: job(open_by_id(backend, transaction, ref))
+    )

@@ -9,9 +9,7 @@ from turnlog.log.keyrings import Masters
 from turnlog.storage import locks, queries, schema
 from turnlog.storage.database import Database
 from turnlog.storage.query import Row
-from turnlog.storage.store_state import MALFORMED
-from turnlog.storage.store_state import stored_fence as stored_fence
-from turnlog.storage.store_state import stored_format as stored_format
+from turnlog.storage.store_state import MALFORMED, stored_format
 from turnlog.storage.transaction import Reader, Transaction
 
 

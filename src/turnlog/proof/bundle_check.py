@@ -18,7 +18,7 @@ from turnlog.format.bundle import (
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.format.versions import NewerFormatError
-from turnlog.keys.data_key import describe_content
+from turnlog.keys.ciphers import describe_content
 from turnlog.proof.bundle_file import read_bundle
 from turnlog.proof.witnesses.trust import Findings, Trust, check_attestations
 from turnlog.results import BundleReport, Covered, Problem

@@ -14,7 +14,7 @@ from turnlog.format.head import Head, apply, has_snapshot
 from turnlog.format.kept_actors import KeptActors
 from turnlog.format.spans import Page
 from turnlog.format.versions import NewerFormatError
-from turnlog.keys.data_key import DataKey, describe_content
+from turnlog.keys.ciphers import DataKey, describe_content
 from turnlog.keys.keyring import Keyring
 from turnlog.log.log import authentic_event, description
 from turnlog.proof.session_rows import SessionRows

@@ -16,11 +16,12 @@ from msgspec.structs import asdict, replace
 from turnlog.errors import ReadOnlyError, TamperError, damaged, what_is_wrong
 from turnlog.format import kinds, paging
 from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.format.kinds import where
 from turnlog.indexes.audit import UNREAD, AuditIndex, AuditRow, audit_row, rows_of_leaves
 from turnlog.indexes.registry import filling
+from turnlog.log.admin import opened_past_damage
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.notes import opened_past_damage
 from turnlog.log.open import open_admin_log, open_by_uid, quarantined_uids
 from turnlog.log.scan import OnProblem, Problems
 from turnlog.proof.seal import new_events, seal, unsealed
@@ -34,7 +35,7 @@ Place = tuple[int, bytes, int]  # an event's time, the uid of its log, and its v
 
 _INDEX = AuditIndex()
 _LATEST = 2**62
-_SUBJECT_HOLDS = "hold_subject", "release_subject"
+_SUBJECT_HOLDS = where(lambda kind: kind.hold and kind.names_subject)
 
 
 class Question(NamedTuple):

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from turnlog.errors import QuarantinedError, TamperError, damaged
 from turnlog.format.kinds import RECORD_KINDS, without_content
+from turnlog.log.admin import opened_past_damage
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
-from turnlog.log.notes import opened_past_damage
 from turnlog.log.open import open_by_uid
 from turnlog.log.scan import OnProblem, Problems
 from turnlog.proof.seal import seal

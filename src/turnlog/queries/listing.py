@@ -14,7 +14,7 @@ from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid, quarantined_uids
 from turnlog.log.scan import OnProblem, Problems
 from turnlog.results import SessionInfo
-from turnlog.sessions.info import info
+from turnlog.sessions.describe import info
 from turnlog.storage import queries
 from turnlog.storage.query import Row
 from turnlog.storage.store_state import stored_format
@@ -60,7 +60,7 @@ def recent_sessions(
         if len(rows) < size and len(found) + len(sound) < limit:
             damage = _unlisted(backend, transaction, subject) | damage
         if damage:  # So would those of a newer release.
-            backend.database.follow_format(stored_format(transaction))
+            backend.database.check_format(stored_format(transaction))
         return sound, damage, (rows[-1][-1], rows[-1][0]) if len(rows) == size else None
 
     problems = Problems(on_problem)

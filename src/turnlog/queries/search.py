@@ -12,17 +12,16 @@ from turnlog.format.kinds import RECORD_KINDS, shown
 from turnlog.items import TextMatch, first_match, first_match_in, has_unreadable_part
 from turnlog.items.matcher import Matcher
 from turnlog.items.walk import Walk
-from turnlog.log.access import Reader, record_read_now
+from turnlog.log.access import Reading, record_read_now
+from turnlog.log.admin import opened_past_damage
 from turnlog.log.backend import Backend
 from turnlog.log.details import edited, serialized_in
 from turnlog.log.log import Details, Log
-from turnlog.log.notes import opened_past_damage
 from turnlog.log.open import open_admin_log, open_by_id, read_by_uid
 from turnlog.log.pinned import ChangedError, PinnedLog
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.results import Match, Progress
-from turnlog.sessions.entries import sources
-from turnlog.sessions.removals import Removals
+from turnlog.sessions.entries import Removals, sources
 
 # The matches in one batch of contents, and how many serialized values in it could not be read.
 _Batch = tuple[list[Match], int]
@@ -40,7 +39,7 @@ class Sought(NamedTuple):
 def search(
     backend: Backend,
     sought: Sought,
-    reader: Reader | None,
+    reader: Reading | None,
     progress: Progress | None,
     on_problem: OnProblem | None,
 ) -> Iterator[Match]:
@@ -76,7 +75,7 @@ def search(
         uid = backend.database.read(lambda tx: open_by_id(backend, tx, ref, erased_too=True).uid)
         selection = Selection(uids=[uid] if uid else [])
     elif reader:  # No session's erasure would reach this record, so it holds no purpose.
-        record_read_now(backend, Reader(reader.actor, None), b"", "search")
+        record_read_now(backend, Reading(reader.actor, None), b"", "search")
     for uid in scan(backend, selection, worth_a_search, problems.add, progress):
         for match in until_damage(uid, search_session(backend, sought, uid)):
             if reader:

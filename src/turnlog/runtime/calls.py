@@ -1,15 +1,27 @@
-"""One piece of work, shared between the caller who waits for it and the thread that does it."""
+"""Hands one piece of work to the store's threads, and waits for it in one of two ways.
 
+With `ON_THE_LOOP` a coroutine is awaited as usual. With `BLOCKING` it never suspends, and
+`run_blocking` takes it to its end. So one coroutine serves every caller.
+"""
+
+import asyncio
+import inspect
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from turnlog.errors import ClosedError, UnavailableError
 from turnlog.runtime.workers import Workers
 
-if TYPE_CHECKING:
-    from turnlog.runtime.lease import Lease
+T = TypeVar("T")
 
 TIME_TO_START = 0.2  # Even with a timeout of 0, a thread has this long to get to a call.
 # A call that works through many sessions may have finished some of them before it had to wait.
@@ -28,8 +40,18 @@ def no_answer(timeout: float) -> str:
     return f"The tenant's key service did not answer within {timeout:g} s. {TRY_AGAIN}"
 
 
+class Permit(Protocol):
+    """What a call needs before it may run. A tenant's `Lease` is one."""
+
+    asking_since: float | None
+
+    def check(self, made: float) -> None: ...
+
+    def hold(self, call: "Call") -> None: ...
+
+
 class Call:
-    """Whoever has the call's turn decides its fate: a worker runs it, or its caller withdraws it.
+    """A worker runs the call or its caller cancels it, whichever acquires `taken` first.
 
     `locks` is None unless the work changes something.
     """
@@ -45,7 +67,7 @@ class Call:
         "notify",
         "result",
         "submit",
-        "turn",
+        "taken",
         "work",
         "workers",
     )
@@ -64,13 +86,13 @@ class Call:
         self.submit = submit
         self.workers = workers
         self.locks = locks
-        self.lease: Lease | None = None  # a tenant's
+        self.lease: Permit | None = None  # a tenant's
         self.made = time.monotonic()
         self.result: Any = None
         self.error: BaseException | None = None
         self.done = self.abandoned = False
         self._timeout = timeout
-        self.turn = threading.Lock()
+        self.taken = threading.Lock()
 
     def time_left(self) -> float:
         """How much longer it may wait for a thread, or for its tenant's key."""
@@ -79,7 +101,7 @@ class Call:
         return since + max(self._timeout, TIME_TO_START) - time.monotonic()
 
     def fail_if_overdue(self) -> None:
-        if self.time_left() <= 0 and self.turn.acquire(False):
+        if self.time_left() <= 0 and self.taken.acquire(False):
             self.error = UnavailableError(
                 no_answer(self._timeout)
                 if self.lease and self.lease.asking_since
@@ -96,7 +118,7 @@ class Call:
 
     def run(self) -> Callable[[], None] | None:
         """As a task of `workers`."""
-        if not self.turn.acquire(False):
+        if not self.taken.acquire(False):
             return None
         try:
             if self.lease:
@@ -104,7 +126,7 @@ class Call:
             self.result = self.work()
         except NoAnswerYet:
             assert self.lease
-            self.turn.release()
+            self.taken.release()
             self.lease.hold(self)
             return None
         except BaseException as error:
@@ -116,7 +138,7 @@ class Call:
         try:
             self.workers.submit(self.run)
         except ClosedError as error:
-            if self.turn.acquire(False):
+            if self.taken.acquire(False):
                 self.error = error
                 self.finish()
 
@@ -127,3 +149,181 @@ class Call:
             raise self.error
         finally:
             self.error = None  # Its traceback leads back here.
+
+
+_SHORTEST_NAP = 0.05
+_TIME_TO_SETTLE = 1  # seconds that an interrupt is held back for a write that has begun
+
+# What is put here is raised, once, in place of this context's next blocking call.
+interrupts: ContextVar[list[BaseException]] = ContextVar("turnlog_interrupts")
+
+
+def wait_for(call: Call) -> Any:
+    """Submits a call and blocks. An interrupt lands here, away from any lock or connection."""
+    if pending := interrupts.get(None):
+        raise pending.pop()
+    finished = threading.Lock()
+    finished.acquire()
+    call.notify = finished.release
+    try:
+        call.submit(call)
+        while not finished.acquire(timeout=max(call.time_left(), _SHORTEST_NAP)):
+            call.fail_if_overdue()
+    except BaseException:
+        call.abandoned = True
+        if not call.taken.acquire(False) and call.locks is not None and not call.done:
+            finished.acquire(timeout=_TIME_TO_SETTLE)
+        raise
+    return call.outcome()
+
+
+class Blocking:
+    """Waits by blocking the caller's thread."""
+
+    async def wait(self, call: Call) -> Any:
+        return wait_for(call)
+
+    async def run(self, call: Call) -> Any:
+        """For work that itself only waits for other calls, which may be interrupted anywhere."""
+        return call.work()
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        """Runs the user's function, sync or async."""
+        result = function()
+        if not inspect.isawaitable(result):
+            return result
+        # In a thread, as this one may be running a loop already.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, asyncio.run, _awaited(result)).result()
+
+    async def pause(self) -> None:
+        """Lets an event loop do other work."""
+
+
+class OnTheLoop:
+    """Waits by suspending the caller's task."""
+
+    async def wait(self, call: Call) -> Any:
+        waiting = _Waiting(call)
+        try:
+            call.submit(call)
+            await waiting.future
+        except asyncio.CancelledError:
+            if call.locks is None:
+                call.taken.acquire(False)
+            else:
+                await waiting.settled()
+            raise
+        finally:
+            waiting.timer.cancel()
+            call.notify = _nobody
+        return call.outcome()
+
+    run = wait
+
+    async def call(self, function: Callable[[], Any]) -> Any:
+        on_loop = inspect.iscoroutinefunction(function)
+        result = function() if on_loop else await asyncio.to_thread(function)
+        return await result if inspect.isawaitable(result) else result
+
+    async def pause(self) -> None:
+        await asyncio.sleep(0)
+
+
+Waiter = Blocking | OnTheLoop
+BLOCKING, ON_THE_LOOP = Blocking(), OnTheLoop()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    finally:
+        coroutine.close()
+    raise AssertionError("A blocking call suspended.")
+
+
+async def _awaited(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+def _nobody() -> None:
+    pass
+
+
+class _Waiting:
+    """A task's wait for one call."""
+
+    __slots__ = ("_call", "future", "timer")
+
+    def __init__(self, call: Call) -> None:
+        loop = asyncio.get_running_loop()
+        inbox = getattr(_this_thread, "inbox", None)
+        if inbox is None or inbox.loop() is not loop:
+            inbox = _this_thread.inbox = _Inbox(loop)
+        self._call = call
+        self.future: asyncio.Future[None] = loop.create_future()
+        self.timer = loop.call_later(call.time_left(), self._check)
+        call.notify = partial(inbox.deliver, self)
+
+    async def settled(self) -> None:
+        """A cancelled write still runs, and the task hears of the cancellation once it has."""
+        # anyio cancels a task on every turn of the loop until it leaves the scope, or is shielded.
+        anyio = sys.modules.get("anyio")
+        with anyio.CancelScope(shield=True) if anyio else nullcontext():
+            while not self._call.done:
+                self.future = asyncio.Future()
+                with suppress(asyncio.CancelledError):
+                    await self.future
+
+    def _check(self) -> None:
+        self._call.fail_if_overdue()
+        nap = max(self._call.time_left(), _SHORTEST_NAP)
+        self.timer = self.future.get_loop().call_later(nap, self._check)
+
+
+class _Inbox:
+    """Finished calls on their way to one loop. A group that commits together wakes it once."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = weakref.ref(loop)
+        self._finished: deque[_Waiting] = deque()
+        self._waking = False
+
+    def deliver(self, waiting: _Waiting) -> None:
+        self._finished.append(waiting)
+        if not self._waking:
+            self._waking = True
+            try:
+                waiting.future.get_loop().call_soon_threadsafe(self._wake)
+            except RuntimeError:  # The loop has closed, so nobody is waiting.
+                self._finished.clear()
+                self._waking = False
+
+    def _wake(self) -> None:
+        self._waking = False  # before the calls are taken, so that none is left behind
+        while self._finished:
+            future = self._finished.popleft().future
+            if not future.done():
+                future.set_result(None)
+
+
+_this_thread = threading.local()  # holds the inbox of the loop that last ran on it
+
+
+async def run_store_job(
+    make_call: Callable[[Callable[[], Any]], Call], work: Callable[[], T], *, writes: bool
+) -> T:
+    """Awaits long blocking work. If cancelled, a write ends first and other work stops."""
+    context, pending = copy_context(), list[BaseException]()
+    context.run(interrupts.set, pending)
+    call = make_call(lambda: context.run(work))
+    call.locks = () if writes else None
+    try:
+        result: T = await ON_THE_LOOP.wait(call)
+    except asyncio.CancelledError:
+        pending.append(asyncio.CancelledError())
+        raise
+    return result

@@ -75,7 +75,7 @@ class Lanes:
         while lane.writes and len(group) < (1 if lane.alone else self._largest_group):
             write = lane.writes.popleft()
             write.fail_if_overdue()
-            if write.turn.acquire(False):
+            if write.taken.acquire(False):
                 group.append(write)
 
         started, blocked = time.monotonic(), lane.blocked_since is not None
@@ -110,7 +110,7 @@ class Lanes:
             too_early = time.monotonic() - self._timeout
             # Those behind it have waited as long, and must not each have an attempt first.
             while lane.writes and max(lane.writes[0].made, since) <= too_early:
-                if (write := lane.writes.popleft()).turn.acquire(False):
+                if (write := lane.writes.popleft()).taken.acquire(False):
                     group.append(write)
             ended = [each for each in group if each.abandoned or max(each.made, since) <= too_early]
             error = UnavailableError(str(error))
@@ -122,7 +122,7 @@ class Lanes:
             else:
                 write.error = None
                 lane.writes.appendleft(write)
-                write.turn.release()
+                write.taken.release()
         return ended
 
 

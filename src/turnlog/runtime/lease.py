@@ -63,7 +63,7 @@ class Lease(ForkAware):
         with self._answered:
             if self.asking_since is not None:
                 # A service that never answers must not make the calls that gave up pile up.
-                while self._held and (oldest := next(iter(self._held))).turn.locked():
+                while self._held and (oldest := next(iter(self._held))).taken.locked():
                     del self._held[oldest]
                 self._held[call] = None
                 return
@@ -75,7 +75,7 @@ class Lease(ForkAware):
             calls = list(self._held)
         for call in calls:
             call.fail_if_overdue()
-        return not all(call.turn.locked() for call in calls)
+        return not all(call.taken.locked() for call in calls)
 
     def _ask(self, made: float) -> None:
         with self._answered:

@@ -11,12 +11,12 @@ from typing import Any
 from turnlog import arguments
 from turnlog.format import items
 from turnlog.items import is_opaque_summary, turns
-from turnlog.items.langchain import role_of
+from turnlog.items.display import role_of
 from turnlog.items.parts import Item
 from turnlog.items.tokens import estimate
 from turnlog.log.log import Log
 from turnlog.log.pinned import ChangedError, PinnedLog, Read
-from turnlog.runtime.waiting import run_blocking
+from turnlog.runtime.calls import run_blocking
 from turnlog.sessions.excerpts import summaries_among
 from turnlog.sessions.handle import SessionHandle
 

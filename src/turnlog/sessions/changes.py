@@ -9,12 +9,11 @@ from turnlog.errors import ConflictError
 from turnlog.format import items, spans, times
 from turnlog.format.events import Splice, StoredEvent
 from turnlog.format.head import Head
-from turnlog.log import jobs
 from turnlog.log.append import Draft, Terms, record
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.log import Log
+from turnlog.log.open import read_now, write_now
 from turnlog.log.past import At, head_at
-from turnlog.log.refs import SessionRef
 from turnlog.sessions.matching import differing_middle, matches
 from turnlog.sessions.runs.active import ActiveRun
 from turnlog.sessions.transcript import add_tally
@@ -107,7 +106,7 @@ def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[
         ids = log.all_ids(log.head)
         return log.head, ids, log.contents(ids)
 
-    head, ids, stored = jobs.read_now(backend, ref, read)
+    head, ids, stored = read_now(backend, ref, read)
     seen = ref.seen_redactions if terms.expected_version is None else None
     matched = _Matched(head, [None] * len(wanted), head.redactions if seen is None else seen)
     for old_index, new_index in matches(stored, wanted):
@@ -120,7 +119,7 @@ def set_items(backend: Backend, ref: SessionRef, terms: Terms, wanted: Sequence[
         plan = partial(_difference, log, wanted, matched)
         return version_after(log, record(log, terms, plan, ("set_items",), wanted, list_after))
 
-    version = jobs.write_now(backend, ref, write)
+    version = write_now(backend, ref, write)
     ref.seen_redactions = matched.redactions
     return version
 

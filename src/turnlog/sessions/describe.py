@@ -1,4 +1,4 @@
-"""Changes a session's subject and metadata."""
+"""Reads and changes what describes a session: its subject and its metadata."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from turnlog import arguments
 from turnlog.errors import HoldError, SubjectError
-from turnlog.format import items
-from turnlog.log import jobs
+from turnlog.format import items, paging, times
 from turnlog.log.append import Draft, Terms, file_under_subject, record
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, SessionRef
+from turnlog.log.forks import parent
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
-from turnlog.log.refs import SessionRef
+from turnlog.log.open import read_now
+from turnlog.results import SessionInfo
 from turnlog.sessions.changes import version_after
 
 MAX_METADATA_BYTES = 2**20
@@ -51,7 +52,7 @@ def masked_changes(backend: Backend, ref: SessionRef, changes: Changes) -> Chang
 
     def stored() -> list[Any]:
         with suppress(SubjectError):  # The write that follows is refused, and on record.
-            return jobs.read_now(backend, ref, metadata)
+            return read_now(backend, ref, metadata)
         return []
 
     def metadata(log: Log) -> list[Any]:
@@ -102,3 +103,21 @@ def _json_object(value: object, label: str) -> dict[str, Any]:
     copy: dict[str, Any] = items.decode(items.encode(plain, label))
     check_metadata(copy)
     return copy
+
+
+def info(log: Log, session_id: str = "", holds: Holds | None = None) -> SessionInfo:
+    """Describes a session. `session_id` serves for an erased one, which has lost its own."""
+    head, description = log.head, log.description()
+    return SessionInfo(
+        session_id=description.get("session_id", session_id),
+        uid=log.uid.hex(),
+        subject=description.get("subject"),
+        metadata=description.get("metadata", {}),
+        version=head.version,
+        count=head.count,
+        created=times.to_datetime(min(head.created, head.updated)),
+        updated=times.to_datetime(head.updated),
+        holds=(holds or Holds(log.backend, log.transaction)).names(log),
+        cursor=paging.encode_cursor(head.updated, log.uid),
+        parent=parent(log),
+    )

@@ -6,10 +6,10 @@ from typing import Any
 from turnlog.errors import ConflictError
 from turnlog.format.events import Splice
 from turnlog.log.append import Draft, Terms, record
+from turnlog.log.backend import SessionRef
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
-from turnlog.log.refs import SessionRef
 from turnlog.sessions.entries import provenance
 from turnlog.sessions.read import is_a_fork
 

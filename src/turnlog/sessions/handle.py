@@ -1,6 +1,6 @@
 """The handle on one session, through which the public API and every adapter reach it.
 
-It has the list and the saved states, and `runs/recorder.py` records a run on it. Each method is a
+It has the list and the saved states, and `recorder.py` records a run on it. Each method is a
 coroutine, written once: on `handle.blocking` none of them suspends, and `run_blocking` gives the
 result.
 """
@@ -19,27 +19,25 @@ from turnlog import arguments
 from turnlog.errors import UnavailableError
 from turnlog.format import times
 from turnlog.format.items import decode, decode_items, encode, encode_each
-from turnlog.log import jobs
-from turnlog.log.access import Reader, record_read, record_refusal
+from turnlog.log.access import Reading, record_read, record_refusal
 from turnlog.log.append import Terms
-from turnlog.log.backend import Backend
+from turnlog.log.backend import Backend, Owner
 from turnlog.log.log import Log
-from turnlog.log.open import WrongSubjectError
+from turnlog.log.open import WrongSubjectError, read_call, read_now, write_call
 from turnlog.log.past import At
-from turnlog.log.refs import Owner
 from turnlog.results import Branch, Entry, SessionInfo
-from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
+from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions import branches, changes, describe, entries, excerpts, read
+from turnlog.sessions.describe import info
 from turnlog.sessions.excerpts import Excerpt
 from turnlog.sessions.fork import fork
-from turnlog.sessions.info import info
 from turnlog.sessions.runs import reading, resuming
 from turnlog.sessions.runs.active import active_runs
 from turnlog.sessions.states.reading import SavedStates, StateContent, sessions_with_states
 from turnlog.sessions.states.writing import StateWriter, copy_states, masked_content
 from turnlog.sessions.writer_memory import WriterMemory
 
-__all__ = ["Owner", "SessionCore", "SessionHandle", "StoreHandle", "Terms", "run_blocking"]
+__all__ = ["Owner", "SessionHandle", "StoreHandle", "Terms", "run_blocking"]
 
 T = TypeVar("T")
 Actor = str | Callable[[Any], str | None]  # A function is given the framework's run context.
@@ -410,7 +408,7 @@ class SessionHandle:
             return log.contents(sorted(ids))
 
         with suppress(WrongSubjectError):  # The write that follows is refused, and on record.
-            return jobs.read_now(self.backend, self.ref, job)
+            return read_now(self.backend, self.ref, job)
         return []
 
     # Jobs on the log. Adapters use the methods above, and none of these.
@@ -429,7 +427,7 @@ class SessionHandle:
                 with suppress(UnavailableError):  # A read-only copy has no writer.
                     await self.waiter.wait(database.write_call([ref.lookup], lambda _: None))
                 break
-        call = jobs.read_call(backend, ref, job, run.memory if run else self.memory, erased_too)
+        call = read_call(backend, ref, job, run.memory if run else self.memory, erased_too)
         try:
             result: T = await self.waiter.wait(call)
         except WrongSubjectError as error:
@@ -447,7 +445,7 @@ class SessionHandle:
             lambda log: (log.uid, job(log)), *moments, erased_too=erased_too
         )
         if uid:
-            reader = Reader(self.own_terms().actor, await self.masked(self.purpose))
+            reader = Reading(self.own_terms().actor, await self.masked(self.purpose))
             await record_read(self.backend, self.waiter, reader, uid)
         return result
 
@@ -462,7 +460,7 @@ class SessionHandle:
         backend.database.check_open()
         if run := active_runs.get().get(ref.lookup):
             await run.prepare_write(self.waiter)
-        call = jobs.write_call(backend, ref, job, run.memory if run else self.memory, also_lock)
+        call = write_call(backend, ref, job, run.memory if run else self.memory, also_lock)
         try:
             result: T = await self.waiter.wait(call)
         except WrongSubjectError as error:
@@ -490,8 +488,6 @@ class SessionHandle:
 class _BlockingHandle(SessionHandle):
     waiter = BLOCKING
 
-
-SessionCore = SessionHandle
 
 # Blocks, erases a session and frees its id. Erasure lies above this package, so api/ supplies it.
 Erase = Callable[[SessionHandle, Terms], object]

@@ -2,21 +2,18 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from operator import eq
 from typing import TypeVar
+
+from turnlog.items.cuts import shared_start
 
 T = TypeVar("T")
 Pair = tuple[int, int]  # an index into the old list, and one into the new
 
 _ROUNDS = 3  # Each round looks again at the gaps that the one before it left.
 _RUN_LENGTHS = (4, 32)
-
-
-def shared_start(old: Iterable[T], new: Iterable[T]) -> int:
-    """How many items the two begin with alike."""
-    return sum(takewhile(bool, map(eq, old, new)))
 
 
 def differing_middle(old: Sequence[T], new: Sequence[T]) -> tuple[int, Sequence[T], Sequence[T]]:

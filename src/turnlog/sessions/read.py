@@ -7,8 +7,8 @@ from typing import Any
 from turnlog.format import items, kinds, paging, spans, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
+from turnlog.log.admin import opened
 from turnlog.log.log import Log
-from turnlog.log.notes import opened
 from turnlog.log.past import At, head_at
 from turnlog.results import Event
 

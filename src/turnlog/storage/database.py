@@ -16,11 +16,17 @@ from turnlog.errors import (
     replaced,
 )
 from turnlog.format import versions
-from turnlog.runtime.calls import TIME_TO_START, BlockedError, Call, NoAnswerYet, no_answer
+from turnlog.runtime.calls import (
+    TIME_TO_START,
+    BlockedError,
+    Call,
+    NoAnswerYet,
+    no_answer,
+    wait_for,
+)
 from turnlog.runtime.forking import between_forks
 from turnlog.runtime.lanes import UnknownOutcomeError
 from turnlog.runtime.lease import Lease
-from turnlog.runtime.waiting import wait_for
 from turnlog.storage import migrations, queries
 from turnlog.storage.fence import Fence, taken_over
 from turnlog.storage.locks import FENCE, MIGRATION
@@ -168,8 +174,6 @@ class Database(ABC):
             f"{versions.STORE_FORMAT}. Stop every process of an older version. Then run `turnlog "
             f"upgrade`, or have a DBA run the SQL that `{self._upgrade_sql_command()}` prints."
         )
-
-    follow_format = check_format
 
     def migrate(self, locks: Sequence[bytes], finish: Callable[[Transaction, int], T]) -> T:
         """Migrates the tables, and calls `finish` with their old format in the same transaction."""

@@ -7,7 +7,7 @@ SEAL = b"turnlog\1"
 ROTATION = b"turnlog\2"
 # Shared by those who make a session, so that none wraps its key under a retired one.
 KEYRING = b"turnlog\3"
-# Taken to fill the audit index and to destroy, so that no erased actor is put back into it.
+# Taken to fill the indexes and to destroy, so that no erased actor is put back into them.
 INDEX = b"turnlog\4"
 # Shared by every write. Whoever takes it alone has no writer beside it, and passes the fence.
 FENCE = b"turnlog\5"

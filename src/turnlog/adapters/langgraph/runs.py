@@ -8,8 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from turnlog.log.refs import Owner
-from turnlog.sessions.handle import SessionHandle, StoreHandle
+from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
 from turnlog.sessions.writer_memory import WriterMemory
 
 # LangGraph leaves keys with this prefix out of what it stores and streams.

@@ -22,13 +22,6 @@ from turnlog.adapters.langgraph.threads import GraphThreads
 from turnlog.sessions.handle import StoreHandle, run_blocking
 
 
-def __getattr__(name: str) -> Any:
-    """Forwards `TurnlogSaver`, which has moved to `turnlog.langgraph`."""
-    if name != "TurnlogSaver":
-        raise AttributeError(name)
-    return __import__("turnlog.langgraph", fromlist=[name]).TurnlogSaver
-
-
 class ThreadSaver(BaseCheckpointSaver[int]):
     """Passes each call to `GraphThreads`. Its public subclass, TurnlogSaver, takes a Store."""
 

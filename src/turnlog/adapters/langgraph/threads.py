@@ -28,8 +28,7 @@ from turnlog.adapters.langgraph.runs import GraphRun, GraphRuns
 from turnlog.adapters.langgraph.values import Packer
 from turnlog.adapters.langgraph.writing import PendingCheckpoint, PendingWrites
 from turnlog.errors import ConflictError, ErasedError
-from turnlog.log.refs import Owner
-from turnlog.sessions.handle import SessionHandle, StoreHandle
+from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
 from turnlog.sessions.states.reading import MAIN_GROUP, SavedStates, StateKey
 from turnlog.sessions.states.writing import StateWriter
 

@@ -14,8 +14,8 @@ from turnlog.adapters.openai.seen import Caller, logger, warn_once
 from turnlog.errors import safe_to_log
 from turnlog.format.items import decode
 from turnlog.items.turns import Turns, has_result, starts_turn, worth_compacting
-from turnlog.log.append import Terms
 from turnlog.sessions.excerpts import Excerpt
+from turnlog.sessions.handle import Terms
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper

@@ -16,9 +16,8 @@ from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.adapters.openai.features import sdk_is_loaded
 from turnlog.adapters.openai.seen import Caller, conversation_in
 from turnlog.adapters.openai.wrapper import WrapperHooks, refuse_if_it_is_calling
-from turnlog.log.append import Terms
 from turnlog.sessions.budget import Budget
-from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.handle import SessionHandle, Terms
 from turnlog.sessions.writer_memory import WriterMemory
 
 if TYPE_CHECKING:

@@ -7,15 +7,14 @@ from functools import partial
 from turnlog.errors import TamperError
 from turnlog.format import items
 from turnlog.format.checkpoints import Checkpoint
-from turnlog.log.access import Reader, record_read_now
+from turnlog.log.access import Reading, record_read_now
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.past import At
 from turnlog.queries.viewer import checking, conversation, timeline
-from turnlog.queries.viewer.catalogue import Catalogue, Shown, consult
+from turnlog.queries.viewer.catalogue import Catalogue, Shown, consult, fates
 from turnlog.queries.viewer.finding import Search
 from turnlog.queries.viewer.messages import messages, readable, spoken
-from turnlog.queries.viewer.people import fates
 from turnlog.queries.viewer.seen import seen
 from turnlog.results import Progress, Report
 
@@ -26,7 +25,7 @@ class Viewer:
     """One person's view of a store. It names a session by its uid, as an id can be used again."""
 
     def __init__(self, backend: Backend, name: str) -> None:
-        self._backend, self._reader = backend, Reader(name, None)
+        self._backend, self._reader = backend, Reading(name, None)
 
     @property
     def is_unrecorded(self) -> bool:

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from turnlog.errors import TamperError, what_is_wrong
-from turnlog.format import times
+from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.backend import Backend
 from turnlog.log.forks import descendants, parent
 from turnlog.log.holds import Holds, Placed, on_the_session
 from turnlog.log.log import Log
 from turnlog.log.open import NoSessionError, open_admin_log, open_by_uid
+from turnlog.log.scan import Selection, selected_uids
 from turnlog.queries import listing
-from turnlog.results import Event
+from turnlog.queries.erasures import erasures
+from turnlog.results import Event, Progress
 from turnlog.sessions import read
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
@@ -158,3 +160,24 @@ def _hold(placed: Placed, on: str) -> Shown:
     event, details = placed
     said = {key: details.get(key) for key in ("name", "actor", "reason")}
     return said | {"time": times.to_datetime(event.header.time), "on": on}
+
+
+def fates(backend: Backend, subject: str, progress: Progress) -> Shown:
+    """`unknown` counts damaged sessions, of which nobody can tell whether they were theirs."""
+    held, apart = [], []
+    for some in paging.batched(selected_uids(backend, Selection(subject)), paging.SESSIONS):
+        for brief in consult(backend, partial(Catalogue.briefs, uids=some)):
+            if any(hold["on"] != "person" for hold in brief["holds"]):
+                held.append(brief)
+            if brief["damage"] or "quarantine" in brief:
+                apart.append(brief)
+        progress(0, None)
+    unknown: list[bytes] = []
+    found = erasures(backend, subject, progress, lambda uid, _: unknown.append(uid))
+    return {
+        "held": held,
+        "apart": apart,
+        "erased": found.erased,
+        "kept": found.kept,
+        "unknown": len(unknown),
+    }

@@ -11,7 +11,7 @@ from turnlog.errors import QuarantinedError, TamperError
 from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
 from turnlog.items.matcher import typed
-from turnlog.log.access import Reader, record_read_now
+from turnlog.log.access import Reading, record_read_now
 from turnlog.log.backend import Backend
 from turnlog.log.open import open_by_uid
 from turnlog.log.scan import has_sessions
@@ -32,7 +32,7 @@ _STAGES = "names", "words"
 class Search:
     """The viewer's search. `tell` is given each hit, person and damaged session, and progress."""
 
-    def __init__(self, backend: Backend, reader: Reader, text: str, tell: Callable[..., None]):
+    def __init__(self, backend: Backend, reader: Reading, text: str, tell: Callable[..., None]):
         self._backend, self._reader, self._tell = backend, reader, tell
         if not (matcher := typed(text)):
             raise ValueError("Type something to search for.")

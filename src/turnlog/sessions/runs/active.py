@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 
 from turnlog.log.append import RunOfWrite
-from turnlog.runtime.waiting import Waiter
+from turnlog.runtime.calls import Waiter
 from turnlog.sessions.writer_memory import WriterMemory
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from turnlog.items import blank
 from turnlog.items.display import speaker_and_text
+from turnlog.items.matcher import Matcher
 from turnlog.log.details import settled
 from turnlog.log.log import Details
 
@@ -31,7 +32,7 @@ class Copies:
         self._tool_items = {_tool_item(item) for item in doomed.values()} - {None}
         self._call_ids = {each[0] for each in self._tool_items if each}
         self._texts = [t for item in doomed.values() for t in _said(item) if t != replacement]
-        self._openings = re.compile("|".join(_patterns(self._texts)) or "(?!)")
+        self._openings = Matcher(re.compile("|".join(_patterns(self._texts)) or "(?!)"))
         self._nested: set[int] = set()  # calls that a doomed tool call made
 
     def without(self, version: int, details: Details) -> Details:
@@ -72,7 +73,7 @@ class Copies:
     def _quotes(self, value: Any) -> bool:
         for string in _strings(value):
             opening = string[:_OPENING].rstrip(". …")
-            if self._openings.search(string) or (
+            if self._openings.is_in(string) or (
                 len(opening) >= _DISTINCTIVE and any(opening in text for text in self._texts)
             ):
                 return True

@@ -12,8 +12,8 @@ from typing import Any
 
 from turnlog.format import items
 from turnlog.format.events import details_id
+from turnlog.items.cuts import shared_start
 from turnlog.log.log import Details, Log
-from turnlog.sessions.matching import shared_start
 from turnlog.sessions.read import nearby_ids
 
 InputPart = list[int]

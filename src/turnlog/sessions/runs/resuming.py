@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from turnlog.errors import ConflictError
 from turnlog.format import items
+from turnlog.format.kinds import where
 from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Log
 from turnlog.sessions.runs import reading
@@ -110,7 +111,9 @@ def unanswered(among: Iterable[Any]) -> set[object]:
 
 def _check_against_pause(log: Log, kept: KeptState, pause: Pause) -> None:
     """Raises unless `kept` is the state of this pause, with nothing redacted since."""
-    claims = (event.version for event in log.events(kinds=["run", "resume"]))
+    claims = (
+        event.version for event in log.events(kinds=where(lambda kind: kind.claim == "takes"))
+    )
     _check_not_redacted(log, max(each for each in claims if each < pause.version))
     calls = (pause.state.calls[each.call_index] for each in pause.state.waiting)
     arguments = {each["arguments"] for each in calls if "arguments" in each}

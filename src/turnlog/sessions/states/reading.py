@@ -9,13 +9,13 @@ from turnlog.errors import damaged
 from turnlog.format import items, spans
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.spans import Span
-from turnlog.log.backend import Backend
+from turnlog.items.cuts import shared_start
+from turnlog.log.backend import Backend, Owner
 from turnlog.log.log import Details, Log
 from turnlog.log.open import belongs_to
 from turnlog.log.past import head_at
-from turnlog.log.refs import Owner
 from turnlog.log.scan import Selection, scan, stop_at_damage
-from turnlog.sessions.matching import matches, shared_start
+from turnlog.sessions.matching import matches
 from turnlog.sessions.read import newest_ids
 
 MAIN_GROUP = ""

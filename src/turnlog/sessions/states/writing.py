@@ -12,14 +12,14 @@ from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.framing import integer
 from turnlog.format.kinds import KEYED_KINDS
 from turnlog.format.spans import Span
+from turnlog.items.cuts import shared_start
 from turnlog.items.masks import Mask
 from turnlog.log.append import Draft, Terms, record
+from turnlog.log.backend import SessionRef
 from turnlog.log.details import edited
 from turnlog.log.log import Details, Log
-from turnlog.log.refs import SessionRef
 from turnlog.sessions.changes import becoming
 from turnlog.sessions.fork import fork
-from turnlog.sessions.matching import shared_start
 from turnlog.sessions.states.reading import (
     MAIN_GROUP,
     ItemPool,

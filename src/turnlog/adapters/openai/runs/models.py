@@ -19,7 +19,7 @@ from agents import Agent, Model, ModelResponse, OpenAIResponsesModel, RunConfig
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.requests import ModelArguments, answer
-from turnlog.sessions.runs.recorder import ModelReply
+from turnlog.sessions.recorder import ModelReply
 
 
 class ModelListener(Protocol):

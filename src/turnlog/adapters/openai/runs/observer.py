@@ -27,8 +27,8 @@ from turnlog.adapters.openai.runs.models import RecordedModel
 from turnlog.adapters.openai.runs.replay import remember
 from turnlog.adapters.openai.runs.requests import ModelArguments, address_of, describe
 from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.recorder import Claim, ModelReply, Recorder, StepKind, active_observers
 from turnlog.sessions.runs.reading import Pause, StartedTool
-from turnlog.sessions.runs.recorder import Claim, ModelReply, Recorder, StepKind, active_observers
 from turnlog.sessions.runs.resuming import Resumption
 
 _TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"

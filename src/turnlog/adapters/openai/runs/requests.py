@@ -15,8 +15,8 @@ from agents import (
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.credentials import Credentials
 from turnlog.results import Usage
+from turnlog.sessions.recorder import ModelReply, ModelRequest
 from turnlog.sessions.runs.reading import ModelAddress
-from turnlog.sessions.runs.recorder import ModelReply, ModelRequest
 
 SERVER_SIDE = "previous_response_id", "conversation_id", "conversation", "prompt"
 

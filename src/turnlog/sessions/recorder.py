@@ -25,12 +25,12 @@ from turnlog.errors import ClosedError, ConflictError, InvalidItemError
 from turnlog.format import items, times
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kinds import without_content
-from turnlog.log import jobs
 from turnlog.log.append import Draft, append, extend_claim
 from turnlog.log.details import edited
 from turnlog.log.log import Details, Log
+from turnlog.log.open import write_call
 from turnlog.results import Usage
-from turnlog.runtime.waiting import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
+from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.runs import claims, reading
 from turnlog.sessions.runs.active import ActiveRun, active_runs
@@ -534,7 +534,7 @@ class _OpenRun(ActiveRun):
                 log.transaction.after_commit.append(lambda: setattr(self, "_renewed", started))
 
         # If this fails, the next tick tries again, and the run's own next write raises.
-        call = jobs.write_call(self.handle.backend, self.ref, job, self.memory)
+        call = write_call(self.handle.backend, self.ref, job, self.memory)
         call.notify = lambda: setattr(self, "_catching_up", False)
         self._catching_up = True
         with suppress(ClosedError):
