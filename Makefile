@@ -4,19 +4,22 @@ BIN := .venv/bin
 PYTEST := pytest -n 2 --dist worksteal
 # Tests that have a long form take it, and get the time for it.
 IN_FULL := TURNLOG_STRESS=1 PYTEST_TIMEOUT=3600
-BROWSER_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py
+# These wait for a browser, a server or other processes, so `make test` leaves them to `test-slow`.
+SLOW_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py tests/server \
+	tests/faults/test_killed_processes.py tests/formats/test_beside_older_releases.py \
+	tests/sdk/test_renamed_names.py
 
-.PHONY: demo test test-browser test-wheel test-old-sdk test-lowest release-check test-long stress \
+.PHONY: demo test test-slow test-wheel test-old-sdk test-lowest release-check test-long stress \
 	lint bench docs
 
 demo: .venv/demo-ready
 	$(BIN)/python scripts/demo.py
 
 test: .venv/dev-ready
-	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(BROWSER_TESTS)) $(ARGS)
+	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(SLOW_TESTS)) $(ARGS)
 
-test-browser: .venv/dev-ready
-	$(BIN)/$(PYTEST) $(BROWSER_TESTS) $(ARGS)
+test-slow: .venv/dev-ready
+	$(BIN)/$(PYTEST) $(SLOW_TESTS) $(ARGS)
 
 test-wheel: .venv/dev-ready
 	PYTHON=$(PYTHON) scripts/try_wheel.sh
@@ -29,29 +32,34 @@ test-old-sdk: .venv/old-sdk/ready
 
 # For each dependency, tests that lean on it and need no Agents SDK.
 LOWEST_TESTS := tests/cli/test_officer_commands.py tests/compliance/test_key_providers.py \
-	tests/contract/test_items.py tests/audit/test_evidence.py tests/graphs/test_conformance.py \
-	tests/production/test_telemetry.py tests/server/test_hard_requests.py
+	tests/contract/test_lists.py tests/audit/test_evidence.py tests/graphs/test_conformance.py \
+	tests/production/test_telemetry.py tests/server/test_rights.py \
+	tests/server/test_hard_requests.py::test_clients_that_stall_or_trickle_are_disconnected
 
 test-lowest: .venv/lowest/ready
 	.venv/lowest/bin/pytest -k "not schemathesis" $(LOWEST_TESTS)
 
-# The full forms of the checks that CI takes a slice of. `make stress` has the longest faults.
+# Their long forms take so long that only `make stress` runs them.
+LONGEST_TESTS := tests/faults/test_killed_processes.py tests/faults/test_interrupts.py \
+	tests/faults/test_postgres_outages.py tests/moving tests/server tests/witnesses \
+	tests/verifier/test_the_command.py
+
+# The full forms of the checks that CI takes a slice of.
 release-check: .venv/dev-ready
-	$(IN_FULL) HYPOTHESIS_PROFILE=slice $(BIN)/$(PYTEST) $(BROWSER_TESTS) tests/properties tests/sdk \
-		tests/transfer tests/formats tests/audit/test_tamper_matrix.py tests/production \
-		tests/faults/test_failing_statements.py tests/faults/test_bad_surroundings.py $(ARGS)
+	$(IN_FULL) HYPOTHESIS_PROFILE=slice $(BIN)/$(PYTEST) $(addprefix --ignore=,$(LONGEST_TESTS)) $(ARGS)
 	$(MAKE) test-old-sdk OLD_SDK_TESTS="$(OLD_SDK_TESTS) tests/contract"
 	$(MAKE) test-lowest LOWEST_TESTS="-n 2 $(LOWEST_TESTS) tests/cli tests/graphs tests/opening \
 		tests/units tests/audit/test_verify.py tests/compliance/test_redaction.py \
-		tests/contract/test_finding.py tests/contract/test_integrity.py tests/server/test_api.py \
+		tests/contract/test_finding.py tests/contract/test_integrity.py tests/contract/test_items.py \
+		tests/server/test_api.py tests/server/test_hard_requests.py \
 		tests/formats/test_format_1.py tests/transfer/test_json_files.py"
 
 test-long: .venv/dev-ready
 	PYTEST_TIMEOUT=86400 HYPOTHESIS_PROFILE=long $(BIN)/$(PYTEST) tests/properties $(ARGS)
 
 stress: .venv/dev-ready
-	$(IN_FULL) $(BIN)/$(PYTEST) -rP tests/faults tests/production tests/audit tests/formats \
-		tests/moving tests/server tests/witnesses tests/verifier/test_the_command.py $(ARGS)
+	$(IN_FULL) $(BIN)/$(PYTEST) -rP $(LONGEST_TESTS) tests/production tests/audit tests/formats \
+		tests/faults/test_failing_statements.py tests/faults/test_bad_surroundings.py $(ARGS)
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -39,6 +40,24 @@ def pytest_configure():
     has_room = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2 * 2**30
     if has_room and not STRESS:
         tempfile.tempdir = os.environ.get("TMPDIR", "/dev/shm")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each test runs on both databases. Of a test with many cases, PostgreSQL gets only one,
+    unless the long forms are asked for."""
+
+    def case(item, kind):
+        params = getattr(item, "callspec", None)
+        is_of_kind = params and params.params.get("kind") == kind
+        return is_of_kind and (item.function, params.id.replace(kind, "", 1))
+
+    on_sqlite, cases = {case(item, "sqlite") for item in items}, defaultdict(list)
+    for item in () if STRESS else items:
+        if (found := case(item, "postgres")) and found in on_sqlite:
+            cases[item.function].append(item)
+    left_out = {item for each in cases.values() for item in each[:-1]}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():

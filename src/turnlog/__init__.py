@@ -4,7 +4,7 @@ from turnlog.adapters.openai.compactors import Compactor, OpenAICompactor
 from turnlog.api.model_call import ModelCall
 from turnlog.api.runner import Runner
 from turnlog.api.session import Session, SyncSession
-from turnlog.api.store import Store
+from turnlog.api.store import AsyncStore, Store
 from turnlog.api.tenants import Tenants
 from turnlog.compliance.destroy import verify_statement
 from turnlog.errors import (

@@ -192,7 +192,7 @@ def test_readers_that_come_at_once_make_one_record_and_wait_for_it(store):
 def test_a_record_that_comes_after_the_erasure_has_no_purpose(store, chat):
     uid = bytes.fromhex(chat.info().uid)
     store.erase("chat")
-    access.record_read_now(store._backend, access.Reader("ann", "complaint of Jo"), uid)
+    access.record_read_now(store._backend, access.Reading("ann", "complaint of Jo"), uid)
     assert views(store) == [("ann", None)]
 
 

@@ -42,7 +42,7 @@ def test_two_that_start_together(new_place, kind, options, has_tables):
         start.wait()
         return copy(store, destination, **options)
 
-    for _ in range(rounds(2, 30)):
+    for _ in range(rounds(1, 30)):
         source, destination = ends(new_place, kind, options)
         if has_tables:
             destination.open().close()

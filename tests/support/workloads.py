@@ -9,7 +9,6 @@ import re
 
 from support import rounds
 from turnlog import Runner, Store
-from turnlog.langgraph import TurnlogSaver
 
 processes = multiprocessing.get_context("forkserver")
 _FRAMEWORKS = rounds([], ["support.agents", "support.graphs", "turnlog.langgraph"])
@@ -29,6 +28,7 @@ def recorded_run(store, name):
 
 def graph_of(store):
     from support import graphs
+    from turnlog.langgraph import TurnlogSaver
 
     return graphs.agent(TurnlogSaver(store))
 

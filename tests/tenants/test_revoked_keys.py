@@ -23,6 +23,7 @@ from support.graphs import thread
 from support.serving import WRITE, Server
 from throwaway_postgres import free_port
 from turnlog import Runner, Store, UnavailableError, WrongKeyError, generate_key
+from turnlog.adapters.langgraph.saver import ThreadSaver
 from turnlog.api import store as store_module
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.keys.providers import LocalKey
@@ -149,7 +150,7 @@ async def test_every_method_raises(open_tenants, service, tmp_path):
         for thing in (store, store.aio, compacting, compacting.sync, Runner())
         for name in public(thing, *handles)
     ]
-    methods += [(saver, n) for n in vars(TurnlogSaver) if n[0] != "_" and n != "get_next_version"]
+    methods += [(saver, n) for n in vars(ThreadSaver) if n[0] != "_" and n != "get_next_version"]
     optional["run_compaction"] = {"args": {"force": True}}
     assert len(methods) > 140
 

@@ -26,7 +26,7 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(scope="module")  # While Playwright runs, no async test can.
+@pytest.fixture  # for each test, as no async test or fixture can run beside Playwright
 def browser():
     with sync_playwright() as playwright, playwright.chromium.launch(**chromium()) as launched:
         yield launched

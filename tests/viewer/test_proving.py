@@ -64,7 +64,7 @@ def test_a_page_left_open_follows_its_own_conversation(viewer, store, damage):
     viewer.visit(ann)
     page = viewer.download("Download evidence to read")
     assert verify_bundle(page, store.verifier_key).session_id == "chat"
-    assert b"Ann&#x27;s secret" in page.read_bytes()
+    assert b"Ann&#39;s secret" in page.read_bytes()
     expect(viewer.main).to_contain_text("turnlog verify --bundle")
 
     store.hold("chat", "case-4")

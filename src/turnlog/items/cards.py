@@ -1,6 +1,7 @@
 """A mask for the numbers of payment cards."""
 
 import re
+from functools import cache
 
 _CARD = "[card]"
 _BLANK = "[ \xa0\u2000-\u200f\u202f\u205f\u2060\u3000]"
@@ -46,7 +47,7 @@ _IBAN = "|".join(
 )
 _GROUPS = re.compile(rf"\d{{4,19}}+(?!\d)(?:(?:{_SEPARATOR})\d{{1,13}}+(?!\d)){{0,4}}")
 _WORD = r"[A-Za-z\d]"  # Other scripts put a number right beside a word.
-_CANDIDATE = re.compile(
+_CANDIDATE = (
     rf"(?<!{_WORD})(?:(?=\d{{4}}(?:(?:{_SEPARATOR})?\d){{9}}){_GROUPS.pattern}"
     rf"|(?i:(?=[A-Z]{{2}}{_BLANK}?\d\d)(?P<iban>{_IBAN}))(?!{_WORD}))"
 )
@@ -68,6 +69,12 @@ _JOINED_AFTER = {
 _LOOK_BACK = 12  # characters
 
 
+@cache
+def _candidates() -> re.Pattern[str]:
+    """Compiles the pattern at its first use, as that takes a tenth of a second."""
+    return re.compile(_CANDIDATE)
+
+
 def mask_cards(text: str) -> str:
     """Replaces each card number with `[card]`.
 
@@ -75,7 +82,7 @@ def mask_cards(text: str) -> str:
     check, and is no part of a longer identifier.
     """
     pieces, done, start = list[str](), 0, 0
-    while found := _CANDIDATE.search(text, start):
+    while found := _candidates().search(text, start):
         start = found.end() if found["iban"] else found.start() + 1
         if not found["iban"] and (stop := _end_of_card(text, found.start(), done)):
             pieces += text[done : found.start()], _CARD
