@@ -37,12 +37,12 @@ def actor(value: object, label: str = "actor") -> str | None:
 
 
 def reason(value: object, label: str = "reason") -> str | None:
-    """A reason or a purpose."""
+    """Checks a reason or a purpose."""
     return None if value is None else _limited(value, label, MAX_REASON_CHARACTERS)
 
 
 def name(value: object, label: str) -> str:
-    """A session id, a subject, or another string that things are found by."""
+    """Checks a session id, a subject, or another string that things are found by."""
     checked = _limited(value, label, MAX_NAME_CHARACTERS)
     try:
         return checked.encode().decode()  # a plain str, also for a subclass such as an enum
@@ -51,7 +51,7 @@ def name(value: object, label: str) -> str:
 
 
 def session_id(value: object) -> str:
-    """An integer stands for its digits, as it does in `SQLiteSession`."""
+    """Checks a session id. An integer stands for its digits, as it does in `SQLiteSession`."""
     is_integer = isinstance(value, int) and not isinstance(value, bool)
     return name(int.__repr__(value) if is_integer else value, "session_id")
 
@@ -105,7 +105,7 @@ def optional_positive(value: object, label: str) -> int | None:
 
 
 def limit(value: object) -> int | None:
-    """A limit below 0 means 0, as it does in the Agents SDK."""
+    """Checks a limit. One below 0 means 0, as it does in the Agents SDK."""
     return None if value is None else max(integer(value, "limit"), 0)
 
 
@@ -116,7 +116,7 @@ def page(
 
 
 def moment(value: object, label: str) -> int | datetime:
-    """A version, or a time."""
+    """Checks a version or a time."""
     if isinstance(value, datetime):
         if value.utcoffset() is None:
             raise ValueError(f"{label} has no time zone. Pass an aware datetime, such as in UTC.")

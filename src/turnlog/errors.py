@@ -114,7 +114,7 @@ def damaged(
 
 
 def what_is_wrong(error: TamperError) -> str:
-    """The cause alone, for a report."""
+    """Returns the cause alone, for a report."""
     return error._what or str(error)
 
 

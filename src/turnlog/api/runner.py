@@ -38,13 +38,13 @@ class Runner:
 
     @classmethod
     async def run(cls, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
-        """As `agents.Runner.run`."""
+        """Runs an agent as `agents.Runner.run` does, and records the run."""
         result: RunResult = await _running(starting_agent, input, options).run()
         return result
 
     @classmethod
     def run_sync(cls, starting_agent: Agent[Any], input: Input, **options: Any) -> RunResult:
-        """As `agents.Runner.run_sync`."""
+        """Runs an agent as `agents.Runner.run_sync` does, and records the run."""
         result: RunResult = _running(starting_agent, input, options).run_sync()
         return result
 
@@ -52,7 +52,10 @@ class Runner:
     def run_streamed(
         cls, starting_agent: Agent[Any], input: Input, *args: Any, **options: Any
     ) -> RunResultStreaming:
-        """As `agents.Runner.run_streamed`. A ConflictError comes from the stream."""
+        """Streams a run as `agents.Runner.run_streamed` does.
+
+        A ConflictError comes from the stream.
+        """
         options = dict(**dict(zip(_POSITIONAL[: len(args)], args, strict=True)), **options)
         return _running(starting_agent, input, options).run_streamed()
 

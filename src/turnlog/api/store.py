@@ -230,7 +230,7 @@ class Store:
         count_tokens: CountTokens | None = None,
         purpose: str | None = None,
     ) -> Session:
-        """A handle on a session, whether or not it exists yet. This does no I/O.
+        """Returns a handle on a session, whether or not it exists yet. This does no I/O.
 
         With a `subject`, it opens only that subject's session, and with None only one that has no
         subject. With a `purpose`, what is read through it is on record as read, by `actor`.
@@ -252,7 +252,9 @@ class Store:
         after: str | None = None,
         on_problem: OnProblem | None = None,
     ) -> list[SessionInfo]:
-        """A page of sessions, last updated first. `after` is the previous page's last cursor.
+        """Returns a page of sessions, last updated first.
+
+        `after` is the previous page's last cursor.
 
         `match` is a part of the id, the subject or the title, in any letter case. If it meets a
         damaged session, it raises IncompleteError with the page, unless `on_problem` is told.

@@ -188,7 +188,10 @@ class Tenants(TenantsBase, ForkAware):
         return backend
 
     def _written(self) -> Iterator[Backend]:
-        """Sealing the idle ones too would keep opening their files."""
+        """Yields the tenants that have unsealed writes.
+
+        Sealing idle ones would keep opening their files.
+        """
         with self._lock:
             backends = [store._backend for store in self._stores.values()]
         for backend in backends:
@@ -196,5 +199,5 @@ class Tenants(TenantsBase, ForkAware):
                 yield backend
 
     def list(self) -> list[str]:
-        """The names of all tenants, sorted."""
+        """Returns the names of all tenants, sorted."""
         return self._place.names()

@@ -97,7 +97,7 @@ class Verifier:
         )
 
     def signatures_in(self, note: Note) -> list[bytes]:
-        """The signatures that claim to be by this key, unchecked."""
+        """Returns the signatures that claim to be by this key, unchecked."""
         return [
             signature[4:]
             for name, signature in note.signatures
@@ -110,7 +110,7 @@ class Verifier:
         return bool(ours) and all(self._verifies(signature, note.body) for signature in ours)
 
     def alone_on(self, checkpoint: Checkpoint) -> Checkpoint:
-        """The checkpoint with this key's signature and no other."""
+        """Returns the checkpoint with this key's signature and no other."""
         lines = [(self.name, self.key_id + each) for each in self.signatures_in(checkpoint.note)]
         return msgspec.structs.replace(checkpoint, note=Note(checkpoint.note.body, lines[:1]))
 

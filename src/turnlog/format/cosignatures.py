@@ -45,7 +45,7 @@ def request(old_size: int, proof: Sequence[bytes], checkpoint: Checkpoint) -> by
 
 
 def is_other_root(status: int, reply: bytes, old_size: int, size: int) -> bool:
-    """Whether a witness's refusal says that its first `old_size` events are not the store's.
+    """True if a witness's refusal says that its first `old_size` events are not the store's.
 
     A conflict carries the witness's size. Some witnesses send none if only the roots differ.
     """
@@ -55,14 +55,16 @@ def is_other_root(status: int, reply: bytes, old_size: int, size: int) -> bool:
 
 
 def size_in(reply: bytes) -> int:
-    """The size that a witness last cosigned, from the body of its status 409."""
+    """Returns the size that a witness last cosigned, from the body of its status 409."""
     if not re.fullmatch(rb"(0|[1-9][0-9]{0,18})\n", reply):
         raise FormatError("its reply is not the size of a tree")
     return int(reply)
 
 
 def cosigned(checkpoint: Checkpoint, reply: bytes, key: WitnessKey) -> Note:
-    """The checkpoint with one more line: the key's cosignature, from the body of a status 200."""
+    """Returns the checkpoint with one more line: the key's cosignature, from the body of a status
+    200.
+    """
     note = checkpoint.note
     try:
         lines = Note.parse(f"{note.body}\n{reply.decode()}")

@@ -66,7 +66,7 @@ class StoredEvent(msgspec.Struct, frozen=True, gc=False):
         return range(first, first + len(self.header.items) // DIGEST_BYTES)
 
     def digests(self) -> dict[int, bytes]:
-        """The digest of each content that this event stored, by id."""
+        """Returns the digest of each content that this event stored, by id."""
         items, found = self.header.items, {}
         for item_id, start in enumerate(range(0, len(items), DIGEST_BYTES), self.header.first_id):
             found[item_id] = items[start : start + DIGEST_BYTES]
@@ -81,7 +81,7 @@ def details_id(version: int) -> int:
 
 
 def event_hash(store_id: bytes, uid: bytes, version: int, record: bytes) -> bytes:
-    """`record` is the header as stored, never a header encoded again."""
+    """Hashes an event. `record` is the header as stored, never a header encoded again."""
     framed = _event_prefix(store_id, uid) + _VERSION_AND_LENGTH.pack(8, version, len(record))
     return sha256(framed + record).digest()
 
@@ -105,7 +105,10 @@ def encode_header(header: Header) -> bytes:
 
 
 def decode_header(record: bytes) -> Header:
-    """For a record that is not authentic, the error says only that it cannot be read."""
+    """Decodes a header.
+
+    For a record that is not authentic, the error says only that it cannot be read.
+    """
     try:
         header = _decode_header(record)
     except (msgspec.DecodeError, UnicodeError):

@@ -8,7 +8,10 @@ _PREFIX = DOMAIN.encode()
 
 
 def frame(domain: bytes, *parts: bytes) -> bytes:
-    """No two different inputs give the same bytes: domains hold no NUL, and parts have lengths."""
+    """Joins values for hashing.
+
+    No two different inputs give the same bytes: domains hold no NUL, and parts have lengths.
+    """
     framed = _PREFIX + domain + b"\0"
     for part in parts:
         framed += len(part).to_bytes(4) + part

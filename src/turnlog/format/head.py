@@ -75,7 +75,7 @@ class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=T
 
 
 def apply(head: Head, event: StoredEvent, load: LoadPages) -> tuple[Head, dict[int, bytes]]:
-    """The head after `event`, and the pages that it needs beside those that `head` had."""
+    """Returns the head after `event`, and the pages that it needs beside those that `head` had."""
     header, splice = event.header, event.header.splice
     parts, count = head.parts, head.count
     pages: dict[int, bytes] = {}
@@ -147,7 +147,7 @@ def encode_head(head: Head) -> bytes:
 
 
 def decode_head(data: bytes) -> Head:
-    """For data that is authentic."""
+    """Decodes a head whose MAC has been checked."""
     try:
         head = _decode(data)
         if head.layout in _FIELDS:

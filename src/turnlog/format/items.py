@@ -45,7 +45,10 @@ def encode_each(items: Iterable[object]) -> Iterator[bytes]:
 
 
 def encode(item: object, label: str | int) -> bytes:
-    """`label` names the value in an error, in place of its content. A number is its index."""
+    """Encodes a value as JSON.
+
+    `label` names the value in an error, in place of its content. A number is its index.
+    """
     try:  # msgspec is faster, but alters NaN, bytes and more in silence, so its work is checked.
         data = _encode_fast(item)
         faithful = _decode_json(data) == item
@@ -98,12 +101,12 @@ def decode_items(encoded: Sequence[bytes]) -> list[Any]:
 
 
 def is_short(encoded: Sequence[bytes]) -> bool:
-    """Whether these decode in a millisecond or so."""
+    """True if these decode in a millisecond or so."""
     return len(encoded) <= _SHORT_ITEMS and sum(map(len, encoded)) <= _SHORT_BYTES
 
 
 def decode_short(encoded: Sequence[bytes]) -> list[Any]:
-    """One call for them all is faster, at the price of a copy."""
+    """Decodes a few items in one call, which is faster at the price of a copy."""
     try:
         return _decode_lines(b"\n".join(encoded))
     except msgspec.DecodeError:
@@ -111,7 +114,10 @@ def decode_short(encoded: Sequence[bytes]) -> list[Any]:
 
 
 def same_item(first: bytes, second: bytes) -> bool:
-    """Equal as JSON: the order of keys does not count, but 1, 1.0 and true differ."""
+    """True if two items are equal as JSON.
+
+    The order of keys does not count, but 1, 1.0 and true differ.
+    """
     return first == second or _sorted(first) == _sorted(second)
 
 

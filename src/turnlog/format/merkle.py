@@ -26,7 +26,10 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def root(start: int, stop: int, known: Callable[[int, int], bytes | None]) -> bytes:
-    """`known` gives the hash of a subtree, or None to have it made from its two halves."""
+    """Returns the root of a range of leaves.
+
+    `known` gives the hash of a subtree, or None to have it made from its two halves.
+    """
     if start == stop:
         return EMPTY_ROOT
     if found := known(start, stop):
@@ -38,12 +41,12 @@ def root(start: int, stop: int, known: Callable[[int, int], bytes | None]) -> by
 
 
 def inclusion_path(index: int, size: int) -> list[Range]:
-    """The subtrees whose hashes prove that leaf `index` is in the tree, from the leaf up."""
+    """Returns the subtrees whose hashes prove leaf `index`, from the leaf up."""
     return _descend(index, size, lambda start, stop: stop - start == 1)[1]
 
 
 def consistency_path(old_size: int, size: int) -> list[Range]:
-    """The subtrees whose hashes prove that the tree extends its first `old_size` leaves."""
+    """Returns the subtrees whose hashes prove that the tree extends its first `old_size` leaves."""
     if old_size == 0:
         return []
     reached, path = _descend(old_size - 1, size, lambda start, stop: stop == old_size)
@@ -60,7 +63,10 @@ def is_included(leaf: bytes, index: int, proof: Sequence[bytes], *, size: int, t
 def is_consistent(
     proof: Sequence[bytes], *, old: tuple[int, bytes], new: tuple[int, bytes]
 ) -> bool:
-    """`old` and `new` are each a size and a root."""
+    """True if the proof shows that one tree extends another.
+
+    `old` and `new` are each a size and a root.
+    """
     if old[0] > new[0]:
         return False
     if old[0] == 0:
@@ -73,7 +79,7 @@ def is_consistent(
 
 
 def peaks(size: int) -> list[Range]:
-    """The perfect subtrees that make up a tree, from the left."""
+    """Returns the perfect subtrees that make up a tree, from the left."""
     found, start = [], 0
     for level in reversed(range(size.bit_length())):
         if size >> level & 1:
@@ -90,7 +96,7 @@ class Frontier:
         self._hashes = list(hashes)
 
     def push(self, leaf: bytes) -> list[bytes]:
-        """The perfect subtrees that this leaf completes, by level, starting with itself."""
+        """Returns the perfect subtrees that this leaf completes, by level, starting with itself."""
         completed, carry = [leaf], self.size
         while carry & 1:
             completed.append(node_hash(self._hashes.pop(), completed[-1]))

@@ -23,7 +23,7 @@ class ReplacementPage(Page, frozen=True, gc=False):
 def fold(
     recent: Replacements, older: Sequence[ReplacementPage], number: int, load: LoadPages
 ) -> tuple[Replacements, list[ReplacementPage], dict[int, bytes]]:
-    """What stays in the head, all the pages, and the new page by its number.
+    """Returns what stays in the head, all the pages, and the new page by its number.
 
     The new page takes in those before it that are not twice its size, so there are few.
     """

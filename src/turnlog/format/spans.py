@@ -66,7 +66,7 @@ def join(left: Sequence[Part], right: Sequence[Part]) -> list[Part]:
 
 
 def cut(parts: Sequence[Part], start: int, stop: int, load: LoadPages) -> list[Part]:
-    """The parts for positions `start:stop`. Only a page that an edge falls in is opened."""
+    """Returns the parts for positions `start:stop`. Only a page that an edge falls in is opened."""
     kept: list[Part] = []
     end = 0
     for part in parts:
@@ -100,7 +100,7 @@ def flatten(parts: Sequence[Part], load: LoadPages) -> list[Span]:
 
 
 def fold(parts: list[Part], next_number: int) -> tuple[list[Part], dict[int, bytes]]:
-    """At most MAX_PARTS parts for the same list, and the new pages by number."""
+    """Returns at most MAX_PARTS parts for the same list, and the new pages by number."""
     pages: dict[int, bytes] = {}
     if len(parts) <= MAX_PARTS:
         return parts, pages

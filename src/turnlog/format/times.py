@@ -36,7 +36,7 @@ def is_future(microseconds: int) -> bool:
 
 
 def next_in_log(first: int, last: int) -> int:
-    """The time for a new event, in a log whose first and last events have these.
+    """Returns the time for a new event, in a log whose first and last events have these.
 
     It is never before `last`, unless that is the wrong one of the two clocks. If the log began
     before now, it has jumped ahead since. If it all lies ahead, only a wide gap tells.

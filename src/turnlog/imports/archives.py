@@ -74,7 +74,7 @@ def _of_zip(file: IO[bytes], session_id: str | None, notices: Notices) -> Iterat
 
 
 def _members(archive: zipfile.ZipFile, notices: Notices) -> list[zipfile.ZipInfo]:
-    """The files of conversations in an export, or else the one JSON file."""
+    """Returns the files of conversations in an export, or else the one JSON file."""
     names = {
         each: PurePosixPath(each.filename).name
         for each in sorted(archive.infolist(), key=lambda each: each.filename)

@@ -212,7 +212,10 @@ def _branch(
     leaf: str | None,
     is_unanswered: bool,
 ) -> list[str]:
-    """The messages from the root to `leaf`. A node that is not in `times` has no message."""
+    """Returns the messages from the root to `leaf`.
+
+    A node that is not in `times` has no message.
+    """
     # Claude's first message, and each edit of it, has a parent that the export leaves out.
     are_edits = is_unanswered and all(parents.values())
     if not are_edits and not any(parent in parents for parent in parents.values()):

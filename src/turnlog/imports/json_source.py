@@ -87,7 +87,7 @@ def _unreadable(record: _Record) -> FormatError:
 
 
 def _opening(records: Iterator[_Record], session_id: str | None) -> list[_Record]:
-    """The first records, as far as the one that shows whether the file holds conversations."""
+    """Returns the first records, up to one that shows whether the file holds conversations."""
     opening: list[_Record] = []
     others = 0
     for record in records:
@@ -113,7 +113,7 @@ def _of_items(session_id: str, records: Iterable[_Record]) -> Conversation:
 
 
 def _records(file: IO[bytes]) -> Iterator[_Record]:
-    """The lines of JSON Lines, or the entries of a single JSON document."""
+    """Yields the lines of JSON Lines, or the entries of a single JSON document."""
     lines = _lines(file)
     opening = list(islice(lines, 2))
     if len(opening) == 1 and _ends(opening[0][1])[0] in "[{":
@@ -129,7 +129,7 @@ def _records(file: IO[bytes]) -> Iterator[_Record]:
 
 
 def _of_document(text: str | Text, line: int, place: str) -> Iterator[_Record]:
-    """The entries of a list, or else the one value, of a text that begins on `line`."""
+    """Yields the entries of a list, or else the one value, of a text that begins on `line`."""
     if _ends(text)[0] != "[":
         record = _parse(place, text, (line, 1))
         if record.fault:
@@ -145,7 +145,7 @@ def _of_document(text: str | Text, line: int, place: str) -> Iterator[_Record]:
 
 
 def _starts_a_document(opening: list[_Line], second: _Record) -> bool:
-    """Whether a first line that is not JSON is more than a bad line among JSON Lines."""
+    """True if a first line that is not JSON is more than a bad line among JSON Lines."""
     (first, last), (following, _) = (_ends(line) for _, line in opening)
     if first not in "[{":
         return False
@@ -155,7 +155,7 @@ def _starts_a_document(opening: list[_Line], second: _Record) -> bool:
 
 
 def _ends(text: str | Text) -> tuple[str, str]:
-    """The first and the last character that are not white space."""
+    """Returns the first and the last character that are not white space."""
     ends = "".join(piece[0] + piece[-1] for piece in map(str.strip, pieces_of(text)) if piece)
     return ends[0], ends[-1]
 

@@ -56,7 +56,7 @@ class Text:
         return (piece.decode("utf-8", "surrogatepass") for piece in self._spool)
 
     def is_oversized(self, held: int = 0) -> bool:
-        """Whether it is too large for an item that has `held` other bytes."""
+        """True if it is too large for an item that has `held` other bytes."""
         room = items.MAX_ITEM_BYTES - held
         return self.size > room and is_oversized(self._spool, room)
 
@@ -88,7 +88,7 @@ def pieces_of(text: str | Iterable[str]) -> Iterable[str]:
 
 
 def is_oversized(pieces: Iterable[bytes], limit: int) -> bool:
-    """Whether this JSON takes over `limit` bytes even without its indentation and escapes.
+    """True if this JSON takes over `limit` bytes even without its indentation and escapes.
 
     It stops reading as soon as it knows. In doubt it says no, as an item is measured again later.
     """
@@ -146,7 +146,7 @@ def check_list(text: str | Text, start: Position) -> None:
 
 
 def entries(text: str | Text, start: Position) -> Iterator[tuple[str | Text, Position]]:
-    """The text of each entry of a list, with the position at which it begins."""
+    """Returns the text of each entry of a list, with the position at which it begins."""
     reader = _JsonScanner(pieces_of(text), start)
     return (reader.text() for _ in reader.members("[", "]"))
 
@@ -159,7 +159,7 @@ class _JsonScanner:
         self.is_full = False  # `value` has met more than an item may hold.
 
     def peek(self) -> str:
-        """The next character that is not white space. It is empty at the end."""
+        """Returns the next character that is not white space. It is empty at the end."""
         while True:
             self._take(_end(_SPACE, self._text, self._at))
             if self._at < len(self._text) or not self._read_more():
@@ -212,7 +212,7 @@ class _JsonScanner:
         return value
 
     def text(self) -> tuple[str | Text, Position]:
-        """The text of the next value, and its position."""
+        """Returns the text of the next value, and its position."""
         self.peek()
         start, first, pieces = self._position, "", self.scan()
         for piece in pieces:
@@ -221,7 +221,7 @@ class _JsonScanner:
         return first, start
 
     def scan(self) -> Iterator[str]:
-        """The pieces of the next value. It finds the end by brackets and quotes alone."""
+        """Yields the pieces of the next value. It finds the end by brackets and quotes alone."""
         mark = self.peek()
         if mark in ("", ",", ":", "]", "}"):
             raise self._fault("Expecting value")

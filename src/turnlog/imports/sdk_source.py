@@ -96,7 +96,7 @@ def _cipher(key: str, session_id: str) -> Fernet:
 
 
 def _open(cipher: Fernet, envelope: Any, ttl: int) -> tuple[Any, bool]:
-    """The item, and whether it is past the TTL."""
+    """Returns the item, and whether it is past the TTL."""
     if not _is_envelope(envelope):
         raise ValueError(_IN_THE_CLEAR)
     try:

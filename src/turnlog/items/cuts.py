@@ -129,7 +129,7 @@ def _changed_members(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple
 
 
 def _emptied(value: object) -> Iterator[tuple[str, str]]:
-    """The distinctive values of something that was taken out whole, without its keys."""
+    """Yields the distinctive values of something that was taken out whole, without its keys."""
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _emptied(each)
@@ -153,7 +153,7 @@ def _pieces(old: str, new: str) -> Iterator[str]:
 
 
 def _forms(piece: str) -> set[str]:
-    """The ways of writing a piece that the redaction may have matched too."""
+    """Returns the ways of writing a piece that the redaction may have matched too."""
     if len(piece) > _LONG_OPENING:
         return {piece}
     # A short name in small letters is often an everyday word.

@@ -23,14 +23,14 @@ class Mask(Walk):
         self._function, self._stored = function, stored
 
     def sparing(self, stored: Callable[[], Iterable[object]]) -> "Mask":
-        """The same mask, for content that may repeat the items or data that `stored` gives.
+        """Returns the same mask, for content that may repeat the items or data that `stored` gives.
 
         `stored` is called once at most, and only if the mask changes something.
         """
         return Mask(self._function, cache(lambda: set(texts_of(list(stored())))))
 
     def encoded(self, data: bytes) -> bytes:
-        """An item that it leaves alone keeps its bytes."""
+        """Masks an encoded item. One that it leaves alone keeps its bytes."""
         item = items.decode(data)
         return data if (masked := self.item(item)) == item else items.encode(masked, "An item")
 

@@ -37,7 +37,7 @@ def matcher_for(pattern: object, ignore_case: object = False) -> "Matcher":
 
 
 def typed(text: str) -> "Matcher | None":
-    """The matcher for what a person typed into a search box. None if that is blank."""
+    """Returns the matcher for what a person typed into a search box. None if that is blank."""
     return Literal(text.strip(), ignore_case=True) if _INVISIBLE.sub("", text).strip() else None
 
 
@@ -51,7 +51,9 @@ class Matcher:
         return (match.span() for match in self._regex.finditer(text))
 
     def spans_across(self, parts: Sequence[str]) -> Iterator[Span]:
-        """The matches that take in several parts, as if one character stood between two parts."""
+        """Returns the matches that take in several parts, as if one character stood between two
+        parts.
+        """
         return iter(())
 
     def is_in(self, text: str) -> bool:

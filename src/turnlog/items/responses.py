@@ -219,7 +219,7 @@ def _item(types: str, fields: Mapping[str, Rule], **options: Any) -> Shape:
 
 
 def _call(types: str, fields: Mapping[str, Rule]) -> Shape:
-    """A call, or its output."""
+    """Returns the shape of a call, or of its output."""
     links = each_of("call_id callId", LINK)
     return _item(
         types, {**links, "caller": _CALLER, "async": FLAG, "execution": EXECUTION, **fields}

@@ -151,7 +151,7 @@ def is_known_format(stored: str) -> bool:
 
 
 def texts_in(stored: str) -> tuple[list[str], bool]:
-    """The texts of a serialized value in order, and whether all of it could be read."""
+    """Returns the texts of a serialized value in order, and whether all of it could be read."""
     found: list[str] = []
 
     def note(text: str) -> str:

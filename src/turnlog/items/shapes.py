@@ -154,7 +154,7 @@ def each_of(keys: str, rule: Rule) -> dict[str, Rule]:
 
 
 def typed(types: str, fields: Mapping[str, Rule] | None = None, **options: Any) -> Shape:
-    """A shape that is known by its `type`."""
+    """Returns a shape that is known by its `type`."""
     return Shape({"type": label(types), **(fields or {})}, tag="type", **options)
 
 

@@ -63,7 +63,10 @@ def rewrite(text: str, edit: Edit, quotings: int = 0) -> str:
 def _rewrite_value(
     match: re.Match[str], edit: Edit, in_json: bool, quotings: int
 ) -> tuple[str, str] | None:
-    """The new source of a string or a number, and the text that it stands for. None if it stays."""
+    """Returns the new source of a string or a number, and the text that it stands for.
+
+    None if it stays.
+    """
     source, body = match[0], match["single"] if match["double"] is None else match["double"]
     if body is None:
         edited = edit(source)
@@ -89,7 +92,10 @@ def _rewrite_value(
 
 
 def renamed(key: str, edit: Edit, old: Container[str], new: Collection[str]) -> str | None:
-    """The edited name of a key on its way from `old` to `new`. None if no name is free for it."""
+    """Returns the edited name of a key on its way from `old` to `new`.
+
+    None if no name is free for it.
+    """
     name = edit(key)
     if name != key and (name in old or name in new):
         # Keys that are redacted alike are numbered, in digits that `\d` does not match.
@@ -100,7 +106,7 @@ def renamed(key: str, edit: Edit, old: Container[str], new: Collection[str]) -> 
 
 
 def unescaped(text: str) -> str:
-    """The text with each escape of JSON or of Python turned into its character."""
+    """Returns the text with each escape of JSON or of Python turned into its character."""
 
     def character(match: re.Match[str]) -> str:
         if match[0][1] in "xU":

@@ -101,7 +101,7 @@ class Walk:
         return edited
 
     def _parts(self, members: list[Any], rule: Rule) -> list[Any]:
-        """The members of a list, with the text that runs across its text parts edited."""
+        """Returns the members of a list, with the text that runs across its text parts edited."""
         if len(members) < 2:
             return members
         texts = {n: t for n, each in enumerate(members) if (t := _text_of(each, rule)) is not None}
@@ -116,7 +116,7 @@ class Walk:
 
 
 def _text_of(member: Any, rule: Rule) -> str | None:
-    """The text of a list's member, if that is a text part."""
+    """Returns the text of a list's member, if that is a text part."""
     if isinstance(shape := _chosen(rule, member), Shape) and isinstance(member, dict):
         member = member.get("text") if shape.tag == "type" and "text" in shape.fields else None
     return member if isinstance(member, str) else None
@@ -129,7 +129,7 @@ def _without_tokens(value: Any) -> Any:
 
 
 def _spelt_by(members: list[Any]) -> list[str]:
-    """The text that a list of tokens spells, by its strings and by its bytes."""
+    """Returns the text that a list of tokens spells, by its strings and by its bytes."""
     keys = TOKENS
     tokens = [
         each

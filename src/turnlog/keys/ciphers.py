@@ -47,7 +47,7 @@ class Cipher:
         return nonce + self._aead.encrypt(nonce, plaintext, context)
 
     def encrypt_numbered(self, plaintexts: Numbered, context: bytes) -> Numbered:
-        """Each one's number is joined to `context`."""
+        """Encrypts each plaintext, bound to `context` and to its number."""
         encrypt, random = self._aead.encrypt, os.urandom(NONCE_BYTES * len(plaintexts))
         ciphertexts, start = {}, 0
         for number, plaintext in plaintexts.items():
@@ -66,7 +66,10 @@ class Cipher:
             return None
 
     def decrypt(self, ciphertext: bytes, context: bytes) -> bytes | None:
-        """None unless it is authentic. SQLite can hand back a value of any type."""
+        """Returns the plaintext, or None unless it is authentic.
+
+        SQLite can hand back a value of any type.
+        """
         try:
             return self._aead.decrypt(ciphertext[NONCE], ciphertext[_BODY], context)
         except (InvalidTag, TypeError, ValueError):
@@ -104,11 +107,14 @@ class DataKey:
         return plaintext
 
     def salt(self, ciphertext: bytes) -> bytes:
-        """It takes the nonce as well as the key, so it is destroyed with the ciphertext."""
+        """Returns the salt of a content's commitment.
+
+        It takes the nonce as well as the key, so it is destroyed with the ciphertext.
+        """
         return self._salt(ciphertext[NONCE])
 
     def encrypt_note(self, plaintext: bytes) -> bytes:
-        """For what is stored outside the session, and has to become unreadable with it."""
+        """Encrypts what is stored outside the session, and has to become unreadable with it."""
         return self._cipher.encrypt(plaintext, self._context + _NOTE)
 
     def decrypt_note(self, ciphertext: bytes) -> bytes:

@@ -57,7 +57,10 @@ class Keyring:
     def unlock(
         cls, store_id: bytes, stored: Sequence[object], masters: Sequence[KeyProvider]
     ) -> Self:
-        """`stored` is the wrapped keyring and, during a rotation, the next one."""
+        """Unwraps a keyring.
+
+        `stored` is the wrapped keyring and, during a rotation, the next one.
+        """
         current, *following = (each for each in stored if each is not None)
         note = _MID_ROTATION if following else "Use the key that it was made with, or rotated to."
         secrets = _unwrap(store_id, current, masters, note)
@@ -81,13 +84,16 @@ class Keyring:
         return type(self)(self.store_id, msgspec.structs.replace(self._secrets, wrapping=wrapping))
 
     def renewed(self) -> Self:
-        """A successor store's. It keeps only the `lookup` key, which alone finds nothing there."""
+        """Makes a successor store's keyring.
+
+        It keeps only the `lookup` key, which alone finds nothing there.
+        """
         lookup, renewals = self._secrets.lookup, [*self._secrets.renewals, new_key()]
         secrets = Secrets({1: new_key()}, new_key(), lookup, new_key(), new_key(), renewals)
         return type(self)(os.urandom(16), secrets)
 
     def for_checking(self) -> Secrets:
-        """What another process needs in order to verify. It cannot sign as the store."""
+        """Returns what another process needs in order to verify. That cannot sign as the store."""
         return msgspec.structs.replace(self._secrets, signing=new_key())
 
     def is_current(self, wrapped: object) -> bool:
@@ -98,7 +104,7 @@ class Keyring:
         return _INTEGRITY_KEY_NUMBER + self._integrity(frame(domain, *parts))
 
     def event_mac(self, event_hash: bytes) -> bytes:
-        """`mac`, for the commonest input."""
+        """Returns the MAC of an event's hash, faster than `mac` would."""
         return _INTEGRITY_KEY_NUMBER + self._integrity(_EVENT_MAC_PREFIX + event_hash)
 
     def is_authentic(self, mac: object, domain: bytes, *parts: bytes) -> bool:
@@ -112,11 +118,14 @@ class Keyring:
         return found
 
     def original_lookup(self, domain: bytes, *parts: bytes) -> bytes:
-        """As the first of a line of stores made it. It is only ever a part of another lookup."""
+        """Returns the keyed hash as it was before any copy under new keys.
+
+        It is only ever a part of another lookup.
+        """
         return self._lookup(frame(domain, *parts))[:LOOKUP_BYTES]
 
     def renewed_lookup(self, old: bytes) -> bytes:
-        """From what the store before this one held."""
+        """Turns a lookup of the store that this one succeeds into this store's."""
         return self._renewals[-1](old)[:LOOKUP_BYTES]
 
     def subject_lookup(self, subject: str | None) -> bytes | None:
@@ -148,12 +157,12 @@ class Keyring:
         raise damaged("its data key is missing or fails authentication", uid)
 
     def audit_key(self, uid: bytes) -> DataKey:
-        """For the details of an erase event, which outlive the session's own key."""
+        """Returns the key for an erasure's details, which outlive the session's own key."""
         return DataKey(self._secrets.audit, self.store_id, uid)
 
 
 def is_under(master: KeyProvider, store_id: bytes, wrapped: bytes) -> bool:
-    """Whether the keyring is wrapped under the key that `master` wraps with now."""
+    """True if the keyring is wrapped under the key that `master` wraps with now."""
     try:
         _unwrap(store_id, wrapped, [master], "")
     except WrongKeyError:

@@ -20,12 +20,12 @@ _HOW_TO_MAKE_ONE = (
 
 
 def generate_key() -> str:
-    """A new master key, as text for `TURNLOG_KEY` or `Store(key=...)`."""
+    """Returns a new master key, as text for `TURNLOG_KEY` or `Store(key=...)`."""
     return base64.urlsafe_b64encode(new_key()).decode()
 
 
 def master_keys(key: Key | Sequence[Key] | None) -> list[KeyProvider]:
-    """The keys to try, newest first."""
+    """Returns the keys to try, newest first."""
     given: Sequence[object]
     if key is not None:
         source, given = "key=", key if isinstance(key, list | tuple) else [key]

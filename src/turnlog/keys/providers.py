@@ -207,7 +207,10 @@ def _cause(kind: str, words: str, token: object = None) -> str:
 
 
 def _network_fault(error: BaseException | None) -> str:
-    """The system's own words. The HTTP libraries' messages can quote a header or a password."""
+    """Returns the system's own words.
+
+    The HTTP libraries' messages can quote a header or a password.
+    """
     while error is not None:
         if isinstance(error, OSError) and isinstance(error.strerror, str):
             return error.strerror

@@ -38,7 +38,10 @@ class Reading(NamedTuple):
 async def record_read(
     backend: Backend, waiter: Waiter, reader: Reading, uid: bytes, what: str | None = None
 ) -> None:
-    """Whoever calls this shows nothing unless it returns. An empty `uid` is the whole store."""
+    """Puts a read on record.
+
+    The caller shows nothing unless this returns. An empty `uid` is the whole store.
+    """
     recent, key, now = backend.access.recent_reads, (reader, uid, what), times.now()
     if 0 <= now - recent.get(key, 0) < FOLDED_FOR:
         return
@@ -89,7 +92,10 @@ async def record_refusal(
     cause: str,
     subject: str | None = None,
 ) -> None:
-    """`subject` is who asked for someone else's session. The refusal stands whatever happens."""
+    """Puts a refused call on record.
+
+    `subject` is who asked for someone else's session. The refusal stands whatever happens.
+    """
     is_a_stranger = subject is not None or call in ("read", "write")
     if is_a_stranger and not _has_room(backend):
         return
@@ -111,7 +117,10 @@ def record_refusal_now(
 
 
 def _has_room(backend: Backend) -> bool:
-    """Anyone who can guess session ids can cause these, so they must not fill the log."""
+    """True if another stranger's refusal may be recorded.
+
+    Anyone who guesses ids causes these, so they are limited.
+    """
     access, minute = backend.access, times.now() // 60_000_000
     if access.minute != minute:
         access.minute, access.strangers = minute, 0
@@ -165,5 +174,8 @@ def _in_slots(admin: Log, kind: str, uid: bytes, period: int) -> Iterator[Stored
 
 
 def _slot(admin: Log, kind: str, uid: bytes, period: int, number: int) -> bytes:
-    """It holds nothing of the record, as a hash would let a key holder guess at the purpose."""
+    """Returns the key under which a read or a refusal is filed.
+
+    It holds nothing of the record, as a hash would let a key holder guess at the purpose.
+    """
     return admin.keyring.lookup(b"slot", kind.encode(), uid, integer(period), integer(number))

@@ -60,7 +60,10 @@ def targets_of(backend: Backend, transaction: Transaction, kind: str) -> set[byt
 
 
 def closed(admin: Log, target: bytes, details: Details, keys: Collection[str]) -> Details:
-    """With `keys` made private. They are dropped if the target has been erased meanwhile."""
+    """Returns the details with `keys` made private.
+
+    Those are dropped if the target has been erased.
+    """
     private = {key: details[key] for key in keys if key in details}
     public = {name: each for name, each in details.items() if name != PRIVATE}
     if not target or not private:
@@ -75,7 +78,7 @@ def closed(admin: Log, target: bytes, details: Details, keys: Collection[str]) -
 def private_parts(
     admin: Log, events: Sequence[StoredEvent], details: Sequence[Details]
 ) -> list[Details]:
-    """Empty where there is none, or no key to it any more."""
+    """Returns each act's private part, which is empty if there is none or its key is gone."""
     pairs = [(e.header.target, each.get(PRIVATE)) for e, each in zip(events, details, strict=True)]
     keys = {target: _key_of(admin, target) for target in {t for t, note in pairs if note}}
     return [
@@ -85,7 +88,7 @@ def private_parts(
 
 
 def opened(log: Log, events: Sequence[StoredEvent]) -> list[Details]:
-    """As `Log.details`, with the private parts."""
+    """Returns the events' details together with their private parts."""
     details = log.details(events)
     if not any(PRIVATE in each for each in details):
         return details
@@ -95,7 +98,10 @@ def opened(log: Log, events: Sequence[StoredEvent]) -> list[Details]:
 def opened_past_damage(
     log: Log, events: Sequence[StoredEvent], note: Callable[[bytes, TamperError], object]
 ) -> list[Details]:
-    """As `opened`. An act whose target's key is damaged lacks its private part, and is noted."""
+    """Returns the same as `opened`.
+
+    An act whose target's key is damaged lacks its private part, and is noted.
+    """
     with suppress(TamperError):
         return opened(log, events)
     found = log.details(events)
@@ -108,7 +114,7 @@ def opened_past_damage(
 
 
 def lasting_actor(target: Log, actor: str | None) -> str | None:
-    """The name for an event that outlasts the erasure of `target`."""
+    """Returns the name for an event that outlasts the erasure of `target`."""
     return THE_SUBJECT if actor is not None and belongs_to(target, actor) else actor
 
 

@@ -126,7 +126,7 @@ class Backend:
         self.database.require(self.keyrings.lease)
 
     def masked(self, data: T) -> T:
-        """A reason, metadata, or any other JSON with no structure to keep."""
+        """Masks a reason, metadata, or any other JSON with no structure to keep."""
         return data if self.mask is None else self.mask.data(data)
 
     def ref(self, session_id: str, owner: Owner = ...) -> SessionRef:

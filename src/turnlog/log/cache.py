@@ -56,7 +56,10 @@ class Cache:
         self.holds: dict[str, Any] = {}  # the last reading of each kind of hold, with its `head`
 
     def get(self, lookup: bytes, uid: bytes) -> Known | None:
-        """`uid` is the session that has this id now. An earlier one's content is dropped."""
+        """Returns what is cached of a session.
+
+        `uid` is the session that has this id now. An earlier one's content is dropped.
+        """
         memory, key = self.memory, self._space + lookup
         with memory.lock:
             known = memory.sessions.get(key)
@@ -70,7 +73,10 @@ class Cache:
     def remember(
         self, row: Row, head: Head, key: DataKey, fresh: Contents, ancestors: tuple[bytes, ...]
     ) -> None:
-        """`ancestors` are hashes of events that the log of `head` is known to hold."""
+        """Caches a session's head and content.
+
+        `ancestors` are hashes of events that the log of `head` is known to hold.
+        """
         memory, place = self.memory, self._space + head.lookup
         added = sum(map(len, fresh.values())) + _CONTENT_OVERHEAD * len(fresh)
         if _SESSION_OVERHEAD + added > memory.max_bytes:

@@ -38,7 +38,9 @@ class Checkpoints(ForkAware):
         self.supplied = self.trusted = None
 
     def hand_over(self) -> None:
-        """One at a time, and always the newest, so that an older one never replaces it."""
+        """Gives the newest checkpoint to `on_checkpoint`, one call at a time, so that an older one
+        never replaces it.
+        """
         if self._on_checkpoint is None:
             return
         try:

@@ -18,7 +18,7 @@ def parent(log: Log) -> str | None:
 
 
 def children(backend: Backend, uid: bytes, transaction: Transaction) -> dict[bytes, bytes | None]:
-    """The uid and lookup of each fork of one session, as the index has them."""
+    """Returns the uid and lookup of each fork of one session, as the index has them."""
     rows = transaction.rows(queries.FORKS, origin=backend.keyrings.latest.origin_lookup(uid))
     return {fork: lookup for fork, lookup in rows if isinstance(fork, bytes)}
 
@@ -26,7 +26,7 @@ def children(backend: Backend, uid: bytes, transaction: Transaction) -> dict[byt
 def descendants(
     backend: Backend, transaction: Transaction, uids: Sequence[bytes]
 ) -> dict[bytes, bytes | None]:
-    """The uid and lookup of each fork of `uids`, and of their forks, as the index has them."""
+    """Returns the uid and lookup of each fork of `uids` and of theirs, as the index has them."""
     roots, pending, found = set(uids), list(uids), {}
     while pending:
         for uid, lookup in children(backend, pending.pop(), transaction).items():
@@ -39,7 +39,9 @@ def descendants(
 def live_forks(
     backend: Backend, transaction: Transaction, uids: Sequence[bytes]
 ) -> dict[bytes, str | None]:
-    """The other sessions that descend from `uids` and hold content, with their readable ids."""
+    """Returns the other sessions that descend from `uids` and hold content, with their readable
+    ids.
+    """
     found: dict[bytes, str | None] = {}
     for uid in descendants(backend, transaction, uids):
         try:
@@ -52,6 +54,6 @@ def live_forks(
 
 
 def forks_of(backend: Backend, transaction: Transaction, uids: Sequence[bytes]) -> list[str]:
-    """The ids of `live_forks`, with the uid for one that cannot be read."""
+    """Returns the ids of `live_forks`, with the uid for one that cannot be read."""
     forks = live_forks(backend, transaction, uids).items()
     return sorted(uid.hex() if name is None else name for uid, name in forks)

@@ -110,7 +110,10 @@ class Holds:
         return names
 
     def _parent(self, log: Log, origin: bytes) -> tuple[Log, bytes] | None:
-        """A fork's parent and the parent's own origin. None if erasure or damage hides them."""
+        """Returns a fork's parent and the parent's own origin.
+
+        None if erasure or damage hides them.
+        """
         with suppress(TamperError):
             [details] = log.details([log.event(1)])
             uid = bytes.fromhex(details.get("origin", {}).get("uid", ""))
@@ -149,7 +152,7 @@ def on_the_session(log: Log) -> Iterator[Placed]:
 
 
 def has_hold(log: Log, name: str) -> bool:
-    """Whether the session itself has this hold. Asking again reads only the newer events."""
+    """True if the session itself has this hold. Asking again reads only the newer events."""
     return name in _remembered(log, "hold").held.get(b"", ())
 
 

@@ -33,7 +33,7 @@ class Keyrings:
         self._unlock(rows[0])
 
     def stored(self, transaction: Reader) -> Keyring:
-        """The keyring as this transaction sees it."""
+        """Returns the keyring as this transaction sees it."""
         return self.with_row(transaction)[1]
 
     def with_row(self, transaction: Reader) -> tuple[Row, Keyring]:
@@ -50,7 +50,10 @@ class Keyrings:
         return self._unlock(rows[0])
 
     def _check_is_ours(self, rows: list[Row]) -> None:
-        """Under another store's keyring, every session would look empty."""
+        """Raises if the database now holds another store.
+
+        Under another store's keyring, every session would look empty.
+        """
         if [row[0] for row in rows] != [self.latest.store_id]:
             self.is_replaced = True
             raise replaced()

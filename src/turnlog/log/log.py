@@ -74,7 +74,7 @@ class Log:
         return self.ids(0, head.count, head)
 
     def origins(self, ids: Sequence[int]) -> list[StoredEvent]:
-        """For each item, the event that stored it."""
+        """Returns, for each item, the event that stored it."""
         if not ids:
             return []
         versions = contents.versions(self.transaction, self.uid, ids)
@@ -89,14 +89,16 @@ class Log:
         return found
 
     def contents(self, ids: Sequence[int], *, keep: bool = True) -> list[bytes]:
-        """The plaintexts of `ids`, in that order. `keep` lets them into the cache."""
+        """Returns the plaintexts of `ids`, in that order. `keep` lets them into the cache."""
         found = self._contents(ids, keep)
         if self.memory and ids:
             self.memory.note(self, zip(ids, found, strict=True))
         return found
 
     def without_destroyed_text(self, given: Sequence[bytes]) -> Sequence[bytes]:
-        """The items as `append` would store them, for a writer that first looks for equal ones."""
+        """Returns the items as `append` would store them, for a writer that first looks for equal
+        ones.
+        """
         return self.memory.items(self, given) if self.memory else given
 
     def _contents(self, ids: Sequence[int], keep: bool) -> list[bytes]:
@@ -120,7 +122,7 @@ class Log:
         return [found.get(content_id) or known[content_id] for content_id in ids]
 
     def replacements(self, ids: Sequence[int] | None = None) -> Replacements:
-        """The id that stands in for each redacted one, at least for those among `ids`."""
+        """Returns the id that stands in for each redacted one, at least for those among `ids`."""
         pages = self.head.replacement_pages
         if pages and ids is not None:
             lowest, highest = min(ids, default=1), max(ids, default=0)
@@ -133,7 +135,7 @@ class Log:
         return self._unfolded[1]
 
     def holds_items(self, ids: Sequence[int], given: Sequence[bytes]) -> bool:
-        """Whether `ids` are these items. One that was redacted can no longer be told apart."""
+        """True if `ids` are these items. One that was redacted can no longer be told apart."""
         replaced = self.replacements(ids)
         return len(ids) == len(given) and all(
             item_id in replaced or items.same_item(stored, item)
@@ -256,11 +258,14 @@ class Log:
         return event
 
     def replacement_ids(self) -> set[int]:
-        """Redaction took these ids for storage. They are in no list."""
+        """Returns the ids that redactions took for storage. They are in no list."""
         return {each for event in self.events(kinds=["redact"]) for each in event.item_ids}
 
     def details(self, events: Sequence[StoredEvent]) -> list[dict[str, Any]]:
-        """Of an erased session, only the erase event has any left, and the actors it kept."""
+        """Returns the events' details.
+
+        An erased session has only those of its erasure, and the actors that it kept.
+        """
         first = self.head.version if self.head.erased else 1
         ids = [details_id(e.version) for e in events if e.header.details and e.version >= first]
         found = dict(zip(ids, items.decode_items(self.contents(ids, keep=False)), strict=True))
@@ -270,12 +275,12 @@ class Log:
         return [found.get(details_id(event.version), {}) for event in events]
 
     def details_at(self, version: int) -> dict[str, Any]:
-        """Of an event that is known to have some. They go into the cache."""
+        """Returns the details of an event that is known to have some, through the cache."""
         details: dict[str, Any] = items.decode(self.contents([details_id(version)])[0])
         return details
 
     def description(self) -> dict[str, Any]:
-        """The session's id, subject and metadata."""
+        """Returns the session's id, subject and metadata."""
         if self.head.erased:
             return {}
         return description(self.uid, self.details_at(self.head.described_version))
@@ -285,7 +290,10 @@ class Log:
 
 
 def description(uid: bytes, details: dict[str, Any]) -> dict[str, Any]:
-    """The admin log is nobody's, though its first act may name a subject."""
+    """Picks the id, subject and metadata out of details.
+
+    The admin log has no subject, though its first act may name one.
+    """
     keys = ["session_id"] if uid == ADMIN_UID else _DESCRIBING
     return {key: details[key] for key in keys if key in details}
 

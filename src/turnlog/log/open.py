@@ -151,7 +151,9 @@ def belongs_to(log: Log, subject: str | None) -> bool:
 
 
 def _erased_log_seen_before(log: Log, ref: SessionRef) -> Log | None:
-    """A late writer must not revive a conversation, or write into its successor."""
+    """Returns the erased session that this id used to mean, so that a late writer neither revives
+    it nor writes into its successor.
+    """
     for row in log.transaction.rows(queries.SESSION_BY_UID, uid=ref.seen_uid):
         if row[1] is None and row[2] is not None:
             return open_by_uid(log.backend, log.transaction, ref.seen_uid, row=row)
@@ -183,7 +185,10 @@ def _data_key(log: Log, wrapped: object) -> DataKey:
 
 
 def _still_holds(log: Log, known: Known) -> bool:
-    """After a restore or a failover, the same ids can come to mean other items."""
+    """True if the cached content is still that of this log.
+
+    After a restore or a failover, the same ids can come to mean other items.
+    """
     if log.head.erased or known.head.redactions != log.head.redactions:
         log.backend.cache.forget(known.head.lookup)  # at once, as the call may go on to raise
         return False

@@ -30,7 +30,7 @@ def head_at(log: Log, at: At | None) -> Head:
 
 
 def _at_time(log: Log, time: int) -> Head:
-    """The head after the last event that is dated no later than `time`.
+    """Returns the head after the last event that is dated no later than `time`.
 
     An event from a clock that ran ahead can stand before that one, so the search does not end at
     the first later event. It ends at the next snapshot whose own time is sound.
@@ -52,7 +52,7 @@ def _at_time(log: Log, time: int) -> Head:
 
 
 def _snapshot(log: Log, query: Query, version: int, time: int, **more: int) -> Head | None:
-    """The one that `query` finds, which is past neither `version` nor `time`."""
+    """Returns the one that `query` finds, which is past neither `version` nor `time`."""
     for (state,) in log.rows(query, version=version, time=max(time, 0), **more):
         snapshot = authentic_state(log.keyring, SNAPSHOT, log.uid, state)
         if snapshot is None or snapshot.version > version or snapshot.time > time:

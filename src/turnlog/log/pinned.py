@@ -31,7 +31,10 @@ class PinnedLog:
     """
 
     def __init__(self, log: Log, read: Read | None = None) -> None:
-        """`read` gives each job its log. By default, that is a read of its own by the uid."""
+        """Pins the log's head.
+
+        `read` gives each job its log. By default, that is a read of its own by the uid.
+        """
         self.uid, self.head = log.uid, log.head
         self._read = read or partial(read_by_uid, log.backend, log.uid)
 

@@ -24,7 +24,7 @@ _Damage = dict[bytes, TamperError]  # by uid
 
 
 def feed(backend: Backend, after: int, limit: int, on_problem: OnProblem | None) -> list[Change]:
-    """A page of changes. An event that damage has made unreadable keeps its position."""
+    """Returns a page of changes. An event that damage has made unreadable keeps its position."""
     unsealable: list[Problem] = []
     if not backend.database.read_only:
         seal(backend, on_problem=unsealable.append)
@@ -75,7 +75,7 @@ class _LeafReader:
         self.damage: _Damage = {}
 
     def events(self, uid: bytes, hashes: dict[int, bytes]) -> _Found:
-        """The session's id, and those of the events that can be read, by version."""
+        """Returns the session's id, and those of the events that can be read, by version."""
         session_id, events = None, {}
         try:
             log = open_by_uid(self._backend, self._transaction, uid)
@@ -101,7 +101,7 @@ class _LeafReader:
         return {e.version: _without_content(e) for e in map(read.public_event, stored, details)}
 
     def _headers(self, uid: bytes, hashes: dict[int, bytes]) -> dict[int, Event]:
-        """Of a quarantined session, the feed gives the headers that are still sound."""
+        """Returns the events of a quarantined session whose headers are still sound."""
         events = {}
         with suppress(TamperError):
             log = open_by_uid(self._backend, self._transaction, uid, salvage=True)

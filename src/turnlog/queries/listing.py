@@ -34,7 +34,9 @@ def recent_sessions(
     after: str | None,
     on_problem: OnProblem | None,
 ) -> list[SessionInfo]:
-    """A page of sound sessions. It is filled past any damage, so only the last page is short.
+    """Returns a page of sound sessions.
+
+    It is filled past any damage, so only the last page is short.
 
     Only a decrypted description tells whether it matches, so `match` scans, a batch at a time.
     """
@@ -76,7 +78,10 @@ def recent_sessions(
 
 
 def _unlisted(backend: Backend, transaction: Transaction, subject: str | None) -> _Damage:
-    """The sessions that damage keeps off every page. A quarantined one's is on record already."""
+    """Returns the sessions that damage keeps off every page.
+
+    A quarantined one's is on record already.
+    """
     query = queries.UNLISTED if subject is None else queries.UNLISTED_OF_SUBJECT
     rows = transaction.rows(query, subject=backend.keyrings.latest.subject_lookup(subject))
     uids = {uid for (uid,) in rows} - {ADMIN_UID}
@@ -87,7 +92,10 @@ def _unlisted(backend: Backend, transaction: Transaction, subject: str | None) -
 def listed_rows(
     backend: Backend, transaction: Transaction, subject: str | None, after: Place, limit: int
 ) -> list[Row]:
-    """Each is the row that a Log is opened from, and then its time in the list."""
+    """Returns a page of rows.
+
+    Each is the row that a Log is opened from, and then its time in the list.
+    """
     return transaction.rows(
         queries.RECENT_SESSIONS if subject is None else queries.RECENT_SESSIONS_OF_SUBJECT,
         subject=backend.keyrings.latest.subject_lookup(subject),
@@ -105,7 +113,7 @@ def _listed_log(backend: Backend, transaction: Transaction, row: Row, subject: s
 
 
 def misplacement(log: Log, listed: Row, asked_for: str | None, subject: str | None) -> str | None:
-    """What is wrong with a session's place in a list, if anything. `subject` is its own."""
+    """Says what is wrong with a session's place in a list, if anything. `subject` is its own."""
     if listed[-1] != listed_time(log.uid, log.head) or asked_for not in (None, subject):
         return "it is listed under another time or subject"
     return None

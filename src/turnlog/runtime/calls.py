@@ -95,7 +95,7 @@ class Call:
         self.taken = threading.Lock()
 
     def time_left(self) -> float:
-        """How much longer it may wait for a thread, or for its tenant's key."""
+        """Returns how much longer it may wait for a thread, or for its tenant's key."""
         asking_since = self.lease and self.lease.asking_since
         since = max(self.made, asking_since or self.workers.last_success)
         return since + max(self._timeout, TIME_TO_START) - time.monotonic()
@@ -117,7 +117,7 @@ class Call:
         self.notify()
 
     def run(self) -> Callable[[], None] | None:
-        """As a task of `workers`."""
+        """Does the work on one of `workers`, and returns what tells the caller."""
         if not self.taken.acquire(False):
             return None
         try:
@@ -184,7 +184,7 @@ class Blocking:
         return wait_for(call)
 
     async def run(self, call: Call) -> Any:
-        """For work that itself only waits for other calls, which may be interrupted anywhere."""
+        """Runs work here that only waits for other calls, and so may be interrupted anywhere."""
         return call.work()
 
     async def call(self, function: Callable[[], Any]) -> Any:
@@ -269,7 +269,10 @@ class _Waiting:
         call.notify = partial(inbox.deliver, self)
 
     async def settled(self) -> None:
-        """A cancelled write still runs, and the task hears of the cancellation once it has."""
+        """Waits for a cancelled write, which still runs.
+
+        The task hears of the cancellation afterwards.
+        """
         # anyio cancels a task on every turn of the loop until it leaves the scope, or is shielded.
         anyio = sys.modules.get("anyio")
         with anyio.CancelScope(shield=True) if anyio else nullcontext():

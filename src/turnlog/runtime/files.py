@@ -23,7 +23,7 @@ def open_for_reading(file: File) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_for_writing(file: File, *, replace: bool = False) -> Iterator[IO[bytes]]:
-    """A path gets the whole file or nothing, and only its owner can read it."""
+    """Opens a file. A path gets the whole file or nothing, and only its owner can read it."""
     if isinstance(file, io.FileIO):  # Unbuffered, it may write only a part and not raise.
         with open(file.fileno(), "wb", closefd=False) as buffered:
             yield buffered

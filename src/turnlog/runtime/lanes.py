@@ -70,7 +70,7 @@ class Lanes:
         return self._serve(opened[0]) if opened else None
 
     def _serve(self, lane: _Lane) -> Report:
-        """One attempt to commit the writes at the front of a lane."""
+        """Makes one attempt to commit the writes at the front of a lane."""
         group: list[Call] = []
         while lane.writes and len(group) < (1 if lane.alone else self._largest_group):
             write = lane.writes.popleft()

@@ -51,7 +51,7 @@ class Lease(ForkAware):
             raise failure
 
     def is_pending(self, made: float) -> bool:
-        """Whether a call that was made at the time `made` would have to wait for the service."""
+        """True if a call that was made at the time `made` would have to wait for the service."""
         try:
             self.check(made)
         except Exception as error:  # The call meets any other error too, and reports it.
@@ -70,7 +70,7 @@ class Lease(ForkAware):
         call.resume()
 
     def holds_calls(self) -> bool:
-        """Whether any call still waits. Those whose time is up are failed first."""
+        """True if any call still waits. Those whose time is up are failed first."""
         with self._answered:
             calls = list(self._held)
         for call in calls:

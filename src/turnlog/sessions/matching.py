@@ -80,7 +80,7 @@ def _nth_with_nth(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair
 
 
 def _longest_rising(pairs: Sequence[Pair]) -> list[Pair]:
-    """The longest subsequence that rises in the old list too."""
+    """Returns the longest subsequence that rises in the old list too."""
     ends: list[int] = []  # for each length, the lowest old index that such a subsequence ends at
     ranks = []
     for old_index, _ in pairs:

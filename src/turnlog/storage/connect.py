@@ -71,7 +71,9 @@ def _open_sqlite(url: URL, create: bool, timeout: float) -> Database:
 
 
 def _read_only(path: Path) -> Any:
-    """To read a file at rest under its locks, SQLite would have to make two files beside it."""
+    """Opens a file at rest without its locks, for which SQLite would have to make two files beside
+    it.
+    """
     import sqlite3
 
     uri = f"{path.as_uri()}?mode=ro&immutable={int(not is_in_use(path))}"
@@ -83,7 +85,10 @@ def is_in_use(path: Path) -> bool:
 
 
 def without_changing(location: Location) -> Location:
-    """For verifying. Closing a SQLite file that was opened for writing would merge its WAL in."""
+    """Returns a location that only reads.
+
+    Closing a SQLite file that was opened for writing would merge its WAL in.
+    """
     if isinstance(location, Engine):
         return location
     url = to_url(location)

@@ -99,7 +99,7 @@ class Database(ABC):
         self.lease: Lease | None = None
 
     def require(self, lease: Lease) -> None:
-        """From now on, every call needs the lease."""
+        """Makes every later call depend on the lease."""
         self.lease, self._threads.leases[lease] = lease, None
 
     # For blocking callers
@@ -122,7 +122,7 @@ class Database(ABC):
         return result
 
     def snapshot(self) -> Snapshot:
-        """For long work, which stays on the caller's thread and sends each statement on its own."""
+        """Returns one view of the database for long work, which stays on the caller's thread."""
         snapshot = Snapshot(
             self._block_on,
             self._clean_up,
@@ -209,7 +209,7 @@ class Database(ABC):
         return Call(job, self._submit, self._threads.pools.writers, self.timeout, locks)
 
     def task_call(self, work: Callable[[], Any]) -> Call:
-        """`work` makes blocking calls of its own, and may write."""
+        """Returns a call for work that makes blocking calls of its own, and may write."""
         return Call(work, self._submit, self._threads.pools.tasks, self.timeout, ())
 
     def store_job_call(self, work: Callable[[], Any]) -> Call:
@@ -217,11 +217,11 @@ class Database(ABC):
         return Call(work, self._submit, self._threads.pools.store_jobs, self.timeout, ())
 
     def lease_call(self) -> Call:
-        """A call that does nothing but need the lease."""
+        """Returns a call that does nothing but need the lease."""
         return Call(lambda: None, self._submit, self._threads.pools.readers, self.timeout)
 
     def has_a_backlog(self) -> bool:
-        """Whether more than one async read is under way."""
+        """True if more than one async read is under way."""
         return self._threads.pools.readers.unfinished > 1
 
     @abstractmethod
@@ -229,7 +229,7 @@ class Database(ABC):
         """Removes a tenant's tables, and then its schema or its file."""
 
     def let_go(self) -> None:
-        """For a tenant that is gone."""
+        """Notes that the tenant is gone."""
         self.is_gone = True
 
     def check_writable(self) -> None:
@@ -279,7 +279,7 @@ class Database(ABC):
         return None
 
     def _after_writers(self, locks: Sequence[bytes]) -> AbstractContextManager[Transaction]:
-        """A transaction that begins once a commit that got no answer has ended."""
+        """Returns a transaction that begins once a commit that got no answer has ended."""
         return self._writing(locks, 0.25)
 
     # On the store's threads
@@ -291,7 +291,7 @@ class Database(ABC):
         return result
 
     def _clean_up(self, work: Callable[[], object]) -> None:
-        """As `_block_on`, for work that has to be done even if the tenant's key is revoked."""
+        """Runs work on a worker and waits for it, even if the tenant's key is revoked."""
         wait_for(Call(work, self._queue, self._threads.pools.blocking_readers, self.timeout))
 
     def _submit(self, call: Call) -> None:
@@ -416,7 +416,7 @@ class Database(ABC):
         raise UnavailableError(cause)
 
     def _check_lease(self, write: Call, patience: float) -> None:
-        """A write waits for its tenant's key as for a lock: in its lane, and so in order."""
+        """Has a write wait for its tenant's key as for a lock: in its lane, and so in order."""
         try:
             if self.lease:
                 self.lease.check(write.made, max(patience, TIME_TO_START - self.timeout))

@@ -27,7 +27,7 @@ def _last_version() -> Any:
 
 
 def _session_state(*more: Any, listed: bool = False) -> Select[*tuple[Any, ...]]:
-    """The row that a Log is opened from. `listed` leaves out a session that has no head."""
+    """Returns the row that a Log is opened from. `listed` leaves out a session that has no head."""
     stored = [as_declared(c) if listed else c for c in (sessions.c.data_key, heads.c.state)]
     state = sessions.c.uid, *stored, _last_version()
     joined = sessions.join(heads, heads.c.uid == sessions.c.uid, isouter=not listed)

@@ -37,7 +37,7 @@ class Query:
 def _compile(
     build: Callable[[], ClauseElement], suffix: str, dialect: Dialect
 ) -> tuple[str, Callable[[Values], Sequence[Any]]]:
-    """The SQL, and what puts its parameters in order."""
+    """Returns the SQL, and what puts its parameters in order."""
     compiler = build().compile(dialect=dialect)
     assert isinstance(compiler, SQLCompiler)
     names = compiler.positiontup or ()

@@ -20,7 +20,10 @@ _OPEN_FILES = 48  # idle connections, each with up to four descriptors
 
 
 def stem(tenant: str) -> str:
-    """The schema's or the file's name. Some file systems would confuse upper and lower case."""
+    """Returns the schema's or the file's name.
+
+    Some file systems would confuse upper and lower case.
+    """
     if not tenant:
         raise ValueError("A tenant's name must not be empty.")
     found = _PREFIX + re.sub(r"[^a-z0-9-]", lambda match: _escaped(match[0]), tenant)
@@ -35,7 +38,7 @@ def stem(tenant: str) -> str:
 def open_database(
     location: Location, tenant: str | None, *, create: bool, timeout: float, read_only: bool = False
 ) -> Database:
-    """A lone store's or one tenant's, with threads and connections of its own."""
+    """Opens a lone store's database or one tenant's, with threads and connections of its own."""
     if tenant is not None and (folder := _folder(location)):
         location, tenant = _file(folder, tenant, create), None
     if tenant is None:

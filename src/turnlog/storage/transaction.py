@@ -53,7 +53,10 @@ class Transaction(ABC):
 
     @abstractmethod
     def write_together(self, *writes: tuple[Query, Sequence[Values]]) -> None:
-        """None may need to see another's rows, as they may be sent as one statement."""
+        """Runs several writes.
+
+        None may need to see another's rows, as they may be sent as one statement.
+        """
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
@@ -68,7 +71,7 @@ class Transaction(ABC):
         """In a write, waits for whoever holds `lock` alone, and keeps such holders out."""
 
     def is_standby(self) -> bool:
-        """Whether this is a replica, which may not have caught up."""
+        """True if this is a replica, which may not have caught up."""
         return False
 
     def command(self, sql: str) -> None:

@@ -112,7 +112,7 @@ def _unknown_option(name: str, system: str) -> ValueError:
 
 
 def sqlite_path(url: URL) -> Path:
-    """The file that a SQLite URL names."""
+    """Returns the file that a SQLite URL names."""
     name = url.database or ""
     if name.startswith("file:") and "uri" in url.query:
         return Path(os.fsdecode(unquote_to_bytes(os.fsencode(urlsplit(name).path))))
@@ -128,7 +128,9 @@ def _from_file_uri(text: str) -> URL:
 
 
 def _sqlite_url(url: URL) -> URL:
-    """A plain path if that says it all, and otherwise an absolute `file:` URI with `uri=true`."""
+    """Returns a plain path if that says it all, and otherwise an absolute `file:` URI with
+    `uri=true`.
+    """
     if url.username or url.password or url.host or url.port:
         raise ValueError(_MALFORMED)
     name, options = url.database or ":memory:", _options(url)

@@ -108,7 +108,10 @@ def attesters(witnesses: Mapping[str, str] | None, tsa_url: str | None) -> list[
 def _proof(
     backend: Backend, old: int, checkpoint: Checkpoint, transaction: Transaction
 ) -> tuple[Checkpoint, list[bytes]]:
-    """If the witness is past the checkpoint, as after another process's seal, takes the newest."""
+    """Returns a checkpoint and its proof.
+
+    If the witness is past it, as after another process's seal, it takes the newest.
+    """
     tree = trusted_tree(backend, transaction)
     if old > tree.size:
         raise AnotherHistoryError(f"it has seen {old:,} events, and the store has {tree.size:,}")

@@ -44,7 +44,7 @@ def certificates(pem: object) -> "list[Certificate]":
 
 
 def request(checkpoint: Checkpoint) -> tuple[bytes, int]:
-    """A request for a token, and the nonce that the reply must repeat."""
+    """Returns a request for a token, and the nonce that the reply must repeat."""
     builder = library().TimestampRequestBuilder().data(checkpoint.note.body.encode())
     made = builder.hash_algorithm(library().HashAlgorithm.SHA256).build()
     return made.as_bytes(), made.nonce
@@ -78,7 +78,10 @@ def parse(token: bytes, checkpoint: Checkpoint, nonce: int | None = None) -> Rep
 def signed(
     token: bytes, checkpoint: Checkpoint, roots: "Sequence[Certificate]"
 ) -> tuple[str, datetime] | None:
-    """The name of the root that vouches for the token, and its time. None if no root does."""
+    """Returns the name of the root that vouches for the token, and its time.
+
+    None if no root does.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import Encoding
 

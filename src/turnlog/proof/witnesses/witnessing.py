@@ -87,7 +87,7 @@ class _Question:
     first_turn: float | None = None
 
     def awaits_key(self) -> bool:
-        """Whether its tenant's key service has yet to answer."""
+        """True if its tenant's key service has yet to answer."""
         self.first_turn = self.first_turn or time.monotonic()
         lease = self.backend.database.lease
         return lease is not None and lease.is_pending(self.first_turn)
@@ -109,7 +109,10 @@ class Line(ForkAware):
         self._waiting: OrderedDict[object, _Question] = OrderedDict()
 
     def put(self, question: _Question) -> None:
-        """A store's newer checkpoint takes the place of its older one, unless that is awaited."""
+        """Queues a question.
+
+        A store's newer checkpoint takes the place of its older one, unless that is awaited.
+        """
         key = id(question if question.is_awaited else question.backend)
         with self._lock:
             self._waiting[key] = question
@@ -118,7 +121,10 @@ class Line(ForkAware):
         self.task.schedule()
 
     def give_up(self, question: _Question) -> None:
-        """It is still asked, but as any other is, so that they do not pile up."""
+        """Stops waiting for a question.
+
+        It is still asked, but as any other is, so that they do not pile up.
+        """
         with self._lock:
             if self._waiting.pop(id(question), None):
                 self._waiting.setdefault(id(question.backend), question)
@@ -138,7 +144,7 @@ class Line(ForkAware):
 
 
 def finish(lines: Sequence[Line]) -> None:
-    """Before closing, gives the last checkpoint a moment to be answered."""
+    """Gives the last checkpoint a moment to be answered before the store closes."""
     deadline = time.monotonic() + _CLOSING_SECONDS
     for line in lines:
         line.task.wait(max(deadline - time.monotonic(), 0))
@@ -162,7 +168,7 @@ class Witnessing:
         return [what for (_, origin), what in self._alarms.copy().items() if origin == self._origin]
 
     def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
-        """Every seal calls this."""
+        """Queues a new checkpoint for each attester. Every seal calls this."""
         self._origin = checkpoint.origin
         for line in self.lines:
             if self._reached.get((line.attester, checkpoint.origin), -1) < checkpoint.size:
@@ -185,7 +191,7 @@ class Witnessing:
         return failures
 
     def answer(self, attester: Attester, question: _Question) -> None:
-        """On the attester's thread. It never raises."""
+        """Asks one attester in the background, and notes the outcome. It never raises."""
         backend, size = question.backend, question.checkpoint.size
         place = attester, question.checkpoint.origin
         reached = self._reached.get(place, -1)
@@ -213,7 +219,7 @@ class Witnessing:
         self._report(*place, question.failure)
 
     def _report(self, attester: Attester, origin: str, failure: _Failure) -> None:
-        """Once, and not again at each seal."""
+        """Logs a failure or raises the alarm, once and not again at each seal."""
         is_news = self._failures.get(attester) != failure
         self._failures[attester] = failure
         if not failure.is_alarm:
@@ -229,7 +235,10 @@ class Witnessing:
 
 
 def _check_is_live(transaction: Transaction) -> None:
-    """A backup or a standby lags behind what the witnesses saw, which is no cause for alarm."""
+    """Raises unless this is the live store.
+
+    A backup or a standby lags behind what the witnesses saw, which is no cause for alarm.
+    """
     if stored_fence(transaction) or transaction.is_standby():
         raise ReadOnlyError("it was not asked, as this database is not the live store")
 

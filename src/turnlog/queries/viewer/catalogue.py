@@ -62,7 +62,7 @@ class Catalogue:
         return log, brief | {"damage": damage}
 
     def brief(self, uid: bytes) -> Shown:
-        """For a uid that the store itself names."""
+        """Describes a session whose uid the store itself names, whatever state it is in."""
         try:
             return self.open(uid)[1]
         except ValueError:
@@ -74,7 +74,7 @@ class Catalogue:
         return list(map(self.brief, uids))
 
     def kin(self, log: Log) -> Shown:
-        """The session that it was forked from, and its own forks."""
+        """Returns the session that it was forked from, and its own forks."""
         forks = list(descendants(self.backend, self.transaction, [log.uid]))
         kin: Shown = {"forks": self.briefs(forks[:_FORKS]), "fork_count": len(forks)}
         with suppress(TamperError):  # The timeline marks the event.
@@ -84,7 +84,7 @@ class Catalogue:
         return kin
 
     def page(self, subject: str | None, after: str | None, size: int) -> Shown:
-        """Last updated first."""
+        """Returns a page of sessions, the last updated first."""
         place = listing.place_after(after)
         rows = listing.listed_rows(self.backend, self.transaction, subject, place, size + 1)
         found = []
@@ -100,13 +100,16 @@ class Catalogue:
         return {"rows": found, "after": listing.cursor_of(rows[size - 1]) if more else None}
 
     def unlisted(self) -> list[bytes]:
-        """The damaged and quarantined sessions that no page has. It goes through all sessions."""
+        """Returns the damaged and quarantined sessions that no page has.
+
+        It goes through all sessions.
+        """
         rows = self.transaction.rows(queries.UNLISTED)
         found = {uid for (uid,) in rows if isinstance(uid, bytes)} - {ADMIN_UID}
         return sorted(found.union(map(bytes.fromhex, self.quarantines)))
 
     def holds_on_person(self, subject: str | None) -> list[Shown] | None:
-        """None if the admin log is too damaged to tell."""
+        """Returns the holds on a subject, or None if the admin log is too damaged to tell."""
         if self._holds is None:
             return None
         return [_hold(each, "person") for each in self._holds.on_subject(subject)]
@@ -138,7 +141,7 @@ class Catalogue:
 
 
 def consult(backend: Backend, job: Callable[[Catalogue], T]) -> T:
-    """On one snapshot, or a redaction between two statements would pass for damage."""
+    """Runs `job` on one snapshot, or a redaction between two statements would pass for damage."""
     return backend.database.read_isolated(lambda tx: job(Catalogue(backend, tx)))
 
 
@@ -163,7 +166,10 @@ def _hold(placed: Placed, on: str) -> Shown:
 
 
 def fates(backend: Backend, subject: str, progress: Progress) -> Shown:
-    """`unknown` counts damaged sessions, of which nobody can tell whether they were theirs."""
+    """Says what became of a person's sessions.
+
+    `unknown` counts damaged sessions, of which nobody can tell whether they were theirs.
+    """
     held, apart = [], []
     for some in paging.batched(selected_uids(backend, Selection(subject)), paging.SESSIONS):
         for brief in consult(backend, partial(Catalogue.briefs, uids=some)):

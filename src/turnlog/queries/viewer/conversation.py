@@ -33,7 +33,10 @@ _CALLS_BEFORE = 20  # rows before a page, in which its results look for their ca
 def page(
     log: Log, at: At | None, first: int | None, item: int | None, mode: Mode = "marked"
 ) -> Shown:
-    """Without `first`, the page is the one that has `item`, or the change, or else the start."""
+    """Returns a page of a conversation.
+
+    Without `first`, the page is the one that has `item`, or the change, or else the start.
+    """
     if isinstance(at, int) and at > log.head.version:
         raise ValueError(f"This conversation has only {log.head.version:,} events.")
     try:
@@ -105,7 +108,9 @@ def _page(log: Log, head: Head, marked: bool, first: int | None, item: int | Non
 
 
 def _was_copied(log: Log) -> bool:
-    """Its messages are then older than its first event."""
+    """True if a fork or an import began the session, so that its messages are older than its first
+    event.
+    """
     [first] = each_or_none(lambda some: log.details(log.events_at(some)), [1])
     return bool(first and {"source_rows", "origin"} & first.keys())
 
@@ -114,7 +119,10 @@ _NOTED = {"approval_asked", "approval_given", "approval_refused", "guardrail", "
 
 
 def approvals_and_guardrails(log: Log, messages: Sequence[Shown]) -> dict[int, list[Shown]]:
-    """By the message's id. A guardrail that stopped a whole run is noted on the user's message."""
+    """Returns the steps to note on each message.
+
+    A guardrail that stopped a whole run is noted on the user's message.
+    """
     found: dict[int, list[Shown]] = {message["id"]: [] for message in messages}
     with suppress(TamperError):  # The timeline marks the event.
         firsts = [e.version for e in log.events(kinds=["run"])] if "step" in log.head.counts else []

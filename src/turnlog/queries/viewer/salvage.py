@@ -12,7 +12,7 @@ V = TypeVar("V")
 
 
 def each_or_none(read: Callable[[Sequence[K]], Iterable[V]], keys: Sequence[K]) -> list[V | None]:
-    """What `read` gives for each key, and None for those that are damaged."""
+    """Returns what `read` gives for each key, and None for those that are damaged."""
     try:
         return list(read(keys)) if keys else []
     except TamperError:

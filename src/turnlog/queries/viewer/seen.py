@@ -38,7 +38,10 @@ def seen(log: Log, version: int) -> Shown:
 
 
 def _left_out(log: Log, call: CallRecord) -> list[int]:
-    """The SDK sends some items in another form. One that still says the same was not left out."""
+    """Returns the ids that a call was not sent.
+
+    An item that the SDK sent in another form was not left out.
+    """
     sent = {each for each in resolve(log, log.details_at(call.id))[1] if each >= 0}
     unmatched = Counter(map(_gist, call.input)) - Counter(map(_gist, readable(log, [*sent])))
     left_out = [each for each in log.all_ids(head_at(log, call.id)) if each not in sent]

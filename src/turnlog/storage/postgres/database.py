@@ -32,13 +32,13 @@ class Postgres(Database):
     schema = ""  # a tenant's. A lone store has whichever is first on the search path.
 
     def in_schema(self, name: str) -> "Postgres":
-        """It shares this one's connections and threads."""
+        """Returns a tenant's database, which shares this one's connections and threads."""
         other = Postgres(self._pool, timeout=self.timeout, shared_threads=self._threads)
         other.schema = name
         return other
 
     def schemas(self, prefix: str) -> list[str]:
-        """Those that hold a store."""
+        """Lists the schemas that hold a store."""
         return self.read(lambda transaction: cast(PostgresTransaction, transaction).schemas(prefix))
 
     def drop(self) -> None:
@@ -157,7 +157,10 @@ class Postgres(Database):
                 pool.give_back(pooled, broken=broken)
 
     def _set_up(self, connection: "psycopg.Connection[Any]") -> bool:
-        """Whether it leads straight to the server. A pooler announces a process id of its own."""
+        """Sets a connection up, and returns True if it leads straight to the server.
+
+        A pooler announces a process id of its own.
+        """
         cursor = psycopg.Cursor(connection, row_factory=tuple_row)
         [(process,)] = cursor.execute("SELECT pg_backend_pid()", prepare=False).fetchall()
         direct: bool = process == connection.info.backend_pid

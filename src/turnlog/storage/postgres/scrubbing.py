@@ -32,7 +32,7 @@ WHERE NOT active AND restart_lsn IS NOT NULL
 
 
 def new_xid(transaction: PostgresTransaction) -> str:
-    """The id of a transaction that is newer than all that has been destroyed so far."""
+    """Returns the id of a transaction that is newer than all that has been destroyed so far."""
     [(number,)] = _rows(transaction, "SELECT txid_current()")
     return str(number % 2**32)
 
@@ -43,7 +43,7 @@ def holders(transaction: PostgresTransaction, since: str) -> list[str] | None:
 
 
 def slots_that_keep_wal(transaction: PostgresTransaction) -> list[str]:
-    """A slot that nobody reads keeps the WAL for good, and the WAL has every row."""
+    """Names the slots that nobody reads. They keep the WAL for good, and that has every row."""
     slots = _names(transaction, _IDLE_SLOTS)
     if slots is None:
         return ["this role may not see whether a replication slot keeps the WAL"]

@@ -55,11 +55,11 @@ class PostgresTransaction(Transaction):
             )
 
     def command(self, sql: str) -> None:
-        """One or several statements with no parameters, in one round trip."""
+        """Runs statements with no parameters, in one round trip."""
         self._cursor.execute(sql.encode(), prepare=False)
 
     def after(self, command: str, query: Query) -> list[Row]:
-        """The rows of a query with no parameters, in one round trip with `command`."""
+        """Returns the rows of a query with no parameters, in one round trip with `command`."""
         self.command(command + self.qualified(query.compiled(self.dialect)[0]))
         while self._cursor.nextset():
             pass
@@ -91,7 +91,10 @@ class PostgresTransaction(Transaction):
         return [name for (name,) in self._execute(sql, [store.name, prefix]).fetchall()]
 
     def qualified(self, sql: str) -> str:
-        """A search path would need a transaction for each read, as a pooler keeps no setting."""
+        """Puts the tenant's schema before each table.
+
+        A search path would need a transaction for each read, as a pooler keeps no setting.
+        """
         return f'"{self._schema}".'.join(_before_tables(sql)) if self._schema else sql
 
     def change_schema(self, statements: Sequence[str]) -> None:
@@ -137,7 +140,7 @@ def _before_tables(sql: str) -> list[str]:
 
 @lru_cache(maxsize=256)
 def _merged(statements: tuple[str, ...]) -> str:
-    """Several writes as one statement, so that they take one round trip."""
+    """Joins several writes into one statement, so that they take one round trip."""
     *first, last = statements
     steps = ", ".join(f"step{index} AS ({sql})" for index, sql in enumerate(first))
     return f"WITH {steps} {last}" if first else last

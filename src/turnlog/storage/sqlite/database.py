@@ -233,14 +233,20 @@ class SQLite(Database, ForkAware):
                 thread_turn.release()
 
     def _switch_to_wal(self, transaction: Transaction) -> None:
-        """Only after a write, so that reading or verifying a backup leaves it as it is."""
+        """Switches to WAL mode.
+
+        Only a write does, so that reading or verifying a backup leaves it as it is.
+        """
         with suppress(sqlite3.Error):  # Another connection is in the way. The next write tries.
             transaction.connection.execute("PRAGMA journal_mode = WAL").fetchall()
             transaction.has_table("")  # makes the WAL, which writers lock
             self._uses_wal = True
 
     def _set_up(self, pooled: Any) -> None:
-        """The application may change a borrowed connection's settings at any time."""
+        """Applies our settings.
+
+        The application may change a borrowed connection's settings at any time.
+        """
         connection, info = pooled.dbapi_connection, pooled.info
         if connection.in_transaction:  # a borrowed Engine with autocommit=False
             connection.execute("ROLLBACK")
@@ -252,7 +258,10 @@ class SQLite(Database, ForkAware):
             info["turnlog"] = WalLock(self._file or _file_of(SQLiteTransaction(connection)))
 
     def _tidy_up(self, pooled: Any) -> bool:
-        """Whether the connection can be used again. Closing it rolls back too."""
+        """Rolls back, and returns True if the connection can be used again.
+
+        Closing it rolls back too.
+        """
         connection, info = pooled.dbapi_connection, pooled.info
         try:
             if connection.in_transaction:

@@ -23,7 +23,7 @@ _guards: dict[int, threading.Lock] = {}
 
 
 def thread_lock(file: str) -> "threading.RLock":
-    """The same for all stores on one file in this process."""
+    """Returns the one lock that all stores on a file share in this process."""
     if not file:
         return threading.RLock()
     process = os.getpid()
