@@ -95,6 +95,20 @@ def test_reading_commands_change_nothing_and_say_so(frozen, monkeypatch, tmp_pat
     assert place.sql("SELECT format FROM turnlog_store") == [(STORE_FORMAT,)]
 
 
+def test_a_destroying_command_migrates_only_once_it_is_confirmed(frozen, monkeypatch):
+    place = frozen("2")
+    monkeypatch.setenv("TURNLOG_KEY", place.key)
+    monkeypatch.setenv("TURNLOG_DB", place.url)
+    before = files(place)
+    run("redact early store", 2)
+    run("erase nobody --reason request", 1)
+    assert "Go on?" in run("redact early store --reason request", 1, input="n\n")
+    assert files(place) == before
+    assert "Redacted" in run("redact early store --reason request", input="y\n")
+    assert place.sql("SELECT format FROM turnlog_store") == [(STORE_FORMAT,)]
+    assert list(place.open().search("store", session_id="early")) == []
+
+
 def test_an_old_backup_changes_only_when_it_is_made_the_live_store(backup):
     before = files(backup)
     store = backup.open()

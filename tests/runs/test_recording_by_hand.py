@@ -174,19 +174,33 @@ def test_a_run_with_no_claim_never_takes_a_later_runs_claim_or_pause(store, paus
     if pauses:
         claimed.pause(PAUSED)
     free.reply(free.call(request("1")), reply("one"))
-    with pytest.raises(ConflictError, match="end was not recorded"):
-        free.end("completed")
+    free.end("completed")
     if pauses:
+        begun(store, "meanwhile").end("completed")
         assert [each.tool for each in chat.pending()] == ["refund"]
         pause = run_blocking(handle_of(store).pause_for({"t1": True}))
         assert pause.state == PAUSED
         claimed = begun(store, "", claim=Claim(), resuming=Resumption({"t1": True}, pause))
     claimed.end("completed")
-    free.end("completed")
     assert in_brief(store) == [
         ("free", "completed", 1, ["small"], ["one"]),
         ("claimed", "completed", 0, ["refund"] * pauses, []),
+        *[("meanwhile", "completed", 0, [], [])] * pauses,
     ]
+    assert store.verify().ok
+
+
+def test_a_page_of_runs_or_calls_reads_only_its_own_events(place, store):
+    for number in range(3):
+        run = begun(store, "support", claim=Claim())
+        run.reply(run.call(request(str(number))), reply("done"))
+        run.end("completed")
+    first, second, third = store.session("chat").sync.runs()
+    place.tamper("UPDATE turnlog_events SET mac = uid WHERE version = :at", at=first.id)
+    chat = place.open().session("chat").sync
+    assert chat.runs(after=first.id) == [second, third]
+    assert [call.run for call in chat.model_calls(after=second.id)] == [second.id, third.id]
+    assert [call.input for call in chat.model_calls(run=third.id)] == [said("2")]
 
 
 def test_a_run_with_no_claim_neither_pauses_nor_resumes(store):

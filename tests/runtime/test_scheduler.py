@@ -88,3 +88,21 @@ def test_a_task_goes_on_in_a_forked_child_and_holds_up_no_exit():
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """)
     assert printed == "7\n"
+
+
+def test_work_goes_on_after_the_process_had_no_thread_to_spare(monkeypatch, caplog):
+    runs, start = [], threading.Thread.start
+
+    def fail_once(thread):
+        monkeypatch.setattr(threading.Thread, "start", start)
+        raise RuntimeError("can't start new thread")
+
+    def work():
+        runs.append(1)
+        if len(runs) == 1:
+            monkeypatch.setattr(threading.Thread, "start", fail_once)
+            return 0.01
+
+    task = BackgroundTask(work)
+    task.schedule()
+    assert (task.wait(30), len(runs), "is late" in caplog.text) == (True, 2, True)

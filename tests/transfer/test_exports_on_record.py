@@ -249,3 +249,20 @@ def test_jinja_is_loaded_only_for_a_page():
                 assert ("jinja2" in sys.modules) == html
     """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["items", "events"])
+def test_the_whole_store_is_read_again_until_nothing_more_was_destroyed(store, name):
+    class Sink(io.BytesIO):
+        tries = 0
+
+        def write(self, data):
+            self.tries += 1
+            if self.tries in (2, 3):  # after the first pass, and after the second
+                store.erase("ab"[self.tries - 2])
+            return super().write(data)
+
+    store.session("b", purpose="SECRET").sync.get_items()
+    EXPORTS[name](store, file := Sink())
+    assert b"SECRET" not in file.getvalue()
+    assert file.getvalue().count(b",erase,") == (2 if name == "events" else 0)

@@ -185,3 +185,13 @@ def test_a_conflict_that_says_nothing_of_the_root_is_no_alarm(sqlite_place):
     with serving(lambda request: (409, b"")) as url:
         result = sqlite_place.open(witnesses={str(KEY): url}).witness()
     assert (len(result.absent), result.alarms) == (1, [])
+
+
+def test_a_url_is_not_logged_and_settings_that_do_not_apply_are_ignored(
+    sqlite_place, tsa, monkeypatch, caplog
+):
+    caplog.set_level("INFO")
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:9")
+    monkeypatch.setenv("SSL_CERT_FILE", "/no/such/file")
+    result = sqlite_place.open(tsa_url=f"{tsa.url}?key=SECRET").witness()
+    assert (len(result.timestamps), "SECRET" in caplog.text) == (1, False)

@@ -1,7 +1,7 @@
 """The operations that the server and the command need beyond a Store's public methods."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ from turnlog.log.holds import Holds, on_the_session
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
+from turnlog.log.upgrade import migrate_on_opening
 from turnlog.proof.witnesses import witnessing
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
@@ -53,6 +54,18 @@ def is_old_file(database: str, tenant: str | None) -> bool:
                 opened.read_format()
                 return opened.awaits_upgrade
     return False
+
+
+def read_a_copy_until_migrated(store: Store) -> Callable[[], None]:
+    """Has an old file read through a private copy. Returns the function that migrates it."""
+
+    def migrate() -> None:
+        backend.database.reads_a_copy = False
+        migrate_on_opening(backend)
+
+    backend = store._open()
+    backend.database.reads_a_copy = True
+    return migrate
 
 
 def check_is_usable(store: Store) -> None:

@@ -100,7 +100,11 @@ class Session:
                 await handle.note_read()
             return await self._sdk.budget.window(handle, limit, offset)
         items = await handle.items(limit, offset, at, shown=not of_run)
-        return await self._sdk.as_the_sdk_expects(handle, items) if handle.backend.mask else items
+        return (
+            await self._sdk.as_the_sdk_expects(handle, items)
+            if handle.backend.policy.mask
+            else items
+        )
 
     async def add_items(
         self,

@@ -393,7 +393,7 @@ class Store:
 
     def _reader(self, actor: str | None, purpose: str | None) -> Reading | None:
         actor = arguments.actor(actor)
-        purpose = self._backend.masked(arguments.reason(purpose, "purpose"))
+        purpose = self._backend.policy.masked(arguments.reason(purpose, "purpose"))
         return None if purpose is None else Reading(actor, purpose)
 
     # Sealing, verifying and evidence, and what to do after damage
@@ -569,7 +569,7 @@ class Store:
             self._open(),
             self._terms(actor, reason),
             matcher_for(pattern, ignore_case),
-            self._backend.masked(arguments.text(replacement, "replacement")),
+            self._backend.policy.masked(arguments.text(replacement, "replacement")),
             arguments.left_out_or_name(subject, "subject"),
             dry_run,
             progress,
@@ -683,19 +683,11 @@ class Store:
 
     def retention(self) -> timedelta | None:
         """Returns the minimum retention, if one was ever set."""
-        return (
-            self._open()
-            .database.read(partial(guards.trusted_policy, self._backend))
-            .minimum_retention
-        )
+        return self._open().database.read(partial(guards.retention, self._backend)).minimum
 
     def retention_allows(self) -> list[str]:
         """Returns the calls that may pass the minimum retention."""
-        return (
-            self._open()
-            .database.read(partial(guards.trusted_policy, self._backend))
-            .may_pass_retention
-        )
+        return self._open().database.read(partial(guards.retention, self._backend)).allow
 
     # Import and export
 
@@ -881,7 +873,7 @@ class Store:
         return self._backend.ref(arguments.session_id(session_id))
 
     def _terms(self, actor: str | None, reason: str | None) -> Terms:
-        return Terms(arguments.actor(actor), self._backend.masked(arguments.reason(reason)))
+        return Terms(arguments.actor(actor), self._backend.policy.masked(arguments.reason(reason)))
 
 
 def _plain(method: Callable[Concatenate[Store, P], T]) -> Callable[Concatenate[AsyncStore, P], T]:

@@ -66,6 +66,7 @@ class Context:
         self.writes = writes  # Only a command that writes may migrate the store.
         self.read_only = bool(options.get("read_only"))
         self.json = bool(options.get("json"))
+        self._before_destroying: Callable[[], None] = lambda: None
 
     @property
     def database(self) -> str:
@@ -102,6 +103,12 @@ class Context:
     ) -> Store:
         """Opens the store until the command ends, and says so if nobody is the subject `about`."""
         options = {"read_only": self.read_only, **options, "create": False}
+        if (
+            waits := self._destroys
+            and self.writes
+            and serving.is_old_file(self.database, self.tenant)
+        ):
+            opener = serving.StoreAsFound
         opening = partial(opener, self.database, key=self.keys, tenant=self.tenant)
         if not self.writes and serving.is_old_file(self.database, self.tenant):
             options["read_only"] = True
@@ -118,6 +125,8 @@ class Context:
                 raise
             options["create"] = True
             store = opening(**options)
+        if waits:  # A mistyped or declined command must leave an old file as it is.
+            self._before_destroying = serving.read_a_copy_until_migrated(store)
         if self._destroys and not self._options["dry_run"]:
             serving.count_previews_as_attempts(store)
         click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
@@ -177,6 +186,7 @@ class Context:
                     output.note(line)
                 if not click.confirm("This cannot be undone. Go on?", err=True):
                     raise click.Abort
+            self._before_destroying()
             result = act(False)
             _, lines = describe(result)
         self.done(result, *lines)

@@ -13,7 +13,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.holds import Holds
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log
-from turnlog.log.policy import Policy, read_policy
+from turnlog.log.policy import Retention
 from turnlog.proof.seal import seal_act
 from turnlog.proof.tree import check_not_cut, trusted_tree
 from turnlog.storage.transaction import Transaction
@@ -56,7 +56,7 @@ class DestructionGuard:
     def __init__(self, backend: Backend, transaction: Transaction, act: Act) -> None:
         trusted_tree(backend, transaction)
         self.holds = Holds(backend, transaction)
-        self._policy, self._act = trusted_policy(backend, transaction), act
+        self._retention, self._act = retention(backend, transaction), act
 
     def check(self, log: Log) -> dict[str, Any]:
         self.check_holds(log)
@@ -72,7 +72,7 @@ class DestructionGuard:
             )
 
     def check_age(self, uid: bytes, changed_time: int) -> dict[str, Any]:
-        (_, minimum, allow), (call, terms, dry_run, _) = self._policy, self._act
+        (minimum, allow), (call, terms, dry_run, _) = self._retention, self._act
         if not minimum or times.since(changed_time) >= minimum:
             return {}
         if call in allow and (dry_run or (terms.reason or "").strip()):
@@ -98,11 +98,11 @@ def note_refusal(
         record_refusal_now(backend, act.terms, uid, act.call, cause, subject)
 
 
-def trusted_policy(backend: Backend, transaction: Transaction) -> Policy:
-    """Reads the policy, from an admin log that has lost none of its sealed events."""
+def retention(backend: Backend, transaction: Transaction) -> Retention:
+    """Reads the minimum retention, from an admin log that has lost none of its sealed events."""
     admin = open_admin_log(backend, transaction)
     check_not_cut(admin, ADMIN_UID)
-    return read_policy(admin)
+    return backend.policy.retention(admin)
 
 
 def set_retention(
@@ -116,7 +116,7 @@ def set_retention(
     allow = sorted(set(allow))
 
     def job(transaction: Transaction) -> None:
-        _, old_minimum, old_allow = trusted_policy(backend, transaction)
+        old_minimum, old_allow = retention(backend, transaction)
         if old_minimum and not force:
             if minimum < old_minimum:
                 raise HoldError(

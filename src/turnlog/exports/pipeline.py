@@ -28,6 +28,7 @@ from turnlog.results import Exported, Progress
 from turnlog.runtime.files import File, open_for_writing
 
 _BLOCK = 2**16
+_REPEATS = 10  # An export of the whole store reads again what was destroyed so many times.
 _END_OF_SESSION = b""
 
 
@@ -114,7 +115,7 @@ def export(
 
     It raises ConflictError, and writes nothing, if a session that it has begun to read is erased,
     redacted or restored before the last check. An export of the whole store reads such a session
-    again if it had finished it, as a busy store would never let it end. No connection is held
+    again if it had finished it, as a busy store would not let it end. No connection is held
     while it writes.
     """
     spooled = Spooled(choice, form.parts, outbox.folder)
@@ -139,9 +140,12 @@ def export(
         return pieces
 
     pieces = render(choice.uids)
-    if choice.is_whole_store and (changed := spooled.drop_changed(backend)):
+    for _ in range(_REPEATS if choice.is_whole_store else 0):
+        if not (changed := spooled.drop_changed(backend)):
+            break
         pieces = render(changed)
-    spooled.check_unchanged(backend)
+    else:
+        spooled.check_unchanged(backend)
     form.put_on_record(backend, terms, spooled)
     outbox.file.writelines(pieces)
     quarantined = choice.problems.quarantined
@@ -163,7 +167,7 @@ class Spooled:
         self.admin_log: PinnedLog | None = None
         self._parts = [Spool(folder) for _ in range(parts)]
         self._rendered = Spool(folder)
-        self.sessions = self.records = self._begun = self._checked = 0
+        self.sessions = self.records = self._begun = 0
         self._dropped: set[int] = set()
 
     @property
@@ -201,13 +205,14 @@ class Spooled:
 
     def drop_changed(self, backend: Backend) -> list[bytes]:
         """Takes out the sessions that were erased, redacted or restored, and returns their uids."""
-        changed = []
-        for rendered, _ in self._changed(backend, None):
+        changed = {rendered.uid: rendered for rendered, _ in self._changed(backend, None)}
+        if changed:  # The admin log goes last, and loses its private parts with an erasure.
+            changed.pop(ADMIN_UID, None)
+            changed |= {each.uid: each for each in self._kept() if each.uid == ADMIN_UID}
+        for rendered in changed.values():
             self._dropped.add(rendered.number)
             self._count(rendered, -1)
-            changed.append(rendered.uid)
-        self._checked = self._begun
-        return changed
+        return list(changed)
 
     def check_unchanged(self, backend: Backend, within: Log | None = None) -> None:
         """Raises if the parts may hold text that has since been destroyed.
@@ -222,7 +227,7 @@ class Spooled:
     def _changed(
         self, backend: Backend, within: Log | None
     ) -> Iterator[tuple[_Rendered, ChangedError]]:
-        """Yields each session that has changed, of those that `drop_changed` has not passed."""
+        """Yields each session that has changed since it was rendered."""
 
         def check(log: Log) -> tuple[_Rendered, ChangedError] | None:
             earlier = PinnedLog(log)
@@ -237,8 +242,7 @@ class Spooled:
             raise error  # Nothing shows whether a damaged session was erased.
 
         transaction = within.transaction if within else None
-        unchecked = (each for each in self._kept() if each.number >= self._checked)
-        for batch in paging.batched(unchecked, paging.SESSIONS):
+        for batch in paging.batched(self._kept(), paging.SESSIONS):
             by_uid = {each.uid: each for each in batch}
             yield from scan(backend, Selection(uids=by_uid), check, refuse, transaction=transaction)
 

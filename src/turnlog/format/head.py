@@ -95,7 +95,8 @@ def apply(head: Head, event: StoredEvent, load: LoadPages) -> tuple[Head, dict[i
     of_a_run = None
     if header.kind not in COMMON_KINDS:
         of_a_run = KINDS[header.kind].claim
-        if of_a_run not in (None, "keeps") or header.kind == "erase":
+        # A run with no claim names itself in `operation`, and leaves others' claims and pauses.
+        if (of_a_run not in (None, "keeps") and not header.operation) or header.kind == "erase":
             claim, until = event.version if of_a_run == "takes" else 0, 0
             paused = event.version if of_a_run == "pauses" else 0
         counts = {**counts, header.kind: counts.get(header.kind, 0) + 1}

@@ -211,10 +211,10 @@ def _import(
             converting.review(conversation := given)
         if given.faults:
             return 0
-        if backend.mask:
-            conversation.mask(backend.mask)
+        if backend.policy.mask:
+            conversation.mask(backend.policy.mask)
             if conversation is not given:
-                given.mask(backend.mask)
+                given.mask(backend.policy.mask)
         # A first event gets its metadata without `describe`, and the same limits apply.
         check_metadata(conversation.metadata)
 

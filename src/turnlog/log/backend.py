@@ -11,6 +11,7 @@ from turnlog.items.masks import Mask
 from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
+from turnlog.log.policy import Policy
 from turnlog.log.store_row import open_store_row
 from turnlog.runtime.lease import Lease
 from turnlog.storage import queries
@@ -98,7 +99,7 @@ class Backend:
         self.keyrings = Keyrings(row, masters)
         self.checkpoints = checkpoints
         self.cache = Cache(memory)
-        self.mask = mask
+        self.policy = Policy(mask)
         self.access = Access()
         self.admin = SessionRef(self.keyrings.latest.lookup(b"admin"), None)
         self.witnessing: Witnesses | None = None
@@ -124,10 +125,6 @@ class Backend:
 
         self.keyrings.lease = Lease(prepare, seconds)
         self.database.require(self.keyrings.lease)
-
-    def masked(self, data: T) -> T:
-        """Masks a reason, metadata, or any other JSON with no structure to keep."""
-        return data if self.mask is None else self.mask.data(data)
 
     def ref(self, session_id: str, owner: Owner = ...) -> SessionRef:
         lookup = self.keyrings.latest.lookup(b"session", session_id.encode())

@@ -167,8 +167,9 @@ class Log:
     ) -> Iterator[StoredEvent]:
         """Yields the events after one version and up to another, which defaults to the newest.
 
-        Nothing can be left out unseen: each event is chained to its neighbour. Between two heads,
-        rare kinds come from an index instead, and are held to the heads' counts.
+        Each event is chained to its neighbour, so none can be left out unseen. Between two heads,
+        rare kinds come from an index instead, and are held to the heads' counts. That proves them
+        complete only if all are read, so with `newest_first` a forged index can hide the newest.
         """
         start, end = after or _EMPTY, self.head if until is None else until
         found: Iterator[StoredEvent]
@@ -204,6 +205,19 @@ class Log:
                 raise damaged(f"event {event.version} is filed under another operation", self.uid)
         # A read with no transaction can see what was written since it began.
         return [event for event in found if event.version <= self.head.version]
+
+    def versions(self, kind: str) -> list[int]:
+        """Lists the versions of a rare kind's events, to choose some without reading them all.
+
+        Only their number is checked, so whoever reads one of them checks its kind.
+        """
+        count = self.head.counts.get(kind, 0)
+        rows = self.rows(
+            queries.VERSIONS_OF_KIND, kind=kind, version=self.head.version, limit=count
+        )
+        if len(rows) != count or not all(isinstance(version, int) for (version,) in rows):
+            raise damaged(f"its {kind} events are not those that its head counts", self.uid)
+        return [version for (version,) in reversed(rows)]
 
     def event(self, version: int) -> StoredEvent:
         return next(self.events(version - 1, version))

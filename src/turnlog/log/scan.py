@@ -1,6 +1,8 @@
 """Goes through a store's sessions, and reports each one that it has to leave out."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -20,6 +22,7 @@ OnDamage = Callable[[bytes, TamperError], object]  # is given the uid
 OnProblem = Callable[[Problem], object]
 
 _NAMED_IN_A_MESSAGE = 5
+_SECONDS_FOR_A_BATCH = 0.1  # A snapshot keeps a scrub waiting, and in memory the writers too.
 _BY_STATE = {
     "any": queries.UIDS_AFTER,
     "with_key": queries.UIDS_WITH_KEYS,
@@ -29,8 +32,10 @@ _BY_STATE = {
 
 
 class Selection(NamedTuple):
-    """Which sessions to go through, by one of these. The database's indexes make the choice, so
-    whoever acts on it checks each session's own log."""
+    """Which sessions to go through, by one of these fields.
+
+    The database's indexes make the choice, so whoever acts on it checks each session's own log.
+    """
 
     subject: str | None = None
     state: Literal["any", "with_key", "without_key", "ever_held"] = "any"
@@ -54,26 +59,38 @@ def scan(
     """
 
     def read_batch(uids: Sequence[bytes], within: Transaction) -> list[T | TamperError | None]:
+        """Reads the first of `uids`, and as many more as there is time for."""
+        deadline, rows = time.monotonic() + _SECONDS_FOR_A_BATCH, {}
+        if is_dense:
+            with suppress(TamperError):  # A row that fails the statement is then met alone.
+                bounds = {"first": uids[0], "last": uids[-1], "limit": 2 * len(uids)}
+                rows = {row[0]: row for row in within.rows(queries.SESSIONS_BETWEEN, **bounds)}
         outcomes: list[T | TamperError | None] = []
         for uid in uids:
             try:
-                outcomes.append(job(open_by_uid(backend, within, uid)))
+                outcomes.append(job(open_by_uid(backend, within, uid, row=rows.get(uid))))
             except TamperError as error:
                 outcomes.append(error)
+            if time.monotonic() > deadline:
+                break
         return outcomes
 
+    # Most rows of a range are wanted, so one statement fetches them.
+    is_dense = selection in (Selection(), Selection(state="with_key"))
     done = 0
     for uids in paging.batched(selected_uids(backend, selection, transaction), paging.SESSIONS):
-        work = partial(read_batch, uids)
-        # On a snapshot, or a write between two statements would pass for damage.
-        outcomes = work(transaction) if transaction else backend.database.read_isolated(work)
-        for uid, outcome in zip(uids, outcomes, strict=True):
-            if isinstance(outcome, TamperError):
-                on_damage(uid, outcome)
-            elif outcome is not None:
-                yield outcome
-            if progress:
-                progress(done := done + 1, None)
+        while uids:
+            work = partial(read_batch, uids)
+            # On a snapshot, or a write between two statements would pass for damage.
+            outcomes = work(transaction) if transaction else backend.database.read_isolated(work)
+            for uid, outcome in zip(uids, outcomes, strict=False):
+                if isinstance(outcome, TamperError):
+                    on_damage(uid, outcome)
+                elif outcome is not None:
+                    yield outcome
+                if progress:
+                    progress(done := done + 1, None)
+            uids = uids[len(outcomes) :]
 
 
 def selected_uids(

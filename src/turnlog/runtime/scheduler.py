@@ -33,7 +33,10 @@ class BackgroundTask:
         self.thread: threading.Thread | None = None  # while it is running
 
     def schedule(self, delay: float = 0) -> None:
-        """Has the work run after `delay` seconds, unless it is due sooner."""
+        """Has the work run after `delay` seconds, unless it is due sooner.
+
+        It raises RuntimeError if the process cannot start the timer's thread.
+        """
         _SCHEDULER.schedule(self, delay)
 
     def stop(self) -> None:
@@ -61,15 +64,16 @@ class _Scheduler(ForkAware):
         self._running.clear()
 
     def resume_in_child(self) -> None:
-        with self._changed:
-            self._plan()
+        with self._changed, suppress(RuntimeError):  # The next `schedule` tries again.
+            self._ensure_timer()
 
     def schedule(self, task: BackgroundTask, delay: float) -> None:
         with self._changed:
             due = time.monotonic() + delay
             if not task.is_stopped and due < self._due.get(task, math.inf):
                 self._due[task] = due
-                self._plan()
+                self._changed.notify_all()
+            self._ensure_timer()
 
     def cancel(self, task: BackgroundTask) -> None:
         with self._changed:
@@ -83,13 +87,11 @@ class _Scheduler(ForkAware):
                 None if seconds == math.inf else seconds,
             )
 
-    def _plan(self) -> None:
-        """Starts what is due, and has the timer see to the rest. The caller holds the lock."""
-        with suppress(RuntimeError):  # While Python exits, it starts no thread.
-            if self._start_due() is not None and not self._has_timer:
-                threading.Thread(target=self._keep_time, name="turnlog", daemon=True).start()
-                self._has_timer = True
-        self._changed.notify_all()
+    def _ensure_timer(self) -> None:
+        """Starts the timer, which lives while a task is due or running. It needs the lock."""
+        if self._due and not self._has_timer:
+            threading.Thread(target=self._keep_time, name="turnlog", daemon=True).start()
+            self._has_timer = True
 
     def _start_due(self) -> float | None:
         """Starts each task that is due, and returns the seconds until the next one is."""
@@ -114,12 +116,13 @@ class _Scheduler(ForkAware):
             while True:
                 try:
                     wait = self._start_due()
-                except RuntimeError:  # The process has no thread to spare just now.
+                except RuntimeError as error:
+                    logger.error("Background work is late, and will be tried again: %s", error)
                     wait = _RETRY_SECONDS
-                if wait is None:
+                if wait is None and not self._running:
                     self._has_timer = False
                     return
-                self._changed.wait(min(wait, _LONGEST_SLEEP))
+                self._changed.wait(min(wait or _LONGEST_SLEEP, _LONGEST_SLEEP))
 
     def _run(self, task: BackgroundTask) -> None:
         delay: float | None = _RETRY_SECONDS
@@ -133,7 +136,7 @@ class _Scheduler(ForkAware):
                 self._running.discard(task)
                 if delay is not None:
                     self._due[task] = min(self._due.get(task, math.inf), time.monotonic() + delay)
-                self._plan()
+                self._changed.notify_all()
 
 
 _SCHEDULER = _Scheduler()

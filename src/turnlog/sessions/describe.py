@@ -58,8 +58,8 @@ def masked_changes(backend: Backend, ref: SessionRef, changes: Changes) -> Chang
     def metadata(log: Log) -> list[Any]:
         return [log.description().get("metadata")] if log.row else []
 
-    assert backend.mask
-    mask = backend.mask.sparing(stored).data
+    assert backend.policy.mask
+    mask = backend.policy.mask.sparing(stored).data
     replaced = {k: mask(v) if k == "metadata" else v for k, v in changes.replaced.items()}
     return changes._replace(replaced=replaced, updated=mask(changes.updated))
 

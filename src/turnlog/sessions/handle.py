@@ -91,7 +91,7 @@ class SessionHandle:
 
     @property
     def has_a_mask(self) -> bool:
-        return self.backend.mask is not None
+        return self.backend.policy.mask is not None
 
     @property
     def blocking(self) -> SessionHandle:
@@ -290,7 +290,7 @@ class SessionHandle:
 
     async def describe(self, wanted: describe.Changes, terms: Terms) -> int:
         """Changes the subject or the metadata."""
-        if self.backend.mask:
+        if self.backend.policy.mask:
             masking = partial(describe.masked_changes, self.backend, self.ref, wanted)
             wanted = await self.waiter.call(masking)
         # A new subject could take the session out of a hold, which is in the admin log.
@@ -318,7 +318,7 @@ class SessionHandle:
 
         `earlier` gives the stored values that it may repeat, which are not masked a second time.
         """
-        if not (mask := self.backend.mask):
+        if not (mask := self.backend.policy.mask):
             return content
         stored = await self.read_states(lambda states: states.pool(content).ids)
         once = mask.sparing(
@@ -343,9 +343,9 @@ class SessionHandle:
 
     async def masked(self, data: T) -> T:
         """Masks a reason or other plain data, off the event loop."""
-        if not (data and self.backend.mask):
+        if not (data and self.backend.policy.mask):
             return data
-        masked: T = await self.waiter.call(partial(self.backend.masked, data))
+        masked: T = await self.waiter.call(partial(self.backend.policy.masked, data))
         return masked
 
     async def encode(
@@ -357,7 +357,7 @@ class SessionHandle:
             encoded.append(item)
             if not len(encoded) % _ENCODED_AT_ONCE:
                 await self.waiter.pause()
-        if masked and self.backend.mask:
+        if masked and self.backend.policy.mask:
             return await self.mask_items(encoded, anywhere=anywhere)
         return encoded
 
@@ -374,7 +374,7 @@ class SessionHandle:
         Such a text is looked for among the newest items, or with `anywhere` in the whole list.
         With `are_history`, an item that equals a stored one stands for it, and is left as it is.
         """
-        if not (mask := self.backend.mask) or not given:
+        if not (mask := self.backend.policy.mask) or not given:
             return given
 
         def work() -> list[bytes]:

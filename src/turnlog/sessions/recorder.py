@@ -210,9 +210,6 @@ class Recorder:
             await self._run.prepare_write(self.handle.waiter)
         try:
             await self._write(lambda log: self._run.finish(log, "end", details))
-        except _OvertakenError:
-            await self.flush()
-            raise
         finally:
             self.abandon()
 
@@ -266,10 +263,6 @@ def active_observers() -> dict[bytes, object]:
 
 class _BusyError(ConflictError):
     """Another run has the session's claim."""
-
-
-class _OvertakenError(ConflictError):
-    """A run with no claim cannot end now, as its `end` event would clear another's claim."""
 
 
 class _Note(msgspec.Struct, eq=False):
@@ -405,8 +398,8 @@ class _OpenRun(ActiveRun):
     def mask(self, kind: str, details: Details) -> Details:
         """Blocks, and masks a record. It returns the same object if the mask changes nothing."""
         handle = self.handle
-        assert handle.backend.mask
-        mask = handle.backend.mask.sparing(lambda: map(items.decode, handle.stored_items(0)))
+        assert handle.backend.policy.mask
+        mask = handle.backend.policy.mask.sparing(lambda: map(items.decode, handle.stored_items(0)))
         masked = edited(kind, plain := _plain(details), mask.item, mask.data)
         return details if masked == plain else masked
 
@@ -452,12 +445,7 @@ class _OpenRun(ActiveRun):
         return self.append(log, "setup", items.decode(piece)).version
 
     def finish(self, log: Log, kind: str, details: Details) -> None:
-        """Appends the run's last record, which clears the head's claim and its pause."""
-        if not self.takes_the_claim and (log.head.is_claimed or log.head.paused):
-            raise _OvertakenError(
-                "A run with a claim began while this one was under way, and still has the session "
-                "or is paused. This run's end was not recorded, as that would stop the other."
-            )
+        """Appends the run's last record, which gives up its claim if it has one."""
         self._last = self.append(log, kind, details)
 
         def ended() -> None:

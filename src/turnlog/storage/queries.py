@@ -43,6 +43,14 @@ def _uids(*where: Any) -> Query:
     return Query(lambda: first(after.order_by(sessions.c.uid), given("limit")))
 
 
+def _sessions_between() -> Select[*tuple[Any, ...]]:
+    """Returns the rows of a range of uids, with no join, for which a planner may read all heads."""
+    state = select(heads.c.state).where(heads.c.uid == sessions.c.uid).scalar_subquery()
+    found = select(sessions.c.uid, sessions.c.data_key, state, _last_version())
+    between = found.where(sessions.c.uid.between(given("first"), given("last")))
+    return first(between.order_by(sessions.c.uid), given("limit"))
+
+
 def _recent_sessions() -> Select[*tuple[Any, ...]]:
     older = tuple_(heads.c.time, heads.c.uid) < tuple_(given("time"), given("uid"))
     listed = _session_state(heads.c.time, listed=True).where(older)
@@ -143,6 +151,7 @@ INSERT_STORE = insert_into(store)
 
 SESSION_BY_NAME = Query(lambda: _session_state().where(sessions.c.name == given("name")))
 SESSION_BY_UID = Query(lambda: _session_state().where(of_session(sessions)))
+SESSIONS_BETWEEN = Query(_sessions_between)
 UIDS_AFTER = _uids()
 UIDS_OF_SUBJECT = _uids(sessions.c.subject == given("subject"))
 RECENT_SESSIONS = Query(_recent_sessions)
@@ -196,6 +205,12 @@ EVENT_RANGE = Query(
 EVENTS_AMONG = Query(lambda: _events().where(Among(events.c.version)))
 EVENTS_OF_KIND = Query(
     lambda: first(_events_of_kind().order_by(events.c.version.desc()), given("limit"))
+)
+VERSIONS_OF_KIND = Query(
+    lambda: first(
+        _events_of_kind().with_only_columns(events.c.version).order_by(events.c.version.desc()),
+        given("limit"),
+    )
 )
 # Ordered as the index is, so that no planner goes through the session's events by version.
 EVENTS_BY_OPERATION = Query(

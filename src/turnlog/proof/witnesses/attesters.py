@@ -133,7 +133,10 @@ def _post(url: str, body: bytes, content_type: str) -> tuple[int, bytes]:
 
     No redirect is followed, so only what was configured is contacted.
     """
-    import httpx2  # It is slow to import.
+    import ssl  # These are slow to import.
+    from urllib.request import getproxies, proxy_bypass
+
+    import httpx2
 
     # A timeout starts again at each read, so only closing the socket ends a drip of bytes.
     def hang_up() -> None:
@@ -152,16 +155,23 @@ def _post(url: str, body: bytes, content_type: str) -> tuple[int, bytes]:
 
     sockets: list[socket.socket] = []
     is_late, reply = threading.Event(), b""
-    headers = {"Content-Type": content_type, "Accept-Encoding": "identity"}
+    headers = {"Content-Type": content_type, "Accept-Encoding": "identity", "User-Agent": "turnlog"}
+    extensions = {"trace": note_socket, "timeout": httpx2.Timeout(_REQUEST_SECONDS).as_dict()}
+    parts = urlsplit(url)
+    proxy = None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
     try:
-        with ExitStack() as stack, httpx2.Client(timeout=_REQUEST_SECONDS) as client:
+        # With no Client, which would log the URL, and that may hold a secret.
+        transport = httpx2.HTTPTransport(verify=ssl.create_default_context(), proxy=proxy)
+        with ExitStack() as stack, transport:
             (deadline := BackgroundTask(hang_up)).schedule(_REQUEST_SECONDS)
             stack.callback(deadline.stop)
-            sent: Any = {"content": body, "headers": headers, "extensions": {"trace": note_socket}}
-            with client.stream("POST", url, **sent) as response:
-                for piece in response.iter_raw():
-                    if len(reply := reply + piece) > _MAX_REPLY_BYTES:
-                        raise UnavailableError("its reply is too long")
+            sent = httpx2.Request("POST", url, content=body, headers=headers, extensions=extensions)
+            response = transport.handle_request(sent)
+            for piece in response.iter_raw():
+                if len(reply := reply + piece) > _MAX_REPLY_BYTES:
+                    raise UnavailableError("its reply is too long")
         if not is_late.is_set():
             return response.status_code, reply
     except httpx2.HTTPError as error:

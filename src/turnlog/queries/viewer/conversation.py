@@ -1,7 +1,7 @@
 """A page of a session's list. At a version, what that event added and removed is marked."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -125,24 +125,16 @@ def approvals_and_guardrails(log: Log, messages: Sequence[Shown]) -> dict[int, l
     """
     found: dict[int, list[Shown]] = {message["id"]: [] for message in messages}
     with suppress(TamperError):  # The timeline marks the event.
-        firsts = [e.version for e in log.events(kinds=["run"])] if "step" in log.head.counts else []
+        firsts = log.versions("run") if "step" in log.head.counts else []
         runs: dict[int, list[Event]] = {}
         for message in messages:
             if not (run := bisect_right(firsts, message.get("version", 0))):
                 continue
             if run not in runs:
-                last = firsts[run] - 1 if run < len(firsts) else log.head.version
-                runs[run] = list(_records(log, firsts[run - 1], last))
+                runs[run] = [read.public_event(*e) for e in reading.records(log, firsts[run - 1])]
             if message["version"] < runs[run][-1].version:
                 found[message["id"]] = [shown_event(e) for e in runs[run] if _concerns(e, message)]
     return found
-
-
-def _records(log: Log, first: int, last: int) -> Iterator[Event]:
-    for event, details in reading.records(log, first, last):
-        yield read.public_event(event, details)
-        if event.header.kind == "end":
-            return
 
 
 def _concerns(event: Event, message: Shown) -> bool:

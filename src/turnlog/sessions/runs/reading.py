@@ -1,12 +1,12 @@
 """Puts runs, model calls and paused runs together from their records.
 
 A run with a claim has the session to itself, so its records are those between its beginning and the
-next run's. Runs with no claim may overlap, so each of their records names its run in its header.
+next such run's. Runs with no claim may overlap, so each of their records names its run.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from functools import cache
 from typing import Any, NamedTuple
 
 from turnlog.errors import damaged
@@ -92,49 +92,54 @@ def marked_run(event: StoredEvent) -> int:
 
 
 def runs(log: Log, after: int, limit: int | None) -> list[Run]:
-    bounds = [each for each in _bounds(log).items() if each[0] > after][:limit]
-    return [_run(log, first, last) for first, last in bounds]
+    return [_run(log, first) for first in [v for v in log.versions("run") if v > after][:limit]]
 
 
 def model_calls(
     log: Log, item: int | None, run: int | None, after: int, limit: int | None
 ) -> list[CallRecord]:
-    bounds = _bounds(log)
-    if run is not None and run not in bounds:
+    firsts = log.versions("run")
+    if run is not None and run not in firsts:
         raise ValueError(f"The session has no run {run}. Take the id from runs().")
-    firsts = list(bounds)
 
-    def run_of(event: StoredEvent) -> int:
-        found = marked_run(event) or firsts[bisect_right(firsts, event.version) - 1]
-        if found not in bounds:
+    @cache
+    def has_a_claim(first: int) -> bool:
+        return not marked_run(_start(log, first))
+
+    def run_of(call: StoredEvent) -> int:
+        earlier = (firsts[index] for index in reversed(range(bisect_right(firsts, call.version))))
+        if not (found := marked_run(call) or next(filter(has_a_claim, earlier), 0)):
             raise damaged("its run events are not those that its head counts", log.uid)
         return found
 
-    events = log.events(kinds=["call"]) if item is None else log.events_at(_makers(log, item))
-    wanted = [e for e in events if e.version > after and run in (None, run_of(e))][:limit]
-    if not wanted:
-        return []
-    calls: dict[int, RunRecord] = {}
+    versions = log.versions("call") if item is None else _makers(log, item)
+    if run is not None:
+        own = {event.version for event in _events_of_run(log, run)}
+        versions = [each for each in versions if each in own]
+    wanted = log.events_at([each for each in versions if each > after][:limit])
+    if any(event.header.kind != "call" for event in wanted):
+        raise damaged("its call events are not those that its head counts", log.uid)
+    calls: dict[int, Details] = {}
     replies: dict[int, Details] = {}
-    chosen, last = {e.version for e in wanted}, max(bounds[run_of(e)] for e in wanted)
-    span = log.events(wanted[0].version - 1, last, kinds=RECORD_KINDS)
-    for event, details in _with_details(log, span):
-        if event.header.kind == "call" and event.version in chosen:
-            calls[event.version] = event, details
+    chosen, known = {event.version for event in wanted}, set(firsts)
+    for event, details in _with_details(log, _until_their_runs_end(log, wanted)):
+        if event.version in chosen:
+            calls[event.version] = details
         elif event.header.kind == "reply" and details["call"] in chosen:
             replies[details["call"]] = details
-        elif event.header.kind == "run" and event.version not in bounds:
+        elif event.header.kind == "run" and event.version not in known:
             raise damaged(f"event {event.version} is filed under another kind", log.uid)
-    if len(calls) != len(wanted):
-        raise damaged("its call events are not those that its head counts", log.uid)
-    return [_call(log, run_of(e), *calls[e.version], replies.get(e.version, {})) for e in wanted]
+    return [_call(log, run_of(e), e, calls[e.version], replies.get(e.version, {})) for e in wanted]
 
 
 def start_of_runs_at(log: Log, version: int) -> int:
     """Returns the version from which the records of the runs under way at `version` may lie."""
-    begun = [(first, last) for first, last in _bounds(log).items() if first < version]
-    under_way = [first for first, last in begun if version <= last]
-    return min(under_way + [first for first, _ in begun[-1:]], default=version)
+    starts = [event for event in log.events(kinds=["run"]) if event.version < version]
+    under_way = {marked_run(start) for start in starts} - {0}
+    if under_way:
+        under_way -= {marked_run(end) for end in log.events(kinds=["end"]) if end.version < version}
+    last_claimed = [start.version for start in starts if not marked_run(start)][-1:]
+    return min([*under_way, *last_claimed, *(e.version for e in starts[-1:])], default=version)
 
 
 def address_of(log: Log, call: int) -> ModelAddress:
@@ -155,12 +160,12 @@ def pause(log: Log) -> Pause | None:
     """Returns the paused run, or None if there is none that can go on."""
     if not (details := _paused(log)):
         return None
-    [start] = log.events(kinds=["run"], newest_first=True, limit=1)
-    first, last = start.version, log.head.version
-    answers, started = [], {}
-    for event, each in records(log, first, last):
-        if event.header.kind == "run" and event.version != first:
-            raise damaged(f"event {event.version} is filed under another kind", log.uid)
+    starts = log.events(kinds=["run"], newest_first=True)
+    first = next((start.version for start in starts if not marked_run(start)), 0)
+    found, answers, started = list(records(log, first)) if first else [], [], {}
+    if log.head.paused not in (event.version for event, _ in found):
+        raise damaged("its run events are not those that its head counts", log.uid)
+    for event, each in found:
         if event.header.kind == "reply":
             answers.append((each["call"], each.get("output", [])))
         elif each.get("step") == "tool_start" and "call_id" in each:
@@ -185,12 +190,37 @@ def asked_before(log: Log) -> set[str]:
     return {each["call_id"] for details in pauses for each in details["pending"]}
 
 
-def records(log: Log, first: int, last: int) -> Iterator[RunRecord]:
-    """Yields the records of the run that begins at version `first`, up to version `last`."""
-    events = log.events(first - 1, last, kinds=RECORD_KINDS)
-    if start := next(events, None):
-        mark = marked_run(start)
-        yield from _with_details(log, chain([start], (e for e in events if marked_run(e) == mark)))
+def records(log: Log, first: int) -> Iterator[RunRecord]:
+    """Yields the records of the run that begins at version `first`."""
+    return _with_details(log, _events_of_run(log, first))
+
+
+def _start(log: Log, first: int) -> StoredEvent:
+    if (event := log.event(first)).header.kind != "run":
+        raise damaged("its run events are not those that its head counts", log.uid)
+    return event
+
+
+def _events_of_run(log: Log, first: int) -> Iterator[StoredEvent]:
+    start = _start(log, first)
+    return (e for e in _until_their_runs_end(log, [start]) if marked_run(e) == marked_run(start))
+
+
+def _until_their_runs_end(log: Log, given: Sequence[StoredEvent]) -> Iterator[StoredEvent]:
+    """Yields all records from the first of `given` on, until the run of each of them has ended."""
+    last_given = {marked_run(event): event.version for event in given}
+    for event in (
+        log.events(given[0].version - 1, log.head.version, kinds=RECORD_KINDS) if given else ()
+    ):
+        mark, kind = marked_run(event), event.header.kind
+        # A run with a claim that was lost or left paused ends where the next such run begins.
+        is_over = kind in ("run", "end") and last_given.get(mark, event.version) < event.version
+        if is_over:
+            del last_given[mark]
+        if last_given or kind == "end":
+            yield event
+        if not last_given:
+            return
 
 
 def _with_details(log: Log, events: Iterable[StoredEvent]) -> Iterator[RunRecord]:
@@ -210,17 +240,6 @@ def _arguments(call: dict[str, Any]) -> str:
     return items.encode(call.get("action") or call.get("operation") or call, "A call").decode()
 
 
-def _bounds(log: Log) -> dict[int, int]:
-    """Returns, by each run's id and in that order, the last version that can be its own."""
-    starts = list(log.events(kinds=["run"]))
-    lasts = [*(start.version - 1 for start in starts[1:]), log.head.version]
-    bounds = {start.version: last for start, last in zip(starts, lasts, strict=False)}
-    if unclaimed := list(filter(None, map(marked_run, starts))):
-        ends = {marked_run(end): end.version for end in log.events(kinds=["end"])}
-        bounds |= {run: ends.get(run, log.head.version) for run in unclaimed}
-    return bounds
-
-
 def _makers(log: Log, item: int) -> Sequence[int]:
     if item >= log.head.next_id or item in log.replacement_ids():
         raise ValueError(f"The session has no item {item}. Take the id from an Entry or a Match.")
@@ -228,16 +247,14 @@ def _makers(log: Log, item: int) -> Sequence[int]:
     return [call for made, call in details.get("made_by", ()) if made == item]
 
 
-def _run(log: Log, first: int, last: int) -> Run:
-    found = list(records(log, first, last))
-    if [e.version for e, _ in found if e.header.kind == "run"] != [first]:
-        raise damaged("its run events are not those that its head counts", log.uid)
+def _run(log: Log, first: int) -> Run:
+    found = list(records(log, first))
     (start, facts), (end, ending) = found[0], found[-1]
     has_ended = KINDS[end.header.kind].claim in ("ends", "pauses")
     if marked_run(start):  # With no claim, only its silence shows that its process has died.
         is_running = times.now() - end.header.time < LONGEST_CLAIM_SECONDS * 1_000_000
     else:
-        is_running = first <= log.head.claim <= last and log.head.is_claimed
+        is_running = log.head.is_claimed and any(e.version == log.head.claim for e, _ in found)
     replies = [details for event, details in found if event.header.kind == "reply"]
     return Run(
         id=first,

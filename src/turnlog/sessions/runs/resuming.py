@@ -157,7 +157,7 @@ def _stored_items(log: Log) -> dict[int, Any]:
 def _position(log: Log, messages: Sequence[Any], stored: Sequence[Any]) -> int | None:
     """Finds the newest of `messages` that is among the `stored` items, masked or not."""
     positions = {speaker_and_text(each): n for n, each in enumerate(stored)}
-    mask = log.backend.mask
+    mask = log.backend.policy.mask
     for message in reversed(messages):
         found = positions.get(speaker_and_text(message))
         if found is None and mask:
@@ -170,7 +170,7 @@ def _position(log: Log, messages: Sequence[Any], stored: Sequence[Any]) -> int |
 def _originals(log: Log, known: list[Any], stored: dict[int, Any]) -> dict[int, bytes]:
     """Pairs the redacted items with the `known` ones that the session lacks, newest first."""
     texts, redacted = set(map(speaker_and_text, stored.values())), log.replacements()
-    if mask := log.backend.mask:
+    if mask := log.backend.policy.mask:
         known = [each if speaker_and_text(each) in texts else mask.item(each) for each in known]
     lost, still_known = defaultdict[object, list[Any]](list), set(map(speaker_and_text, known))
     for item in known:
