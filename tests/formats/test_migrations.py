@@ -306,7 +306,7 @@ def test_the_command_upgrades_all_tenants_and_goes_past_one_that_it_cannot(
         old("place.close()")
         monkeypatch.setenv("TURNLOG_DB", where)
         monkeypatch.setenv("TURNLOG_KEY", keys["a"])
-        output = run("upgrade --all-tenants", 1)
+        output = run("upgrade --all-tenants", 4)
         assert ("b: not upgraded" in output, output.count("Upgraded the store")) == (True, 2)
         assert chat.get_items() == [{}]
         monkeypatch.setenv("TURNLOG_KEY", f"{keys['a']},{keys['b']}")

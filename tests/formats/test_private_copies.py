@@ -91,7 +91,7 @@ def test_reading_commands_change_nothing_and_say_so(frozen, monkeypatch, tmp_pat
     ):
         assert "private copy and records nothing" in run(command, stream="stderr"), command
         assert files(place) == before, command
-    run("seal")
+    assert "was migrated" in run("seal", stream="stderr")
     assert place.sql("SELECT format FROM turnlog_store") == [(STORE_FORMAT,)]
 
 

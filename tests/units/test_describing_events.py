@@ -5,7 +5,7 @@ import re
 import pytest
 
 import kinds_table
-from turnlog.format.kinds import KINDS, describe, sentence
+from turnlog.format.kinds import KINDS, describe, in_a_line
 
 
 def test_the_javascript_tables_are_fresh():
@@ -26,7 +26,7 @@ def test_no_two_kinds_share_a_title():
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_event_whose_details_were_erased_still_has_a_title(kind):
     title, says = describe(kind, {})
-    assert (bool(title), says, sentence(kind, {})) == (True, "", "")
+    assert (bool(title), says, in_a_line(kind, {})) == (True, "", title)
 
 
 @pytest.mark.parametrize(

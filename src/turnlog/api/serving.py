@@ -30,6 +30,8 @@ from turnlog.runtime.files import decode_text, open_for_writing
 from turnlog.sessions import changes, read
 from turnlog.sessions.entries import transcript
 from turnlog.storage import tenancy
+from turnlog.storage.fence import BACKUP, MOVED
+from turnlog.storage.store_state import stored_fence
 from turnlog.storage.tenancy import is_sqlite, open_database
 from turnlog.storage.transaction import Transaction
 from turnlog.storage.urls import sqlite_path, to_url
@@ -66,6 +68,13 @@ def read_a_copy_until_migrated(store: Store) -> Callable[[], None]:
     backend = store._open()
     backend.database.reads_a_copy = True
     return migrate
+
+
+def stays_as_it_is(store: Store) -> bool:
+    """True for a SQLite file that has moved or is a backup. It is read without an upgrade."""
+    database = store._open().database
+    fence = database.system == "sqlite" and database.read_as_stored(stored_fence)
+    return bool(fence and fence.state in (MOVED, BACKUP))
 
 
 def check_is_usable(store: Store) -> None:

@@ -13,7 +13,7 @@ from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, say, styled
 from turnlog.cli.values import Moment, given
 from turnlog.format import paging
-from turnlog.format.kinds import RECORD_KINDS, describe
+from turnlog.format.kinds import RECORD_KINDS, describe, in_a_line
 from turnlog.format.lines import json_line
 from turnlog.items.display import speaker_and_text
 
@@ -162,7 +162,9 @@ def _print_event(event: Event) -> None:
         say(block(event.reason, "    "))
     words = describe(event.kind, event.details, removes=event.removed > 0)
     if event.kind in RECORD_KINDS:  # `runs` and `calls` show their details in full.
-        return say(styled(f"    {'. '.join(filter(None, words))}", dim=True))
+        return say(
+            styled(f"    {in_a_line(event.kind, event.details, event.removed > 0)}", dim=True)
+        )
     say(styled(f"    {words.title}", dim=True))
     details = dict(event.details)
     if details.pop("source_rows", None):  # An import has one of these for each item.

@@ -24,6 +24,7 @@ from turnlog import (
 )
 from turnlog.api import serving
 from turnlog.cli import output
+from turnlog.format.versions import STORE_FORMAT
 
 FAILED, USAGE, TAMPERED, WRONG_KEY = 1, 2, 3, 4
 
@@ -103,28 +104,30 @@ class Context:
     ) -> Store:
         """Opens the store until the command ends, and says so if nobody is the subject `about`."""
         options = {"read_only": self.read_only, **options, "create": False}
-        if (
-            waits := self._destroys
-            and self.writes
-            and serving.is_old_file(self.database, self.tenant)
-        ):
+        is_old = serving.is_old_file(self.database, self.tenant)
+        if waits := is_old and self.writes and self._destroys:
             opener = serving.StoreAsFound
         opening = partial(opener, self.database, key=self.keys, tenant=self.tenant)
-        if not self.writes and serving.is_old_file(self.database, self.tenant):
+        if is_old and not self.writes:
             options["read_only"] = True
             output.note(
                 "The store is in an older format, so this reads a private copy and records "
-                "nothing. `turnlog upgrade` migrates a live store."
+                "nothing. It cannot seal either, so the feed and evidence lack unsealed events. "
+                "`turnlog upgrade` migrates a live store."
             )
         try:
             store = opening(**options)
         except FormatError:
             if self.tenant is None and serving.holds_tenants(self.database):
-                raise ValueError("This holds tenants. Name one with --tenant.") from None
+                takes_all = "all_tenants" in click.get_current_context().params
+                other = ", or give --all-tenants" if takes_all else ""
+                raise ValueError(f"This holds tenants. Name one with --tenant{other}.") from None
             if not create:
                 raise
             options["create"] = True
             store = opening(**options)
+        if is_old and opener is Store and not options["read_only"] and store.format == STORE_FORMAT:
+            output.note(f"The store was migrated to format {STORE_FORMAT} as it was opened.")
         if waits:  # A mistyped or declined command must leave an old file as it is.
             self._before_destroying = serving.read_a_copy_until_migrated(store)
         if self._destroys and not self._options["dry_run"]:

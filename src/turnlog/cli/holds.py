@@ -10,7 +10,7 @@ from turnlog.cli import output
 from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, progress_bar, say, styled
 from turnlog.cli.values import Age
-from turnlog.format.kinds import sentence
+from turnlog.format.kinds import describe
 
 _NAME = click.option("--name", default="default", show_default=True, help="The hold's name.")
 
@@ -108,7 +108,7 @@ def retention(
         store.set_retention(minimum, allow=allow, force=force, **context.who)
     current, allowed = store.retention(), store.retention_allows()
     details = {"seconds": current.total_seconds() if current else 0, "allow": allowed}
-    context.done(details, sentence("retention", details))
+    context.done(details, describe("retention", details).sentence)
 
 
 def _store_for(context: Context, id: str | None, subject: str | None) -> Store:

@@ -6,9 +6,10 @@ from turnlog import TurnlogError, Upgrade, generate_key, schema_sql
 from turnlog.api import serving
 from turnlog.api.serving import StoreAsFound, check_is_usable
 from turnlog.cli import output
-from turnlog.cli.context import FAILED, Context, command
+from turnlog.cli.context import FAILED, WRONG_KEY, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.transfer import export, import_
+from turnlog.errors import WrongKeyError
 
 _NEW_FILE = click.Path(dir_okay=False)
 
@@ -60,22 +61,26 @@ def upgrade(context: Context, all_tenants: bool) -> None:
         return context.done(result, _upgraded(result))
     if context.tenant is not None:
         raise click.UsageError("--all-tenants takes no --tenant.")
-    names, failed = context.tenants().list(), 0
+    names, failed = context.tenants().list(), list[TurnlogError]()
     if not names:
         raise ValueError("This holds no tenants. Check --db, or leave --all-tenants out.")
     for name in names:
         try:
             with StoreAsFound(context.database, key=context.keys, tenant=name) as store:
+                if serving.stays_as_it_is(store):
+                    output.note(f"{name}: it has moved or is a backup, so it needs no upgrade.")
+                    continue
                 result = store.upgrade(**context.who)
         except TurnlogError as error:
-            failed += 1
+            failed.append(error)
             output.note(f"{name}: not upgraded. {error}")
         else:
             formats = {"old_format": result.old_format, "new_format": result.new_format}
             context.done({"tenant": name, **formats}, f"{name}: {_upgraded(result)}")
     if failed:
-        output.note(f"{failed} of {counted(len(names), 'tenant')} could not be upgraded.")
-        click.get_current_context().exit(FAILED)
+        output.note(f"{len(failed)} of {counted(len(names), 'tenant')} could not be upgraded.")
+        is_the_key = all(isinstance(error, WrongKeyError) for error in failed)
+        click.get_current_context().exit(WRONG_KEY if is_the_key else FAILED)
 
 
 def _upgraded(result: Upgrade) -> str:

@@ -326,12 +326,9 @@ def describe(kind: str, details: dict[str, Any], removes: bool = False) -> Descr
     return Description(title, _from_details(declared.says, details))
 
 
-def sentence(kind: str, details: dict[str, Any]) -> str:
-    """Describes an event for a line that gives the name of its kind in place of its title."""
-    title, says = describe(kind, details)
-    if says and (hold := KINDS[kind].hold):
-        return f"Legal hold {hold}: {says}"
-    return f"{title}: {says}" if says and title != KINDS[kind].title else says
+def in_a_line(kind: str, details: dict[str, Any], removes: bool = False) -> str:
+    """Puts an event's title and its sentence on one line."""
+    return ": ".join(filter(None, describe(kind, details, removes)))
 
 
 def shown_as(kind: str, removes: bool) -> str:

@@ -56,6 +56,7 @@ def migrate_on_opening(backend: Backend) -> None:
         if fence := database.read_as_stored(stored_fence):
             raise fence.refusal()
         _migrate_alone(backend, _refuse_if_fenced)
+        logger.info("The store was migrated to format %s as it was opened.", STORE_FORMAT)
     except InUseError:
         logger.warning("The store is in an older format and in use, so it awaits an upgrade.")
     except ReadOnlyError:

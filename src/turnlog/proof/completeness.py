@@ -77,7 +77,8 @@ def _sealed_end(log: Log, at_least: int, can_seal: bool) -> End:
     if not can_seal and not is_sealed:
         raise ReadOnlyError(
             "The session has events that are not sealed, and the store is read-only. "
-            "Seal the store, or export from the live one."
+            "Seal the store, after an upgrade if it is in an older format, or export from the "
+            "live one."
         )
     if not is_sealed or not log.holds_event(version, digest):
         raise damaged("it could not be sealed to its end", log.uid)
