@@ -12,7 +12,7 @@ from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
 from turnlog.cli.values import Time, given
 from turnlog.format import paging
-from turnlog.format.kinds import KINDS, in_a_line
+from turnlog.format.kinds import KINDS, describe, in_a_line
 from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header
 
 
@@ -93,10 +93,18 @@ def _print_event(event: AuditEvent) -> None:
         styled(f"+{event.added}", fg="green") if event.added else "",
         styled(f"-{event.removed}", fg="red") if event.removed else "",
         styled(f"by {event.actor}", fg="cyan") if event.actor else "",
-        styled(in_a_line(event.kind, event.details, event.removed > 0), dim=True),
+        styled(_remark(event), dim=True),
     )
     if event.reason:
         say(block(event.reason, "    "))
+
+
+def _remark(event: AuditEvent) -> str:
+    """Says what an event's details add to its kind, if anything."""
+    says = describe(event.kind, event.details).sentence
+    if says and (hold := KINDS[event.kind].hold):
+        return f"Legal hold {hold}: {says}"
+    return says and in_a_line(event.kind, event.details)
 
 
 def _print_erasure(record: ErasureRecord) -> None:
