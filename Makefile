@@ -32,7 +32,7 @@ test-old-sdk: .venv/old-sdk/ready
 
 # For each dependency, tests that lean on it and need no Agents SDK.
 LOWEST_TESTS := tests/cli/test_officer_commands.py tests/compliance/test_key_providers.py \
-	tests/contract/test_lists.py tests/audit/test_evidence.py tests/graphs/test_conformance.py \
+	tests/contract/test_finding.py tests/audit/test_evidence.py tests/graphs/test_conformance.py \
 	tests/production/test_telemetry.py tests/server/test_rights.py \
 	tests/server/test_hard_requests.py::test_clients_that_stall_or_trickle_are_disconnected
 
@@ -50,7 +50,7 @@ release-check: .venv/dev-ready
 	$(MAKE) test-old-sdk OLD_SDK_TESTS="$(OLD_SDK_TESTS) tests/contract"
 	$(MAKE) test-lowest LOWEST_TESTS="-n 2 $(LOWEST_TESTS) tests/cli tests/graphs tests/opening \
 		tests/units tests/audit/test_verify.py tests/compliance/test_redaction.py \
-		tests/contract/test_finding.py tests/contract/test_integrity.py tests/contract/test_items.py \
+		tests/contract/test_integrity.py tests/contract/test_items.py \
 		tests/server/test_api.py tests/server/test_hard_requests.py \
 		tests/formats/test_format_1.py tests/transfer/test_json_files.py"
 
