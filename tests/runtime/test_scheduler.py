@@ -106,3 +106,14 @@ def test_work_goes_on_after_the_process_had_no_thread_to_spare(monkeypatch, capl
     task = BackgroundTask(work)
     task.schedule()
     assert (task.wait(30), len(runs), "is late" in caplog.text) == (True, 2, True)
+
+
+def test_a_wait_ends_when_a_task_that_was_stopped_while_it_ran_asks_to_run_again():
+    running, release = threading.Event(), threading.Event()
+    task = BackgroundTask(lambda: running.set() or (release.wait() and 600))
+    task.schedule()
+    running.wait()
+    task.stop()
+    (timer := threading.Timer(0.05, release.set)).start()
+    assert task.wait()
+    timer.join()

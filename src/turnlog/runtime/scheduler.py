@@ -83,7 +83,7 @@ class _Scheduler(ForkAware):
     def wait_for(self, task: BackgroundTask, seconds: float) -> bool:
         with self._changed:
             return task.thread is not threading.current_thread() and self._changed.wait_for(
-                lambda: not task.thread and task not in self._due,
+                lambda: not task.thread and (task.is_stopped or task not in self._due),
                 None if seconds == math.inf else seconds,
             )
 
