@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Hundreds of child processes would otherwise compile the same modules.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := pytest -n 2 --dist worksteal
 # Tests that have a long form take it, and get the time for it.
 IN_FULL := TURNLOG_STRESS=1 PYTEST_TIMEOUT=3600

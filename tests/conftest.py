@@ -5,6 +5,8 @@ import shutil
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack, suppress
+from itertools import groupby
+from operator import attrgetter
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -33,6 +35,9 @@ settings.register_profile("slice", max_examples=30, stateful_step_count=120, **_
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+_CLOSE_TO_THE_DATABASE = {"contract", "faults", "formats", "indexes", "opening", "properties"}
+
+
 def pytest_configure():
     # Hundreds of child processes import the package, and may be told not to write bytecode.
     compileall.compile_dir(turnlog.__path__[0], quiet=2)
@@ -43,8 +48,10 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(config, items):
-    """Each test runs on both databases. Of a test with many cases, PostgreSQL gets only one,
-    unless the long forms are asked for."""
+    """Thins out the cases that run on PostgreSQL as well as SQLite, unless in the long form.
+
+    A test keeps one such case. Outside `_CLOSE_TO_THE_DATABASE`, only every third test does.
+    """
 
     def case(item, kind):
         params = getattr(item, "callspec", None)
@@ -56,6 +63,10 @@ def pytest_collection_modifyitems(config, items):
         if (found := case(item, "postgres")) and found in on_sqlite:
             cases[item.function].append(item)
     left_out = {item for each in cases.values() for item in each[:-1]}
+    others = [each[-1] for each in cases.values()]
+    others = [item for item in others if item.path.parent.name not in _CLOSE_TO_THE_DATABASE]
+    for _, in_a_file in groupby(others, attrgetter("path")):
+        left_out.update(item for number, item in enumerate(in_a_file) if number % 3)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
