@@ -10,6 +10,7 @@ import pytest
 from support import python, said
 from turnlog import Store, TamperError
 from turnlog.format import paging
+from turnlog.proof.tree import trusted_tree
 from turnlog.sessions import changes
 
 
@@ -208,3 +209,16 @@ def test_a_follower_gets_each_event_once_under_concurrent_writers(place, store):
     fed += store.feed(len(fed))
     for name, total in {"a": 80, "b": 40, "c": 40}.items():
         assert [c.event.version for c in fed if c.session_id == name] == list(range(1, total + 1))
+
+
+def test_a_seal_during_a_snapshot_is_no_alarm_to_that_snapshot(store):
+    def job(transaction):
+        before = trusted_tree(store._backend, transaction).size
+        add(store, "b")
+        store.seal()
+        return before, trusted_tree(store._backend, transaction).size
+
+    add(store, "a")
+    store.seal()
+    before, after = store._backend.database.read_isolated(job)
+    assert before == after > 0

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -20,6 +22,7 @@ class Checkpoints(ForkAware):
     ) -> None:
         self.supplied = supplied
         self.trusted = supplied  # Nothing that contradicts it is signed or destroyed.
+        self._replaced: deque[tuple[float, Checkpoint | None]] = deque(maxlen=64)
         self._on_checkpoint = on_checkpoint
         self._handed_over: Checkpoint | None = None
         self._timeout = timeout
@@ -32,10 +35,19 @@ class Checkpoints(ForkAware):
     def trust(self, checkpoint: Checkpoint) -> None:
         with self._trusting:  # Sealers on two threads can finish out of order.
             if self.trusted is None or checkpoint.size >= self.trusted.size:
+                if checkpoint != self.trusted:
+                    self._replaced.append((time.monotonic(), self.trusted))
                 self.trusted = checkpoint
 
+    def trusted_at(self, moment: float) -> Checkpoint | None:
+        """Returns what was trusted at a recent time, as a snapshot from then lacks later seals."""
+        with self._trusting:
+            return next((old for when, old in self._replaced if when > moment), self.trusted)
+
     def forget(self) -> None:
-        self.supplied = self.trusted = None
+        with self._trusting:
+            self.supplied = self.trusted = None
+            self._replaced.clear()
 
     def hand_over(self) -> None:
         """Gives the newest checkpoint to `on_checkpoint`, one call at a time, so that an older one

@@ -1,5 +1,6 @@
 """Reads the sealed tree. Only its checkpoint is signed, so every row is checked against that."""
 
+import math
 from collections.abc import Sequence
 
 from turnlog.errors import FormatError, TamperError, UnavailableError, damaged
@@ -101,7 +102,8 @@ class Tree:
 
 def trusted_tree(backend: Backend, transaction: Transaction) -> Tree:
     """Returns the stored tree, if it extends the last checkpoint that was given or seen."""
-    trusted = backend.checkpoints.trusted  # first, as another thread may be sealing
+    # Another thread may be sealing. A write sees what that has committed, and a snapshot does not.
+    trusted = backend.checkpoints.trusted_at(math.inf if transaction.writing else transaction.began)
     tree = Tree(transaction, backend.keyrings.latest.signer.verifier)
     if trusted:
         tree.check_extends(trusted)

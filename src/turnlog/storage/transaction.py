@@ -1,6 +1,7 @@
 """What a job sees of the database."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -35,6 +36,7 @@ class Transaction(ABC):
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
+        self.began = time.monotonic()  # no later than its snapshot
         self.writing = False
         self.format = 0  # the store's, in a write
         self.fence: Fence | None = None  # likewise
