@@ -7,8 +7,20 @@ from functools import cache
 from turnlog.errors import InvalidItemError
 from turnlog.format import items
 from turnlog.items import texts_of
+from turnlog.items.api_keys import mask_api_keys
+from turnlog.items.cards import mask_cards
+from turnlog.items.emails import mask_emails
+from turnlog.items.ibans import mask_ibans
 from turnlog.items.serialized import is_known_format
 from turnlog.items.walk import Walk
+
+# By the names that a store's policy knows them by.
+NAMED_MASKS: dict[str, Callable[[str], str]] = {
+    "cards": mask_cards,
+    "ibans": mask_ibans,
+    "emails": mask_emails,
+    "api_keys": mask_api_keys,
+}
 
 
 class Mask(Walk):

@@ -112,10 +112,7 @@ class Keyring:
 
     def lookup(self, domain: bytes, *parts: bytes) -> bytes:
         """Stands in for a value in an index, without revealing it."""
-        found = self.original_lookup(domain, *parts)
-        for renewal in self._renewals:
-            found = renewal(found)[:LOOKUP_BYTES]
-        return found
+        return self.renewed_since(0, self.original_lookup(domain, *parts))
 
     def original_lookup(self, domain: bytes, *parts: bytes) -> bytes:
         """Returns the keyed hash as it was before any copy under new keys.
@@ -123,6 +120,17 @@ class Keyring:
         It is only ever a part of another lookup.
         """
         return self._lookup(frame(domain, *parts))[:LOOKUP_BYTES]
+
+    @property
+    def generation(self) -> int:
+        """How many copies under new keys lie between the first store and this one."""
+        return len(self._renewals)
+
+    def renewed_since(self, generation: int, lookup: bytes) -> bytes:
+        """Turns a lookup of this store's predecessor of that generation into this store's."""
+        for renewal in self._renewals[generation:]:
+            lookup = renewal(lookup)[:LOOKUP_BYTES]
+        return lookup
 
     def renewed_lookup(self, old: bytes) -> bytes:
         """Turns a lookup of the store that this one succeeds into this store's."""
