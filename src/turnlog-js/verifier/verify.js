@@ -13,7 +13,8 @@ const turnlogVerify = (() => {
     ("add pop clear compact edit revert rewind fork describe redact hold release erase " +
       "run setup call reply step pause resume end state result prune " +
       "view export refusal hold_subject release_subject hold_forks release_forks " +
-      "retention succeed move arrive quarantine reopen restore rotate scrub upgrade").split(" "),
+      "retention policy anchor destroy succeed move arrive quarantine reopen restore rotate " +
+      "scrub upgrade").split(" "),
   );
 
   /** The input is malformed or from a newer release, so there is no verdict on it. */

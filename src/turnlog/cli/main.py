@@ -2,11 +2,11 @@
 
 import click
 
-from turnlog.cli import audit, browse, change, find, holds, moving, prove, runs, setup
+from turnlog.cli import audit, browse, change, find, holds, moving, prove, restore, runs, setup
 from turnlog.cli.context import JSON_OPTION, STORE_OPTIONS, Program
 from turnlog.cli.serve import serve
 
-_MODULES = setup, moving, browse, runs, find, audit, change, holds, prove
+_MODULES = setup, moving, browse, runs, find, audit, change, holds, prove, restore
 TASKS = {
     "Set up": "keygen init schema upgrade serve",
     "Read conversations": "ls show log diff runs calls",

@@ -34,7 +34,7 @@ WITNESSES = click.option(
 TSA_URL = click.option(
     "--tsa-url", metavar="URL", help="Have this RFC 3161 authority timestamp it."
 )
-_OUTPUT = click.option(
+CHECKPOINT_OUTPUT = click.option(
     "--output",
     "-o",
     "path",
@@ -45,7 +45,7 @@ _OUTPUT = click.option(
 
 @command()
 @click.option("--checkpoint", type=TextFile(), help="Sign nothing that contradicts this one.")
-@_OUTPUT
+@CHECKPOINT_OUTPUT
 @WITNESSES
 @TSA_URL
 @click.option(
@@ -65,7 +65,7 @@ def seal(
 ) -> None:
     """Sign a checkpoint of all events, to keep outside the database."""
     problems: list[Problem] = []
-    with _checkpoint_file(path) as file:
+    with checkpoint_file(path) as file:
         store = context.store(checkpoint=checkpoint, witnesses=dict(witnesses), tsa_url=tsa_url)
         with progress_bar("Events") as progress:
             signed = store.seal(progress=progress, on_problem=problems.append)
@@ -79,7 +79,7 @@ def seal(
             signed = witnessed.checkpoint
             tokens = [b64encode(token).decode() for token in witnessed.timestamps]
             outcome = {"timestamps": tokens, "absent": witnessed.absent}
-        _hand_over(context, signed, file, **outcome)
+        hand_over(context, signed, file, **outcome)
     for problem in problems:
         output.note(f"Sealed only up to the damage in {problem}", fg="red")
     if problems:
@@ -209,19 +209,11 @@ def quarantine(context: Context, uid: str) -> None:
     context.done({"uid": uid}, f"Quarantined {uid}.")
 
 
-@command("record-restore", records=True)
-@_OUTPUT
-def record_restore(context: Context, path: Path | None) -> None:
-    """Put a restore from backup on record, and sign a new checkpoint."""
-    with _checkpoint_file(path) as file:
-        _hand_over(context, context.store().record_restore(**context.who), file)
-
-
-def _checkpoint_file(path: Path | None) -> AbstractContextManager[IO[bytes] | None]:
+def checkpoint_file(path: Path | None) -> AbstractContextManager[IO[bytes] | None]:
     return nullcontext() if path is None else serving.open_checkpoint_file(path)
 
 
-def _hand_over(context: Context, checkpoint: str, file: IO[bytes] | None, **more: object) -> None:
+def hand_over(context: Context, checkpoint: str, file: IO[bytes] | None, **more: object) -> None:
     if file:
         file.write(checkpoint.encode())
         output.note(f"Sealed {counted(int(checkpoint.split()[1]), 'event')} in all.")
@@ -258,4 +250,4 @@ def _print_report(report: Report) -> None:
         say(styled(f"FAILED: {counted(len(report.problems), 'problem')}.", fg="red", bold=True))
 
 
-COMMANDS = [seal, verify, verifier_key, rebuild, quarantine, record_restore]
+COMMANDS = [seal, verify, verifier_key, rebuild, quarantine]

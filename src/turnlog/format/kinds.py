@@ -289,6 +289,13 @@ KINDS = {
         structure=("seconds", "allow"),
         is_compliance_act=True,
     ),
+    "policy": _act(
+        "The policy was changed",
+        structure=("masks", "require_subject", "expire_after"),
+        is_compliance_act=True,
+    ),
+    "anchor": _act("The store's anchor was changed"),
+    "destroy": _act("The whole store was to be destroyed", is_compliance_act=True),
     "rotate": _act("The store's keys were changed"),
     "scrub": _act("The database's files were scrubbed"),
     "restore": _act("The store was restored from a backup", structure=("sealed",)),

@@ -11,6 +11,7 @@ from turnlog.items.masks import Mask
 from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
+from turnlog.log.missing import NOTHING
 from turnlog.log.policy import Policy
 from turnlog.log.store_row import open_store_row
 from turnlog.runtime.lease import Lease
@@ -68,6 +69,33 @@ class Witnesses(Protocol):
     ) -> Sequence[WitnessFailure]: ...
 
 
+class Anchor(Protocol):
+    """Keeps a store's checkpoints and its ledger of acts outside the database."""
+
+    @property
+    def is_behind(self) -> bool:
+        """True if the anchor has a checkpoint that the database does not extend."""
+
+    @property
+    def is_late(self) -> bool:
+        """True if something could not be sent yet."""
+
+    def keep_up(self, backend: "Backend", *, closing: bool = False) -> None:
+        """Compares the database with the anchor, and sends what is due.
+
+        With `closing`, any new checkpoint is due. It does not raise if the anchor is away.
+        """
+
+
+class NoAnchor:
+    """Stands for the anchor of a store that is only being made or filled."""
+
+    is_behind = is_late = False
+
+    def keep_up(self, backend: "Backend", *, closing: bool = False) -> None:
+        pass
+
+
 class Access:
     """What this process remembers of the reads and refusals that it has put on record."""
 
@@ -102,6 +130,8 @@ class Backend:
         self.policy = Policy(mask)
         self.access = Access()
         self.admin = SessionRef(self.keyrings.latest.lookup(b"admin"), None)
+        self.anchor: Anchor = NoAnchor()
+        self.missing = NOTHING
         self.witnessing: Witnesses | None = None
         self.keep_alive: list[object] = []  # background work, which lasts as long as this does
         database.store_id = self.keyrings.latest.store_id

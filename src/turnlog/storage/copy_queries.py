@@ -18,6 +18,7 @@ from turnlog.storage.schema import (
     pages,
     sessions,
     snapshots,
+    state,
     store,
 )
 
@@ -110,3 +111,4 @@ def _unvouched() -> Any:
 
 
 UNVOUCHED = Query(_unvouched)
+PUT_STATE = insert_or_replace(state)

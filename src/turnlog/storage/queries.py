@@ -13,6 +13,7 @@ from turnlog.storage.schema import (
     pages,
     sessions,
     snapshots,
+    state,
     store,
 )
 
@@ -29,9 +30,9 @@ def _last_version() -> Any:
 def _session_state(*more: Any, listed: bool = False) -> Select[*tuple[Any, ...]]:
     """Returns the row that a Log is opened from. `listed` leaves out a session that has no head."""
     stored = [as_declared(c) if listed else c for c in (sessions.c.data_key, heads.c.state)]
-    state = sessions.c.uid, *stored, _last_version()
+    row = sessions.c.uid, *stored, _last_version()
     joined = sessions.join(heads, heads.c.uid == sessions.c.uid, isouter=not listed)
-    return select(*state, *more).select_from(joined)
+    return select(*row, *more).select_from(joined)
 
 
 def first(statement: Select[*tuple[Any, ...]], count: Any) -> Select[*tuple[Any, ...]]:
@@ -45,8 +46,8 @@ def _uids(*where: Any) -> Query:
 
 def _sessions_between() -> Select[*tuple[Any, ...]]:
     """Returns the rows of a range of uids, with no join, for which a planner may read all heads."""
-    state = select(heads.c.state).where(heads.c.uid == sessions.c.uid).scalar_subquery()
-    found = select(sessions.c.uid, sessions.c.data_key, state, _last_version())
+    head = select(heads.c.state).where(heads.c.uid == sessions.c.uid).scalar_subquery()
+    found = select(sessions.c.uid, sessions.c.data_key, head, _last_version())
     between = found.where(sessions.c.uid.between(given("first"), given("last")))
     return first(between.order_by(sessions.c.uid), given("limit"))
 
@@ -61,9 +62,9 @@ def _recent_sessions_of_subject() -> Select[*tuple[Any, ...]]:
     """With no join, as PostgreSQL would go through every head in order of time."""
     of_it = heads.c.uid == sessions.c.uid
     columns = as_declared(heads.c.state), heads.c.time
-    state, time = (select(column).where(of_it).scalar_subquery() for column in columns)
+    head, time = (select(column).where(of_it).scalar_subquery() for column in columns)
     older = tuple_(time, sessions.c.uid) < tuple_(given("time"), given("uid"))
-    found = select(sessions.c.uid, as_declared(sessions.c.data_key), state, _last_version(), time)
+    found = select(sessions.c.uid, as_declared(sessions.c.data_key), head, _last_version(), time)
     theirs = found.where(sessions.c.subject == given("subject"), older)
     return first(theirs.order_by(time.desc(), sessions.c.uid.desc()), given("limit"))
 
@@ -148,6 +149,8 @@ FILL_STORE = Query(
     lambda: store.update().values(store_id=given("store_id"), keyring=given("keyring"))
 )
 INSERT_STORE = insert_into(store)
+STATE_BY_NAME = Query(lambda: select(state.c.value).where(state.c.name == given("name")))
+STATE_NAMES = Query(lambda: select(state.c.name))
 
 SESSION_BY_NAME = Query(lambda: _session_state().where(sessions.c.name == given("name")))
 SESSION_BY_UID = Query(lambda: _session_state().where(of_session(sessions)))

@@ -177,6 +177,8 @@ attestations = Table(
     _bytes("mac"),
 )
 
+state = Table("turnlog_state", metadata, Column("name", Text, primary_key=True), _bytes("value"))
+
 _APPEND_ONLY = [events, leaves]
 DESTROYABLE = [
     store.c.keyring,

@@ -1,0 +1,27 @@
+"""What a store's anchor records and its database lacks, as after a restore.
+
+Until `record_restore` repeats those acts, everything that opens, guards or resumes a session
+consults this.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+Names = frozenset[str]
+
+
+class Missing(NamedTuple):
+    """The effect of the missing acts. Holds and subjects go by their stand-in names."""
+
+    withheld: frozenset[bytes] = frozenset()  # sessions that were erased or redacted
+    redacted_acts: frozenset[int] = frozenset()  # versions in the admin log
+    holds: Mapping[bytes, Names] = {}  # by uid
+    holds_on_forks: Mapping[bytes, Names] = {}  # by uid
+    holds_on_subjects: Mapping[str, Names] = {}
+    used_pauses: frozenset[tuple[bytes, int]] = frozenset()  # each a uid and a version
+    retention: dict[str, Any] | None = None  # the details of the newest change
+    policy: dict[str, Any] | None = None  # likewise
+    is_destroyed: bool = False  # The whole store was, so every session is withheld.
+
+
+NOTHING = Missing()
