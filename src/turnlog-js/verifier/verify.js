@@ -247,7 +247,7 @@ const turnlogVerify = (() => {
     ];
     try {
       const read = fields.slice(0, members(8, 21)).map((field) => field());
-      if (at < bytes.length || read[0] !== 1 || ![1, 2].includes(read[19] ?? 1) || read[7].length % 64) return null;
+      if (at < bytes.length || read[0] !== 1 || ![1, 2, 3].includes(read[19] ?? 1) || read[7].length % 64) return null;
       const { 1: kind, 2: time, 3: previous, 5: splice, 6: firstId, 7: digests } = read;
       const { 8: details = [], 11: describes = false, 15: replaced = [], 20: statement = [] } = read;
       return { kind, time, previous, splice, firstId, digests, details, describes, replaced, statement };

@@ -15,7 +15,7 @@ from turnlog.format.versions import EVENT_FORMAT, LAYOUT, NewerFormatError
 DIGEST_BYTES = 64
 ADMIN_UID = bytes(16)
 
-_FIELDS = {1: 19, 2: 20}  # how many of a header's fields each layout has
+_FIELDS = {1: 19, 2: 20, 3: 20}  # how many of a header's fields each layout has
 _VERSION_AND_LENGTH = struct.Struct(">IqI")  # as `frame` would join them
 
 

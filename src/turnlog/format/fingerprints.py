@@ -28,4 +28,5 @@ def _as_literal(value: Any) -> str:
 FINGERPRINT_ENCODINGS: dict[int, Callable[[Any], bytes]] = {
     1: lambda value: _as_literal(value).encode(),
     2: msgspec.msgpack.encode,
+    3: msgspec.msgpack.encode,
 }

@@ -13,7 +13,7 @@ from turnlog.format.versions import NewerFormatError
 SNAPSHOT_EVERY = 32
 LONGEST_CLAIM_SECONDS = 3600
 
-_FIELDS = {1: 14, 2: 20}  # how many of a head's fields each layout has
+_FIELDS = {1: 14, 2: 20, 3: 20}  # how many of a head's fields each layout has
 
 
 class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):

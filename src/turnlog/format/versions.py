@@ -7,7 +7,7 @@ checkpoints are to verify.
 from turnlog.errors import FormatError
 
 STORE_FORMAT = 3  # the tables. A store in an older format is migrated before it is used.
-LAYOUT = 2  # which fields new headers and heads have. The store's format does not decide it.
+LAYOUT = 3  # which fields new headers and heads have, and what evidence of an event has to prove
 EVENT_FORMAT = 1  # what the fields of an event's header mean
 DOMAIN = "turnlog/1/"
 
