@@ -265,6 +265,8 @@ class BundleReport(Report, frozen=True, kw_only=True):
     exported_at: datetime | None = None  # the time of the statement of completeness
     redacted: int = 0  # how many items and details have a redaction's wording
     restored: bool = False  # The store had been restored from a backup.
+    recorded: bool = False  # The statement is in the store's log, and not only signed.
+    signed_page: bool = False  # The file is a page, and its words are those that the store signed.
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -276,6 +278,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     complete: bool = False
     covers: list[Covered] = []
     exported_at: datetime | None = None  # as in BundleReport
+    recorded: bool = False  # False if the store is read-only, and so only signed its statement
     cosigned_by: list[str] = []  # the names of witnesses
     timestamps: int = 0
     absent: list[str] = []  # as in Witnessed
