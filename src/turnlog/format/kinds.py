@@ -299,7 +299,7 @@ KINDS = {
     "rotate": _act("The store's keys were changed"),
     "scrub": _act("The database's files were scrubbed"),
     "restore": _act("The store was restored from a backup", structure=("sealed",)),
-    "upgrade": _act("The store was upgraded", structure=("from", "to")),
+    "upgrade": _act("The store was upgraded", structure=("from", "to", "named")),
     "move": _act("The store moved away", hidden=("token",)),
     "arrive": _act("The store moved here", hidden=("token",)),
     "succeed": _act(

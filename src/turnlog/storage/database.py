@@ -95,6 +95,7 @@ class Database(ABC):
         self.passes: Fence | None = None  # the fence behind which a copy fills this database
         self.check_open = self._threads.check_open
         # For a tenant
+        self.tenant: str | None = None  # the name that it was opened under
         self.is_gone = self.has_unsealed_writes = False
         self.lease: Lease | None = None
 

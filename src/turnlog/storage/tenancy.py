@@ -39,14 +39,17 @@ def open_database(
     location: Location, tenant: str | None, *, create: bool, timeout: float, read_only: bool = False
 ) -> Database:
     """Opens a lone store's database or one tenant's, with threads and connections of its own."""
+    database: Any
     if tenant is not None and (folder := _folder(location)):
-        location, tenant = _file(folder, tenant, create), None
-    if tenant is None:
+        location = _file(folder, tenant, create)
+    if tenant is None or is_sqlite(location):
         location = without_changing(location) if read_only else location
-        return connect(location, create=create, timeout=timeout)
-    name = stem(tenant)
-    database: Any = connect(location, create=False, timeout=timeout)
-    database.schema = name
+        database = connect(location, create=create, timeout=timeout)
+    else:
+        name = stem(tenant)
+        database = connect(location, create=False, timeout=timeout)
+        database.schema = name
+    database.tenant = tenant
     return database  # type: ignore[no-any-return]
 
 
@@ -61,6 +64,7 @@ class Schemas:
 
     def connect(self, tenant: str, *, create: bool) -> Database:
         database: Database = self._root.in_schema(stem(tenant))
+        database.tenant = tenant
         return database
 
 
@@ -88,7 +92,9 @@ class Files:
             pool_reset_on_return=None,
         )
         pool = PoolOfOneFile(engine, self._files)
-        return SQLite(pool, timeout=self._timeout, shared_threads=self._threads)
+        database = SQLite(pool, timeout=self._timeout, shared_threads=self._threads)
+        database.tenant = tenant
+        return database
 
     def close(self) -> None:
         self._threads.close()
