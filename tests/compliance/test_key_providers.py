@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -177,14 +178,17 @@ def alias(kms_client):
 
 
 @pytest.mark.parametrize("as_arn", [False, True])
-def test_a_repointed_alias_opens_the_store_and_rotation_follows_it(
-    kms_client, alias, sqlite_place, as_arn
+def test_a_repointed_alias_says_which_key_to_add_and_rotation_follows_it(
+    kms_client, alias, sqlite_place, as_arn, monkeypatch
 ):
     name, old, new = alias
     uri = f"awskms://{old.partition('key/')[0] * as_arn}{name}?region=eu-west-1"
     sqlite_place.open(key=uri).session("chat").sync.add_items(said("a"))
     kms_client.update_alias(AliasName=name, TargetKeyId=new)
-    sqlite_place.open(key=uri).rotate_key()
+    with pytest.raises(WrongKeyError, match=f"under the key {old[-36:]}") as raised:
+        sqlite_place.open(key=uri)
+    monkeypatch.setenv("TURNLOG_KEY", re.findall(r"TURNLOG_KEY='(.*?)'", str(raised.value))[0])
+    sqlite_place.open(key=None).rotate_key()
     kms_client.disable_key(KeyId=old)
     for key in (uri, f"awskms://{new}"):
         assert sqlite_place.open(key=key).session("chat").sync.get_items() == said("a")
@@ -202,11 +206,51 @@ def test_a_rotation_that_was_cut_off_ends_on_the_aliass_new_key(kms_client, alia
 
 def test_a_disabled_key_behind_a_repointed_alias_is_named(kms_client, alias, sqlite_place):
     name, old, new = alias
-    sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    sqlite_place.open(key=(running := AwsKmsKey(name, client=kms_client)))
     kms_client.update_alias(AliasName=name, TargetKeyId=new)
     kms_client.disable_key(KeyId=old)
-    with pytest.raises(UnavailableError, match=rf"{old[-36:]}.*DisabledException: .*disabled"):
-        sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    for key in (running, [AwsKmsKey(each, client=kms_client) for each in (name, old)]):
+        with pytest.raises(UnavailableError, match=rf"{old[-36:]}.*DisabledException: .*disabled"):
+            sqlite_place.open(key=key)
+
+
+@pytest.mark.parametrize("column", ["keyring", "next_keyring"])
+@pytest.mark.parametrize("says_so", [True, False])
+def test_an_alias_accepts_no_keyring_under_another_key_of_its_account(
+    kms_client, alias, sqlite_place, column, says_so
+):
+    name, ours, theirs = alias
+    running = sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    planted = running._backend.keyrings.latest.successor().lock(
+        AwsKmsKey(theirs, client=kms_client)
+    )
+    if not says_so:
+        planted = planted.replace(theirs[-36:].encode(), ours[-36:].encode(), 1)
+    sqlite_place.tamper(f"UPDATE turnlog_store SET {column} = :planted", planted=planted)
+    asked = []
+    kms_client.meta.events.register(
+        "provide-client-params.kms", lambda params, **_: asked.append(params["KeyId"])
+    )
+    for call in (
+        running.sessions,
+        lambda: sqlite_place.open(key=AwsKmsKey(name, client=kms_client)),
+    ):
+        # moto denies access where KMS would say that the key is incorrect.
+        with pytest.raises(WrongKeyError if says_so else UnavailableError) as raised:
+            call()
+        assert ("may have planted" in str(raised.value)) or not says_so
+    assert set(asked) <= {name, ours}
+
+
+def test_renaming_a_tenant_keeps_it_under_the_key_that_an_alias_has_left(
+    kms_client, alias, sqlite_place, tmp_path
+):
+    name, old, new = alias
+    store = sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    kms_client.update_alias(AliasName=name, TargetKeyId=new)
+    store.copy_to(tmp_path / "tenants", tenant="acme")
+    with Store(tmp_path / "tenants", tenant="acme", key=AwsKmsKey(old, client=kms_client)) as copy:
+        assert copy.verify()
 
 
 def test_every_key_that_failed_says_why(kms, vault, sqlite_place):

@@ -36,9 +36,9 @@ def rotate_key(backend: Backend, terms: Terms, progress: Progress | None) -> Rot
                 progress(rewrapped, None)
         finish = partial(_finish, backend, terms, row, stuck)
         database.write([locks.ROTATION, backend.admin.lookup], finish)
-        store_id, current, _ = database.read(backend.keyrings.with_row)[0]
+        store_id, current, unfinished = database.read(backend.keyrings.with_row)[0]
         # If not, that finished an earlier rotation, to a key that is no longer the first.
-        if is_under(backend.keyrings.masters[0], store_id, current):
+        if unfinished is None and is_under(backend.keyrings.masters[0], store_id, current):
             return Rotation(sessions=rewrapped, resumed=resumed)
 
 
@@ -70,7 +70,7 @@ def _finish(
     backend: Backend, terms: Terms, row: Row, stuck: list[bytes], transaction: Transaction
 ) -> None:
     if row[2] is None or transaction.rows(queries.STORE) != [row]:
-        return  # Another process finished it.
+        return  # Another process finished it, or put the tenant's name in the keyrings.
     for uid in set(stuck) - targets_of(backend, transaction, "quarantine"):
         # The old wrapping key is the only hope of opening a copy of that key from a backup.
         raise damaged("its data key does not open, so the rotation was left unfinished", uid)

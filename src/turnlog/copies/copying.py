@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from turnlog.copies.mirror import Mirror
 from turnlog.errors import ConflictError, FormatError, ReadOnlyError, TamperError
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.keys.keyring import Keyring, renamed_row
 from turnlog.keys.providers import KeyProvider
 from turnlog.log.access import record_export
 from turnlog.log.admin import record_act, targets_of
@@ -66,6 +67,10 @@ class StoreCopy:
         return Backend(
             self.target, lambda: self.masters, checkpoints, create=False, memory=Memory(0)
         )
+
+    def tenant_of_copy(self, keyring: Keyring) -> str | None:
+        """Returns the name for the copy's keyring: the destination's, or else the source's."""
+        return self.target.tenant or self.source.database.tenant or keyring.tenant
 
     def has_arrived(self, kind: str) -> bool:
         """True if an earlier run moved the store here, and was cut off only at its very end."""
@@ -284,8 +289,12 @@ def _sessions(transaction: Transaction) -> int:
 
 
 def _store_row(copy: StoreCopy, transaction: Reader) -> Row:
+    """Returns the source's row of keyrings, under the copy's name and master key."""
     row, keyring = copy.source.keyrings.with_row(transaction)
-    return row if copy.order.masters is None else (row[0], keyring.lock(copy.masters[0]), None)
+    tenant = copy.tenant_of_copy(keyring)
+    if copy.order.masters is not None:
+        return row[0], keyring.named(tenant).lock(copy.masters[0]), None
+    return row if tenant == keyring.tenant else renamed_row(row, copy.masters, tenant)
 
 
 def set_store_row(row: Row, transaction: Transaction) -> None:

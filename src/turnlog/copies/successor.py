@@ -86,7 +86,7 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
 def _claim(copy: StoreCopy, snapshot: Reader) -> bytes:
     """Gives the target new keys, unless an earlier run has. Returns the token of its fence."""
     keyring = copy.source.keyrings.stored(snapshot).renewed()
-    row = keyring.store_id, keyring.lock(copy.masters[0]), None
+    row = keyring.store_id, keyring.named(copy.tenant_of_copy(keyring)).lock(copy.masters[0]), None
     token = copy.claim_target(row, _token(copy, keyring.store_id, snapshot)).copy
     store_id, wrapped, _ = copy.target.read(store_row) or row
     if store_id == copy.source.database.store_id or not is_under(

@@ -4,7 +4,7 @@ import hmac
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
@@ -17,6 +17,7 @@ from turnlog.keys.providers import ANOTHER_KEY, AwsKmsKey, KeyProvider
 
 MAC_BYTES = 33
 LOOKUP_BYTES = 16
+LONE = ""  # in place of a name, in the keyring of a store that was made as no tenant
 
 _INTEGRITY_KEY_NUMBER = b"\x01"
 _WRAPPING_NUMBER_BYTES = 4
@@ -33,6 +34,7 @@ class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
     audit: bytes
     signing: bytes
     renewals: list[bytes] = []  # In a successor, each lookup is hashed again under these.
+    tenant: str | None = None  # Formats 1 and 2 did not say whose a store is.
 
     def __repr__(self) -> str:
         return "Secrets(...)"
@@ -40,7 +42,7 @@ class Secrets(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Keyring:
     def __init__(self, store_id: bytes, secrets: Secrets) -> None:
-        self.store_id = store_id
+        self.store_id, self.tenant = store_id, secrets.tenant
         self.signer = Signer(key_name(store_id), secrets.signing)
         self._secrets = secrets
         self._integrity = keyed_hash(secrets.integrity)
@@ -49,8 +51,8 @@ class Keyring:
         self._wrapping = {number: Cipher(key) for number, key in secrets.wrapping.items()}
 
     @classmethod
-    def generate(cls) -> Self:
-        secrets = Secrets({1: new_key()}, new_key(), new_key(), new_key(), new_key())
+    def generate(cls, tenant: str = LONE) -> Self:
+        secrets = Secrets({1: new_key()}, new_key(), new_key(), new_key(), new_key(), [], tenant)
         return cls(os.urandom(16), secrets)
 
     @classmethod
@@ -63,12 +65,12 @@ class Keyring:
         """
         current, *following = (each for each in stored if each is not None)
         note = _MID_ROTATION if following else "Use the key that it was made with, or rotated to."
-        secrets = _unwrap(store_id, current, masters, note)
+        secrets, _ = _unwrap(store_id, current, masters, note)
         for wrapped in following:
-            wrapping = _unwrap(store_id, wrapped, masters, note).wrapping
-            if max(wrapping) != max(secrets.wrapping) + 1:
+            later, _ = _unwrap(store_id, wrapped, masters, note)
+            if max(later.wrapping) != max(secrets.wrapping) + 1 or later.tenant != secrets.tenant:
                 raise damaged("its next keyring does not follow its keyring")
-            secrets = msgspec.structs.replace(secrets, wrapping=secrets.wrapping | wrapping)
+            secrets = msgspec.structs.replace(secrets, wrapping=secrets.wrapping | later.wrapping)
         return cls(store_id, secrets)
 
     def lock(self, master: KeyProvider) -> bytes:
@@ -83,6 +85,10 @@ class Keyring:
         wrapping = {max(self._wrapping) + 1: new_key()}
         return type(self)(self.store_id, msgspec.structs.replace(self._secrets, wrapping=wrapping))
 
+    def named(self, tenant: str | None) -> Self:
+        """Returns the same keys as another tenant's."""
+        return type(self)(self.store_id, msgspec.structs.replace(self._secrets, tenant=tenant))
+
     def renewed(self) -> Self:
         """Makes a successor store's keyring.
 
@@ -90,7 +96,7 @@ class Keyring:
         """
         lookup, renewals = self._secrets.lookup, [*self._secrets.renewals, new_key()]
         secrets = Secrets({1: new_key()}, new_key(), lookup, new_key(), new_key(), renewals)
-        return type(self)(os.urandom(16), secrets)
+        return type(self)(os.urandom(16), secrets).named(self.tenant)
 
     def for_checking(self) -> Secrets:
         """Returns what another process needs in order to verify. That cannot sign as the store."""
@@ -176,10 +182,31 @@ def is_under(master: KeyProvider, store_id: bytes, wrapped: bytes) -> bool:
     except WrongKeyError:
         return False
     context = _keyring_context(store_id)
-    return not isinstance(master, AwsKmsKey) or master.is_current(wrapped, context)
+    return not isinstance(master, AwsKmsKey) or master.that_wrapped(wrapped, context) is master
 
 
-def _unwrap(store_id: bytes, wrapped: object, masters: Sequence[KeyProvider], note: str) -> Secrets:
+def renamed_row(
+    row: Sequence[Any], masters: Sequence[KeyProvider], tenant: str | None
+) -> tuple[Any, ...]:
+    """Returns a store's id and its wrapped keyrings, with another tenant's name in each.
+
+    Each keyring stays under the master key that it has, so this neither begins nor ends a rotation.
+    """
+
+    def renamed(wrapped: bytes) -> bytes:
+        secrets, master = _unwrap(store_id, wrapped, masters, "")
+        if isinstance(master, AwsKmsKey):
+            master = master.that_wrapped(wrapped, _keyring_context(store_id))
+        return Keyring(store_id, secrets).named(tenant).lock(master)
+
+    store_id, *stored = row
+    return store_id, *(None if each is None else renamed(each) for each in stored)
+
+
+def _unwrap(
+    store_id: bytes, wrapped: object, masters: Sequence[KeyProvider], note: str
+) -> tuple[Secrets, KeyProvider]:
+    """Returns what a wrapped keyring holds, and the first of `masters` that opens it."""
     if not isinstance(wrapped, bytes):
         raise damaged("the row that holds its keyring is malformed")
     failures: list[Exception] = []
@@ -187,7 +214,7 @@ def _unwrap(store_id: bytes, wrapped: object, masters: Sequence[KeyProvider], no
         try:
             with suppress(msgspec.DecodeError):
                 data = master.unwrap(wrapped, _keyring_context(store_id))
-                return msgspec.msgpack.decode(data, type=Secrets)
+                return msgspec.msgpack.decode(data, type=Secrets), master
         except (WrongKeyError, UnavailableError) as error:
             failures.append(error)
     causes = [cause for cause in map(str, failures) if cause not in ("", ANOTHER_KEY)]

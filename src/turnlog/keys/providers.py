@@ -49,40 +49,84 @@ class LocalKey:
         return secret
 
 
+class _AccessDeniedError(UnavailableError):
+    """KMS will not let this role do this."""
+
+
 class AwsKmsKey:
-    """A symmetric key in AWS KMS, by id, alias or ARN. `client` is a boto3 KMS client."""
+    """A symmetric key in AWS KMS, by id, alias or ARN. `client` is a boto3 KMS client.
+
+    An alias accepts the key that it points at, and those that this object has seen it point at.
+    """
 
     def __init__(self, key_id: str, *, region: str | None = None, client: Any = None) -> None:
         self._key_id = key_id
         self._region = region or (key_id.split(":")[3] if key_id.count(":") >= 5 else None)
         self._client = client
+        self._seen: dict[str, str] = {}  # the ARN of each key that KMS has answered with, by id
 
     def wrap(self, secret: bytes, context: str) -> bytes:
         reply = self._call("encrypt", [self._key_id], context, Plaintext=secret)
-        return b"awskms:%s:%s" % (
-            reply["KeyId"].rpartition("/")[2].encode(),
-            reply["CiphertextBlob"],
-        )
+        return b"awskms:%s:%s" % (_id_in(reply["KeyId"]).encode(), reply["CiphertextBlob"])
 
     def unwrap(self, wrapped: bytes, context: str) -> bytes:
-        stored, _, blob = _after(b"awskms:", wrapped).partition(b":")
-        key_id, key_ids = stored.decode("ascii", "replace"), [self._key_id]
-        account, is_alias, _ = self._key_id.partition("alias/")
-        if is_alias and re.fullmatch(r"[\w-]+", key_id):
-            # The alias may have been repointed. It is asked first, as a policy may demand it.
-            # The database can only name a key in the alias's own account and region.
-            key_ids.append(f"{account}key/{key_id}" if account else key_id)
-        elif key_id != self._key_id.rpartition("/")[2]:
-            # Asked about another key, KMS may only deny access, which says nothing of the key.
-            raise WrongKeyError(ANOTHER_KEY)
-        return bytes(self._call("decrypt", key_ids, context, CiphertextBlob=blob)["Plaintext"])
+        # Whoever can write to the database chooses `key_id`, so KMS is never asked to use it.
+        key_id, blob = _kms_parts(wrapped)
+        key_ids, advice = [self._key_id], ""
+        if "alias/" not in self._key_id:
+            if key_id != _id_in(self._key_id):
+                # Asked about another key, KMS may only deny access, which says nothing of the key.
+                raise WrongKeyError(ANOTHER_KEY)
+        elif key_id in self._seen:
+            key_ids.append(self._seen[key_id])  # The alias is first, as a policy may demand it.
+        elif re.fullmatch(r"[\w-]{1,64}", key_id):
+            advice = self._how_to_accept(key_id)
+        try:
+            reply = self._call("decrypt", key_ids, context, advice, CiphertextBlob=blob)
+        except _AccessDeniedError:
+            # KMS may say this of another key's ciphertext, as well as of a missing right.
+            with suppress(UnavailableError):
+                if advice and key_id != self._id_now(context):
+                    raise WrongKeyError(
+                        f"AWS KMS does not open the keyring with {self._key_id!r}.{advice}"
+                    ) from None
+            raise
+        if key_id != _id_in(reply["KeyId"]):
+            raise damaged("the key is right, but the keyring names another")
+        return bytes(reply["Plaintext"])
 
-    def is_current(self, wrapped: bytes, context: str) -> bool:
-        """False if this is an alias, and it was repointed after it wrapped `wrapped`."""
-        return wrapped.split(b":")[1] == self.wrap(b"probe", context).split(b":")[1]
+    def that_wrapped(self, wrapped: bytes, context: str) -> "AwsKmsKey":
+        """Returns the key that wrapped what this has unwrapped.
 
-    def _call(self, operation: str, key_ids: list[str], context: str, **data: bytes) -> Any:
-        """Goes on to the next key if KMS turns one down. boto3 retries what may pass."""
+        That is this one, unless it is an alias and has been repointed since.
+        """
+        key_id, _ = _kms_parts(wrapped)
+        if key_id == self._id_now(context):
+            return self
+        return AwsKmsKey(self._seen[key_id], client=self._client)
+
+    def _id_now(self, context: str) -> str:
+        """Returns the id of the key that this wraps with. It needs no right to describe keys."""
+        return _kms_parts(self.wrap(b"probe", context))[0]
+
+    def _how_to_accept(self, key_id: str) -> str:
+        account = self._key_id.partition("alias/")[0]
+        former = f"{account}key/{key_id}" if account else key_id
+        region = f"?region={self._region}" if self._region and not account else ""
+        alias_uri, former_uri = (f"awskms://{each}{region}" for each in (self._key_id, former))
+        return (
+            f" The keyring says that it is under the key {key_id}. If the alias used to point at "
+            f"that key, give both: TURNLOG_KEY='{alias_uri},{former_uri}', or those two in a list. "
+            "If it never did, do not: someone may have planted a keyring of their own."
+        )
+
+    def _call(
+        self, operation: str, key_ids: list[str], context: str, advice: str = "", **data: bytes
+    ) -> Any:
+        """Goes on to the next key if KMS turns one down. boto3 retries what may pass.
+
+        `advice` ends the error if KMS turns the last one down.
+        """
         try:
             import boto3
             from botocore.exceptions import BotoCoreError, ClientError
@@ -92,7 +136,9 @@ class AwsKmsKey:
         try:
             self._client = self._client or boto3.Session().client("kms", region_name=self._region)
             call = getattr(self._client, operation)
-            return call(KeyId=key_id, EncryptionContext={"turnlog": context}, **data)
+            reply = call(KeyId=key_id, EncryptionContext={"turnlog": context}, **data)
+            self._seen[_id_in(reply["KeyId"])] = reply["KeyId"]
+            return reply
         except ClientError as error:
             code, message = map(error.response.get("Error", {}).get, ("Code", "Message"))
             # After its first line, a complaint about a signature quotes the request's headers.
@@ -104,17 +150,29 @@ class AwsKmsKey:
             )
             code = type(error).__name__
             cause = _cause(code, str(error) if harmless else _network_fault(error))
-        if others and code in ("IncorrectKeyException", "AccessDeniedException"):
-            return self._call(operation, others, context, **data)
+        if code not in ("IncorrectKeyException", "AccessDeniedException"):
+            advice = ""
+        elif others:
+            return self._call(operation, others, context, advice, **data)
         name = repr(key_id) if key_id == self._key_id else f"{key_id!r}, for {self._key_id!r}"
         if code == "NotFoundException":
             raise WrongKeyError(f"AWS KMS has no key {name} ({cause}).")
         if code in ("IncorrectKeyException", "InvalidCiphertextException"):
-            raise WrongKeyError(f"AWS KMS does not open the keyring with {name} ({cause}).")
-        raise UnavailableError(
+            raise WrongKeyError(f"AWS KMS does not open the keyring with {name} ({cause}).{advice}")
+        raise (_AccessDeniedError if code == "AccessDeniedException" else UnavailableError)(
             f"AWS KMS cannot {operation} with {name} ({cause}). Check the network, the "
-            "region, the credentials, and the key's state and policy."
+            f"region, the credentials, and the key's state and policy.{advice}"
         )
+
+
+def _kms_parts(wrapped: bytes) -> tuple[str, bytes]:
+    """Returns the id of the key that is said to have wrapped this, and the ciphertext."""
+    key_id, _, blob = _after(b"awskms:", wrapped).partition(b":")
+    return key_id.decode("ascii", "replace"), blob
+
+
+def _id_in(arn: str) -> str:
+    return arn.rpartition("/")[2]
 
 
 class _RefusedDataError(WrongKeyError):

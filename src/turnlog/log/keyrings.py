@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from turnlog.errors import replaced
-from turnlog.keys.keyring import Keyring
+from turnlog.errors import TamperError, replaced
+from turnlog.keys.keyring import LONE, Keyring
 from turnlog.keys.providers import KeyProvider
 from turnlog.runtime.calls import NoAnswerYet
 from turnlog.runtime.lease import Lease
@@ -18,8 +18,9 @@ Masters = Callable[[], Sequence[KeyProvider]]  # A tenant's may change.
 class Keyrings:
     latest: Keyring  # Only the wrapping keys ever change, so this serves for all else.
 
-    def __init__(self, row: Row, masters: Masters) -> None:
-        self._masters = masters
+    def __init__(self, row: Row, masters: Masters, tenant: str | None = None) -> None:
+        """`tenant` is the name that the store is opened under. With none, any store opens."""
+        self._masters, self._tenant = masters, tenant
         self.is_replaced = False
         self.lease: Lease | None = None
         self._unlock(row)
@@ -49,6 +50,10 @@ class Keyrings:
             raise NoAnswerYet
         return self._unlock(rows[0])
 
+    def note_named(self, row: Row, keyring: Keyring) -> None:
+        """Takes in a row that this process has committed, which spares the key service a call."""
+        self._unlocked, self.latest = (row, keyring), keyring
+
     def _check_is_ours(self, rows: list[Row]) -> None:
         """Raises if the database now holds another store.
 
@@ -59,6 +64,20 @@ class Keyrings:
             raise replaced()
 
     def _unlock(self, row: Row) -> tuple[Row, Keyring]:
-        self._unlocked = unlocked = row, Keyring.unlock(row[0], row[1:], self.masters)
-        self.latest = unlocked[1]
+        keyring = Keyring.unlock(row[0], row[1:], self.masters)
+        if self._tenant is not None and keyring.tenant not in (self._tenant, None):
+            self.is_replaced = True
+            raise _misplaced(keyring)
+        self._unlocked = unlocked = row, keyring
+        self.latest = keyring
         return unlocked
+
+
+def _misplaced(keyring: Keyring) -> TamperError:
+    """Names no tenant, as the message may reach the users of another."""
+    whose = "was not made as a tenant" if keyring.tenant == LONE else "is another tenant's"
+    return TamperError(
+        f"The store under this tenant's name {whose}. Its file or its schema was renamed or "
+        "replaced outside Turnlog. Put it back. To give a store a tenant's name, copy it there "
+        "with `turnlog copy --to-tenant`, or with copy_to."
+    )

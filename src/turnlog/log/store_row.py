@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from turnlog.errors import NoStoreError, ReadOnlyError, damaged
 from turnlog.format import versions
-from turnlog.keys.keyring import Keyring
+from turnlog.keys.keyring import LONE, Keyring
 from turnlog.log.keyrings import Masters
 from turnlog.storage import locks, queries, schema
 from turnlog.storage.database import Database
@@ -25,7 +25,7 @@ def open_store_row(database: Database, masters: Masters, *, create: bool, fresh:
                 "with create=True."
             )
     if row is None:
-        keyring = Keyring.generate()
+        keyring = Keyring.generate(database.tenant or LONE)
         new_row = keyring.store_id, keyring.lock(masters()[0]), None
         if (read(stored_format) or versions.STORE_FORMAT) < versions.STORE_FORMAT:
             # An older release's SQL made the tables, and nobody uses them yet.
