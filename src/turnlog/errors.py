@@ -28,6 +28,24 @@ class QuarantinedError(TamperError):
         self.has_key = has_key  # False once it has been erased
 
 
+class WithheldError(QuarantinedError):
+    """The anchor says that the session was erased or redacted, and the database lacks that.
+
+    It is out of use as a quarantined one is, until the restore is on record.
+    """
+
+    _what = "it is withheld, as the database lacks its erasure or a redaction"
+
+    def __init__(self, uid: bytes) -> None:
+        self.has_key = True
+        TamperError.__init__(
+            self,
+            f"Session {uid.hex()} is withheld: the store's anchor says that it was erased or "
+            "redacted, and this database lacks that, as after a restore. `turnlog status` says "
+            "more. To repeat what is missing, call record_restore().",
+        )
+
+
 class IncompleteError(TamperError):
     """A call went on past damaged sessions. `problems` names them, and `results` is the rest."""
 

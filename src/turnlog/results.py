@@ -1,8 +1,8 @@
 """What calls return. Frozen structs, so that they can gain fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
 
@@ -506,3 +506,42 @@ class Exported(Struct, frozen=True, kw_only=True):
     sessions: int
     records: int
     quarantined: list[str]
+
+
+class Repeated(Struct, frozen=True, kw_only=True):
+    """An act that the anchor had and the database lacked."""
+
+    kind: str  # that of its event, such as "erase", "redact", "hold" or "resume"
+    uid: str | None  # None if it concerns no one session
+    session_id: str | None
+    items: list[int]  # the ids that a redaction empties. A negative one is an event's details.
+
+
+class Restored(str):
+    """What `record_restore` did. As text, it is the first checkpoint of the new origin.
+
+    After a dry run, that text is empty.
+    """
+
+    repeated: list[Repeated]
+    spared: list[Repeated]  # by `keep`
+    dry_run: bool
+    detached: bool
+
+    def __new__(
+        cls,
+        checkpoint: str,
+        repeated: Iterable[Repeated] = (),
+        spared: Iterable[Repeated] = (),
+        *,
+        dry_run: bool = False,
+        detached: bool = False,
+    ) -> Self:
+        result = super().__new__(cls, checkpoint)
+        result.repeated, result.spared = list(repeated), list(spared)
+        result.dry_run, result.detached = dry_run, detached
+        return result
+
+    @property
+    def checkpoint(self) -> str | None:
+        return str(self) or None

@@ -30,6 +30,7 @@ from turnlog.log.admin import lasting_actor, record_act
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.forks import descendants, forks_of, live_forks, parent
+from turnlog.log.holds import SUBJECT, lookup_of
 from turnlog.log.log import Log
 from turnlog.log.open import (
     WrongSubjectError,
@@ -37,6 +38,7 @@ from turnlog.log.open import (
     open_admin_log,
     open_by_id,
     open_by_uid,
+    read_by_uid,
 )
 from turnlog.log.scan import Selection, scan
 from turnlog.proof.quarantine import record_state, under_quarantine_locks
@@ -175,12 +177,30 @@ def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
         if log.row:
             if not log.head.erased:
                 raise ValueError("The session is not erased, so there is nothing to reopen.")
-            transaction.write(queries.FREE_NAME, [{"of": log.uid}])
-            record_act(backend, transaction, _lasting(terms, log), "reopen", target=log.uid)
+            free_the_id(log, terms)
         return bool(log.row)
 
     if backend.database.write([ref.lookup, backend.admin.lookup], job):
         seal_destruction(backend, [ADMIN_UID])
+
+
+def free_the_id(log: Log, terms: Terms) -> None:
+    """Frees an erased session's id, unless it is free. It needs that lock and the admin log's."""
+    if log.rows(audit_queries.SESSION_BYTES)[0][0] is not None:
+        log.transaction.write(queries.FREE_NAME, [{"of": log.uid}])
+        record_act(log.backend, log.transaction, _lasting(terms, log), "reopen", target=log.uid)
+
+
+def erase_by_uid(backend: Backend, act: Act, uid: bytes, keep_actors: Sequence[str]) -> None:
+    """Erases one session, or raises. The caller seals that."""
+
+    def job(transaction: Transaction) -> None:
+        if not (log := open_by_uid(backend, transaction, uid)).head.erased:
+            _erase(log, act, DestructionGuard(backend, transaction, act).check(log), keeper.runs(log))
+
+    keeper = Keeper(keep_actors or None)
+    lookup = read_by_uid(backend, uid, lambda log: log.head.lookup)
+    _run_locked(backend, act, keeper, [_Candidate(uid, lookup)], job)
 
 
 def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) -> Erasure:
@@ -198,10 +218,10 @@ def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) ->
         replay.run(lambda step: None)
         _, filed_subject, filed_origin, _ = replay.session_row or (None,) * 4
         subject, origin = replay.description().get("subject"), replay.first and replay.first.origin
-        on_subjects = [said["subject"] for _, said in guard.holds.on_subjects]
-        if guard.holds.inherited(origin or filed_origin or b"") or any(
-            each == subject or keyring.subject_lookup(each) == filed_subject for each in on_subjects
-        ):
+        keyed = {lookup_of(keyring, SUBJECT, said["subject"]) for _, said in guard.holds.on_subjects}
+        is_covered = keyed & {filed_subject, keyring.subject_lookup(subject)}
+        guard.check_none_is_missing()
+        if is_covered or guard.holds.inherited(origin or filed_origin or b""):
             raise RefusedError(
                 "A legal hold on its subject, or on the session that it was forked from, covers "
                 "it. Nothing was destroyed; release that first."

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from turnlog.errors import HoldError, QuarantinedError, TamperError
+from turnlog.errors import HoldError, QuarantinedError, TamperError, WithheldError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.access import record_refusal_now
@@ -27,6 +27,7 @@ DESTRUCTIVE_CALLS = [
     "redact",
     "redact_item",
 ]
+REPEATING = "record_restore"  # the call that repeats what a restore has lost
 
 
 class RefusedError(HoldError):
@@ -55,8 +56,14 @@ class DestructionGuard:
 
     def __init__(self, backend: Backend, transaction: Transaction, act: Act) -> None:
         trusted_tree(backend, transaction)
-        self.holds = Holds(backend, transaction)
+        self.holds, self._missing = Holds(backend, transaction), backend.missing
         self._retention, self._act = retention(backend, transaction), act
+        if act.call == REPEATING:  # The act passed the retention when it was first made.
+            self._retention = Retention(None, [])
+        elif lost := backend.missing.retention:
+            minimum = timedelta(seconds=lost["seconds"])
+            if minimum >= (self._retention.minimum or minimum):
+                self._retention = Retention(minimum, lost.get("allow", []))
 
     def check(self, log: Log) -> dict[str, Any]:
         self.check_holds(log)
@@ -69,6 +76,14 @@ class DestructionGuard:
                 f"The session is under {len(names)} legal hold(s), which info() names. "
                 "Nothing was destroyed; release them first.",
                 log.uid,
+            )
+
+    def check_none_is_missing(self) -> None:
+        """Refuses a call that cannot tell what it destroys, if only the anchor has some hold."""
+        if self._missing.holds or self._missing.holds_on_forks or self._missing.holds_on_subjects:
+            raise RefusedError(
+                "The anchor has a legal hold that this database lacks. Nothing was destroyed; "
+                "first call record_restore()."
             )
 
     def check_age(self, uid: bytes, changed_time: int) -> dict[str, Any]:
@@ -87,6 +102,8 @@ class DestructionGuard:
 
 def cause_of_damage(error: TamperError) -> str:
     """Names why a destructive call had to keep a session that it could not read."""
+    if isinstance(error, WithheldError):
+        return "withheld"
     return "quarantined" if isinstance(error, QuarantinedError) else "damaged"
 
 

@@ -1,16 +1,18 @@
 """Places, lifts and lists legal holds."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
 
-from turnlog.errors import TamperError
+from turnlog.errors import ConflictError, TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.admin import lasting_actor, record_about, record_act
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend, SessionRef
-from turnlog.log.holds import Holds, Placed, has_hold, on_the_session
+from turnlog.log.holds import NAME, SUBJECT, Holds, Placed, going_by, lookup_of, name_of, on_the_session, own_holds_named, stand_in
 from turnlog.log.log import Log
-from turnlog.log.open import open_admin_log, open_by_id, quarantined_uids
+from turnlog.log.open import open_admin_log, open_by_id, quarantined_uids, read_by_uid
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.proof.seal import seal_act
 from turnlog.proof.tree import check_not_cut
@@ -21,39 +23,74 @@ from turnlog.storage.transaction import Transaction
 def set_hold(
     backend: Backend, ref: SessionRef, terms: Terms, name: str, *, held: bool, forks: bool = False
 ) -> str:
-    """Places or lifts a hold on a session, and returns a checkpoint that covers the change.
-
-    A hold on forks goes into the admin log as well, where a fork's guard can find it.
-    """
+    """Places or lifts a hold on a session, and returns a checkpoint that covers the change."""
 
     def job(transaction: Transaction) -> bytes:
         log = open_by_id(backend, transaction, ref)
         if not log.row:
             raise ValueError("No session has this id, so nothing is held.")
-        check_not_cut(log, log.uid)
-        covers_forks = name in Holds(backend, transaction).on_forks_of(log.uid)
-        if (forks and not covers_forks) or (covers_forks and not held):
-            kind = "hold_forks" if held else "release_forks"
-            said = {"name": name, "actor": lasting_actor(log, terms.actor), "reason": terms.reason}
-            record_about(open_admin_log(backend, transaction), log.uid, kind, said)
-        if has_hold(log, name) != held:
-            record(log, terms, Draft("hold" if held else "release", details={"name": name}))
+        if not held:
+            _check_is_not_missing(backend, name, backend.missing.holds.get(log.uid, ()))
+        lift_or_place(log, terms, name, held=held, forks=forks or not held)
         return log.uid
 
     return seal_act(backend, backend.database.write([ref.lookup, backend.admin.lookup], job))
+
+
+def lift_or_place(
+    log: Log, terms: Terms, name: str, *, held: bool, forks: bool, own: bool = True
+) -> None:
+    """Changes the hold on a session's forks, its `own` hold, or both, unless that is done.
+
+    A hold on forks goes into the admin log, where a fork's guard can find it.
+    """
+    backend, transaction = log.backend, log.transaction
+    check_not_cut(log, log.uid)
+    on_forks = going_by(log.keyring, name, Holds(backend, transaction).on_forks_of(log.uid))
+    for each in _to_change(name, on_forks, held) if forks else ():
+        kind = "hold_forks" if held else "release_forks"
+        said = {"name": each, "actor": lasting_actor(log, terms.actor), "reason": terms.reason}
+        record_about(open_admin_log(backend, transaction), log.uid, kind, said)
+    for each in _to_change(name, own_holds_named(log, name), held) if own else ():
+        record(log, terms, Draft("hold" if held else "release", details={"name": each}))
 
 
 def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *, held: bool) -> str:
     """Places or lifts a hold on all of a subject's sessions, and returns a checkpoint."""
 
     def job(transaction: Transaction) -> None:
-        check_not_cut(open_admin_log(backend, transaction), ADMIN_UID)
-        if (name in Holds(backend, transaction).of_subject(subject)) != held:
-            kind = "hold_subject" if held else "release_subject"
-            record_act(backend, transaction, terms, kind, {"subject": subject, "name": name})
+        if not held:
+            lookup = lookup_of(backend.keyrings.latest, SUBJECT, subject)
+            _check_is_not_missing(backend, name, backend.missing.holds_on_subjects.get(lookup, ()))
+        lift_or_place_on_subject(backend, terms, subject, name, held, transaction)
 
     backend.database.write([backend.admin.lookup], job)
     return seal_act(backend, ADMIN_UID)
+
+
+def lift_or_place_on_subject(
+    backend: Backend, terms: Terms, subject: str, name: str, held: bool, transaction: Transaction
+) -> None:
+    check_not_cut(open_admin_log(backend, transaction), ADMIN_UID)
+    keyring, placed = backend.keyrings.latest, Holds(backend, transaction).on_subject(subject)
+    found = [each for _, each in placed if going_by(keyring, name, [each["name"]])]
+    if held and not found:
+        record_act(backend, transaction, terms, "hold_subject", {"subject": subject, "name": name})
+    for each in () if held else found:
+        lifted = {"subject": each["subject"], "name": each["name"]}
+        record_act(backend, transaction, terms, "release_subject", lifted)
+
+
+def _to_change(name: str, in_force: list[str], held: bool) -> list[str]:
+    return [name] * (not in_force) if held else in_force
+
+
+def _check_is_not_missing(backend: Backend, name: str, missing: Collection[bytes]) -> None:
+    if lookup_of(backend.keyrings.latest, NAME, name) in missing:
+        raise ConflictError(
+            "Only the anchor has this hold, as the database is behind it. Nothing was released. "
+            "First call record_restore()."
+        )
 
 
 def all_holds(
@@ -93,7 +130,23 @@ def all_holds(
         yield from found
     for uid in sorted(unread):
         yield from on_its_forks(uid)
+    yield from _only_in_the_anchor(backend)
     problems.raise_unless_told()
+
+
+def _only_in_the_anchor(backend: Backend) -> Iterator[Hold]:
+    """Yields the holds that a store honours while it is behind. Their time is that of the call."""
+    keyring, missing = backend.keyrings.latest, backend.missing
+    hold = partial(Hold, time=times.to_datetime(times.now()), actor=None, reason=None)
+    for subject, names in missing.holds_on_subjects.items():
+        on = {"session_id": None, "uid": None, "subject": stand_in(keyring, subject)}
+        yield from (hold(name=name_of(keyring, each), forks=False, **on) for each in names)
+    for uid, names in missing.holds.items():
+        on = {"session_id": None, "uid": uid.hex(), "subject": None}
+        with suppress(TamperError):
+            on["session_id"] = read_by_uid(backend, uid, Log.description).get("session_id")
+        forks = missing.holds_on_forks.get(uid, ())
+        yield from (hold(name=name_of(keyring, each), forks=each in forks, **on) for each in names)
 
 
 def _hold(

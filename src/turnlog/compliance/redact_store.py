@@ -18,8 +18,8 @@ from turnlog.compliance.searches import ContentSearch, SearchScope, TextSearch, 
 from turnlog.errors import QuarantinedError, TamperError
 from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
-from turnlog.format.kinds import where
-from turnlog.items import Redactor
+from turnlog.format.kinds import where, written
+from turnlog.items import REPLACEMENT, Redactor
 from turnlog.items.matcher import Matcher
 from turnlog.log.admin import closed, opened_past_damage, private_parts
 from turnlog.log.append import Terms
@@ -122,6 +122,16 @@ def forget_subject(backend: Backend, act: Act, subject: str) -> list[Kept]:
     return _listed(kept)
 
 
+def empty_acts(backend: Backend, act: Act, versions: Container[int]) -> None:
+    """Replaces all that users wrote in these events of the admin log."""
+
+    def rewrite(event: StoredEvent, old: Details) -> Details:
+        texts = written(event.header.kind, old) if event.version in versions else {}
+        return old | dict.fromkeys(texts, REPLACEMENT)
+
+    redact_session(backend, backend.admin, act, _AdminSearch(rewrite, (), {}))
+
+
 def _listed(kept: dict[bytes, str]) -> list[Kept]:
     return [Kept(uid=uid.hex(), session_id=None, cause=cause) for uid, cause in kept.items()]
 
@@ -138,7 +148,7 @@ class _AdminSearch(ContentSearch):
         self, guard: DestructionGuard, log: Log, changes: dict[int, bytes]
     ) -> tuple[dict[int, bytes], Details]:
         allowed: dict[int, bytes] = {}
-        details: Details = {}
+        details: Details = {"unnames": True} if self._kinds else {}  # for the anchor
         self._kept.clear()
         for content_id, new in changes.items():
             event, subject, _ = self._found[content_id]

@@ -12,7 +12,7 @@ from turnlog.compliance.guards import DestructionGuard
 from turnlog.format import items, spans
 from turnlog.format.events import details_id
 from turnlog.format.head import Head
-from turnlog.format.kinds import KEYED_KINDS, RECORD_KINDS
+from turnlog.format.kinds import KEYED_KINDS, KINDS, RECORD_KINDS
 from turnlog.items import Redactor, blank, has_unreadable_part, is_opaque_summary
 from turnlog.items.display import speaker_and_text
 from turnlog.items.matcher import Matcher
@@ -185,14 +185,11 @@ class DetailsSearch(ContentSearch):
     """Blanks all that users wrote in one event's details, or only its serialized values."""
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
-        def emptied(value: Any) -> Any:
-            return self.replacement if isinstance(value, str) else value and type(value)()
-
         def rewrite(kind: str, _: int, old: Details) -> Details:
             # A program goes on from the values beside them, and a text redaction reaches those.
             if serialized := serialized_in(kind, old):
                 return old | {"serialized": list(map(item, serialized))}
-            return edited(kind, old, item, emptied)
+            return edited(kind, old, item, partial(_emptied, self.replacement))
 
         item = partial(blank, replacement=self.replacement)
         self._wanted = (self._scope.ids or ()) if self._scope.is_traced else ()
@@ -200,6 +197,27 @@ class DetailsSearch(ContentSearch):
             if version >= versions.stop:
                 raise ValueError(f"The session has no event {version}. Take the id from a Match.")
             self._rewrite_details(pinned, range(max(version, versions.start), version + 1), rewrite)
+
+
+class ListedSearch(ContentSearch):
+    """Blanks just the listed items and details, as another redaction has already found them."""
+
+    def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
+        def rewrite(kind: str, version: int, old: Details) -> Details:
+            if KINDS[kind].of_saved_state:  # A program goes on from its structure.
+                return edited(kind, old, item, walk.data)
+            return edited(kind, old, item, partial(_emptied, self.replacement))
+
+        item = partial(blank, replacement=self.replacement)
+        walk = Walk(lambda text: text and self.replacement, self.replacement)
+        self._rewrite(pinned, [each for each in ids if self.is_for(each)], lambda _, old: item(old))
+        for version in sorted(map(details_id, self._scope.ids or ())):
+            if version in versions:
+                self._rewrite_details(pinned, range(version, version + 1), rewrite)
+
+
+def _emptied(replacement: str, value: Any) -> Any:
+    return replacement if isinstance(value, str) else value and type(value)()
 
 
 class ItemSearch(ContentSearch):

@@ -42,6 +42,7 @@ class Kind(NamedTuple):
     is_internal: bool = False  # An access export leaves it out, unless asked for everything.
     names_subject: bool = False  # In the admin log, its own details may name a subject.
     is_compliance_act: bool = False  # It destroys content, or forbids that.
+    is_anchored: bool = False  # It goes into the anchor's ledger, so that no restore undoes it.
     hold: Literal["placed", "lifted"] | None = None  # what it does to a legal hold
     lifted_by: str | None = None  # the kind that lifts the hold that it places
     # Set for a record, as of a run: what it does to the session's claim.
@@ -122,6 +123,7 @@ def _hold(title: str, lifted_by: str | None = None, **more: Any) -> Kind:
         hold="placed" if lifted_by else "lifted",
         lifted_by=lifted_by,
         is_compliance_act=lifted_by is not None,
+        is_anchored=True,
         **more,
     )
 
@@ -179,7 +181,9 @@ KINDS = {
         "Some text was destroyed",
         says=lambda details: f"It is gone from {len(details['ids'])} item(s), in every version.",
         structure=("ids", "passed_retention"),
+        hidden=("unnames",),
         is_compliance_act=True,
+        is_anchored=True,
     ),
     "hold": _hold("A legal hold was placed", "release", is_internal=True),
     "release": _hold("A legal hold was lifted", is_internal=True),
@@ -188,6 +192,7 @@ KINDS = {
         structure=("passed_retention",),
         hidden=("subject_mark", "kept_actors"),
         is_compliance_act=True,
+        is_anchored=True,
     ),
     # The records of runs, also in a session's log
     "run": Kind(
@@ -233,7 +238,7 @@ KINDS = {
         items=("copies", "calls"),
         claim="pauses",
     ),
-    "resume": Kind("The assistant went on", claim="takes"),
+    "resume": Kind("The assistant went on", claim="takes", is_anchored=True),
     "end": Kind(
         "The assistant stopped",
         says="The run ended: {outcome}".format_map,
@@ -281,24 +286,27 @@ KINDS = {
         structure=("problems", "erased", "force", "passed_retention"),
         hidden=("subject_mark",),
         is_compliance_act=True,
+        is_anchored=True,
     ),
-    "reopen": _act("The id of an erased conversation was freed"),
+    "reopen": _act("The id of an erased conversation was freed", is_anchored=True),
     "retention": _act(
         "The minimum retention was set",
         says=_retention,
         structure=("seconds", "allow"),
         is_compliance_act=True,
+        is_anchored=True,
     ),
     "policy": _act(
         "The policy was changed",
         structure=("masks", "require_subject", "expire_after"),
         is_compliance_act=True,
+        is_anchored=True,
     ),
     "anchor": _act("The store's anchor was changed"),
-    "destroy": _act("The whole store was to be destroyed", is_compliance_act=True),
+    "destroy": _act("The whole store was to be destroyed", is_compliance_act=True, is_anchored=True),
     "rotate": _act("The store's keys were changed"),
     "scrub": _act("The database's files were scrubbed"),
-    "restore": _act("The store was restored from a backup", structure=("sealed",)),
+    "restore": _act("The store was restored from a backup", structure=("sealed", "kept", "detached", "forced"), hidden=("spared",), is_anchored=True),
     "upgrade": _act("The store was upgraded", structure=("from", "to", "named")),
     "move": _act("The store moved away", hidden=("token",)),
     "arrive": _act("The store moved here", hidden=("token",)),
@@ -365,6 +373,12 @@ def without_content(kind: str, details: dict[str, Any]) -> dict[str, Any]:
     """Returns those of the shown details that hold nothing of the conversation."""
     content = written(kind, details).keys() - {"uid"}  # An act's target is shown under this key.
     return {key: value for key, value in details.items() if key not in content}
+
+
+def without_text(kind: str, details: dict[str, Any]) -> dict[str, Any]:
+    """Returns an act's details without what users wrote, and without its private part."""
+    gone = {PRIVATE, *written(kind, details)}
+    return {key: value for key, value in details.items() if key not in gone}
 
 
 def _from_details(words: _Words | None, details: dict[str, Any]) -> str:

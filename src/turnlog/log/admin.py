@@ -119,6 +119,8 @@ def lasting_actor(target: Log, actor: str | None) -> str | None:
 
 
 def _key_of(admin: Log, uid: bytes) -> DataKey | None:
+    if admin.backend.missing.withholds(uid):
+        return None
     for _, wrapped, head, _ in admin.transaction.rows(queries.SESSION_BY_UID, uid=uid):
         if wrapped is not None:
             try:

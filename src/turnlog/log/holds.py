@@ -1,6 +1,7 @@
 """Which legal holds are in force: on a session, on a subject, and on a session's forks."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +10,9 @@ from turnlog.errors import TamperError
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
 from turnlog.format.kinds import KINDS
+from turnlog.keys.keyring import Keyring
 from turnlog.log.backend import Backend
+from turnlog.log.forks import descendants
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, open_by_uid
 from turnlog.storage import queries
@@ -18,7 +21,10 @@ from turnlog.storage.transaction import Transaction
 Placed = tuple[StoredEvent, dict[str, Any]]
 Names = frozenset[str]
 
+NAME, SUBJECT = b"hold", b"subject"  # the domains of their lookups
+
 _ORIGINS_REMEMBERED = 250_000
+_STAND_IN = re.compile(r"restored-([0-9]{1,3})-([0-9a-f]{32})")
 
 
 class _InForce(NamedTuple):
@@ -28,6 +34,7 @@ class _InForce(NamedTuple):
     held: dict[Any, dict[str, Placed]]  # by the subject or the uid that they are on, then by name
     inherited: dict[bytes, Names]  # what is known to cover the forks with each origin
     walks: list[dict[bytes, Names]]  # `Holds._by_origin`, once it has been needed
+    stand_ins: tuple[str, ...] = ()  # among the subjects
 
     def placed(self) -> list[Placed]:
         found = (each for by_name in self.held.values() for each in by_name.values())
@@ -39,7 +46,8 @@ class Holds:
 
     def __init__(self, backend: Backend, transaction: Transaction) -> None:
         self._backend, self._transaction = backend, transaction
-        self._origin_of = backend.keyrings.latest.origin_lookup
+        self._keyring, self._missing = backend.keyrings.latest, backend.missing
+        self._origin_of = self._keyring.origin_lookup
 
     def read(self) -> "Holds":
         """Reads the admin log now, so that damage to it is not later blamed on a session."""
@@ -53,13 +61,23 @@ class Holds:
             names.update(self.of_subject(log.description().get("subject")))
             if "fork" in log.head.counts and self._forks.held:
                 names.update(self._from_ancestors(log))
+            names.update(self._named(self._missing.holds.get(log.uid, ())))
+            names.update(self._missing_on_forks.get(log.uid, ()))
         return sorted(names)
 
     def of_subject(self, subject: str | None) -> list[str]:
-        return list(self._subjects.held.get(subject, ()))
+        """The names of the holds on a subject, with those that only the anchor has."""
+        names = [details["name"] for _, details in self.on_subject(subject)]
+        if subject is not None and (missing := self._missing.holds_on_subjects):
+            names += self._named(missing.get(lookup_of(self._keyring, SUBJECT, subject), ()))
+        return names
 
     def on_subject(self, subject: str | None) -> list[Placed]:
-        return list(self._subjects.held.get(subject, {}).values())
+        if subject is None or not (held := self._subjects.held):
+            return []
+        lookup = lookup_of(self._keyring, SUBJECT, subject)
+        names = {subject, *self._subjects_standing_in.get(lookup, ())}
+        return [placed for each in sorted(names) for placed in held.get(each, {}).values()]
 
     def on_forks_of(self, uid: bytes) -> dict[str, Placed]:
         """The holds that were placed on this session with its forks, by name."""
@@ -88,6 +106,24 @@ class Holds:
     @cached_property
     def _forks(self) -> _InForce:
         return _remembered(self._admin, "hold_forks")
+
+    @cached_property
+    def _subjects_standing_in(self) -> dict[bytes, list[str]]:
+        found: dict[bytes, list[str]] = {}
+        for subject in self._subjects.stand_ins:
+            found.setdefault(lookup_of(self._keyring, SUBJECT, subject), []).append(subject)
+        return found
+
+    @cached_property
+    def _missing_on_forks(self) -> dict[bytes, list[str]]:
+        found: dict[bytes, list[str]] = {}
+        for uid, names in self._missing.holds_on_forks.items():
+            for fork in descendants(self._backend, self._transaction, [uid]):
+                found.setdefault(fork, []).extend(self._named(names))
+        return found
+
+    def _named(self, lookups: Iterable[bytes]) -> list[str]:
+        return [name_of(self._keyring, each) for each in sorted(lookups)]
 
     def _from_ancestors(self, log: Log) -> Names:
         """Climbs from a fork to its ancestors, and stops at one whose holds are known."""
@@ -151,9 +187,34 @@ def on_the_session(log: Log) -> Iterator[Placed]:
     return iter(_in_force(log, "hold").placed())
 
 
-def has_hold(log: Log, name: str) -> bool:
-    """True if the session itself has this hold. Asking again reads only the newer events."""
-    return name in _remembered(log, "hold").held.get(b"", ())
+def own_holds_named(log: Log, name: str) -> list[str]:
+    """Returns the session's own holds that go by a name. Asking again reads only newer events."""
+    held = _remembered(log, "hold").held.get(b"", {})
+    return [name] if name in held else going_by(log.keyring, name, held)
+
+
+def going_by(keyring: Keyring, name: str, names: Iterable[str]) -> list[str]:
+    """Returns those of `names` that are this name, or where one stands in for the other."""
+    lookup, stands_in = lookup_of(keyring, NAME, name), bool(_STAND_IN.fullmatch(name))
+    worth_a_hash = (e for e in names if stands_in or e == name or e.startswith("restored-"))
+    return [each for each in worth_a_hash if lookup_of(keyring, NAME, each) == lookup]
+
+
+def stand_in(keyring: Keyring, lookup: bytes) -> str:
+    """Returns a name for a hold or a subject of which the anchor has only the lookup."""
+    return f"restored-{keyring.generation}-{lookup.hex()}"
+
+
+def name_of(keyring: Keyring, lookup: bytes) -> str:
+    """Returns the name of a hold of which the anchor has only the lookup."""
+    return "default" if lookup == lookup_of(keyring, NAME, "default") else stand_in(keyring, lookup)
+
+
+def lookup_of(keyring: Keyring, domain: bytes, name: str) -> bytes:
+    """Returns the lookup of a hold's name or of a subject. A stand-in has the same one."""
+    if match := _STAND_IN.fullmatch(name):
+        return keyring.renewed_since(int(match[1]), bytes.fromhex(match[2]))
+    return keyring.lookup(domain, name.encode())
 
 
 def _origin(log: Log) -> bytes:
@@ -195,4 +256,5 @@ def _in_force(log: Log, placing: str, last: _InForce | None = None) -> _InForce:
     held = last.held | changed
     for on in [on for on, by_name in changed.items() if not by_name]:
         del held[on]
-    return _InForce(log.head, held, {}, [])
+    standing_in = (on for on in {*last.stand_ins, *changed} if on in held and isinstance(on, str))
+    return _InForce(log.head, held, {}, [], tuple(filter(_STAND_IN.fullmatch, standing_in)))

@@ -12,7 +12,7 @@ from turnlog.format import items, paging, replacements, spans
 from turnlog.format.events import ADMIN_UID, StoredEvent, decode_header, details_id, event_hash
 from turnlog.format.head import Head, decode_head
 from turnlog.format.kept_actors import KeptActors
-from turnlog.format.kinds import KINDS
+from turnlog.format.kinds import KINDS, without_text
 from turnlog.format.replacements import Replacements
 from turnlog.format.spans import Page, Span
 from turnlog.keys.ciphers import DataKey
@@ -286,6 +286,10 @@ class Log:
         if self.head.erased and self.event(first).header.details:
             kept = KeptActors(self.details_at(first).get("kept_actors", ()))
             return [found.get(details_id(e.version)) or kept.details(e.version) for e in events]
+        if self.uid == ADMIN_UID and (redacted := self.backend.missing.redacted_acts):
+            for event in events:
+                if event.version in redacted and (at := details_id(event.version)) in found:
+                    found[at] = without_text(event.header.kind, found[at])
         return [found.get(details_id(event.version), {}) for event in events]
 
     def details_at(self, version: int) -> dict[str, Any]:

@@ -7,21 +7,26 @@ consults this.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-Names = frozenset[str]
+from turnlog.format.events import ADMIN_UID
+
+Names = frozenset[bytes]
 
 
 class Missing(NamedTuple):
-    """The effect of the missing acts. Holds and subjects go by their stand-in names."""
+    """The effect of the missing acts. Holds and subjects go by their lookups."""
 
     withheld: frozenset[bytes] = frozenset()  # sessions that were erased or redacted
     redacted_acts: frozenset[int] = frozenset()  # versions in the admin log
     holds: Mapping[bytes, Names] = {}  # by uid
     holds_on_forks: Mapping[bytes, Names] = {}  # by uid
-    holds_on_subjects: Mapping[str, Names] = {}
+    holds_on_subjects: Mapping[bytes, Names] = {}
     used_pauses: frozenset[tuple[bytes, int]] = frozenset()  # each a uid and a version
     retention: dict[str, Any] | None = None  # the details of the newest change
     policy: dict[str, Any] | None = None  # likewise
     is_destroyed: bool = False  # The whole store was, so every session is withheld.
+
+    def withholds(self, uid: bytes) -> bool:
+        return uid in self.withheld or (self.is_destroyed and uid != ADMIN_UID)
 
 
 NOTHING = Missing()

@@ -11,6 +11,7 @@ from turnlog.errors import (
     QuarantinedError,
     SubjectError,
     TamperError,
+    WithheldError,
     damaged,
     what_is_wrong,
 )
@@ -48,6 +49,8 @@ def open_by_id(
     """Opens the session that has an id, through the cache. One that is not there yet is empty."""
     rows = transaction.rows(queries.SESSION_BY_NAME, name=ref.lookup)
     log = Log(backend, transaction, rows[0] if rows else None)
+    if rows:
+        _check_is_served(backend, rows[0])
     known = backend.cache.get(ref.lookup, log.uid)
     if not rows:
         transaction.share(locks.KEYRING)
@@ -107,6 +110,8 @@ def open_by_uid(
     `row` spares a statement if the caller has fetched it.
     """
     row = row or next(iter(transaction.rows(queries.SESSION_BY_UID, uid=uid)), None)
+    if row:
+        _check_is_served(backend, row)
     log = Log(backend, transaction, row or (uid, None, None, None))
     try:
         if row is None:
@@ -158,6 +163,12 @@ def _erased_log_seen_before(log: Log, ref: SessionRef) -> Log | None:
         if row[1] is None and row[2] is not None:
             return open_by_uid(log.backend, log.transaction, ref.seen_uid, row=row)
     return None
+
+
+def _check_is_served(backend: Backend, row: Row) -> None:
+    """Raises if the session still has its key, although the anchor says that it lost content."""
+    if backend.missing.withholds(row[0]) and row[1] is not None:
+        raise WithheldError(row[0])
 
 
 def _authenticate(log: Log, row: Row) -> None:

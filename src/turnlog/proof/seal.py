@@ -71,9 +71,10 @@ def seal_within(
 
 
 def seal_act(backend: Backend, uid: bytes) -> str:
-    """Seals a hold or a retention, and raises if damage to the log `uid` prevents that."""
+    """Seals and anchors a hold or a setting, and raises if damage to the log `uid` prevents that."""
     problems: list[Problem] = []
     checkpoint = seal(backend, on_problem=problems.append)
+    backend.anchor.keep_up(backend)
     for problem in problems:
         if problem.uid == uid.hex():
             raise damaged(f"the change was recorded, but cannot be sealed, as {problem.what}", uid)
@@ -81,7 +82,7 @@ def seal_act(backend: Backend, uid: bytes) -> str:
 
 
 def seal_destruction(backend: Backend, uids: Sequence[bytes]) -> str | None:
-    """Seals these logs at once, as until then their old rows could be put back unseen.
+    """Seals and anchors these logs at once, as until then their old rows could be put back unseen.
 
     If that fails, the destruction stands, so it logs the failure and returns None.
     """
@@ -91,6 +92,7 @@ def seal_destruction(backend: Backend, uids: Sequence[bytes]) -> str | None:
     except TurnlogError as error:
         cause: object = error
     else:
+        backend.anchor.keep_up(backend)
         unsealed = {uid.hex() for uid in uids} & {problem.uid for problem in problems}
         if not unsealed:
             return str(checkpoint)
@@ -102,24 +104,6 @@ def seal_destruction(backend: Backend, uids: Sequence[bytes]) -> str | None:
 def covering(checkpoints: Sequence[str | None]) -> str | None:
     """Returns the checkpoint that covers a destruction in several parts, if each was sealed."""
     return checkpoints[-1] if checkpoints and all(checkpoints) else None
-
-
-def record_restore(backend: Backend, terms: Terms) -> Checkpoint:
-    """Records a restore and lifts its fence. Returns the first checkpoint of the new origin."""
-
-    def job(transaction: Transaction) -> None:
-        if transaction.fence and transaction.fence.state not in (fence.BACKUP, fence.MOVED):
-            raise transaction.fence.refusal()
-        transaction.write(fence.DELETE, [{}] * bool(transaction.fence))
-        record_act(backend, transaction, terms, "restore", {"sealed": before.size})
-
-    backend.checkpoints.forget()
-    before = backend.database.read(partial(trusted_tree, backend))
-    backend.database.write([backend.admin.lookup, locks.FENCE], job)
-    checkpoint = seal(backend)
-    if before.checkpoint and checkpoint.origin == before.checkpoint.origin:
-        raise TamperError("The admin log is damaged. Restore a backup that verifies.")
-    return checkpoint
 
 
 def _up_to_date(backend: Backend, transaction: Transaction) -> Checkpoint | None:

@@ -94,6 +94,10 @@ class Database(ABC):
         self.read_only = False
         self.passes: Fence | None = None  # the fence behind which a copy fills this database
         self.check_open = self._threads.check_open
+        # A lost connection may be a failover that lost commits. While that is in doubt, each call
+        # first runs `settle_doubt`, on the store's own thread.
+        self.disconnections, self.is_in_doubt = 0, False
+        self.settle_doubt: Callable[[], None] | None = None
         # For a tenant
         self.tenant: str | None = None  # the name that it was opened under
         self.is_gone = self.has_unsealed_writes = False
@@ -138,6 +142,14 @@ class Database(ABC):
     def read_here(self, job: Job[T]) -> T:
         """Runs `job` as `read_as_stored` does, for the lease, which is on a worker already."""
         return self._read(job, isolated=False, gated=False)
+
+    def read_in_doubt(self, job: Job[T]) -> T:
+        """Runs `job` as `read_isolated` does, without settling a doubt first."""
+        return self._block_on(partial(self.read_here_in_doubt, job))
+
+    def read_here_in_doubt(self, job: Job[T]) -> T:
+        """Does the same for `settle_doubt`, which is on a worker already."""
+        return self._read(job, isolated=True, settles=False)
 
     def scrub(self) -> Leftovers:
         """Rewrites the files that deleted rows linger in."""
@@ -339,7 +351,7 @@ class Database(ABC):
 
         return self._read(checked, isolated=True, gated=gated)
 
-    def _read(self, job: Job[T], *, isolated: bool, gated: bool = True) -> T:
+    def _read(self, job: Job[T], *, isolated: bool, gated: bool = True, settles: bool = True) -> T:
         def attempt() -> T:
             copy = self._read_through_gate() if self.awaits_upgrade and gated else None
             with copy or self._reading(isolated=isolated) as transaction:
@@ -347,7 +359,7 @@ class Database(ABC):
             transaction.committed()
             return result
 
-        return self._patiently(attempt)
+        return self._patiently(attempt, settles=gated and settles)
 
     def _begin_snapshot(self) -> tuple[AbstractContextManager[Transaction], Transaction]:
         def attempt() -> tuple[AbstractContextManager[Transaction], Transaction]:
@@ -355,22 +367,29 @@ class Database(ABC):
             context = copy or self._long_reading()
             return context, context.__enter__()
 
-        return self._patiently(attempt)
+        return self._patiently(attempt, settles=True)
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
+    def _patiently(self, attempt: Callable[[], T], *, settles: bool = False) -> T:
         """Tries again after a lost connection, and until the deadline while it is blocked."""
         deadline, losses = time.monotonic() + self.timeout, 0
         while True:
+            if self.is_in_doubt and settles and self.settle_doubt:
+                self.settle_doubt()
             try:
                 with between_forks:
                     return attempt()
             except DisconnectedError as error:
+                self._note_disconnection()
                 if (losses := losses + 1) == _ATTEMPTS:
                     raise UnavailableError(str(error)) from None
             except BlockedError as error:
                 if time.monotonic() >= deadline:
                     raise UnavailableError(str(error)) from None
                 time.sleep(0.005)
+
+    def _note_disconnection(self) -> None:
+        self.disconnections += 1
+        self.is_in_doubt = True
 
     def _commit(self, group: list[Call], patience: float) -> None:
         """Runs the jobs of a group in one transaction, and gives each its outcome."""
@@ -383,6 +402,8 @@ class Database(ABC):
                 if self.awaits_upgrade and gated:
                     with between_forks:
                         self._pass_gate()
+                if self.is_in_doubt and gated and self.settle_doubt:
+                    self.settle_doubt()
                 with between_forks, self._writing(locks, patience) as transaction:
                     if self.store_id and gated:
                         self.check_format(transaction.format)
@@ -408,6 +429,8 @@ class Database(ABC):
                 need.first()
                 cause = "The store's keyring keeps changing, so a write was not made. Try again."
             except BaseException as error:
+                if isinstance(error, DisconnectedError):
+                    self._note_disconnection()
                 # Only the database knows whether a commit landed. The error's type does not tell.
                 if committing and self._landed(locks, transaction):
                     return transaction.committed()

@@ -229,7 +229,8 @@ def _with_details(log: Log, events: Iterable[StoredEvent]) -> Iterator[RunRecord
 
 
 def _paused(log: Log) -> Details:
-    details = log.details_at(log.head.paused) if log.head.paused else {}
+    is_used = (log.uid, log.head.paused) in log.backend.missing.used_pauses
+    details = log.details_at(log.head.paused) if log.head.paused and not is_used else {}
     return details if "state" in details else {}  # A redaction may have dropped it.
 
 

@@ -1,0 +1,149 @@
+"""Turns sealed events into the ledger's acts, and finds which acts a database lacks.
+
+The ledger holds nothing that the logs do not, so an anchor can always be brought up to date.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnlog.errors import TamperError
+from turnlog.format import paging
+from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.format.kinds import KINDS
+from turnlog.format.ledger import LedgerAct, Origin
+from turnlog.log.backend import Backend
+from turnlog.log.holds import NAME, SUBJECT, lookup_of
+from turnlog.log.log import Log, authentic_event
+from turnlog.log.missing import Missing, Names
+from turnlog.log.open import open_by_uid
+from turnlog.storage import anchor_queries, queries
+from turnlog.storage.transaction import Transaction
+
+DESTROYING = "erase", "redact"
+
+
+def sealed_acts(
+    backend: Backend, transaction: Transaction, after: int, last: int
+) -> tuple[list[LedgerAct], int]:
+    """Returns a batch of the acts between two positions, and the position that it reached."""
+    bounds = {"after": after, "last": last, "limit": paging.ROWS}
+    rows = transaction.rows(anchor_queries.ANCHORED_EVENTS, **bounds)
+    acts = []
+    for _, uid, *row in rows:
+        with suppress(TamperError):  # A forged event is no act, and `verify` reports it.
+            event = authentic_event(backend.keyrings.latest, uid, tuple(row))
+            acts += _acts(open_by_uid(backend, transaction, uid, salvage=True), event)
+    return acts, rows[-1][0] if len(rows) == paging.ROWS else last
+
+
+def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
+    """Returns the act that an event is, if it is one. Damage may cost it its details."""
+    header, details = event.header, dict[str, Any]()
+    with suppress(TamperError):
+        [details] = log.details([event])
+    kind, more = header.kind, dict[str, Any]()
+    if kind == "quarantine":
+        if not details.get("erased"):
+            return []
+        kind, more = "erase", {"frees": True}
+    elif kind == "erase":
+        kept = [start for start, _, _ in details.get("kept_actors", ())]
+        more = {"frees": header.frees, "kept_actors": kept}
+    elif kind == "redact":
+        more = {"contents": _origins(log, header.replaced), "unnames": "unnames" in details}
+    elif kind == "resume":
+        with suppress(TamperError):
+            pause = next(e for e in _before(log, event) if e.header.kind == "pause")
+            more = {"contents": [Origin(pause.version, pause.hash.hex(), [])]}
+    elif kind == "restore":
+        more = {"spared": details.get("spared", [])}
+    elif KINDS[kind].hold:
+        for key, domain in (("name", NAME), ("subject", SUBJECT)):
+            if key in details and (key == "name" or KINDS[kind].names_subject):
+                more[key] = lookup_of(log.keyring, domain, details[key]).hex()
+    elif kind in ("policy", "retention"):
+        more = {"settings": {key: details[key] for key in KINDS[kind].structure if key in details}}
+    facts = kind, log.uid.hex(), event.version, event.hash.hex(), header.target.hex()
+    return [LedgerAct(*facts, **more)]
+
+
+def _before(log: Log, event: StoredEvent) -> Iterable[StoredEvent]:
+    yield from log.events(0, event.version - 1, newest_first=True)
+    raise TamperError("No pause comes before it.")
+
+
+def _origins(log: Log, ids: Sequence[int]) -> list[Origin]:
+    """Groups contents by the events that stored them. An erased log's events still say that."""
+    wanted, by_event = set(ids), defaultdict[tuple[int, str], list[int]](list)
+    with suppress(TamperError):
+        if log.head.erased:
+            events: Iterable[StoredEvent] = log.events()
+        else:
+            of_items = log.origins([each for each in ids if each >= 0])
+            events = [*of_items, *log.events_at([-each for each in ids if each < 0])]
+        for event in {event.version: event for event in events}.values():
+            for each in sorted(wanted.intersection(event.digests())):
+                by_event[event.version, event.hash.hex()].append(each)
+                wanted.remove(each)
+    found = [Origin(version, digest, some) for (version, digest), some in by_event.items()]
+    return found + [Origin(0, "", sorted(wanted))] * bool(wanted)
+
+
+def lacking(backend: Backend, transaction: Transaction, acts: Sequence[LedgerAct]) -> list[LedgerAct]:
+    """Returns those of `acts` that the database lacks, and that concern something that it has."""
+
+    def has_event(uid: str, version: int, digest: str) -> bool:
+        mac = backend.keyrings.latest.event_mac(bytes.fromhex(digest))
+        of = {"uid": bytes.fromhex(uid), "version": version, "mac": mac}
+        return bool(transaction.rows(queries.HOLDS_EVENT, **of))
+
+    spared, found = {each for act in acts for each in act.spared}, []
+    for act in acts:
+        if act.hash in spared or has_event(act.log, act.version, act.hash):
+            continue
+        if act.uid != ADMIN_UID:
+            rows = transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
+            if not rows or not (rows[0][0] or act.kind == "reopen"):
+                continue
+        if act.kind in ("redact", "resume"):
+            held = [e for e in act.contents if not e.hash or has_event(act.log, e.version, e.hash)]
+            if not held:
+                continue
+            act = replace(act, contents=held)
+        found.append(act)
+    return found
+
+
+def effect_of(acts: Sequence[LedgerAct]) -> Missing:
+    """Works out what has to be refused and honoured until these acts have been repeated."""
+
+    def holds(placing: str) -> dict[bytes, Names]:
+        found: dict[bytes, Names] = {}
+        for act in acts:
+            on, name = bytes.fromhex(act.subject) or act.uid, {bytes.fromhex(act.name)}
+            if act.kind == placing and act.name:
+                found[on] = found.get(on, frozenset()) | name
+            elif act.kind == KINDS[placing].lifted_by and on in found:
+                found[on] -= name
+        return {on: names for on, names in found.items() if names}
+
+    def contents(kind: str) -> list[tuple[bytes, Origin]]:
+        return [(act.uid, each) for act in acts if act.kind == kind for each in act.contents]
+
+    newest = {act.kind: act.settings for act in acts}
+    of_admin = (each for uid, each in contents("redact") if uid == ADMIN_UID)
+    return Missing(
+        withheld=frozenset(act.uid for act in acts if act.kind in DESTROYING) - {ADMIN_UID},
+        redacted_acts=frozenset(-each for origin in of_admin for each in origin.ids),
+        holds=holds("hold"),
+        holds_on_forks=holds("hold_forks"),
+        holds_on_subjects=holds("hold_subject"),
+        used_pauses=frozenset((uid, each.version) for uid, each in contents("resume")),
+        retention=newest.get("retention") or None,
+        policy=newest.get("policy") or None,
+        is_destroyed="destroy" in newest,
+    )

@@ -1,0 +1,360 @@
+"""Keeps one open store and its anchor in step.
+
+`look` finds out how they stand, and tells the backend what the database is missing. `send` adds
+entries. Neither takes a lock: an entry's number can be taken only once, and whoever loses it looks
+again.
+"""
+
+import logging
+import time
+import weakref
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from turnlog.errors import ClosedError, ConflictError, TamperError, TurnlogError
+from turnlog.format import times
+from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.events import ADMIN_UID
+from turnlog.format.ledger import LedgerAct, LedgerEntry
+from turnlog.log.admin import record_act
+from turnlog.log.append import Terms
+from turnlog.log.backend import Backend
+from turnlog.log.open import open_by_uid
+from turnlog.proof.anchor.acts import effect_of, sealed_acts
+from turnlog.proof.anchor.ledger import Ledger
+from turnlog.proof.anchor.setting import Setting, in_force, store_setting, stored_setting
+from turnlog.proof.anchor.shelves import AnchorAwayError, Shelves
+from turnlog.proof.anchor.standing import Read, Standing, compare, extends
+from turnlog.proof.seal import seal
+from turnlog.proof.tree import Tree, unchecked_checkpoint
+from turnlog.storage.fence import MOVED, Fence
+from turnlog.storage.places import place_of
+from turnlog.storage.store_state import stored_fence
+from turnlog.storage.transaction import Transaction
+
+logger = logging.getLogger("turnlog")
+
+CHECKPOINT_EVERY = 3600  # seconds
+LOOK_EVERY = 60  # seconds, while nothing is due
+_SECONDS_TO_ARRIVE = 5  # An act that is younger may be on its way from another process.
+_ATTEMPTS = 50  # Each one that fails was beaten by another process's entry.
+
+
+class Reading(NamedTuple):
+    """What was found at one location."""
+
+    setting: Setting
+    standing: Standing = Standing()
+    away: str | None = None  # why it could not be read
+
+
+class Sight(NamedTuple):
+    """What one look at the database and its anchor found."""
+
+    reading: Reading
+    stored: Setting | None
+    checkpoint: Checkpoint | None  # the database's, as the look began
+    fence: Fence | None
+    is_standby: bool
+    began: float
+    old: Reading | None = None  # the anchor that the store remembers, if it was given another
+    wanted: str | None = None  # the location that it was given, and cannot go over to yet
+
+
+class StoreAnchor:
+    def __init__(self, backend: Backend, given: str | None, shelves: Shelves) -> None:
+        """Attaches itself to the backend, and compares the two before any call is served."""
+        database = backend.database
+        self.here = database.read_as_stored(place_of)
+        self.failure: str | None = None  # why the last entry could not be added
+        self._given, self._shelves = given, shelves
+        self._may_switch = True  # Once it has, a later change by another process stands.
+        self._sight: Sight | None = None
+        self._searched = 0  # No act up to this position still has to be sent.
+        self._disconnections = database.disconnections
+        backend.anchor, database.is_in_doubt = self, True
+        # A proxy, as a cycle would keep a dropped store's files open.
+        database.settle_doubt = partial(StoreAnchor._look_if_changed, weakref.proxy(backend))
+        if not database.awaits_upgrade:
+            sight = self.look(backend)
+            if sight.old or (given is not None and sight.stored is None):
+                self.keep_up(backend, closing=True)
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._sight and self._sight.reading.standing.is_behind)
+
+    @property
+    def is_late(self) -> bool:
+        return self.failure is not None
+
+    def keep_up(self, backend: Backend, *, closing: bool = False) -> None:
+        try:
+            if closing or self._needs_a_look(backend):
+                self._catch_up(backend, closing=closing)
+            self.failure = None
+        except ClosedError:
+            pass
+        except TurnlogError as error:
+            if str(error) != self.failure:
+                logger.error("The anchor is not up to date, and will be tried again: %s", error)
+            self.failure = str(error)
+
+    def may_add(self, backend: Backend, sight: Sight, *, even_if_read_only: bool = False) -> bool:
+        """True if this database is the live store, and lacks nothing that the anchor has."""
+        database, (setting, standing, _) = backend.database, sight.reading
+        is_live = even_if_read_only or not (database.read_only or database.reads_a_copy or sight.is_standby)
+        is_sound = not (standing.is_behind or standing.altered or standing.is_damaged)
+        return is_live and is_sound and not sight.fence and setting.is_home(self.here)
+
+    def why_late(self, backend: Backend, sight: Sight) -> str | None:
+        """Says what the anchor should have by now and lacks, if anything."""
+
+        def oldest_unsent(transaction: Transaction) -> int | None:
+            size = sight.checkpoint.size if sight.checkpoint else 0
+            for act in sealed_acts(backend, transaction, held.until if held else 0, size)[0][:1]:
+                log = open_by_uid(backend, transaction, bytes.fromhex(act.log), salvage=True)
+                with suppress(TamperError):
+                    return log.event(act.version).header.time
+            return None
+
+        held = sight.reading.standing.held
+        if self.failure:
+            return self.failure
+        since = backend.database.read_isolated(oldest_unsent)
+        if since is not None and abs(times.now() - since) > _SECONDS_TO_ARRIVE * 1_000_000:
+            return "The anchor lacks an erasure, a hold or another act, which a restore would undo."
+        return None
+
+    # Looking
+
+    def look(self, backend: Backend, read: Read | None = None) -> Sight:
+        """Compares the database with the anchor. If that is away, what was known before stands."""
+
+        def facts(transaction: Transaction) -> tuple[Setting | None, Checkpoint | None, Fence | None, bool]:
+            stored, checkpoint = stored_setting(keyring, transaction), _checkpoint(transaction)
+            return stored, checkpoint, stored_fence(transaction), transaction.is_standby()
+
+        database, keyring, began = backend.database, backend.keyrings.latest, time.monotonic()
+        read, disconnections = read or database.read_in_doubt, database.disconnections
+        stored, checkpoint, fence, is_standby = read(facts)
+        has_moved = bool(fence and fence.state == MOVED)
+        setting = in_force(stored, keyring, self.here, has_moved=has_moved)
+        reading = self.reading(backend, setting, read)
+        sight = Sight(reading, stored, checkpoint, fence, is_standby, began)
+        if self._given not in (None, setting.location, setting.left) and not has_moved:
+            given = self.reading(backend, setting.at(self._given, self.here), read)
+            sight = self._choose(backend, sight, given)
+        if self._sight is None or began >= self._sight.began:
+            if sight.reading.away and self._sight and self.is_behind:
+                earlier = self._sight.reading.standing
+                sight = sight._replace(reading=sight.reading._replace(standing=earlier))
+            self._take(backend, sight, read)
+            self._disconnections = disconnections
+            database.is_in_doubt = self.is_behind or database.disconnections != disconnections
+        return sight
+
+    def reading(self, backend: Backend, setting: Setting, read: Read) -> Reading:
+        if not setting.location:
+            return Reading(setting)
+        try:
+            number = (ledger := self._ledger(backend, setting)).end(setting.number)
+            if setting.number and not number:
+                raise AnchorAwayError(
+                    f"The anchor {setting.location!r} does not have this store's entries."
+                )
+            return Reading(setting, compare(backend, ledger, number, read))
+        except AnchorAwayError as error:
+            return Reading(setting, away=str(error))
+
+    def _choose(self, backend: Backend, sight: Sight, given: Reading) -> Sight:
+        """Decides between the anchor that the store remembers and another that it was given."""
+        old, newest = sight.reading, given.standing.newest
+        if newest and not newest.is_last:
+            is_the_same = old.away or old.standing.newest in (None, newest)
+            if is_the_same or old.standing.was_replaced:  # Another host may have another path.
+                return sight._replace(reading=given)
+        if not self._may_switch:
+            return sight
+        is_read_only = backend.database.read_only or sight.fence or sight.is_standby
+        if old.standing.is_behind or (is_read_only and old.standing.number):
+            return sight._replace(wanted=given.setting.location)
+        if not given.standing.number:
+            given = given._replace(setting=given.setting.owned_by(self.here))
+        return sight._replace(reading=given, old=old)
+
+    def _take(self, backend: Backend, sight: Sight, read: Read) -> None:
+        """Makes the store act on what a look found."""
+        standing, trusted = sight.reading.standing, backend.checkpoints.trusted
+        if standing.is_behind and not (self.is_behind or sight.fence or sight.is_standby):
+            logger.error("The database is behind its anchor. `turnlog status` says what to do.")
+        if standing.missing or backend.missing.withheld:
+            backend.cache.clear()
+        has_gone_on = self._sight and standing.number > self._sight.reading.standing.number
+        backend.missing, self._sight = effect_of(standing.missing), sight
+        self._searched = standing.held.until if standing.held else 0
+        # After another process has put a restore on record, this one's last checkpoint is void.
+        held = standing.held.signed if standing.held and not standing.lacked else None
+        is_restored = has_gone_on and held and trusted and held.origin != trusted.origin
+        if trusted and is_restored and read(partial(extends, backend, trusted)) is False:
+            backend.checkpoints.forget()
+
+    @staticmethod
+    def _look_if_changed(backend: Backend) -> None:
+        """Runs before a call, on the store's thread, after a lost connection or while behind."""
+        anchor, database = anchor_of(backend), backend.database
+        sight, is_connected = anchor._sight, anchor._disconnections == database.disconnections
+        if not (sight and is_connected and database.read_here_in_doubt(_checkpoint) == sight.checkpoint):
+            anchor.look(backend, database.read_here_in_doubt)
+
+    def _needs_a_look(self, backend: Backend) -> bool:
+        """Says from the database alone whether the anchor is worth asking."""
+
+        def has_news(transaction: Transaction) -> bool:
+            size = checkpoint.size if (checkpoint := _checkpoint(transaction)) else 0
+            if size < searched or sealed_acts(backend, transaction, searched, size)[0]:
+                return True
+            self._searched = size
+            return bool(checkpoint and _is_due(checkpoint, newest))
+
+        sight, searched = self._sight, self._searched
+        if not sight or self.failure or time.monotonic() - sight.began > LOOK_EVERY:
+            return True
+        newest = sight.reading.standing.newest
+        if sight.reading.setting.location and self.may_add(backend, sight):
+            return backend.database.read_isolated(has_news)
+        return False
+
+    # Sending
+
+    def _catch_up(self, backend: Backend, *, closing: bool) -> None:
+        for _ in range(_ATTEMPTS):
+            sight = self.look(backend)
+            if not self.may_add(backend, sight):
+                return
+            if sight.reading.away:
+                raise AnchorAwayError(sight.reading.away)
+            with suppress(NumberTakenError):
+                if sight.old:
+                    return self.go_over(backend, sight.old, sight.reading, Terms())
+                if sight.stored is None and self._given is not None:
+                    self.remember(backend, sight.reading.setting)
+                return self._keep(backend, sight, self.send(backend, sight.reading, closing=closing))
+        raise AnchorAwayError("Other processes keep adding to the anchor.")
+
+    def _keep(self, backend: Backend, sight: Sight, reading: Reading) -> None:
+        """Notes how far the anchor has come, so that its loss shows and the next look is short."""
+        setting = replace(reading.setting, number=reading.standing.number)
+        if setting.number and setting.number != (sight.stored and sight.stored.number):
+            self.remember(backend, setting, sight.stored)
+        self._take(backend, sight._replace(reading=reading), backend.database.read_in_doubt)
+
+    def send(
+        self, backend: Backend, reading: Reading, *, closing: bool = True, is_last: bool = False
+    ) -> Reading:
+        """Adds the entries that are due, and returns how the two then stand.
+
+        It raises NumberTakenError if the anchor has gone on since `reading`.
+        """
+
+        def news(transaction: Transaction) -> tuple[Checkpoint | None, list[LedgerAct], int]:
+            tree = Tree(transaction, keyring.signer.verifier)
+            tree.frontier()
+            if held := standing.held:
+                tree.check_extends(held.signed)
+            after = held.until if held else 0
+            return tree.checkpoint, *sealed_acts(backend, transaction, after, tree.size)
+
+        (setting, standing, _), keyring = reading, backend.keyrings.latest
+        while setting.location:
+            checkpoint, acts, until = backend.database.read_in_doubt(news)
+            newest = standing.newest
+            if not (checkpoint and checkpoint.size):
+                break
+            is_new = not newest or (newest.signed, newest.until) != (checkpoint, until)
+            is_marked = is_last == bool(newest and newest.is_last)
+            if is_marked and not (is_new and (acts or closing or _is_due(checkpoint, newest))):
+                break
+            entry = LedgerEntry(
+                number=standing.number + 1,
+                time=times.now(),
+                checkpoint=str(checkpoint),
+                until=until,
+                place=self.place_lookup(backend, setting),
+                acts=acts,
+                is_last=is_last and until == checkpoint.size,
+            )
+            if not self._ledger(backend, setting).add(entry):
+                raise NumberTakenError("Another process has added to the anchor. Try again.")
+            standing = Standing(entry.number, entry)
+            if until == checkpoint.size:
+                break
+        return Reading(setting, standing)
+
+    def go_over(self, backend: Backend, old: Reading, new: Reading, terms: Terms) -> None:
+        """Makes `new` the store's anchor, and marks the end of the old one if that was its own."""
+
+        def record(transaction: Transaction) -> None:
+            setting = replace(new.setting, number=new.standing.number)
+            store_setting(backend.keyrings.latest, transaction, setting)
+            if old.setting.number or old.standing.number:
+                record_act(backend, transaction, terms, "anchor")
+
+        new = self.send(backend, new)  # An anchor that takes no entry is not remembered.
+        backend.database.write([backend.admin.lookup], record)
+        self._may_switch = False
+        if old.setting.number or old.standing.number:
+            seal(backend, only=[ADMIN_UID])
+            if old.standing.number and old.setting.is_home(self.here):
+                with suppress(AnchorAwayError, NumberTakenError):
+                    self.send(backend, old, is_last=True)
+        self._catch_up(backend, closing=True)
+
+    def remember(self, backend: Backend, setting: Setting, earlier: Setting | None = None) -> None:
+        """Stores the setting, unless another process has changed the anchor since `earlier`."""
+
+        def job(transaction: Transaction) -> None:
+            found = stored_setting(backend.keyrings.latest, transaction)
+            if not found or (earlier and replace(found, number=earlier.number) == earlier):
+                store_setting(backend.keyrings.latest, transaction, setting)
+
+        backend.database.write([backend.admin.lookup], job)
+
+    def place_lookup(self, backend: Backend, setting: Setting) -> str:
+        place = setting.place.encode(errors="backslashreplace")
+        return backend.keyrings.latest.lookup(b"place", place).hex()
+
+    def check_entries(self, backend: Backend, reading: Reading) -> None:
+        """Reads every entry, and raises TamperError at one that is gone or altered."""
+        ledger = self._ledger(backend, reading.setting)
+        for number in range(1, reading.standing.number + 1):
+            ledger.entry(number)
+
+    def _ledger(self, backend: Backend, setting: Setting) -> Ledger:
+        shelf = self._shelves.at(str(setting.location))
+        return Ledger(shelf, setting.ledger, backend.keyrings.latest)
+
+
+class NumberTakenError(ConflictError):
+    """Another process has added an entry first."""
+
+
+def anchor_of(backend: Backend) -> StoreAnchor:
+    assert isinstance(backend.anchor, StoreAnchor)
+    return backend.anchor
+
+
+def _checkpoint(transaction: Transaction) -> Checkpoint | None:
+    with suppress(TamperError):
+        return unchecked_checkpoint(transaction)
+    return None
+
+
+def _is_due(checkpoint: Checkpoint, newest: LedgerEntry | None) -> bool:
+    if newest is None:
+        return checkpoint.size > 0
+    is_old = abs(times.now() - newest.time) >= CHECKPOINT_EVERY * 1_000_000
+    return is_old and newest.signed != checkpoint

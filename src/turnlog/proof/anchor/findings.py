@@ -1,0 +1,160 @@
+"""Says how a store stands to its anchor, for `status` and for `verify`."""
+
+import os
+from collections import Counter
+from typing import NamedTuple
+
+from turnlog.errors import TamperError
+from turnlog.format import times
+from turnlog.format.checkpoints import Checkpoint
+from turnlog.log.backend import Backend
+from turnlog.proof.anchor.anchor import Reading, Sight, StoreAnchor, anchor_of
+from turnlog.proof.anchor.shelves import AnchorAwayError
+from turnlog.proof.anchor.standing import Standing
+from turnlog.results import Finding
+
+NAME_ONE = (
+    "Name a folder or an s3:// prefix with --anchor, TURNLOG_ANCHOR or anchor=. If there is to be "
+    "none, say `--anchor none` or anchor=False."
+)
+_AFTER_A_RESTORE = (
+    "If it was restored or has failed over, run `turnlog record-restore --dry-run` to see what is "
+    "missing, and then run it without --dry-run. If it is a copy, add --detach."
+)
+_WORDS = {
+    "erase": "erasure",
+    "redact": "redaction",
+    "hold": "hold",
+    "hold_subject": "hold",
+    "release": "release",
+    "release_subject": "release",
+    "resume": "used approval",
+    "policy": "change of policy",
+    "retention": "change of retention",
+    "destroy": "destruction of the whole store",
+}
+
+
+class Verdict(NamedTuple):
+    """What the anchor adds to a verification."""
+
+    checkpoint: Checkpoint | None
+    problems: list[str]
+    unchecked: list[str]
+
+
+def findings(backend: Backend) -> list[Finding]:
+    """Looks at the anchor, and says what is wrong with it. It changes nothing."""
+
+    def found(level: str, what: str, remedy: str | None = None) -> list[Finding]:
+        return [Finding(part="anchor", level=level, what=what, remedy=remedy)]  # type: ignore[arg-type]
+
+    anchor = anchor_of(backend)
+    sight = anchor.look(backend)
+    setting, standing, away = sight.reading
+    if setting.location is None and not backend.database.in_memory:
+        what = "The store has no anchor, so a restore would undo erasures and holds unseen."
+        return found("problem", what, NAME_ONE)
+    if not setting.location:
+        what = "The store has no anchor, as it was told. A restore would undo erasures and holds."
+        return found("note", what, "To protect them, name one with --anchor or anchor=.")
+    if away:
+        remedy = (
+            "Make it reachable, and upkeep catches up. If it has moved or is lost for good, name "
+            "another with --anchor or anchor=."
+        )
+        return found("problem", away, remedy)
+    if standing.altered:
+        remedy = "Find out who can write there. Then name a new anchor, which upkeep fills."
+        return found("problem", standing.altered, remedy)
+    if standing.is_behind:
+        if sight.fence or sight.is_standby:
+            return found("note", _is_older(sight), "Use the live store for what is newer.")
+        return found("problem", behind(standing), _remedy(standing))
+    if not setting.is_home(anchor.here) and not sight.fence:
+        what = "This database is a copy of the one that the anchor belongs to, so it adds nothing."
+        remedy = (
+            "Run `turnlog record-restore` to make it the live store, or add --detach to make it "
+            "independent."
+        )
+        return found("problem", what, remedy)
+    if anchor.may_add(backend, sight, even_if_read_only=True) and (
+        late := anchor.why_late(backend, sight)
+    ):
+        return found("problem", late, "Check that it can be written to, and run `turnlog upkeep`.")
+    what = f"The anchor {setting.location!r} has no checkpoint yet, and no act awaits it."
+    if newest := standing.newest:
+        what = (
+            f"The anchor {setting.location!r} has every act, and a checkpoint of "
+            f"{newest.signed.size:,} events from {times.to_datetime(newest.time):%Y-%m-%d %H:%M} UTC."
+        )
+    shares = _shares_the_disk(anchor, setting.location)
+    return found("ok", what) + shares * found(
+        "note",
+        "The anchor shares the database's disk, so restoring that disk restores both.",
+        "Name one on another disk or in a bucket, with --anchor or anchor=.",
+    )
+
+
+def verdict(backend: Backend, *, has_a_checkpoint: bool, reads_all: bool) -> Verdict:
+    """Gives the checkpoint to verify against. Call it before the snapshot begins.
+
+    A store that is known to be older, as a backup is, is held to the newest one that it has. So is
+    one whose caller has chosen the checkpoint.
+    """
+    anchor = anchor_of(backend)
+    sight = anchor.look(backend)
+    setting, standing, away = sight.reading
+    problems, unchecked = [standing.altered] if standing.altered else [], []
+    if reads_all and not (away or problems):
+        try:
+            anchor.check_entries(backend, sight.reading)
+        except TamperError as error:
+            problems.append(str(error))
+        except AnchorAwayError as error:
+            away = str(error)
+    if away:
+        unchecked.append(f"{away} So its entries were not checked.")
+    is_a_spare_file = setting.is_default and not setting.is_home(anchor.here)
+    if standing.is_behind:
+        if sight.fence or sight.is_standby or is_a_spare_file:
+            unchecked.append(_is_older(sight))
+        elif has_a_checkpoint:
+            unchecked.append(f"{behind(standing)} {_remedy(standing)}")
+        else:
+            problems.append(f"{behind(standing)} {_remedy(standing)}")
+    entry = standing.held if standing.is_behind else standing.newest
+    return Verdict(entry.signed if entry else None, problems, unchecked)
+
+
+def behind(standing: Standing) -> str:
+    """Says in a sentence what a database lacks."""
+    counts = Counter(_WORDS[act.kind] for act in standing.missing if act.kind in _WORDS)
+    acts = ", ".join(f"{number:,} x {word}" for word, number in counts.items())
+    return (
+        "The database is behind its anchor: it was put back to an older copy, or has lost commits. "
+        f"It does not hold the anchor's checkpoint of {standing.lacked[-1].signed.size:,} events"
+        + (f", and lacks these acts: {acts}." if acts else ".")
+    )
+
+
+def _remedy(standing: Standing) -> str:
+    if standing.was_replaced:
+        return f"The store later went on with another anchor. Name that one. {_AFTER_A_RESTORE}"
+    return _AFTER_A_RESTORE
+
+
+def _is_older(sight: Sight) -> str:
+    what = "a standby" if sight.is_standby else "a copy"
+    return (
+        f"This is {what}, and the anchor has gone on past it. It withholds the sessions that have "
+        "since been erased or redacted."
+    )
+
+
+def _shares_the_disk(anchor: StoreAnchor, location: str) -> bool:
+    if not (anchor.here.is_file and os.path.isabs(location)):
+        return False
+    folder = location if os.path.isdir(location) else os.path.dirname(location)
+    paths = folder, anchor.here.name
+    return all(map(os.path.exists, paths)) and len({os.stat(e).st_dev for e in paths}) == 1

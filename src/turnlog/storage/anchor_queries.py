@@ -1,0 +1,28 @@
+"""The statements that compare a store with its anchor."""
+
+from typing import Any
+
+from sqlalchemy import Select, and_, literal_column, select
+
+from turnlog.format.kinds import where
+from turnlog.storage.queries import first, of_session
+from turnlog.storage.query import Query, given
+from turnlog.storage.schema import events, leaves, sessions
+
+
+def _anchored_events() -> Select[*tuple[Any, ...]]:
+    """Has no join, so that every plan begins with the range of leaves."""
+    its_event = and_(events.c.uid == leaves.c.uid, events.c.version == leaves.c.version)
+    kind, header, mac = (
+        select(events.c[name]).where(its_event).scalar_subquery()
+        for name in ("kind", "header", "mac")
+    )
+    kinds = [literal_column(f"'{name}'") for name in where(lambda kind: kind.is_anchored)]
+    found = select(leaves.c.position, leaves.c.uid, leaves.c.version, header, mac).where(
+        leaves.c.position > given("after"), leaves.c.position <= given("last"), kind.in_(kinds)
+    )
+    return first(found.order_by(leaves.c.position), given("limit"))
+
+
+ANCHORED_EVENTS = Query(_anchored_events)
+HAS_A_KEY = Query(lambda: select(sessions.c.data_key.is_not(None)).where(of_session(sessions)))
