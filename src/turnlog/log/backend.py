@@ -124,7 +124,7 @@ class Backend:
             raise FormatError(str(fence.refusal()))  # Its reads would be wrong.
         database.read_format()  # before a slow key service, so that no old file stays open
         self.database = database
-        self.keyrings = Keyrings(row, masters)
+        self.keyrings = Keyrings(row, masters, database.tenant)
         self.checkpoints = checkpoints
         self.cache = Cache(memory)
         self.policy = Policy(mask)
