@@ -5,12 +5,13 @@ from turnlog import FormatError, verify_bundle
 
 
 def outcome(folder, vector):
-    options = {
-        name: vector[name] for name in ("checkpoint", "witnesses", "quorum") if name in vector
-    }
+    names = ("checkpoint", "witnesses", "quorum", "require_complete")
+    options = {name: vector[name] for name in names if name in vector}
     try:
         report = verify_bundle(folder / vector["file"], vector["verifier_key"], **options)
-    except FormatError:
+    except FormatError as error:
+        if (cause := vector.get("cause", "")) not in str(error):
+            return f"refused without saying: {cause}", False
         return "malformed", False
     return "ok" if report else "tampered", report.complete
 

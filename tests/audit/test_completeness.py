@@ -49,7 +49,9 @@ def test_a_bundle_that_was_cut_and_proved_again_is_not_complete(store):
     [problem] = check(store, joined(cut)).problems
     assert "not complete" in problem.what
     cut[0]["statement"] = None
-    report = check(store, joined(cut))
+    [problem] = check(store, joined(cut)).problems
+    assert "no statement of where its sessions end" in problem.what
+    report = check(store, joined(cut), require_complete=False)
     assert (report.ok, report.complete) == (True, False)
     assert "Completeness is unchecked" in report.unchecked[0]
     assert not check(store, joined(cut), require_complete=True)
@@ -200,21 +202,29 @@ def test_a_kept_checkpoint_holds_across_a_restore_and_exposes_a_rollback(place, 
         exported(restored, "chat", checkpoint=lost)
 
 
-def test_where_nothing_can_be_recorded_the_bundle_says_so(place, store, new_place):
+def test_a_read_only_store_signs_its_statement_and_page_and_records_nothing(
+    place, store, new_place
+):
     write(store, "a")
     kept = store.seal()
     write(store, "b")
     reader = place.open(read_only=True)
-    assert check(store, exported(reader, "a"))
+    assert check(store, exported(reader, "a")).complete
     with pytest.raises(ReadOnlyError, match="not sealed"):
         exported(reader, ["a", "b"])
+    store.copy_to((backup := new_place("sqlite")).url, backup=True)
+    write(store, "b")
     store.copy_to(new_place("sqlite").url)
-    for source in (reader, store):  # which has moved
-        file = io.BytesIO()
-        assert not source.export_evidence(["a", "b"], file, checkpoint=kept, html=True).complete
+    backup.key = place.key
+    for source, at, events in [(reader, place, 3), (store, place, 3), (backup.open(), backup, 2)]:
+        before, file = at.dump(), io.BytesIO()
+        evidence = source.export_evidence(["a", "b"], file, checkpoint=kept, html=True)
         report = check(store, file.getvalue(), checkpoint=kept)
-        assert (report.ok, report.complete, report.sessions) == (True, False, 2)
-        assert b"does not prove that nothing was cut off" in file.getvalue()
+        assert (report.complete, report.signed_page, report.events) == (True, True, events)
+        assert (evidence.complete, evidence.recorded, report.recorded) == (True, False, False)
+        assert report.exported_at == evidence.exported_at
+        assert f"the store's first {report.checkpoint.split()[1]} events" in report.unchecked[0]
+        assert at.dump() == before
 
 
 @on_sqlite
@@ -253,10 +263,19 @@ def test_the_commands(place, store, tmp_path, monkeypatch):
     assert "3 events in 2 sessions" in run("export a b --format html --checkpoint kept -o 1.html")
     said = run(f"{verify} 1.html --checkpoint kept")
     assert "OK: 3 events in 2 sessions, complete" in said
-    assert "Only the bundle that is embedded" in said
+    assert "readable words are those that the store signed" in said
     assert "verifier/index.html" in said
     run("export --subject ann --format evidence -o 2.jsonl")
     assert "no proof that it extends" in run(f"{verify} 2.jsonl --checkpoint kept", 3)
+    assert "complete only as of" in run(
+        "--read-only export a --format evidence -o 4.jsonl", stream="stderr"
+    )
+    manifest, *rest = parsed((tmp_path / "4.jsonl").read_bytes())
+    (tmp_path / "4.jsonl").write_bytes(joined([manifest | {"statement": None}, *rest]))
+    stripped = f"verify --verifier-key {store.verifier_key} --bundle 4.jsonl"
+    assert "it was taken out" in run(stripped, 3)
+    assert "completeness unchecked" in run(f"{stripped} --no-require-complete")
+    assert "goes with --bundle" in run("verify --no-require-complete", 2)
     store.erase("a")
     run(f"export --uid {uid} --format evidence -o 3.jsonl")
     [report] = values(f"{verify} 3.jsonl")

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import rounds, said
-from support.bundle_vectors import as_page, exported, joined
+from support.bundle_vectors import BOM, as_page, exported, joined
 from support.strategies import json_values, mutations
 from turnlog import FormatError, Store, TamperError, generate_key, verify_bundle
 from turnlog.proof import bundle_file
@@ -32,7 +32,7 @@ def sample():
         fill(store)
         file = io.BytesIO()
         store.export_evidence("chat", file)
-        return file.getvalue(), store.verifier_key
+        return file.getvalue(), store.verifier_key, exported(store, "chat", html=True)
 
 
 def check(data):
@@ -133,6 +133,17 @@ def test_line_endings_and_a_byte_order_mark_do_no_harm():
     assert check(b"\xef\xbb\xbf" + sample()[0].replace(b"\n", b"\r\n\r\n").strip())
 
 
+def test_a_page_outlasts_a_change_of_line_ends_whatever_its_text_holds(sqlite_place):
+    store = sqlite_place.open()
+    ending = sample()[2].decode().splitlines()[-1]
+    lines = "\n" * 2**20  # Whatever their offset, a read ends between some CR and its line feed.
+    store.session("chat").sync.add_items(said("a\r\nb\r\r\nc\rd\r", ending, f"{lines}.{lines}"))
+    page = exported(store, "chat", html=True)
+    assert b">a\nb\n\nc\nd\n<" in page
+    for data in (page, page.replace(b"\n", b"\r\n"), BOM + page.replace(b"\n", b"\r\n")):
+        assert verify_bundle(io.BytesIO(data), store.verifier_key).signed_page
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -167,7 +178,7 @@ class Endless(io.RawIOBase):
 
 def test_an_endless_file_is_refused_early(monkeypatch):
     monkeypatch.setattr(bundle_file, "_MAX_LINE_BYTES", 2**20)
-    data, key = sample()
+    data, key, _ = sample()
     page = as_page(data).removesuffix(b"</script>\n")
     for start, repeated, cause in [
         (b"", b"x", "longer than the limit of 4 MiB"),
@@ -228,8 +239,11 @@ def passes_only_if_unchanged(data):
 @settings(max_examples=rounds(200, 5000))
 @given(st.data())
 def test_no_page_crashes_the_check_or_passes_for_the_truth(data):
-    page = as_page(sample()[0], 300)
-    passes_only_if_unchanged(data.draw(mutations(page, st.binary(max_size=8))))
+    page = sample()[2]
+    changed = data.draw(mutations(page, st.binary(max_size=8)))
+    with suppress(FormatError):
+        if check(changed):
+            assert changed.removeprefix(BOM).replace(b"\r\n", b"\n").rstrip() == page.rstrip()
 
 
 @settings(max_examples=rounds(500, 5000))

@@ -1,13 +1,15 @@
 """The page of evidence in real Chromium. TURNLOG_SCREENSHOTS names a folder for pictures of it."""
 
+import io
 import os
 
+import pytest
 from playwright.async_api import async_playwright
 
 from support import chromium, said
 from support.mock_openai import ToolCall
 from support.runs import CARD, run, script, support
-from turnlog import verify_bundle
+from turnlog import FormatError, verify_bundle
 
 HOSTILE = '</script></p><img src="hostile.png" onerror="alert(1)"><script>alert(1)</script>'
 
@@ -55,10 +57,15 @@ async def test_the_page_tells_the_story_and_loads_nothing(api, model, sqlite_pla
         if folder := os.environ.get("TURNLOG_SCREENSHOTS"):
             await page.screenshot(path=f"{folder}/evidence.png", full_page=True)
             await page.pdf(path=f"{folder}/evidence.pdf")
+        session = await page.context.new_cdp_session(page)
+        saved = [await page.content(), (await session.send("Page.captureSnapshot"))["data"]]
         await browser.close()
+    for copy in saved:
+        with pytest.raises(FormatError, match="a browser has saved it"):
+            verify_bundle(io.BytesIO(copy.encode()), store.verifier_key)
     assert seen == [path.as_uri()]
     for expected in (
-        "Only the bundle that is embedded in this file is proved",
+        "Check this file before you rely on what you read here",
         "verifier/index.html",
         "Nothing was cut off",
         "It is in Leeds.",

@@ -7,6 +7,7 @@ import base64
 import copy
 import io
 import json
+import shutil
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -23,7 +24,9 @@ from turnlog.format.kinds import KINDS
 from turnlog.proof.tree import Tree
 from turnlog.storage import audit_queries
 
-RELEASE_1 = ROOT / "tests/formats/1"
+RELEASE_1, RELEASE_2 = ROOT / "tests/formats/1", ROOT / "tests/formats/2"
+TOP = {"line": "turnlog-evidence"}  # finds the manifest
+BOM = b"\xef\xbb\xbf"
 HOSTILE = "</script><img src=x onerror=alert(1)> \u202e & \x1b[31m"
 
 
@@ -54,6 +57,22 @@ def as_page(data, width=3072):
     rows = [b64(data[start : start + width]) for start in range(0, len(data), width)]
     top = ["<!doctype html>", '<script type="application/x-turnlog-evidence">']
     return "\n".join([*top, *rows, "</script>", ""]).encode()
+
+
+def signed_page(store, page):
+    """Signs a page as docs/format.md says, with none of the code that exports one."""
+    digest = bytes(32)
+    for start in range(0, len(page), 65_536):
+        digest = sha256(digest + page[start : start + 65_536]).digest()
+    note = store._backend.keyrings.latest.signer.note(f'turnlog-page/1\ndigest: "{digest.hex()}"\n')
+    return page + f"<!-- turnlog-signature {b64(note.signatures[0][1][4:])} -->\n".encode()
+
+
+def in_parts(page):
+    """Returns a page's bundle, its readable part, and its signature's line."""
+    top, rest = page.split(b"</script>\n", 1)
+    at = rest.rindex(b"<!--")
+    return b"".join(map(base64.b64decode, top.split(b"\n")[2:])), rest[:at], rest[at:]
 
 
 def index_of(lines, **fields):
@@ -91,8 +110,8 @@ def proved_again(store, lines, version):
     stop = next((at for at in later if lines[at]["version"] > version), None)
     manifest, session, *rest = copy.deepcopy(lines[:stop])
     manifest["checkpoint"], position, proof = proof_of(store, session["uid"], version)
-    statement = manifest["statement"]
-    statement["proof"] = proof_of(store, "0" * 32, statement["version"])[2]
+    if isinstance(statement := manifest["statement"], dict):
+        statement["proof"] = proof_of(store, "0" * 32, statement["version"])[2]
     return [manifest, session | {"version": version, "position": position, "proof": proof}, *rest]
 
 
@@ -133,14 +152,19 @@ def write(folder):
             make(vectors, data, parsed(data))
         _witnesses(vectors, parsed(data))
         _cuts(vectors, store)
-        _pages(vectors, exported(store, "chat", html=True), data)
+        _without_a_statement(vectors, parsed(data))
+        page = exported(store, "chat", html=True)
+        _pages(vectors, store, page, data)
+        _changed_pages(vectors, store, page)
         _destruction(vectors, store)
         _several(vectors, store)
         _kept_checkpoints(vectors, store, kept, empty)
         with Store(Path(scratch, "a.db"), key=master, read_only=True) as reader:
-            vectors.ok("from_a_read_only_store", exported(reader, "chat"), complete=False)
+            _read_only(vectors, store, reader)
+        _older_events(vectors, shutil.copy(RELEASE_2 / "store.sqlite", scratch))
     _sealed_by_the_key_holder(vectors)
     _release_1(vectors)
+    _release_2(vectors)
     Path(folder, "vectors.json").write_text(json.dumps(vectors.listed, indent=1))
     return vectors.listed
 
@@ -148,7 +172,7 @@ def write(folder):
 def _lines(vectors, data, lines):
     first, rest = data.split(b"\n", 1)
     vectors.ok("one_session", data)
-    vectors.ok("byte_order_mark_and_crlf", b"\xef\xbb\xbf" + data.replace(b"\n", b" \r\n\r\n"))
+    vectors.ok("byte_order_mark_and_crlf", BOM + data.replace(b"\n", b" \r\n\r\n"))
     vectors.ok("no_last_line_feed", data[:-1])
     vectors.ok("a_hundred_blank_lines", b"\n" * 100 + data)
     vectors.malformed("too_many_blank_lines", first + b"\n" * 102 + rest)
@@ -186,12 +210,12 @@ def _lines(vectors, data, lines):
 
 
 def _first_lines(vectors, data, lines):
-    top, session, uid = {"format": 2}, {"line": "session"}, lines[1]["uid"]
-    vectors.malformed("newer_bundle_format", changed(lines, top, format=3, more=True))
-    vectors.malformed("bundle_format_0", changed(lines, top, format=0))
-    vectors.malformed("no_sessions_stated", changed(lines, top, sessions=0))
-    vectors.malformed("too_many_sessions_stated", changed(lines, top, sessions=10_001))
-    vectors.malformed("too_many_timestamps", changed(lines, top, timestamps=["AAAA"] * 17))
+    session, uid = {"line": "session"}, lines[1]["uid"]
+    vectors.malformed("newer_bundle_format", changed(lines, TOP, format=4, more=True))
+    vectors.malformed("bundle_format_0", changed(lines, TOP, format=0))
+    vectors.malformed("no_sessions_stated", changed(lines, TOP, sessions=0))
+    vectors.malformed("too_many_sessions_stated", changed(lines, TOP, sessions=10_001))
+    vectors.malformed("too_many_timestamps", changed(lines, TOP, timestamps=["AAAA"] * 17))
     vectors.malformed("proof_too_long", changed(lines, session, proof=[b64(bytes(32))] * 65))
     vectors.malformed("uid_in_base64", changed(lines, session, uid=b64(bytes.fromhex(uid))))
     vectors.malformed("uid_in_upper_case", changed(lines, session, uid="A" + uid[1:]))
@@ -201,7 +225,7 @@ def _first_lines(vectors, data, lines):
         ("checkpoint_with_no_signature", note.partition("\n\n")[0] + "\n\n"),
         ("checkpoint_size_with_a_leading_zero", note.replace("\n", "\n0", 1)),
     ]:
-        vectors.malformed(name, changed(lines, top, checkpoint=text))
+        vectors.malformed(name, changed(lines, TOP, checkpoint=text))
     vectors.malformed("verifier_key_cut_short", data, key=vectors.key[:-4])
     vectors.ok("verifier_key_with_white_space", data, key=f"  {vectors.key}\u00a0\r\n")
 
@@ -249,7 +273,7 @@ def _contents(vectors, data, lines):
 
 
 def _proofs(vectors, data, lines):
-    top, where, (manifest, session) = {"format": 2}, {"line": "session"}, lines[:2]
+    where, (manifest, session) = {"line": "session"}, lines[:2]
     origin, size, root, _, signed, _ = manifest["checkpoint"].split("\n")
     line, signature = signed.rsplit(" ", 1)
     for name, parts in [
@@ -259,7 +283,7 @@ def _proofs(vectors, data, lines):
         ("signature_changed", (origin, size, root, f"{line} {flipped(signature, 9)}")),
         ("second_signature_bad", (origin, size, root, f"{signed}\n{line} {flipped(signature, 9)}")),
     ]:
-        vectors.tampered(name, changed(lines, top, checkpoint="{}\n{}\n{}\n\n{}\n".format(*parts)))
+        vectors.tampered(name, changed(lines, TOP, checkpoint="{}\n{}\n{}\n\n{}\n".format(*parts)))
     for name, key_name in [
         ("another_key", origin),
         ("key_of_another_store", "turnlog/" + "a" * 32),
@@ -281,8 +305,84 @@ def _proofs(vectors, data, lines):
         ("statement_version_changed", {"version": statement["version"] + 1}),
         ("statement_proof_changed", {"proof": [*map(flipped, statement["proof"])]}),
     ]:
-        vectors.tampered(name, changed(lines, top, statement=statement | fields))
-    vectors.ok("statement_removed", changed(lines, top, statement=None), complete=False)
+        vectors.tampered(name, changed(lines, TOP, statement=statement | fields))
+
+
+def _without_a_statement(vectors, lines):
+    stripped = changed(lines, TOP, statement=None)
+    vectors.tampered("statement_removed", stripped)
+    vectors.tampered("statement_removed_and_format_lowered", changed(stripped, TOP, format=2))
+    manifest, session, *rest = lines
+    first = TOP | {"format": 1} | {name: session[name] for name in ("uid", "version", "position")}
+    first |= {"checkpoint": manifest["checkpoint"], "proof": session["proof"]}
+    vectors.tampered("statement_removed_in_format_1", [first, *rest])
+    lenient = {"require_complete": False}
+    vectors.ok("statement_removed_and_not_required", stripped, complete=False, **lenient)
+    vectors.ok("statement_there_and_not_required", lines, **lenient)
+    vectors.ok("statement_there_and_required", lines, require_complete=True)
+    forged = manifest["statement"] | {"header": flipped(manifest["statement"]["header"])}
+    vectors.tampered(
+        "statement_changed_and_not_required", changed(lines, TOP, statement=forged), **lenient
+    )
+
+
+def _read_only(vectors, store, reader):
+    lines = parsed(exported(reader, subject="customer-7"))
+    page, other = exported(reader, "chat", html=True), parsed(exported(reader, "cut"))
+    vectors.ok("read_only", lines, require_complete=True)
+    vectors.ok("read_only_html", page)
+    vectors.tampered("read_only_html_with_a_word_changed", page.replace(b"Thanks", b"Curses"))
+    time, signature = lines[0]["statement"]
+    for name, statement in [
+        ("removed", None),
+        ("backdated", [time - 1, signature]),
+        ("before_1970", [-1, signature]),
+        ("changed", [time, flipped(signature, 9)]),
+        ("cut_short", [time, b64(bytes(3))]),
+        ("of_another_session", other[0]["statement"]),
+    ]:
+        vectors.tampered(f"read_only_statement_{name}", changed(lines, TOP, statement=statement))
+    vectors.malformed(
+        "read_only_statement_too_long", changed(lines, TOP, statement=[time, signature, 1])
+    )
+    vectors.malformed("read_only_statement_in_format_2", changed(lines, TOP, format=2))
+    *_, last = (at for at, line in enumerate(lines) if line["line"] == "session")
+    vectors.tampered("read_only_session_removed", changed(lines[:last], TOP, sessions=2))
+    vectors.tampered("read_only_cut_and_proved_again", proved_again(store, other, 1))
+    store.session("cut").sync.add_items(said("We will not refund you"))
+    store.seal()
+    vectors.tampered("read_only_statement_under_a_later_checkpoint", proved_again(store, other, 3))
+
+
+def _older_events(vectors, path):
+    """A store of format 2 exports, is migrated, exports again, and then gains an event."""
+    keys = json.loads((RELEASE_2 / "keys.json").read_text())
+    old = {"key": keys["verifier_key"]}
+    with Store(path, key=keys["test_key"], read_only=True) as reader:
+        page = exported(reader, "early", html=True)
+    vectors.ok("older_file_html", page, **old)
+    vectors.tampered(
+        "older_file_html_with_no_signature", page.removesuffix(in_parts(page)[2]), **old
+    )
+    with Store(path, key=keys["test_key"]) as store:
+        lines = parsed(exported(store, "early"))
+        vectors.ok("older_events", lines, **old)
+        vectors.tampered(
+            "older_events_with_no_statement", changed(lines, TOP, statement=None), **old
+        )
+        lowered = as_page(joined(changed(lines, TOP, format=2)))
+        vectors.tampered("older_events_with_a_new_statement_in_an_unsigned_page", lowered, **old)
+        store.session("early").sync.add_items(said("after the migration"))
+        mixed = parsed(exported(store, "early"))
+        cut = proved_again(store, mixed, lines[1]["version"])
+    vectors.ok("older_and_new_events", mixed, **old)
+    as_older = {"format": 2, "statement": None}
+    vectors.tampered("older_and_new_events_as_older", changed(mixed, TOP, **as_older), **old)
+    vectors.tampered("cut_to_its_older_events", cut, **old)
+    # Nothing tells this one from what version 0.2 exported from a backup.
+    cut = changed(cut, TOP, **as_older)
+    vectors.ok("cut_to_its_older_events_as_older", cut, complete=False, **old)
+    vectors.tampered("cut_to_its_older_events_and_required", cut, require_complete=True, **old)
 
 
 def cosigner(name, seed):
@@ -304,13 +404,13 @@ def _witnesses(vectors, lines):
     note, both = lines[0]["checkpoint"], [one, two]
 
     def signed(*added):
-        return changed(lines, {"format": 2}, checkpoint=note + "".join(added))
+        return changed(lines, TOP, checkpoint=note + "".join(added))
 
     vectors.ok("cosigned", signed(first(note), second(note)), witnesses=both)
     vectors.ok("cosigned_by_a_quorum", signed(second(note)), witnesses=both, quorum=1)
     vectors.ok("cosignature_not_checked", signed(first("other\n\n")))
     vectors.ok("cosigned_by_a_stranger_too", signed(first(note), second(note)), witnesses=[one])
-    vectors.ok("timestamp_not_checked", changed(lines, {"format": 2}, timestamps=["AAAA"]))
+    vectors.ok("timestamp_not_checked", changed(lines, TOP, timestamps=["AAAA"]))
     vectors.tampered("cosignature_missing", lines, witnesses=[one])
     vectors.tampered("quorum_not_reached", signed(first(note)), witnesses=both)
     twice = signed(first(note), first(note, 1_800_000_001))
@@ -321,6 +421,8 @@ def _witnesses(vectors, lines):
         ("cosignature_at_time_0", first(note, 0)),
     ]:
         vectors.tampered(name, signed(line, second(note)), witnesses=both, quorum=1)
+    html = cosigner("<script>document.write('Never')</script>", 3)[1](note)
+    vectors.malformed("html_in_a_cosignature", signed(html))
     vectors.malformed("witness_key_of_another_type", lines, witnesses=[vectors.key])
 
 
@@ -340,12 +442,18 @@ def _cuts(vectors, store):
     vectors.tampered("statement_of_another_session", other)
 
 
-def _pages(vectors, page, data):
+def _pages(vectors, store, page, data):
     vectors.ok("html", page)
-    vectors.ok("html_with_crlf", b"\xef\xbb\xbf" + page.replace(b"\n", b"\r\n"))
-    vectors.ok("html_whose_visible_text_was_changed", page.replace(b"Thanks", b"Curses"))
-    vectors.ok("html_with_short_lines", as_page(data, 50)[:-1])
-    forged = as_page(data.replace(b"Thanks", b"Curses"))
+    vectors.ok("html_with_crlf", BOM + page.replace(b"\n", b"\r\n"))
+    vectors.ok("html_with_some_crlf", page.replace(b">\n", b">\r\n"))
+    vectors.ok("html_with_no_last_line_feed", page[:-1])
+    vectors.ok("html_with_white_space_at_its_end", page + b" \t\r\n" * 33)
+    vectors.ok("html_with_short_lines", signed_page(store, as_page(data, 50)))
+    for size in (2**16 - 1, 2**16, 2**16 + 1, 2**16 + 141, 2**17):
+        long = signed_page(store, as_page(data).ljust(size, b"\n"))
+        vectors.ok(f"html_of_{size}_bytes", long.replace(b"\n", b"\r\n"))
+    vectors.tampered("html_changed_in_an_earlier_block", long.replace(b"\n\n", b"\n.", 1))
+    forged = signed_page(store, as_page(data.replace(b"Thanks", b"Curses")))
     vectors.tampered("html_whose_bundle_was_changed", forged)
     vectors.tampered("html_with_a_sound_bundle_after_a_forged_one", forged + page)
     vectors.malformed("html_with_no_bundle", b"<!doctype html>\n<p>Trust me.</p>\n")
@@ -355,6 +463,62 @@ def _pages(vectors, page, data):
     vectors.malformed("html_with_a_blank_line", page.replace(b"\neyJ", b"\n\neyJ", 1))
     vectors.malformed("html_with_a_long_line", as_page(data + b" " * 9000, 9000))
     vectors.malformed("html_within_html", as_page(as_page(data)))
+
+
+def _changed_pages(vectors, store, page):
+    data, words, signature = in_parts(page)
+    body, other = page.removesuffix(signature), exported(store, "cut", html=True)
+    style = b"<style>.item { display: none }</style>"
+    lowered = changed(parsed(data), TOP, format=2)
+    stripped = as_page(joined(changed(lowered, TOP, statement=None))) + words
+    for name, forged in [
+        ("a_word_changed", page.replace(b"Thanks", b"Curses")),
+        ("a_word_cut", page.replace(b"Thanks", b"")),
+        ("a_lone_carriage_return", page.replace(b"Thanks", b"Tha\rnks")),
+        ("two_carriage_returns", page.replace(b"</h1>", b"</h1>\r\r")),
+        ("its_end_cut", page[: page.index(b"<h3>Every change")]),
+        ("its_end_cut_before_the_signature", page[: page.index(b"<h3>Every change")] + signature),
+        ("all_words_cut", page.removesuffix(words + signature)),
+        ("no_signature", body),
+        ("half_a_signature", page[:-50]),
+        ("its_signature_twice", page + signature),
+        ("its_signature_changed", body + signature[:30] + signature[30:].swapcase()),
+        ("another_pages_signature", body + in_parts(other)[2]),
+        (
+            "another_pages_words",
+            page.removesuffix(words + signature) + b"".join(in_parts(other)[1:]),
+        ),
+        ("a_style_in_its_first_line", page.replace(b"\n", style + b"\n", 1)),
+        ("a_style_before_the_signature", body + style + signature),
+        ("a_style_at_its_end", page + style),
+        ("a_word_far_after_its_end", page + b"\n" * 70_000 + b"Never"),
+        ("too_much_white_space_at_its_end", page + b" " * 100),
+        ("a_second_page_after_it", page + other),
+        ("a_bare_bundle_in_it", as_page(data) + b"<p>Never</p>"),
+        ("its_format_lowered", as_page(joined(lowered)) + words),
+        ("its_format_lowered_and_no_statement", stripped),
+    ]:
+        assert forged != page, name
+        vectors.tampered(f"html_with_{name}", forged)
+    vectors.tampered(
+        "html_unsigned_though_no_statement_is_required", stripped, require_complete=False
+    )
+    saved = b"<!DOCTYPE html>\n<!-- saved from url=(0014)about:internet -->\n" + page[15:]
+    for name, forged, cause in [
+        ("saved_by_a_browser", saved, "a browser has saved it"),
+        ("saved_as_mhtml", b"From: <Saved by Blink>\r\n\r\n" + page, "a browser has saved it"),
+        ("with_a_style_before_it", style + page, "text was put before it"),
+        (
+            "with_a_line_before_its_bundle",
+            page.replace(b"\n", b"\nNever\n", 1),
+            "text was put before it",
+        ),
+        ("around_a_bare_bundle", b"<p>Never</p><!--\n" + data, "text was put before it"),
+        ("in_utf_16", page.decode().encode("utf-16"), "saved as UTF-16"),
+    ]:
+        vectors.malformed(f"html_{name}", forged, cause=cause)
+    vectors.malformed("html_after_a_bare_bundle", data + b"<p>Never</p>\n")
+    vectors.malformed("bundle_in_utf_16", data.decode().encode("utf-16"), cause="saved as UTF-16")
 
 
 def _destruction(vectors, store):
@@ -386,13 +550,14 @@ def _several(vectors, store):
     lines = parsed(exported(store, subject="customer-7"))
     vectors.ok("several_sessions", lines)
     _, b, c = (at for at, line in enumerate(lines) if line["line"] == "session")
-    top = {"format": 2}
     vectors.tampered("session_removed", lines[:c])
-    vectors.tampered("session_removed_and_not_counted", changed(lines[:c], top, sessions=2))
+    vectors.tampered("session_removed_and_not_counted", changed(lines[:c], TOP, sessions=2))
     vectors.tampered("sessions_swapped", lines[:b] + lines[c:] + lines[b:c])
-    repeated = changed(lines + lines[c:], top, sessions=4, statement=None)
-    vectors.tampered("session_repeated", repeated)
-    vectors.tampered("more_sessions_than_stated", changed(lines, top, sessions=2, statement=None))
+    stripped = changed(lines, TOP, statement=None, sessions=2)
+    vectors.tampered("session_removed_with_the_statement", stripped[:c])
+    repeated = changed(lines + lines[c:], TOP, sessions=4, statement=None)
+    vectors.tampered("session_repeated", repeated, require_complete=False)
+    vectors.tampered("more_sessions_than_stated", stripped, require_complete=False)
 
 
 def _kept_checkpoints(vectors, store, kept, empty):
@@ -403,13 +568,13 @@ def _kept_checkpoints(vectors, store, kept, empty):
     vectors.ok("kept_checkpoint_is_the_bundles", lines, checkpoint=lines[0]["checkpoint"])
     vectors.ok("kept_checkpoint_is_empty", lines, checkpoint=empty)
     vectors.malformed("kept_checkpoint_malformed", lines, checkpoint=kept[:40])
-    carried, top = lines[0]["consistency"], {"format": 2}
+    carried = lines[0]["consistency"]
     for name, consistency in [
         ("consistency_proof_missing", None),
         ("consistency_proof_changed", carried | {"proof": [*map(flipped, carried["proof"])]}),
         ("consistency_proof_for_another_size", carried | {"size": carried["size"] + 1}),
     ]:
-        vectors.tampered(name, changed(lines, top, consistency=consistency), checkpoint=kept)
+        vectors.tampered(name, changed(lines, TOP, consistency=consistency), checkpoint=kept)
     signer, old = store._backend.keyrings.latest.signer, Checkpoint.parse(kept)
     stranger, size = Signer(signer.verifier.name, bytes(32)), int(lines[0]["checkpoint"].split()[1])
     for name, checkpoint in [
@@ -466,6 +631,20 @@ def _release_1(vectors):
     vectors.tampered("release_1_cut", lines[: index_of(lines, line="event", version=11)], key=key)
     session = {"line": "session", "uid": "f" * 32, "version": 1, "position": 1, "proof": []}
     vectors.malformed("release_1_with_a_session_line", [*lines, session], key=key)
+
+
+def _release_2(vectors):
+    data, page = ((RELEASE_2 / name).read_bytes() for name in ("bundle.jsonl", "evidence.html"))
+    old = {"key": json.loads((RELEASE_2 / "keys.json").read_text())["verifier_key"]}
+    vectors.ok("release_2", data, **old)
+    vectors.ok("release_2_html", page, **old)
+    vectors.ok("release_2_html_whose_words_were_changed", page + b"<p>Never</p>", **old)
+    vectors.ok("release_2_html_that_ends_with_its_bundle", as_page(data, 50)[:-1], **old)
+    stripped = changed(parsed(data), TOP, statement=None)
+    vectors.ok("release_2_with_no_statement", stripped, complete=False, **old)
+    vectors.tampered(
+        "release_2_with_no_statement_that_is_required", stripped, require_complete=True, **old
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from support import ROOT, rounds, said
 from support.agents import hide_secrets, support_agent
-from support.bundle_vectors import changed, joined, parsed
+from support.bundle_vectors import TOP, changed, joined, parsed
 from support.javascript_verifier import FOLDER, command, node
 from turnlog import FormatError, Runner, verify_bundle
 from turnlog.langgraph import TurnlogSaver
@@ -84,13 +84,15 @@ def test_millions_of_escapes_and_odd_numbers_are_shown_exactly(store, export):
     assert shown[:4] == ['"NaN"', '"100000000000000000001"', r'"\\"', '"NaN"']
 
 
-def test_completeness_can_be_required(ticket, store, export):
-    whole = export("ticket-981").read_bytes()
-    without = joined(changed(parsed(whole), {"format": 2}, statement=None))
-    for data, code in [(whole, 0), (without, 3)]:
-        result = command("-", store.verifier_key, "--require-complete", input=data.decode())
-        assert result.returncode == code
-    assert "no sealed statement" in result.stdout
+def test_a_missing_statement_is_named_and_can_be_accepted(store, export):
+    store.session("chat").sync.add_items(said("Hello"))
+    without = joined(changed(parsed(export("chat").read_bytes()), TOP, statement=None)).decode()
+    for options, code, words in [
+        ([], 3, "no statement of where its sessions end"),
+        (["--no-require-complete"], 0, "Genuine, but it may be incomplete"),
+    ]:
+        result = command("-", store.verifier_key, *options, input=without)
+        assert (result.returncode, words in result.stdout) == (code, True)
 
 
 def test_users_text_cannot_steer_the_terminal_or_pass_for_a_verdict(store, export):
@@ -119,6 +121,7 @@ def test_nothing_is_shown_of_evidence_that_fails():
     [
         (["--quorum", "two"], 2, "whole number"),
         (["--quorum", "1"], 1, "number of witnesses, which is 0"),
+        (["--require-complete", "--no-require-complete"], 2, "Choose one"),
         (["--colour"], 2, "Unknown option"),
         (["--checkpoint", "absent.txt"], 1, "no such file"),
         (["--checkpoint", ""], 1, "no such file"),
@@ -154,6 +157,14 @@ def test_a_file_that_is_cut_short_is_called_so(store, export, tmp_path):
         assert "is cut short" in command(tmp_path / "cut", store.verifier_key).stderr
         with pytest.raises(FormatError, match=r"is cut short|ends before"):
             verify_bundle(tmp_path / "cut", store.verifier_key)
+
+
+def test_a_long_page_with_crlf_verifies_wherever_its_chunks_end(store, export):
+    lines = "\n" * 2**18
+    store.session("chat").sync.add_items(said(f"{lines}.{lines}"))
+    file = export("chat", "evidence.html", html=True)
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert json.loads(command(file, store.verifier_key, "--json").stdout)["signedPage"]
 
 
 def test_a_bundle_larger_than_the_heap_verifies(store, export):

@@ -57,6 +57,10 @@ def arguments(vector):
     given += [f"--witness={key}" for key in vector.get("witnesses", ())]
     if "quorum" in vector:
         given.append(f"--quorum={vector['quorum']}")
+    if "require_complete" in vector:
+        given.append(
+            "--require-complete" if vector["require_complete"] else "--no-require-complete"
+        )
     if "checkpoint" in vector:
         text = vector["checkpoint"].encode()
         (kept := vector["file"].with_name(sha256(text).hexdigest())).write_bytes(text)
@@ -75,6 +79,8 @@ def test_the_command_agrees_with_every_vector(vectors):
     assert (ran.returncode, ran.stderr) == (0, "")
     outcomes = [outcome_of(*json.loads(line)) for line in ran.stdout.splitlines()]
     assert dict(zip(expected(vectors), outcomes, strict=True)) == expected(vectors)
+    for vector, line in zip(vectors, ran.stdout.splitlines(), strict=True):
+        assert vector.get("cause", "") in line, vector["name"]
 
 
 def test_the_commands_process_exits_with_each_outcome(vectors):
@@ -85,6 +91,7 @@ def test_the_commands_process_exits_with_each_outcome(vectors):
 
 
 def test_the_page_agrees_with_the_vectors(vectors):
+    vectors = [each for each in vectors if "require_complete" not in each]  # It has no such option.
     vectors = rounds(of_each_sort(vectors), vectors)  # It runs the same checks as the command.
 
     def outcome(vector):

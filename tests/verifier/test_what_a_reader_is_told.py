@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from html import unescape
 
 import pytest
 from agents import RunConfig, function_tool
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 
 from support import said
 from support.agents import reply, support_agent
-from support.bundle_vectors import changed, joined, parsed
+from support.bundle_vectors import RELEASE_1, RELEASE_2
 from support.graphs import answer, ask, chain, thread
 from support.javascript_verifier import check, command, look, opened_page
 from support.shell import run
@@ -181,12 +182,53 @@ def test_each_verdict_dates_the_export_or_says_that_it_may_be_incomplete(store, 
         assert re.search(f"export,? at {time:%F %T} UTC", view)
         assert "restored" not in view
 
-    store.export_evidence("chat", bare := tmp_path / "bare.jsonl")
-    bare.write_bytes(joined(changed(parsed(bare.read_bytes()), {"format": 2}, statement=None)))
-    assert verify_bundle(bare, store.verifier_key).exported_at is None
-    assert check(page, bare, store.verifier_key) == "Genuine, but it may be incomplete"
+    old, key = RELEASE_1 / "bundle.jsonl", verifier_key_of(RELEASE_1)
+    assert verify_bundle(old, key).exported_at is None
+    assert check(page, old, key) == "Genuine, but it may be incomplete"
     expect(page.locator("#verdict > .warning")).to_be_visible()
     look(page, "incomplete")
+
+
+def verifier_key_of(sample):
+    return json.loads((sample / "keys.json").read_text())["verifier_key"]
+
+
+def test_each_verdict_says_whether_the_words_of_a_page_were_checked(store, export):
+    store.session("chat").sync.add_items(said("Never refund"))
+    new = export("chat", "new.html", html=True, checkpoint=(kept := store.seal()))
+    new.with_name("kept").write_text(kept)
+    (forged := new.with_name("forged.html")).write_bytes(new.read_bytes().replace(b"Never", b"Do"))
+    (cut := new.with_name("cut.html")).write_bytes(new.read_bytes()[:-200])
+    signed, unsigned = "are those that the store signed", "anyone may have changed their words"
+    key, given = store.verifier_key, ["--checkpoint", str(new.with_name("kept"))]
+    for file, its_key, options, code, words in [
+        (new, key, [], 0, [signed]),
+        (new, key, given, 0, [signed, "have only the store's signature"]),
+        (export("chat"), key, [], 0, []),
+        (forged, key, [], 3, ["page was changed after its export"]),
+        (cut, key, [], 3, ["it was cut short"]),
+        (RELEASE_2 / "evidence.html", verifier_key_of(RELEASE_2), [], 0, [unsigned]),
+    ]:
+        by_python = run(
+            f"verify --bundle {file} --verifier-key {its_key} {' '.join(options)}", code
+        )
+        for view in (by_python, command(file, its_key, *options).stdout):
+            assert {each for each in (signed, unsigned, *words) if each in view} == {*words}
+
+
+def test_a_backups_evidence_names_the_checkpoint_at_which_it_is_complete(
+    place, store, tmp_path, page
+):
+    store.session("chat").sync.add_items(said("Hello", "Refund me"))
+    store.session("chat").sync.pop_item()
+    store.seal()
+    place.open(read_only=True).export_evidence("chat", file := tmp_path / "e.html", html=True)
+    assert check(page, file, store.verifier_key) == "Verified"
+    look(page, "read-only")
+    for view in all_views(file, store, page):
+        assert "complete only as of the checkpoint of the store's first 2 events" in unescape(view)
+        assert not re.search("as of its export|up to the export|ended at the export", view)
+    assert "complete as of checkpoint 2 of turnlog/" in python_says(file, store)
 
 
 def all_views(file, store, page):

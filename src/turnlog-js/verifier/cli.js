@@ -17,6 +17,8 @@ Options:
   --witness KEY|FILE       A witness's public key; repeat it for each.
   --quorum N               How many of those must have cosigned. Default: all.
   --require-complete       Fail unless it proves that no later event was left out.
+                           By default, only evidence of format 3 has to.
+  --no-require-complete    Accept any evidence that lacks that proof.
   --show                   Print the conversation, its changes and what the model saw.
   --json                   Print the report as JSON.
   -h, --help               Show this message and exit.
@@ -29,6 +31,7 @@ const OPTIONS = {
   witness: { type: "string", multiple: true, default: [] },
   quorum: { type: "string" },
   "require-complete": { type: "boolean" },
+  "no-require-complete": { type: "boolean" },
   show: { type: "boolean" },
   json: { type: "boolean" },
   help: { type: "boolean", short: "h" },
@@ -67,6 +70,7 @@ async function check(args, print) {
   if (positionals.length !== 1) throw new UsageError("Name one file of evidence.");
   if (values["verifier-key"] === undefined) throw new UsageError("--verifier-key is required.");
   if (values.show && values.json) throw new UsageError("Choose one of --show and --json.");
+  if (values["require-complete"] && values["no-require-complete"]) throw new UsageError("Choose one of --require-complete and --no-require-complete.");
   if (!/^\d+$/.test(values.quorum ?? "0")) throw new UsageError("--quorum takes a whole number.");
 
   const story = new Story();
@@ -75,7 +79,7 @@ async function check(args, print) {
     checkpoint: values.checkpoint === undefined ? undefined : await smallFile(values.checkpoint),
     witnesses: await Promise.all(values.witness.map(keyOrFile)),
     quorum: values.quorum && Number(values.quorum),
-    requireComplete: values["require-complete"],
+    requireComplete: values["no-require-complete"] ? false : values["require-complete"],
     onEvent: values.show ? story.take : undefined,
   };
   const [path] = positionals;

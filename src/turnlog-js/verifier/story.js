@@ -351,9 +351,12 @@ const turnlogStory = (() => {
     }
     const { sessions, checkpoint, witnessed } = report;
     const events = count(sessions.reduce((sum, { version }) => sum + version, 0), "event");
+    const exportedAt = when(Date.parse(report.exportedAt) * 1000);
     const proved = [
       `The holder of this key sealed ${count(sessions.length, "conversation")} with ${events}, and the text of each is as it was sealed.`,
-      report.complete && `The store has sealed a statement that this is each conversation's whole history up to the export, at ${when(Date.parse(report.exportedAt) * 1000)} by its clock. Later changes are not in it.`,
+      report.recorded && `The store has sealed a statement that this is each conversation's whole history up to the export, at ${exportedAt} by its clock. Later changes are not in it.`,
+      report.complete && !report.recorded && `The store has signed a statement that this is each conversation's whole history as of checkpoint ${checkpoint.size}. It did so at the export, at ${exportedAt} by its clock. Changes after that checkpoint are not in it.`,
+      report.signedPage && "The words that this file shows in a browser are those that the store signed.",
       report.consistent && "It belongs to the same history as the checkpoint that you kept.",
       witnessed && `It existed by ${when(witnessed.time * 1e6)}, according to ${witnessed.names.join(", ")}.`,
     ];

@@ -8,6 +8,8 @@ const turnlogVerify = (() => {
   const MAX_NOTE = 200000;
   const END_OF_9999 = 253402300799n;
   const CUT_SHORT = "The file is cut short: it ends in the middle of a line. Get a whole copy.";
+  const NO_BUNDLE = "This page has no bundle at its top, as when a browser has saved it or text was put before it. Use the file as it was exported.";
+  const SIGNED_SINCE = 3; // Evidence in this format, or with an event in this layout, needs its statement and a signed page.
   const LIMITS = { firstLine: 4 * MiB, line: 192 * MiB, pageLine: 8192, blanks: 100, sessions: 10000 };
   const KINDS = new Set(
     ("add pop clear compact edit revert rewind fork describe redact hold release erase " +
@@ -32,8 +34,10 @@ const turnlogVerify = (() => {
   const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
   const utf8 = (text) => encoder.encode(text);
   const fromHex = (hex) => Uint8Array.from(hex.match(/../g), (pair) => parseInt(pair, 16));
+  const toHex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
   const same = (a, b) => a.length === b.length && a.every((byte, index) => byte === b[index]);
   const startsWith = (bytes, start) => same(start, bytes.subarray(0, start.length));
+  const withoutBom = (bytes) => (startsWith(bytes, [0xef, 0xbb, 0xbf]) ? bytes.subarray(3) : bytes);
   const sha256 = async (...parts) => new Uint8Array(await crypto.subtle.digest("SHA-256", join(parts)));
 
   function join(parts) {
@@ -249,8 +253,8 @@ const turnlogVerify = (() => {
       const read = fields.slice(0, members(8, 21)).map((field) => field());
       if (at < bytes.length || read[0] !== 1 || ![1, 2, 3].includes(read[19] ?? 1) || read[7].length % 64) return null;
       const { 1: kind, 2: time, 3: previous, 5: splice, 6: firstId, 7: digests } = read;
-      const { 8: details = [], 11: describes = false, 15: replaced = [], 20: statement = [] } = read;
-      return { kind, time, previous, splice, firstId, digests, details, describes, replaced, statement };
+      const { 8: details = [], 11: describes = false, 15: replaced = [], 19: layout = 1, 20: statement = [] } = read;
+      return { kind, time, previous, splice, firstId, digests, details, describes, replaced, layout, statement };
     } catch (error) {
       if (error instanceof Mismatch) return null;
       throw error;
@@ -348,13 +352,24 @@ const turnlogVerify = (() => {
 
   const proof = listOf(bytes, 64);
   const line = (type, opening, fields) => ({ type, opening: `{"line":${opening},`, shape: object(fields, "") });
+  const sealedStatement = object({ version: integer, header: bytes, proof });
+  const manifest = (format, statement) => line(format, `"turnlog-evidence","format":${format}`, {
+    checkpoint: string, timestamps: listOf(bytes, 16), sessions: integer,
+    statement: orNull(statement), consistency: orNull(object({ size: integer, proof })),
+  });
+
+  function signedStatement(scanner) {
+    const time = integer(scanner);
+    scanner.expect(",");
+    const signature = bytes(scanner);
+    scanner.expect("]");
+    return { time, signature };
+  }
+
   const FIRST_LINES = [
     line(1, '"turnlog-evidence","format":1', { uid, version: integer, position: integer, checkpoint: string, proof }),
-    line(2, '"turnlog-evidence","format":2', {
-      checkpoint: string, timestamps: listOf(bytes, 16), sessions: integer,
-      statement: orNull(object({ version: integer, header: bytes, proof })),
-      consistency: orNull(object({ size: integer, proof })),
-    }),
+    manifest(2, sealedStatement),
+    manifest(3, (scanner) => (scanner.skip("[") ? signedStatement : sealedStatement)(scanner)),
   ];
   const SESSION = line("session", '"session"', { uid, version: integer, position: integer, proof });
   const EVENT_OR_CONTENT = [
@@ -362,8 +377,17 @@ const turnlogVerify = (() => {
     line("content", '"content"', { id: integer, salt: bytes, text: string }),
   ];
 
+  /** Names the cause if a file's first line shows that a browser, a shell or an editor wrote the file. */
+  function refuseIfSavedAgain(first) {
+    if (/^(fffe|feff)/.test(toHex(first.subarray(0, 2)))) {
+      refuse("The file was saved as UTF-16, as PowerShell's > and some editors do. Use it as it was exported.");
+    }
+    if (["<", "From: <", "MIME-Version:", "bplist"].some((start) => startsWith(first, utf8(start)))) refuse(NO_BUNDLE);
+  }
+
   function parseLine([number, encoded, isEnded], allowed) {
     const malformed = (message) => refuse(isEnded ? message : CUT_SHORT);
+    if (allowed === FIRST_LINES) refuseIfSavedAgain(encoded);
     let scanner;
     try {
       scanner = new Scanner(decoder.decode(encoded));
@@ -374,7 +398,7 @@ const turnlogVerify = (() => {
     if (!type && allowed !== FIRST_LINES) malformed(`Line ${number} of the bundle is malformed: no such line belongs there.`);
     if (!type) {
       const format = /"format":\s*(\d{1,9})/.exec(scanner.text)?.[1];
-      const newer = format > 2 && scanner.text.includes('"turnlog-evidence"');
+      const newer = format > 3 && scanner.text.includes('"turnlog-evidence"');
       refuse(newer ? `The bundle is in format ${format}, from a newer release. Get a newer verifier.` : "This is not Turnlog's evidence as it was exported.");
     }
     try {
@@ -419,8 +443,7 @@ const turnlogVerify = (() => {
         yield (text && fromBase64(text)) || refuse("The bundle that this page embeds is malformed: a line is not base64.");
       }
     }
-    refuse(opened ? "The page is cut short inside the bundle that it embeds."
-      : "This page embeds no bundle. Use the file as it was exported, and not a copy that a browser saved.");
+    refuse(opened ? "The page is cut short inside the bundle that it embeds." : NO_BUNDLE);
   }
 
   /** Yields each line that is not blank: its number, its trimmed bytes, and whether a line feed ends it. Sets `file.isPage`. */
@@ -430,12 +453,13 @@ const turnlogVerify = (() => {
     const isSpace = (byte) => byte === 32 || (byte >= 9 && byte <= 13);
     let [number, blanks] = [0, 0];
     for await (let encoded of lines) {
-      if (++number === 1 && startsWith(encoded, [0xef, 0xbb, 0xbf])) encoded = encoded.subarray(3);
+      if (++number === 1) encoded = withoutBom(encoded);
       if (number === 1 && !file.isPage && startsWith(encoded, utf8("<!doctype html>"))) {
-        if (encoded.length > LIMITS.pageLine) refuse("This page embeds no bundle: its first line is too long.");
+        if (encoded.length > LIMITS.pageLine) refuse(NO_BUNDLE);
         [file.isPage, limit.bytes] = [true, LIMITS.pageLine];
         return yield* bundleLines(embedded(lines), file);
       }
+      file.isPage ??= false;
       let [start, end] = [0, encoded.length];
       while (start < end && isSpace(encoded[start])) start++;
       while (start < end && isSpace(encoded[end - 1])) end--;
@@ -444,6 +468,71 @@ const turnlogVerify = (() => {
         yield [number, encoded.subarray(start, end), encoded.at(-1) === 10];
       } else if (++blanks > LIMITS.blanks) {
         refuse(`The bundle has more than ${LIMITS.blanks} blank lines in a row.`);
+      }
+    }
+  }
+
+  // The page
+
+  const PAGE_BLOCK = 2 ** 16;
+  const PAGE_TAIL = 256; // It holds the signature's line, and the white space that may follow it.
+  const PAGE_ENDING = /<!-- turnlog-signature ([A-Za-z0-9+/]{85}[AQgw]==) -->[ \t\r\n]{0,100}$/;
+
+  /** Passes a file's chunks on, and hashes them unless it turns out to be no page. Leaving a loop over it does not close it. */
+  class HashedFile {
+    isPage; // It is undefined until the first line has been read.
+    #chunks;
+    #chain = new Uint8Array(32);
+    #waiting = new Uint8Array(0); // Its line ends are plain, and it is not in the chain yet.
+    #fresh = [];
+    #freshBytes = 0;
+
+    constructor(chunks) {
+      this.#chunks = (async function* () { yield* chunks; })();
+    }
+
+    [Symbol.asyncIterator] = () => ({ next: () => this.#next() });
+    close = () => this.#chunks.return();
+
+    async #next() {
+      const next = await this.#chunks.next();
+      if (next.done || this.isPage === false) return next;
+      this.#fresh.push(next.value);
+      if ((this.#freshBytes += next.value.length) > PAGE_BLOCK) await this.#takeFresh();
+      return next;
+    }
+
+    async #takeFresh() {
+      let fresh = join(this.#fresh.splice(0));
+      this.#freshBytes = 0;
+      if (!this.#waiting.length) fresh = withoutBom(fresh);
+      const parts = [this.#waiting.at(-1) === 13 && fresh[0] === 10 ? this.#waiting.subarray(0, -1) : this.#waiting];
+      let start = 0;
+      for (let at = fresh.indexOf(13); at >= 0; at = fresh.indexOf(13, at + 1)) {
+        if (fresh[at + 1] !== 10) continue;
+        parts.push(fresh.subarray(start, at));
+        start = at + 1;
+      }
+      this.#waiting = join([...parts, fresh.subarray(start)]);
+      await this.#hashAllBut(PAGE_BLOCK + PAGE_TAIL);
+    }
+
+    async #hashAllBut(bytes) {
+      for (; this.#waiting.length > bytes; this.#waiting = this.#waiting.subarray(PAGE_BLOCK)) {
+        this.#chain = await sha256(this.#chain, this.#waiting.subarray(0, PAGE_BLOCK));
+      }
+    }
+
+    /** Check 12. It reads the rest of the file. */
+    async checkSigned(key) {
+      while (!(await this.#next()).done);
+      await this.#takeFresh();
+      const [ending, signature] = PAGE_ENDING.exec(String.fromCharCode(...this.#waiting.subarray(-PAGE_TAIL))) ??
+        tampered("The page does not end with the store's signature: it was cut short, something was added at its end, or the signature was taken out.");
+      this.#waiting = this.#waiting.subarray(0, -ending.length);
+      await this.#hashAllBut(0);
+      if (!(await key.signs(fromBase64(signature), `turnlog-page/1\ndigest: "${toHex(this.#chain)}"\n`))) {
+        tampered("The page was changed after its export: it is not the one that the store signed.");
       }
     }
   }
@@ -502,6 +591,7 @@ const turnlogVerify = (() => {
         this.#fail("this event does not follow from the one before it", version));
       if (this.#unreadable) return void (this.#header = null); // Only the chain can still be checked.
 
+      this.bundle.isNew ||= header.layout >= SIGNED_SINCE;
       if (header.firstId !== this.#items) this.#fail("its items do not take the next free ids");
       if (line.kind !== header.kind || line.time !== writtenTime(header.time) || line.splice !== JSON.stringify(header.splice)) {
         this.#fail("the kind, the time or the change that is written out is not the one that was sealed");
@@ -571,23 +661,34 @@ const turnlogVerify = (() => {
     }
   }
 
-  /** Check 3, up to the comparison with the sessions. Returns the statement's header. */
-  async function stated({ version, header, proof }, { storeId, checkpoint }) {
+  /** Check 3 for a sealed statement, given the data of the sessions' last leaves. Returns its time. */
+  async function checkSealedStatement({ version, header, proof }, ends, bundle) {
+    const { storeId, checkpoint } = bundle;
     const admin = new Uint8Array(16);
     const leaf = leafData(admin, version, await eventHash(storeId, admin, version, header));
     if (version < 1 || !(await includes(checkpoint, checkpoint.size, leaf, proof))) {
       tampered("The statement of completeness is not the last thing that the checkpoint seals.");
     }
     const read = parseHeader(header, 0) ?? refuse("The statement of completeness comes from a newer release. Get a newer verifier.");
-    if (read.time < 0n || read.time / 1000000n > END_OF_9999) tampered("The statement of completeness has an impossible time.");
-    return read.kind === "export" ? read : tampered("What is given as the statement of completeness is another event.");
+    if (read.kind !== "export") tampered("What is given as the statement of completeness is another event.");
+    if (!same(read.statement, ends)) tampered("The evidence is not complete: the store's sealed statement names other sessions, or other last events.");
+    bundle.isNew ||= read.layout >= SIGNED_SINCE;
+    return read.time;
+  }
+
+  /** Check 3 for the statement of a read-only store. Returns its time. */
+  async function checkSignedStatement({ time, signature }, ends, { key, checkpoint }) {
+    const [tree, leaves] = [await sha256(utf8(checkpoint.body)), await sha256(ends)].map(toHex);
+    if (!(await key.signs(signature, `turnlog-complete/1\ncheckpoint: "${tree}"\nends: "${leaves}"\ntime: ${time}\n`))) {
+      tampered("The evidence is not complete: the store did not sign its statement for these sessions, this checkpoint and this time.");
+    }
+    return BigInt(time);
   }
 
   /** Checks 2, 3 and 6 to 10. */
   async function checkSessions(first, lines, bundle) {
     const expected = first.type === 1 ? 1 : first.sessions;
     const allowed = first.type === 1 ? EVENT_OR_CONTENT : [...EVENT_OR_CONTENT, SESSION];
-    const { statement, time } = first.statement ? await stated(first.statement, bundle) : {};
     const ended = [];
     let session = first.type === 1 ? new SessionCheck(first, bundle) : null;
     try {
@@ -609,9 +710,10 @@ const turnlogVerify = (() => {
     if (!session) refuse("The bundle is cut short after its first line.");
     ended.push(await session.end());
     if (ended.length < expected) tampered(`The bundle has ${ended.length} of the ${expected} sessions that it announces.`);
-    if (statement && !same(statement, join(ended.map(({ leaf }) => leaf)))) {
-      tampered("The evidence is not complete: the store's sealed statement names other sessions, or other last events.");
-    }
+    const { statement } = first;
+    const checkStatement = statement?.signature ? checkSignedStatement : checkSealedStatement;
+    const time = statement && (await checkStatement(statement, join(ended.map(({ leaf }) => leaf)), bundle));
+    if (statement && (time < 0n || time / 1000000n > END_OF_9999)) tampered("The statement of completeness has an impossible time.");
     return {
       sessions: ended.map(({ summary }) => summary),
       redacted: ended.reduce((sum, { redacted }) => sum + redacted, 0),
@@ -623,7 +725,8 @@ const turnlogVerify = (() => {
    * Verifies a bundle, or a page that embeds one, from an async iterable of Uint8Arrays. It stops at the first fault.
    *
    * Resolves to a report, whose `ok` is the verdict, or rejects with a Refusal. `onEvent` is given each event as it is
-   * read. Nothing that it was given may be believed unless the report is ok.
+   * read. Nothing that it was given may be believed unless the report is ok. Unless `requireComplete` is true or false,
+   * only evidence of format 3 needs a statement of completeness.
    */
   async function verify(chunks, { verifierKey, checkpoint: pasted, witnesses = [], quorum, requireComplete, onEvent }) {
     const key = await parseKey(verifierKey, "verifier key", 1);
@@ -634,11 +737,13 @@ const turnlogVerify = (() => {
       refuse(`The quorum has to be at least 1, and no more than the number of witnesses, which is ${cosigners.length}.`);
     }
 
-    const file = { isPage: false };
-    const lines = bundleLines(chunks, file);
+    const file = new HashedFile(chunks);
+    const lines = bundleLines(file, file);
     try {
       const first = parseLine((await lines.next()).value ?? refuse("The file is empty."), FIRST_LINES);
       if (first.sessions < 1 || first.sessions > LIMITS.sessions) refuse("The bundle is malformed: it has to announce from 1 to 10,000 sessions.");
+      // Anyone can add a cosignature, and a browser would show HTML in its name as a page.
+      if (!file.isPage && first.checkpoint.includes("<")) refuse("The bundle is malformed: its checkpoint holds HTML.");
       const checkpoint = parseCheckpoint(first.checkpoint, "The bundle's checkpoint");
       const [, storeId] = /^turnlog\/([0-9a-f]{32})$/.exec(key.name) ?? tampered("The verifier key is the wrong one: it is not a Turnlog store's.");
       await checkSigned(key, checkpoint, "The evidence");
@@ -647,12 +752,20 @@ const turnlogVerify = (() => {
         await checkKept(kept, checkpoint, first.consistency);
       }
       const witnessed = cosigners.length ? await checkWitnessed(checkpoint, cosigners, quorum ?? cosigners.length) : null;
-      const found = await checkSessions(first, lines, { storeId: fromHex(storeId), checkpoint, pending: new Pending(), onEvent });
-      if (requireComplete && !first.statement) tampered("The evidence has no sealed statement of where its sessions end, so later changes may be left out.");
+      // Anyone can lower the first line's format, so a sealed header's layout also sets `isNew`.
+      const bundle = { key, storeId: fromHex(storeId), checkpoint, pending: new Pending(), onEvent, isNew: first.type >= SIGNED_SINCE };
+      const found = await checkSessions(first, lines, bundle);
+      if (!first.statement && (requireComplete ?? bundle.isNew)) { // Check 11
+        tampered("The evidence has no statement of where its sessions end, so later changes or whole sessions may be left out." +
+          (bundle.isNew ? " Evidence of format 3 is always exported with one, so it was taken out." : ""));
+      }
+      const signedPage = file.isPage && bundle.isNew;
+      if (signedPage) await file.checkSigned(key);
 
       const strangers = checkpoint.signatures.filter((signature) => ![key, ...cosigners].some((known) => isBy(known)(signature)));
       const restored = checkpoint.origin !== key.name;
       const warnings = [
+        first.statement?.signature && `A read-only store, such as a backup, made this export and could not record it. It is complete only as of the checkpoint of the store's first ${checkpoint.size.toLocaleString("en")} events, which may be much older than the export. The live store may have had later events.`,
         found.redacted && `Contents replaced by redaction: ${found.redacted.toLocaleString("en")}. The wording of a replacement is the operator's, and may differ in any way from what was first recorded.`,
         restored && "The store was restored from a backup before this export. Events from between the backup and the restore may be lost, and this evidence would not show them.",
       ].filter(Boolean);
@@ -662,20 +775,22 @@ const turnlogVerify = (() => {
         !witnessed && "When it existed. Its times are the store's own word.",
         strangers.length && `Signatures on the checkpoint whose keys you did not give: ${strangers.length}.`,
         first.timestamps?.length && `RFC 3161 timestamps: ${first.timestamps.length}. This verifier cannot check them, and \`turnlog verify --bundle\` can.`,
-        file.isPage && "What the evidence file shows when you open it in a browser. Only the bundle inside it is proved.",
+        file.isPage && !signedPage && "What the evidence file shows when you open it in a browser. Pages of this older format are not signed, so anyone may have changed their words. Only the bundle inside it is proved.",
+        signedPage && (kept || witnessed) && "Whether the file's readable words agree with its bundle. They have only the store's signature, which your checkpoint and witnesses do not cover. This verifier shows the bundle.",
       ].filter(Boolean);
       return {
         ok: true, problems: [], warnings, unchecked, complete: Boolean(first.statement), consistent: Boolean(kept), witnessed,
-        checkpoint: { origin: checkpoint.origin, size: Number(checkpoint.size) }, restored, ...found,
+        checkpoint: { origin: checkpoint.origin, size: Number(checkpoint.size) }, restored, recorded: Boolean(first.statement?.header), signedPage, ...found,
       };
     } catch (error) {
       if (!(error instanceof Tampering)) throw error;
       return {
         ok: false, problems: [error.message], warnings: [], unchecked: [], complete: false, consistent: false, witnessed: null,
-        checkpoint: null, restored: false, sessions: [], redacted: 0, exportedAt: null,
+        checkpoint: null, restored: false, recorded: false, signedPage: false, sessions: [], redacted: 0, exportedAt: null,
       };
     } finally {
       await lines.return();
+      await file.close();
     }
   }
 

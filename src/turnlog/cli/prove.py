@@ -100,9 +100,10 @@ def seal(
     help="Check this evidence, as JSON Lines or a page; it needs no database.",
 )
 @click.option(
-    "--require-complete",
-    is_flag=True,
-    help="With --bundle: fail unless it proves that no later event was left out.",
+    "--require-complete/--no-require-complete",
+    default=None,
+    help="With --bundle: whether it has to prove that no later event was left out. Default: only "
+    "evidence of format 3 has to.",
 )
 @click.option(
     "--statement", type=TextFile(), help="Check what `destroy` printed; it needs no database."
@@ -138,14 +139,16 @@ def verify(
     checkpoint: str | None,
     verifier_key: str | None,
     bundle: IO[bytes] | None,
-    require_complete: bool,
+    require_complete: bool | None,
     statement: str | None,
     jobs: int,
     **trust: Any,
 ) -> None:
     """Check the store, one session, or an evidence bundle."""
-    if require_complete and not bundle:
-        raise click.UsageError("--require-complete goes with --bundle.")
+    if require_complete is not None and not bundle:
+        raise click.UsageError(
+            f"--{'no-' * (not require_complete)}require-complete goes with --bundle."
+        )
     if statement is not None:
         if verifier_key is None or bundle or checkpoint or id is not None or any(trust.values()):
             raise click.UsageError("--statement goes with --verifier-key alone.")
@@ -240,14 +243,23 @@ def _print_report(report: Report) -> None:
             say(styled(f"  {each.by} ({each.kind})"))
     covered = f"{counted(report.events, 'event')} in {counted(report.sessions, 'session')}"
     if isinstance(report, BundleReport):
-        extent = "completeness unchecked"
-        if report.exported_at:
-            extent = f"complete as of its export at {report.exported_at:%Y-%m-%d %H:%M:%S} UTC"
-        covered = f"{output.covered(report.covers)}, {extent}"
+        covered = f"{output.covered(report.covers)}, {_extent(report)}"
+        if report.signed_page:
+            say(styled("The page's readable words are those that the store signed."))
     if report:
         say(styled(f"OK: {covered}.", fg="green", bold=True))
     else:
         say(styled(f"FAILED: {counted(len(report.problems), 'problem')}.", fg="red", bold=True))
+
+
+def _extent(report: BundleReport) -> str:
+    if not report.exported_at:
+        return "completeness unchecked"
+    export = f"export at {report.exported_at:%Y-%m-%d %H:%M:%S} UTC"
+    if report.recorded:
+        return f"complete as of its {export}"
+    origin, size = report.checkpoint.split("\n")[:2]
+    return f"complete as of checkpoint {size} of {origin}, by a read-only store's {export}"
 
 
 COMMANDS = [seal, verify, verifier_key, rebuild, quarantine]

@@ -9,7 +9,14 @@ from turnlog.exports import evidence_page
 from turnlog.exports.choosing import Choice
 from turnlog.exports.pipeline import Assembled, ExportFormat, Spooled
 from turnlog.format import bundle, merkle, times
-from turnlog.format.bundle import Consistency, ContentLine, Manifest, SessionLine, event_line
+from turnlog.format.bundle import (
+    Consistency,
+    ContentLine,
+    Manifest,
+    SessionLine,
+    StatementProof,
+    event_line,
+)
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import decode_header, details_id
 from turnlog.keys.ciphers import describe_content
@@ -18,7 +25,7 @@ from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.pinned import PinnedLog
-from turnlog.proof import bundle_file
+from turnlog.proof import bundle_file, page_signature
 from turnlog.proof.completeness import End, record_evidence
 from turnlog.proof.tree import Tree
 from turnlog.proof.witnesses.witnessing import attested
@@ -30,7 +37,7 @@ _HISTORY, _PAGE = 0, 1  # the parts of a session
 
 
 class EvidenceBundle(ExportFormat):
-    """A bundle, bare or embedded in a page. It begins with the proof of the export's own record."""
+    """A bundle, bare or in a signed page. It begins with the statement of completeness."""
 
     what = "evidence"
     evidence: Evidence  # once the export is on record
@@ -73,24 +80,27 @@ class EvidenceBundle(ExportFormat):
                 yield from pieces
 
         if self._html:
-            return Assembled(spooled.size * 4 // 3, page())  # The bundle grows in base64.
+            signed = page_signature.signed(page(), self._backend.keyrings.latest.signer)
+            return Assembled(spooled.size * 4 // 3, signed)  # The bundle grows in base64.
         return Assembled(spooled.size, self._lines(spooled))
 
     def put_on_record(self, backend: Backend, terms: Terms, spooled: Spooled) -> None:
-        """Seals a statement of where the sessions end, and asks the witnesses to sign it."""
+        """States where the sessions end, and asks the witnesses to sign the checkpoint."""
         recorded = record_evidence(backend, terms, self._sessions, self._kept)
         self._ends, checkpoint, self._statement = recorded
         self._checkpoint, tokens, absent, alarms = attested(backend, checkpoint)
         self._tokens = tokens[: bundle.MAX_TIMESTAMPS]
         covers = [self._covered(end.uid, end.version) for end in self._ends]
-        stated = decode_header(self._statement.header) if self._statement else None
+        stated = self._statement
+        time = (decode_header(stated.header) if isinstance(stated, StatementProof) else stated).time
         self.evidence = Evidence(
             uid=covers[0].uid,
             version=covers[0].version,
             checkpoint=str(self._checkpoint),
-            complete=self._statement is not None,
+            complete=True,
             covers=covers,
-            exported_at=times.to_datetime(stated.time) if stated else None,
+            exported_at=times.to_datetime(time),
+            recorded=isinstance(stated, StatementProof),
             cosigned_by=[name for name, _ in self._checkpoint.note.signatures[1:]],
             timestamps=len(self._tokens),
             absent=absent,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from turnlog.exports.pages import render_page
 from turnlog.format import kinds, paging, times
-from turnlog.format.bundle import REDACTED, RESTORED
+from turnlog.format.bundle import NOT_RECORDED, REDACTED, RESTORED
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kept_actors import KeptActors
@@ -76,6 +76,7 @@ def top(evidence: Evidence, verifier_key: str) -> Iterator[bytes]:
         "evidence_top.html",
         evidence=evidence,
         size=checkpoint.size,
+        not_recorded=None if evidence.recorded else NOT_RECORDED.format(checkpoint.size),
         restored=RESTORED if is_restored else None,
         witnesses=witnesses,
         verifier_key=verifier_key,

@@ -22,7 +22,7 @@ from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, read_by_uid
-from turnlog.log.pinned import ChangedError, PinnedLog, pin
+from turnlog.log.pinned import ChangedError, PinnedLog, check_holds, pin
 from turnlog.log.scan import Selection, scan
 from turnlog.results import Exported, Progress
 from turnlog.runtime.files import File, open_for_writing
@@ -230,12 +230,11 @@ class Spooled:
         """Yields each session that has changed since it was rendered."""
 
         def check(log: Log) -> tuple[_Rendered, ChangedError] | None:
-            earlier = PinnedLog(log)
-            earlier.head = by_uid[log.uid].head
+            rendered = by_uid[log.uid]
             try:
-                self.choice.check(earlier.check(log))
+                self.choice.check(check_holds(log, rendered.uid, rendered.head))
             except ChangedError as error:
-                return by_uid[log.uid], error
+                return rendered, error
             return None
 
         def refuse(uid: bytes, error: TamperError) -> None:

@@ -1,6 +1,6 @@
 """The lines of an evidence bundle: a manifest, then each session, its events and their contents."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -9,7 +9,9 @@ from turnlog.format import times
 from turnlog.format.events import DIGEST_BYTES, Header, StoredEvent
 from turnlog.format.spans import Span
 
-BUNDLE_FORMAT = 2
+BUNDLE_FORMAT = 3
+# Evidence in this format, or with an event in this layout, needs its statement and a signed page.
+SIGNED_SINCE = 3
 MAX_SESSIONS = 10_000
 MAX_TIMESTAMPS = 16
 
@@ -36,18 +38,32 @@ class StatementProof(_Strict, frozen=True):
     proof: _Proof
 
 
+class SignedStatement(NamedTuple):
+    """What a read-only store gives instead: its signature of `statements.of_completeness`."""
+
+    time: _Integer
+    signature: bytes
+
+
+Statement = StatementProof | SignedStatement
+
+
 class Consistency(_Strict, frozen=True):
     size: _Integer  # of the earlier checkpoint
     proof: _Proof
 
 
 class Manifest(_Line, frozen=True, tag=_MANIFEST):
-    format: Annotated[int, Meta(ge=2, le=2)]
+    format: Annotated[int, Meta(ge=2, le=BUNDLE_FORMAT)]
     checkpoint: str
     timestamps: Annotated[list[bytes], Meta(max_length=MAX_TIMESTAMPS)]
     sessions: Annotated[int, Meta(ge=1, le=MAX_SESSIONS)]
-    statement: StatementProof | None
+    statement: Statement | None
     consistency: Consistency | None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.statement, SignedStatement) and self.format < SIGNED_SINCE:
+            raise ValueError("This format has no signed statement.")
 
 
 class SessionLine(_Line, frozen=True, tag="session"):
@@ -68,7 +84,7 @@ class FirstManifest(_Line, frozen=True, tag=_MANIFEST):
     proof: _Proof
 
     def as_lines(self) -> tuple[Manifest, SessionLine]:
-        manifest = Manifest(BUNDLE_FORMAT, self.checkpoint, [], 1, None, None)
+        manifest = Manifest(2, self.checkpoint, [], 1, None, None)
         return manifest, SessionLine(self.uid, self.version, self.position, self.proof)
 
 
@@ -137,6 +153,11 @@ decode_first_manifest = msgspec.json.Decoder(FirstManifest).decode
 REDACTED = (
     "Contents replaced by redaction: {:,}. The wording of a replacement is the operator's, and may "
     "differ in any way from what was first recorded."
+)
+NOT_RECORDED = (
+    "A read-only store, such as a backup, made this export and could not record it. It is complete "
+    "only as of the checkpoint of the store's first {:,} events, which may be much older than the "
+    "export. The live store may have had later events."
 )
 RESTORED = (
     "The store was restored from a backup before this export. Events from between the backup and "

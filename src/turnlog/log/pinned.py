@@ -23,6 +23,22 @@ class ChangedError(ConflictError):
     """What was read before must not be mixed with what would be read now."""
 
 
+def check_holds(log: Log, uid: bytes, head: Head) -> Log:
+    """Returns `log`, or raises ChangedError unless it still holds all that `uid` held at `head`."""
+    if log.uid != uid or log.head.erased != head.erased:
+        what = "erased"
+    elif log.head.redactions != head.redactions:
+        what = "redacted"
+    elif not log.descends_from(head):
+        what = "put back to an earlier state"
+    else:
+        return log
+    raise ChangedError(
+        f"The session with uid {uid.hex()} was {what} while it was being read, so the call gave "
+        "nothing. Try again."
+    )
+
+
 class PinnedLog:
     """A session as it was when `log` was opened.
 
@@ -40,18 +56,7 @@ class PinnedLog:
 
     def check(self, log: Log) -> Log:
         """Returns `log`, or raises ChangedError if it no longer holds the pinned version whole."""
-        if log.uid != self.uid or log.head.erased != self.head.erased:
-            what = "erased"
-        elif log.head.redactions != self.head.redactions:
-            what = "redacted"
-        elif not log.descends_from(self.head):
-            what = "put back to an earlier state"
-        else:
-            return log
-        raise ChangedError(
-            f"The session with uid {self.uid.hex()} was {what} while it was being read, so the "
-            "call gave nothing. Try again."
-        )
+        return check_holds(log, self.uid, self.head)
 
     def read(self, job: Callable[[Log], T]) -> T:
         """Runs `job` in one short read. Its log may have gone on past `self.head`."""

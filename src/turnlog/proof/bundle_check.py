@@ -5,21 +5,25 @@ from array import array
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from turnlog.format import bundle, events, items, merkle, times
+from turnlog.format import bundle, events, items, merkle, statements, times
 from turnlog.format.bundle import (
+    NOT_RECORDED,
     REDACTED,
     RESTORED,
+    SIGNED_SINCE,
     ContentLine,
     EventLine,
     Line,
     Manifest,
     SessionLine,
+    SignedStatement,
+    StatementProof,
 )
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.format.versions import NewerFormatError
 from turnlog.keys.ciphers import describe_content
-from turnlog.proof.bundle_file import read_bundle
+from turnlog.proof.bundle_file import Page, read_bundle
 from turnlog.proof.witnesses.trust import Findings, Trust, check_attestations
 from turnlog.results import BundleReport, Covered, Problem
 from turnlog.runtime.files import File, open_for_reading
@@ -36,15 +40,23 @@ _ANOTHER_ORIGIN = (
     "will."
 )
 _END_OF_9999 = 253_402_300_800 * 10**6
-_NO_STATEMENT = "the bundle has no sealed statement of where its sessions end"
+_NO_STATEMENT = "the bundle has no statement of where its sessions end"
 _ON_THEIR_WORD = (
     "Without a witness or a checkpoint that you kept, a history that the key's holder wrote again "
     "cannot be told from the first one."
 )
+_TRUSTED_VIEW = (
+    "a view that is made from the checked bundle, open the file in Turnlog's verifier: "
+    "verifier/index.html in its JavaScript package."
+)
 _ONLY_THE_BUNDLE = (
-    "Only the bundle that is embedded in this page was checked, and not what a browser shows. For "
-    "a view that can be trusted, open the file in Turnlog's verifier: verifier/index.html in its "
-    "JavaScript package."
+    "Only the bundle that is embedded in this page was checked, and not what a browser shows. "
+    "Pages of this older format are not signed, so anyone may have changed their words. For "
+    f"{_TRUSTED_VIEW}"
+)
+_NOT_WITNESSED = (
+    "Your checkpoint, witnesses or timestamp cover the bundle. The page's readable words have only "
+    f"the store's signature. For {_TRUSTED_VIEW}"
 )
 
 
@@ -53,27 +65,38 @@ def verify_bundle(
     verifier_key: str,
     *,
     checkpoint: str | None = None,
-    require_complete: bool = False,
+    require_complete: bool | None = None,
     witnesses: Iterable[str] | None = None,
     quorum: int | None = None,
     tsa_certificate: str | bytes | None = None,
 ) -> BundleReport:
     """Checks that a bundle's events and text are those that the holder of the key sealed.
 
-    `checkpoint` is one that you kept, which the bundle's has to extend.
+    `checkpoint` is one that you kept, which the bundle's has to extend. Evidence of format 3 fails
+    without its statement of completeness, unless `require_complete` is False. If that is True,
+    older evidence does too. A page of format 3 always has to be as the store signed it.
     """
     verifier = Verifier.parse(verifier_key)
     kept = None if checkpoint is None else Checkpoint.parse(checkpoint)
     trust = Trust(witnesses, quorum, tsa_certificate)
     with open_for_reading(file) as opened:
-        manifest, lines, is_page = read_bundle(opened)
+        manifest, lines, page = read_bundle(opened)
         check = _BundleCheck(manifest, verifier)
         check.run(lines, kept)
-    if require_complete and not manifest.statement:
+        if page and check.is_new and not check.problems:
+            check.page(page)
+    if not manifest.statement and require_complete:
         check.problem(f"its completeness cannot be checked, as {_NO_STATEMENT}")
+    elif not manifest.statement and require_complete is None and check.is_new:
+        check.problem(
+            f"{_NO_STATEMENT}. Evidence of format 3 is always exported with one, so it was taken "
+            "out, and later events or whole sessions may have gone with it"
+        )
     if not kept and not trust:
         check.unchecked.append(_ON_THEIR_WORD)
-    if is_page:
+    elif check.is_signed_page:
+        check.unchecked.append(_NOT_WITNESSED)
+    if page and not check.is_new:
         check.unchecked.append(_ONLY_THE_BUNDLE)
     return check.report(trust)
 
@@ -87,6 +110,9 @@ class _BundleCheck:
         self.problems: list[Problem] = []
         self.unchecked: list[str] = []
         self.events = self.erased = self.redacted = 0
+        # Anyone can lower the manifest's format, so a sealed header's layout also sets this.
+        self.is_new = manifest.format >= SIGNED_SINCE
+        self.is_signed_page = False
         self._exported_at: datetime | None = None
         self._covers: list[Covered] = []
         self._ends: list[bytes] = []
@@ -121,6 +147,12 @@ class _BundleCheck:
         self._covers.append(session.covered())
         self.unchecked.append("The rest of the bundle was not checked.")
 
+    def page(self, page: Page) -> None:
+        """Checks the signature of the page, once its bundle has been read to the end."""
+        if fault := page.digest().fault(self._verifier):
+            self.problem(fault)
+        self.is_signed_page = not fault
+
     def problem(self, what: str, uid: str | None = None, version: int | None = None) -> None:
         if len(self.problems) < _MAX_PROBLEMS:
             self.problems.append(Problem(uid=uid, version=version, session_id=None, what=what))
@@ -143,6 +175,8 @@ class _BundleCheck:
             )
         covers, ok = self._covers, not self.problems
         restored = ok and self.checkpoint.origin != self._verifier.name
+        if ok and isinstance(self._manifest.statement, SignedStatement):
+            self.unchecked.insert(0, NOT_RECORDED.format(self.checkpoint.size))
         if self.erased:
             self.unchecked.append(f"Items and details erased: {self.erased:,}.")
         if ok and self.redacted:
@@ -169,6 +203,8 @@ class _BundleCheck:
             exported_at=self._exported_at if ok else None,
             redacted=self.redacted if ok else 0,
             restored=restored,
+            recorded=ok and isinstance(self._manifest.statement, StatementProof),
+            signed_page=ok and self.is_signed_page,
         )
 
     def _end(self, session: "_SessionCheck") -> None:
@@ -204,24 +240,41 @@ class _BundleCheck:
         stated, statement = self._manifest.sessions, self._manifest.statement
         if len(self._ends) != stated:
             self.problem(f"it holds {len(self._ends)} sessions, and its manifest says {stated}")
-        if statement is None:
-            return
+        if isinstance(statement, SignedStatement):
+            self._check_signed_statement(statement)
+        elif statement:
+            self._check_sealed_statement(statement)
+
+    def _check_signed_statement(self, statement: SignedStatement) -> None:
+        said = statements.of_completeness(self.checkpoint, b"".join(self._ends), statement.time)
+        self._take_time(statement.time)
+        if not self.problems and not statements.is_signed(
+            self._verifier, said, statement.signature
+        ):
+            self.problem(
+                "it is not complete: the store did not sign its statement for these sessions, "
+                "this checkpoint and this time"
+            )
+
+    def _check_sealed_statement(self, statement: StatementProof) -> None:
         digest = events.event_hash(self.store_id, ADMIN_UID, statement.version, statement.header)
         data = merkle.leaf_data(ADMIN_UID, statement.version, digest)
         # An earlier statement would say nothing of the events that were sealed after it.
         if not self.is_sealed(data, self.checkpoint.size, statement.proof):
             return self.problem("its statement of completeness is not its checkpoint's last event")
-        header = events.decode_header(statement.header)
-        if not 0 <= header.time < _END_OF_9999:
-            return self.problem("its statement of completeness has an impossible time")
-        self._exported_at = times.to_datetime(header.time)
-        if not self.problems and (header.kind, header.statement) != (
-            "export",
-            b"".join(self._ends),
-        ):
+        header, ends = events.decode_header(statement.header), b"".join(self._ends)
+        self.is_new |= header.layout >= SIGNED_SINCE
+        self._take_time(header.time)
+        if not self.problems and (header.kind, header.statement) != ("export", ends):
             self.problem(
                 "it is not complete: its sessions do not end where the sealed statement says"
             )
+
+    def _take_time(self, time: int) -> None:
+        if 0 <= time < _END_OF_9999:
+            self._exported_at = times.to_datetime(time)
+        else:
+            self.problem("its statement of completeness has an impossible time")
 
 
 class _SessionCheck:
@@ -256,6 +309,7 @@ class _SessionCheck:
             self._unbroken &= previous in line.header
             self._newer = error if isinstance(error, NewerFormatError) else self._newer
             return self._problem("the event's header cannot be read")
+        self._whole.is_new |= event.header.layout >= SIGNED_SINCE
         if event.header.previous != previous:
             self._unbroken = False
             self._problem("the event does not follow the one before it")

@@ -13,6 +13,7 @@ from turnlog.errors import FormatError
 from turnlog.format import bundle, items
 from turnlog.format.bundle import FirstManifest, Line, Manifest, SessionLine
 from turnlog.format.versions import NewerFormatError
+from turnlog.proof.page_signature import PageDigest
 
 _MAX_FIRST_LINE_BYTES = 4 * 2**20
 _MAX_LINE_BYTES = 3 * items.MAX_ITEM_BYTES
@@ -25,6 +26,8 @@ _BYTES_IN_A_PAGE_LINE = 3072
 _DOCTYPE = b"<!doctype html>"
 _OPENING = b'<script type="application/x-turnlog-evidence">'
 _CLOSING = b"</script>"
+_SAVED_PAGES = (b"<", b"From: <", b"MIME-Version:", b"bplist")  # HTML, MHTML and Safari's archive
+_NO_BUNDLE = "it has no bundle at its top, as when a browser has saved it or text was put before it"
 
 
 def bare(lines: Iterable[Line | FirstManifest]) -> Iterator[bytes]:
@@ -43,22 +46,25 @@ def embedded(lines: Iterable[bytes]) -> Iterator[bytes]:
     yield b"%s\n%s\n" % (base64.b64encode(waiting), _CLOSING)
 
 
-def read_bundle(file: IO[bytes]) -> tuple[Manifest, Iterator[Line], bool]:
-    """Returns the manifest, the other lines as format 2 has them, and whether it is a page."""
-    first = file.readline(_MAX_FIRST_LINE_BYTES + 1)
-    if is_page := first.removeprefix(codecs.BOM_UTF8).startswith(_DOCTYPE):
-        file = io.BufferedReader(_Embedded(file, first))
+def read_bundle(file: IO[bytes]) -> tuple[Manifest, Iterator[Line], "Page | None"]:
+    """Returns the manifest, the other lines as the latest format has them, and the page if any."""
+    first, page = file.readline(_MAX_FIRST_LINE_BYTES + 1), None
+    if first.removeprefix(codecs.BOM_UTF8).startswith(_DOCTYPE):
+        file = io.BufferedReader(page := Page(file, first))
         first = file.readline(_MAX_FIRST_LINE_BYTES + 1)
     lines = _lines(_filled_lines(file, first))
     manifest = next(lines)
     assert isinstance(manifest, Manifest)
-    return manifest, lines, is_page
+    if not page and "<" in manifest.checkpoint:
+        # Anyone can add a cosignature, and a browser would show HTML in its name as a page.
+        raise _malformed(1, "its checkpoint holds HTML")
+    return manifest, lines, page
 
 
 def _lines(filled: Iterator[tuple[int, bytes]]) -> Iterator[Line]:
     number, data = next(filled, (1, b""))
     if (stated := bundle.format_of(data)) is None:
-        raise _malformed(number, "it does not start with a manifest" if data else "it is empty")
+        raise _not_evidence(number, data)
     if stated > bundle.BUNDLE_FORMAT:
         raise NewerFormatError(f"The evidence bundle is in format {stated}")
     if stated == 1:
@@ -115,13 +121,21 @@ def _decoded(number: int, data: bytes, decode: Callable[[bytes], Any]) -> Any:
     return line
 
 
-class _Embedded(io.RawIOBase):
-    """The bundle in a page, of which the line `first` has been read."""
+class Page(io.RawIOBase):
+    """Reads as the bundle in a page, of which the line `first` has been read."""
 
     def __init__(self, page: IO[bytes], first: bytes) -> None:
         self._page, self._number, self._waiting, self._has_ended = page, 1, b"", False
+        self._digest = PageDigest()
+        self._digest.add(first.removeprefix(codecs.BOM_UTF8))
         if len(first) > _MAX_PAGE_LINE_BYTES or self._next_line() != _OPENING:
-            raise self._malformed("it has no bundle at its top")
+            raise self._malformed(_NO_BUNDLE)
+
+    def digest(self) -> PageDigest:
+        """Reads what follows the bundle, and returns the digest of the whole page."""
+        while data := self._page.read(2**20):
+            self._digest.add(data)
+        return self._digest
 
     def readable(self) -> bool:
         return True
@@ -136,7 +150,7 @@ class _Embedded(io.RawIOBase):
 
     def _next_line(self) -> bytes:
         self._number += 1
-        line = self._page.readline(_MAX_PAGE_LINE_BYTES + 1)
+        self._digest.add(line := self._page.readline(_MAX_PAGE_LINE_BYTES + 1))
         if len(line) > _MAX_PAGE_LINE_BYTES:
             raise self._malformed(f"the line is longer than {_MAX_PAGE_LINE_BYTES:,} bytes")
         if not line.endswith(b"\n") and line != _CLOSING:
@@ -154,6 +168,14 @@ class _Embedded(io.RawIOBase):
 
     def _malformed(self, cause: str) -> FormatError:
         return _malformed(self._number, cause, "page")
+
+
+def _not_evidence(number: int, first: bytes) -> FormatError:
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return _malformed(number, "it was saved as UTF-16, as PowerShell's > and some editors do")
+    if first.startswith(_SAVED_PAGES):
+        return _malformed(number, _NO_BUNDLE, "page")
+    return _malformed(number, "it does not start with a manifest" if first else "it is empty")
 
 
 def _malformed(number: int, cause: str, what: str = "bundle") -> FormatError:

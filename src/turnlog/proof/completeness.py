@@ -1,4 +1,4 @@
-"""Statements of completeness: sealing where some sessions end, and checking that it was true."""
+"""Statements of completeness: stating where some sessions end, and checking that it was true."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from turnlog.errors import ReadOnlyError, damaged
-from turnlog.format import merkle
-from turnlog.format.bundle import StatementProof
+from turnlog.format import merkle, statements, times
+from turnlog.format.bundle import SignedStatement, Statement, StatementProof
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.log.access import append_export, go_unrecorded
@@ -37,11 +37,11 @@ class End(NamedTuple):
 
 def record_evidence(
     backend: Backend, terms: Terms, sessions: Sequence[PinnedLog], kept: Checkpoint | None
-) -> tuple[list[End], Checkpoint, StatementProof | None]:
+) -> tuple[list[End], Checkpoint, Statement]:
     """Seals the sessions, and puts their export on record with a statement of where they end.
 
-    A read-only store records nothing, and gives no statement. `kept` is a checkpoint that the
-    tree has to extend.
+    A read-only store records nothing, and signs where they end in its last checkpoint. `kept` is
+    a checkpoint that the tree has to extend.
     """
 
     def sealed_ends(transaction: Transaction, *, can_seal: bool) -> tuple[list[End], Checkpoint]:
@@ -56,7 +56,7 @@ def record_evidence(
         assert tree.checkpoint
         return ends, tree.checkpoint
 
-    def record(transaction: Transaction) -> tuple[list[End], Checkpoint, StatementProof | None]:
+    def record(transaction: Transaction) -> tuple[list[End], Checkpoint, Statement]:
         ends, _ = sealed_ends(transaction, can_seal=True)
         return ends, *_state_ends(backend, transaction, terms, ends)
 
@@ -67,7 +67,9 @@ def record_evidence(
         return recorded
     ends, checkpoint = backend.database.read_isolated(partial(sealed_ends, can_seal=False))
     go_unrecorded(backend)
-    return ends, checkpoint, None
+    time, signer = times.now(), backend.keyrings.latest.signer
+    said = statements.of_completeness(checkpoint, b"".join(each.data for each in ends), time)
+    return ends, checkpoint, SignedStatement(time, statements.signature(signer, said))
 
 
 def _sealed_end(log: Log, at_least: int, can_seal: bool) -> End:
