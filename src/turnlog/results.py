@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from msgspec import Struct, field
 
@@ -506,6 +506,15 @@ class Exported(Struct, frozen=True, kw_only=True):
     sessions: int
     records: int
     quarantined: list[str]
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """One thing that `status` has to say. A problem needs a person."""
+
+    part: str
+    level: Literal["ok", "note", "problem"]
+    what: str
+    remedy: str | None = None
 
 
 class Repeated(Struct, frozen=True, kw_only=True):

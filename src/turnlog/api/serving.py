@@ -11,15 +11,16 @@ from turnlog.api.session import Session
 from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
 from turnlog.compliance import erase, guards
-from turnlog.errors import FormatError, NoTenantError
+from turnlog.errors import FormatError, NoTenantError, UnavailableError
 from turnlog.imports import importing, subjects
 from turnlog.keys.master import Key, read_key_file
-from turnlog.log import scan
+from turnlog.log import holds, scan
 from turnlog.log.holds import Holds, on_the_session
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
 from turnlog.log.upgrade import migrate_on_opening
+from turnlog.proof.anchor.anchor import anchor_of
 from turnlog.proof.witnesses import witnessing
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
@@ -225,3 +226,22 @@ def open_checkpoint_file(path: Path) -> AbstractContextManager[IO[bytes]]:
     # Not opened unless it is small, as closing a database's file would drop locks on it.
     is_small = path.is_file() and path.stat().st_size < 4096
     return open_for_writing(path, replace=is_small and path.read_bytes()[:8] in (b"", b"turnlog/"))
+
+
+def going_by(store: Store, name: str, names: Sequence[str]) -> list[str]:
+    """Returns those of some holds' names that are this one, or stand in for it after a restore."""
+    return holds.going_by(store._open().keyrings.latest, name, names)
+
+
+def lacks_an_anchor(store: Store) -> bool:
+    """True if the store has no anchor, and nobody has said that it is to have none."""
+    backend = store._open()
+    setting = anchor_of(backend).look(backend).reading.setting
+    return setting.location is None and not backend.database.in_memory
+
+
+def check_anchor(store: Store) -> None:
+    """Raises UnavailableError if the store's anchor cannot be reached."""
+    anchor = anchor_of(backend := store._open())
+    if cause := anchor.look(backend).reading.away or anchor.failure:
+        raise UnavailableError(cause)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import (
@@ -20,7 +21,7 @@ from contextlib import ExitStack, closing
 from datetime import datetime, timedelta
 from functools import partial, wraps
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from sqlalchemy import URL
 
@@ -33,6 +34,7 @@ from turnlog.compliance.guards import Act
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
 from turnlog.compliance.keeping import KeepActors, Keeper
 from turnlog.compliance.redact_store import redact_store
+from turnlog.compliance.restore import RestoreOptions, record_restore
 from turnlog.compliance.rotate import rotate_key
 from turnlog.copies.copying import Order, copy_store, unless_taken_over
 from turnlog.copies.successor import make_successor
@@ -60,9 +62,12 @@ from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.open import NoSessionError, open_admin_log, read_by_uid
 from turnlog.log.scan import OnProblem
 from turnlog.log.upgrade import migrate_destination, migrate_on_opening, upgrade
+from turnlog.proof.anchor.anchor import StoreAnchor
+from turnlog.proof.anchor.findings import verdict
+from turnlog.proof.anchor.shelves import Shelves, checked_location
 from turnlog.proof.quarantine import quarantine
 from turnlog.proof.rebuild import rebuild
-from turnlog.proof.seal import record_restore, seal
+from turnlog.proof.seal import seal
 from turnlog.proof.tree import standby_lags, trusted_tree
 from turnlog.proof.verify import verify
 from turnlog.proof.witnesses.attesters import attesters
@@ -90,6 +95,7 @@ from turnlog.results import (
     Progress,
     Rebuilt,
     Report,
+    Restored,
     Rotation,
     Scrubbed,
     SessionInfo,
@@ -152,8 +158,9 @@ class Store:
         witnesses: Mapping[str, str] | None = None,
         tsa_url: str | None = None,
         on_alarm: Callable[[str], object] | None = None,
+        anchor: str | os.PathLike[str] | Literal[False] | None = None,
     ) -> None:
-        masters = master_keys(key)
+        masters, location = master_keys(key), checked_location(anchor)
         cache_bytes = arguments.natural(cache_bytes, "cache_bytes")
         timeout, tenant = arguments.timeout(timeout), arguments.optional_name(tenant, "tenant")
         seconds = None if seal_every is None else arguments.interval(seal_every, "seal_every")
@@ -202,6 +209,7 @@ class Store:
                 opened.read_as_stored(partial(trusted_tree, self._backend))
             if self._migrates_on_opening:
                 migrate_on_opening(self._backend)
+            StoreAnchor(self._backend, location, Shelves())
             if tenant is not None:
                 self._backend.recheck_key_every(RECHECK_SECONDS)
             if lines:
@@ -289,6 +297,8 @@ class Store:
             return
         if self._background:
             self._background.stop()
+        if self._backend.checkpoints.trusted not in (None, self._backend.checkpoints.supplied):
+            self._backend.anchor.keep_up(self._backend, closing=True)
         finish(self._lines)
         self._backend.database.close()
         self._backend.cache.memory.close()
@@ -413,6 +423,7 @@ class Store:
         if fence := self._open().database.read(stored_fence):
             raise fence.refusal()
         checkpoint = seal(self._open(), progress, on_problem)
+        self._backend.anchor.keep_up(self._backend)
         try:
             for _ in filling(self._backend):
                 pass
@@ -450,23 +461,51 @@ class Store:
         quorum: int | None = None,
         tsa_certificate: str | bytes | None = None,
     ) -> Report:
-        """Checks all that is stored, or one session and the sealed tree. It changes nothing."""
+        """Checks all that is stored, or one session and the sealed tree. It changes nothing.
+
+        Without a `checkpoint`, it takes the anchor's newest.
+        """
         backend = self._open()
         supplied = (
             backend.checkpoints.supplied if checkpoint is None else Checkpoint.parse(checkpoint)
         )
         session_id = arguments.optional_session_id(session_id)
         jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
+        anchored = verdict(backend, has_a_checkpoint=bool(supplied), reads_all=session_id is None)
         with backend.database.snapshot() as snapshot:
-            return verify(backend, session_id, supplied, progress, jobs, snapshot, trust)
+            supplied = supplied or anchored.checkpoint
+            report = verify(backend, session_id, supplied, progress, jobs, snapshot, trust)
+        return anchored.added_to(report)
 
     def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:
         """Puts a session's damage on record, freezes the session and frees its id."""
         quarantine(self._open(), self._terms(actor, reason), arguments.uid(uid))
 
-    def record_restore(self, *, actor: str | None = None, reason: str | None = None) -> str:
-        """Puts a restore from backup on record, and returns the new origin's first checkpoint."""
-        return str(record_restore(self._open(), self._terms(actor, reason)))
+    def record_restore(
+        self,
+        *,
+        keep: Iterable[str] = (),
+        detach: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Restored:
+        """Puts a restore on record, and repeats the acts that only the anchor has.
+
+        `keep` has the uids of sessions whose erasure or redaction is not to be repeated. `detach`
+        makes a copy independent of the original's anchor. `force` goes on where the anchor cannot
+        be read, or where another database has taken it over.
+        """
+        if isinstance(keep, str | bytes):
+            raise TypeError("keep must be a list of uids.")
+        options = RestoreOptions(
+            set(map(arguments.uid, keep)),
+            arguments.flag(detach, "detach"),
+            arguments.flag(force, "force"),
+            arguments.flag(dry_run, "dry_run"),
+        )
+        return record_restore(self._open(), self._terms(actor, reason), options)
 
     def rebuild(
         self, session_id: str | int | None = None, *, progress: Progress | None = None

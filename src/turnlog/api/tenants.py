@@ -1,12 +1,13 @@
 """A store for each tenant, with one pool, one set of threads and one cache between them."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import timedelta
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 from turnlog import arguments
 from turnlog.api.store import Store, TenantsBase
@@ -22,6 +23,8 @@ from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.store_row import store_row
 from turnlog.log.upgrade import migrate_on_opening
+from turnlog.proof.anchor.anchor import StoreAnchor
+from turnlog.proof.anchor.shelves import Shelves, checked_location
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
 from turnlog.results import Destroyed
@@ -54,7 +57,9 @@ class Tenants(TenantsBase, ForkAware):
         witnesses: Mapping[str, str] | None = None,
         tsa_url: str | None = None,
         on_alarm: Callable[[str, str], object] | None = None,
+        anchor: str | os.PathLike[str] | Literal[False] | None = None,
     ) -> None:
+        self._anchor, self._shelves = checked_location(anchor), Shelves()
         if callable(key) and not isinstance(key, KeyProvider):
             self._key_of = arguments.blocking_function(key, "key")
         else:
@@ -182,6 +187,7 @@ class Tenants(TenantsBase, ForkAware):
         except NoStoreError:
             raise no_tenant() from None
         migrate_on_opening(backend)
+        StoreAnchor(backend, self._anchor, self._shelves)
         if self._lines:
             on_alarm = self._on_alarm and partial(self._on_alarm, name)
             backend.witnessing = Witnessing(backend, self._lines, on_alarm)

@@ -44,6 +44,12 @@ STORE_OPTIONS = [
         metavar="NAME",
         help="The tenant in that database or folder. Default: TURNLOG_TENANT.",
     ),
+    click.option(
+        "--anchor",
+        metavar="FOLDER|URL",
+        help="The anchor: a folder, an s3:// prefix, or `none`. The store remembers it. "
+        "Default: TURNLOG_ANCHOR.",
+    ),
     click.option("--read-only", is_flag=True, help="Change nothing, and so record no read."),
 ]
 JSON_OPTION = click.option("--json", is_flag=True, help="Print JSON, one value a line.")
@@ -56,7 +62,18 @@ _DESTROYING = [
     click.option("--dry-run", is_flag=True, help="Only show what would be destroyed."),
     click.option("--yes", "-y", is_flag=True, help="Do not ask."),
 ]
-_SHARED = "db", "key_file", "tenant", "read_only", "json", "actor", "reason", "dry_run", "yes"
+_SHARED = (
+    "db",
+    "key_file",
+    "tenant",
+    "anchor",
+    "read_only",
+    "json",
+    "actor",
+    "reason",
+    "dry_run",
+    "yes",
+)
 # These write, although they record no actor.
 _WRITING = "init", "seal", "rebuild", "serve"
 
@@ -81,6 +98,10 @@ class Context:
         return os.environ.get("TURNLOG_TENANT") if given is None else str(given)
 
     @property
+    def anchor(self) -> str | None:
+        return self._options.get("anchor")
+
+    @property
     def keys(self) -> list[Any] | None:
         return serving.read_keys(*self._options["key_file"])
 
@@ -103,7 +124,7 @@ class Context:
         **options: Any,
     ) -> Store:
         """Opens the store until the command ends, and says so if nobody is the subject `about`."""
-        options = {"read_only": self.read_only, **options, "create": False}
+        options = {"read_only": self.read_only, "anchor": self.anchor, **options, "create": False}
         is_old = serving.is_old_file(self.database, self.tenant)
         if waits := is_old and self.writes and self._destroys:
             opener = serving.StoreAsFound
@@ -153,7 +174,7 @@ class Context:
     def tenants(self, **options: Any) -> Tenants:
         if self.read_only:
             raise click.UsageError("--read-only does not go with this command.")
-        opened = Tenants(self.database, key=self.keys, **options)
+        opened = Tenants(self.database, key=self.keys, **{"anchor": self.anchor, **options})
         return click.get_current_context().with_resource(opened)
 
     def _say_if_unrecorded(self, store: Store) -> None:
@@ -257,6 +278,8 @@ _TRANSLATIONS = {
     "call record_restore()": "run `turnlog record-restore`",
     " `tenants[name]` opens it.": "",
     "force=True": "--force",
+    ", TURNLOG_ANCHOR or anchor=": " or TURNLOG_ANCHOR",
+    " or anchor=False": "",
     "call Store.reopen() and get a new handle": "run `turnlog reopen`",
     "Store.seal() returned": "`turnlog seal` printed",
     "record_restore() returns": "`turnlog record-restore` prints",

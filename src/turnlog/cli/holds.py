@@ -40,7 +40,7 @@ def release(context: Context, id: str | None, subject: str | None, name: str) ->
     """Lift a legal hold."""
     store = _store_for(context, id, subject)
     own = serving.own_holds(store, id, subject)
-    if name not in own:
+    if not serving.going_by(store, name, own):
         raise ValueError(
             f"{id or subject} has no hold {name!r} of its own. It has: {', '.join(own) or 'none'}. "
             "A hold on its subject or on the session that it was forked from is lifted there. "

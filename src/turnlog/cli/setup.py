@@ -1,5 +1,7 @@
 """Commands for keys, and for making and upgrading a store."""
 
+import sys
+
 import click
 
 from turnlog import TurnlogError, Upgrade, generate_key, schema_sql
@@ -12,6 +14,10 @@ from turnlog.cli.transfer import export, import_
 from turnlog.errors import WrongKeyError
 
 _NEW_FILE = click.Path(dir_okay=False)
+_WHY_AN_ANCHOR = (
+    "The store needs an anchor, which is a place outside the database that every host can reach. "
+    "It keeps a restore from undoing erasures and holds."
+)
 
 
 @command(store=False)
@@ -27,11 +33,24 @@ def keygen(context: Context, path: str | None) -> None:
 
 @command()
 def init(context: Context) -> None:
-    """Make a store, or with --tenant a tenant, unless there is one."""
+    """Make a store, or with --tenant a tenant, unless there is one.
+
+    On PostgreSQL it asks for an anchor, unless the store has one or --anchor names it.
+    """
     if context.tenant is not None and context.tenant not in (tenants := context.tenants()):
         tenants.create(context.tenant)
     store = context.store(create=True)
     check_is_usable(store)
+    if serving.lacks_an_anchor(store) and sys.stdin.isatty():
+        output.note(_WHY_AN_ANCHOR)
+        named = click.prompt("The anchor: a folder, an s3:// prefix, or `none`", err=True)
+        store = context.store(anchor=named)
+    if serving.lacks_an_anchor(store):
+        output.note(
+            f"{_WHY_AN_ANCHOR} Run this again with --anchor and a folder, an s3:// prefix or "
+            "`none`. Until then `turnlog status` fails."
+        )
+    serving.check_anchor(store)
     key = store.verifier_key
     context.done({"verifier_key": key}, f"The store is ready. Its verifier key: {key}")
 

@@ -196,7 +196,9 @@ def erase_by_uid(backend: Backend, act: Act, uid: bytes, keep_actors: Sequence[s
 
     def job(transaction: Transaction) -> None:
         if not (log := open_by_uid(backend, transaction, uid)).head.erased:
-            _erase(log, act, DestructionGuard(backend, transaction, act).check(log), keeper.runs(log))
+            _erase(
+                log, act, DestructionGuard(backend, transaction, act).check(log), keeper.runs(log)
+            )
 
     keeper = Keeper(keep_actors or None)
     lookup = read_by_uid(backend, uid, lambda log: log.head.lookup)
@@ -218,7 +220,9 @@ def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) ->
         replay.run(lambda step: None)
         _, filed_subject, filed_origin, _ = replay.session_row or (None,) * 4
         subject, origin = replay.description().get("subject"), replay.first and replay.first.origin
-        keyed = {lookup_of(keyring, SUBJECT, said["subject"]) for _, said in guard.holds.on_subjects}
+        keyed = {
+            lookup_of(keyring, SUBJECT, said["subject"]) for _, said in guard.holds.on_subjects
+        }
         is_covered = keyed & {filed_subject, keyring.subject_lookup(subject)}
         guard.check_none_is_missing()
         if is_covered or guard.holds.inherited(origin or filed_origin or b""):

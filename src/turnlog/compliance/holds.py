@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from turnlog.errors import ConflictError, TamperError
 from turnlog.format import times
@@ -10,7 +11,18 @@ from turnlog.format.events import ADMIN_UID
 from turnlog.log.admin import lasting_actor, record_about, record_act
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend, SessionRef
-from turnlog.log.holds import NAME, SUBJECT, Holds, Placed, going_by, lookup_of, name_of, on_the_session, own_holds_named, stand_in
+from turnlog.log.holds import (
+    NAME,
+    SUBJECT,
+    Holds,
+    Placed,
+    going_by,
+    lookup_of,
+    name_of,
+    on_the_session,
+    own_holds_named,
+    stand_in,
+)
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, open_by_id, quarantined_uids, read_by_uid
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
@@ -139,7 +151,11 @@ def _only_in_the_anchor(backend: Backend) -> Iterator[Hold]:
     keyring, missing = backend.keyrings.latest, backend.missing
     hold = partial(Hold, time=times.to_datetime(times.now()), actor=None, reason=None)
     for subject, names in missing.holds_on_subjects.items():
-        on = {"session_id": None, "uid": None, "subject": stand_in(keyring, subject)}
+        on: dict[str, Any] = {
+            "session_id": None,
+            "uid": None,
+            "subject": stand_in(keyring, subject),
+        }
         yield from (hold(name=name_of(keyring, each), forks=False, **on) for each in names)
     for uid, names in missing.holds.items():
         on = {"session_id": None, "uid": uid.hex(), "subject": None}

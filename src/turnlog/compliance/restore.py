@@ -103,7 +103,9 @@ def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> No
     if standing.altered:
         raise TamperError(f"{standing.altered} {unknown}")
     if standing.was_replaced:
-        raise ConflictError(f"The store went on with another anchor, which was not named. {unknown}")
+        raise ConflictError(
+            f"The store went on with another anchor, which was not named. {unknown}"
+        )
 
 
 def _check_is_no_original(
@@ -113,7 +115,7 @@ def _check_is_no_original(
     acts: Sequence[LedgerAct],
     options: RestoreOptions,
 ) -> None:
-    """Raises if a copy has taken the anchor over, so that what it destroyed is not destroyed here."""
+    """Raises if a copy has taken the anchor over, as its acts must not destroy anything here."""
     setting, standing, _ = sight.reading
     if options.force or sight.fence or not (standing.lacked and setting.is_home(anchor.here)):
         return

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from turnlog.copies.anchoring import Handover
 from turnlog.copies.mirror import Mirror
 from turnlog.errors import ConflictError, FormatError, ReadOnlyError, TamperError
 from turnlog.format.checkpoints import Checkpoint
@@ -51,7 +52,9 @@ class Order(NamedTuple):
 class StoreCopy:
     """Has the steps that a plain copy and one under new keys share."""
 
-    def __init__(self, source: Backend, target: Database, order: Order, passes: int = 2) -> None:
+    def __init__(
+        self, source: Backend, target: Database, order: Order, *, new_keys: bool = False
+    ) -> None:
         if target.in_memory:
             raise ValueError(
                 "The destination is in memory, so the copy would be lost. Name a file."
@@ -59,7 +62,8 @@ class StoreCopy:
         self.source, self.target, self.order = source, target, order
         self.masters = order.masters or source.keyrings.masters
         self.source_fence = source.database.read(stored_fence)
-        self._done = 0
+        self._handover = Handover(source, target, backup=order.backup, new_keys=new_keys)
+        self._done, passes = 0, 3 if new_keys else 2
         self._total = passes * source.database.read(lambda tx: tx.rows(audit_queries.TOTALS))[0][1]
 
     def open_target(self) -> Backend:
@@ -145,6 +149,7 @@ class StoreCopy:
         ours = Fence(COPYING, self.target.passes.copy + os.urandom(8))
         self.target.write([locks.FENCE], job)
         self.target.passes = ours
+        self._handover.prepare()
 
     def fence_source(self, token: bytes, transaction: Transaction) -> None:
         """Records the move, seals and fences the source. The caller holds `fencing_locks`."""
@@ -154,6 +159,7 @@ class StoreCopy:
             raise transaction.fence.refusal()
         record_act(self.source, transaction, self.order.terms, "move", {"token": token.hex()})
         seal_within(self.source, transaction)
+        self._handover.point_source_at_copy(transaction)
         transaction.write(fence.INSERT, [Fence(MOVED, token)._asdict()])
 
     def record_backup(self) -> None:
@@ -167,6 +173,7 @@ class StoreCopy:
                 said = {"token": token.hex(), **details}
                 record_act(target, transaction, self.order.terms, kind, said)
                 seal_within(target, transaction)
+            self._handover.give(target, transaction)
             transaction.write(fence.DELETE, [{}])
             transaction.write(fence.INSERT, [Fence(BACKUP, token)._asdict()] * self.order.backup)
 
@@ -174,6 +181,7 @@ class StoreCopy:
         token = self.target.passes.copy
         self.target.write(fencing_locks(target), job)
         self.target.passes = None
+        self._handover.end(target)
         self.source.checkpoints.hand_over()
 
     def verify_target(self, checkpoint: Checkpoint | None, only: Collection[bytes] | None) -> None:

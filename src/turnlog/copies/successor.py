@@ -34,7 +34,7 @@ def make_successor(source: Backend, target: Database, order: Order) -> Copied:
             _check_unchanged(copy, token, transaction)
         copy.fence_source(token, transaction)
 
-    copy = StoreCopy(source, target, order, passes=3)
+    copy = StoreCopy(source, target, order, new_keys=True)
     store_id, wrapped, _ = source.database.read(source.keyrings.with_row)[0]
     if order.masters is None and is_under(copy.masters[0], store_id, wrapped):
         raise ValueError(

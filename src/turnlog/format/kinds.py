@@ -303,10 +303,17 @@ KINDS = {
         is_anchored=True,
     ),
     "anchor": _act("The store's anchor was changed"),
-    "destroy": _act("The whole store was to be destroyed", is_compliance_act=True, is_anchored=True),
+    "destroy": _act(
+        "The whole store was to be destroyed", is_compliance_act=True, is_anchored=True
+    ),
     "rotate": _act("The store's keys were changed"),
     "scrub": _act("The database's files were scrubbed"),
-    "restore": _act("The store was restored from a backup", structure=("sealed", "kept", "detached", "forced"), hidden=("spared",), is_anchored=True),
+    "restore": _act(
+        "The store was restored from a backup",
+        structure=("sealed", "kept", "detached", "forced"),
+        hidden=("spared",),
+        is_anchored=True,
+    ),
     "upgrade": _act("The store was upgraded", structure=("from", "to", "named")),
     "move": _act("The store moved away", hidden=("token",)),
     "arrive": _act("The store moved here", hidden=("token",)),

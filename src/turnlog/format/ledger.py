@@ -1,4 +1,4 @@
-"""The entries of an anchor. They hold uids, ids, lookups, hashes and settings, and no user's text."""
+"""The entries of an anchor. They hold uids, ids, lookups, hashes and settings, and no text."""
 
 from typing import Any
 

@@ -10,14 +10,12 @@ from turnlog.format import merkle, paging
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.format.head import Head
-from turnlog.log.admin import record_act
-from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.proof.tree import as_stored, push, trusted_tree
 from turnlog.results import Problem, Progress
 from turnlog.storage import audit_queries as queries
-from turnlog.storage import fence, locks
+from turnlog.storage import locks
 from turnlog.storage.query import Row
 from turnlog.storage.transaction import Transaction
 
@@ -71,7 +69,7 @@ def seal_within(
 
 
 def seal_act(backend: Backend, uid: bytes) -> str:
-    """Seals and anchors a hold or a setting, and raises if damage to the log `uid` prevents that."""
+    """Seals and anchors a hold or a setting. It raises if damage to the log `uid` prevents that."""
     problems: list[Problem] = []
     checkpoint = seal(backend, on_problem=problems.append)
     backend.anchor.keep_up(backend)

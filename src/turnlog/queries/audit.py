@@ -256,6 +256,7 @@ class _AuditPage:
         if not isinstance(uid, bytes):
             raise damaged("the uid of a session is malformed")
         matters = self._sessions is None or uid in self._sessions or uid == ADMIN_UID
+        matters &= not self._backend.missing.withholds(uid)
         if matters and uid not in self._problems and uid not in self._quarantined:
             self._problems[uid] = what
 

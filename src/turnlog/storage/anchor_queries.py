@@ -17,7 +17,9 @@ def _anchored_events() -> Select[*tuple[Any, ...]]:
         select(events.c[name]).where(its_event).scalar_subquery()
         for name in ("kind", "header", "mac")
     )
-    kinds = [literal_column(f"'{name}'") for name in where(lambda kind: kind.is_anchored)]
+    kinds: list[Any] = [
+        literal_column(f"'{name}'") for name in where(lambda kind: kind.is_anchored)
+    ]
     found = select(leaves.c.position, leaves.c.uid, leaves.c.version, header, mac).where(
         leaves.c.position > given("after"), leaves.c.position <= given("last"), kind.in_(kinds)
     )

@@ -93,7 +93,9 @@ def _origins(log: Log, ids: Sequence[int]) -> list[Origin]:
     return found + [Origin(0, "", sorted(wanted))] * bool(wanted)
 
 
-def lacking(backend: Backend, transaction: Transaction, acts: Sequence[LedgerAct]) -> list[LedgerAct]:
+def lacking(
+    backend: Backend, transaction: Transaction, acts: Sequence[LedgerAct]
+) -> list[LedgerAct]:
     """Returns those of `acts` that the database lacks, and that concern something that it has."""
 
     def has_event(uid: str, version: int, digest: str) -> bool:

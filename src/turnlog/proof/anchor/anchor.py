@@ -77,7 +77,7 @@ class StoreAnchor:
         self._disconnections = database.disconnections
         backend.anchor, database.is_in_doubt = self, True
         # A proxy, as a cycle would keep a dropped store's files open.
-        database.settle_doubt = partial(StoreAnchor._look_if_changed, weakref.proxy(backend))
+        database.settle_doubt = partial(self._look_if_changed, weakref.proxy(backend))
         if not database.awaits_upgrade:
             sight = self.look(backend)
             if sight.old or (given is not None and sight.stored is None):
@@ -106,7 +106,9 @@ class StoreAnchor:
     def may_add(self, backend: Backend, sight: Sight, *, even_if_read_only: bool = False) -> bool:
         """True if this database is the live store, and lacks nothing that the anchor has."""
         database, (setting, standing, _) = backend.database, sight.reading
-        is_live = even_if_read_only or not (database.read_only or database.reads_a_copy or sight.is_standby)
+        is_live = even_if_read_only or not (
+            database.read_only or database.reads_a_copy or sight.is_standby
+        )
         is_sound = not (standing.is_behind or standing.altered or standing.is_damaged)
         return is_live and is_sound and not sight.fence and setting.is_home(self.here)
 
@@ -134,7 +136,9 @@ class StoreAnchor:
     def look(self, backend: Backend, read: Read | None = None) -> Sight:
         """Compares the database with the anchor. If that is away, what was known before stands."""
 
-        def facts(transaction: Transaction) -> tuple[Setting | None, Checkpoint | None, Fence | None, bool]:
+        def facts(
+            transaction: Transaction,
+        ) -> tuple[Setting | None, Checkpoint | None, Fence | None, bool]:
             stored, checkpoint = stored_setting(keyring, transaction), _checkpoint(transaction)
             return stored, checkpoint, stored_fence(transaction), transaction.is_standby()
 
@@ -202,13 +206,15 @@ class StoreAnchor:
         if trusted and is_restored and read(partial(extends, backend, trusted)) is False:
             backend.checkpoints.forget()
 
-    @staticmethod
-    def _look_if_changed(backend: Backend) -> None:
+    def _look_if_changed(self, backend: Backend) -> None:
         """Runs before a call, on the store's thread, after a lost connection or while behind."""
-        anchor, database = anchor_of(backend), backend.database
-        sight, is_connected = anchor._sight, anchor._disconnections == database.disconnections
-        if not (sight and is_connected and database.read_here_in_doubt(_checkpoint) == sight.checkpoint):
-            anchor.look(backend, database.read_here_in_doubt)
+        database, sight = backend.database, self._sight
+        read, is_connected = (
+            database.read_here_in_doubt,
+            self._disconnections == database.disconnections,
+        )
+        if not (sight and is_connected and read(_checkpoint) == sight.checkpoint):
+            self.look(backend, read)
 
     def _needs_a_look(self, backend: Backend) -> bool:
         """Says from the database alone whether the anchor is worth asking."""
@@ -242,7 +248,9 @@ class StoreAnchor:
                     return self.go_over(backend, sight.old, sight.reading, Terms())
                 if sight.stored is None and self._given is not None:
                     self.remember(backend, sight.reading.setting)
-                return self._keep(backend, sight, self.send(backend, sight.reading, closing=closing))
+                return self._keep(
+                    backend, sight, self.send(backend, sight.reading, closing=closing)
+                )
         raise AnchorAwayError("Other processes keep adding to the anchor.")
 
     def _keep(self, backend: Backend, sight: Sight, reading: Reading) -> None:
@@ -293,6 +301,14 @@ class StoreAnchor:
             if until == checkpoint.size:
                 break
         return Reading(setting, standing)
+
+    def send_behind_the_fence(self, backend: Backend) -> None:
+        """Adds the last acts of a store that is fenced for its destruction, or raises."""
+        reading = self.look(backend).reading
+        if reading.away:
+            raise AnchorAwayError(f"{reading.away} The tenant is closed. Destroy it again later.")
+        if not reading.standing.is_behind:
+            self.send(backend, reading, closing=False)
 
     def go_over(self, backend: Backend, old: Reading, new: Reading, terms: Terms) -> None:
         """Makes `new` the store's anchor, and marks the end of the old one if that was its own."""

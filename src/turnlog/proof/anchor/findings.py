@@ -2,16 +2,18 @@
 
 import os
 from collections import Counter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.log.backend import Backend
-from turnlog.proof.anchor.anchor import Reading, Sight, StoreAnchor, anchor_of
+from turnlog.proof.anchor.anchor import Sight, StoreAnchor, anchor_of
 from turnlog.proof.anchor.shelves import AnchorAwayError
 from turnlog.proof.anchor.standing import Standing
-from turnlog.results import Finding
+from turnlog.results import Finding, Report, store_problem
 
 NAME_ONE = (
     "Name a folder or an s3:// prefix with --anchor, TURNLOG_ANCHOR or anchor=. If there is to be "
@@ -42,12 +44,23 @@ class Verdict(NamedTuple):
     problems: list[str]
     unchecked: list[str]
 
+    def added_to(self, report: Report) -> Report:
+        return replace(
+            report,
+            ok=report.ok and not self.problems,
+            problems=[*map(store_problem, self.problems), *report.problems],
+            unchecked=[*self.unchecked, *report.unchecked],
+            existed_by=None if self.problems else report.existed_by,
+        )
+
 
 def findings(backend: Backend) -> list[Finding]:
     """Looks at the anchor, and says what is wrong with it. It changes nothing."""
 
-    def found(level: str, what: str, remedy: str | None = None) -> list[Finding]:
-        return [Finding(part="anchor", level=level, what=what, remedy=remedy)]  # type: ignore[arg-type]
+    def found(
+        level: Literal["ok", "note", "problem"], what: str, remedy: str | None = None
+    ) -> list[Finding]:
+        return [Finding(part="anchor", level=level, what=what, remedy=remedy)]
 
     anchor = anchor_of(backend)
     sight = anchor.look(backend)
@@ -84,9 +97,10 @@ def findings(backend: Backend) -> list[Finding]:
         return found("problem", late, "Check that it can be written to, and run `turnlog upkeep`.")
     what = f"The anchor {setting.location!r} has no checkpoint yet, and no act awaits it."
     if newest := standing.newest:
+        time = f"{times.to_datetime(newest.time):%Y-%m-%d %H:%M} UTC"
         what = (
             f"The anchor {setting.location!r} has every act, and a checkpoint of "
-            f"{newest.signed.size:,} events from {times.to_datetime(newest.time):%Y-%m-%d %H:%M} UTC."
+            f"{newest.signed.size:,} events from {time}."
         )
     shares = _shares_the_disk(anchor, setting.location)
     return found("ok", what) + shares * found(

@@ -36,7 +36,9 @@ class Ledger:
             mac = bytes.fromhex(msgspec.json.decode(proof, type=str))
             if self._keyring.is_authentic(mac, *self._signed(number, body)):
                 return msgspec.json.decode(body, type=LedgerEntry)
-        raise TamperError(f"The anchor's entry {entry_name(self._name, number)} is gone or altered.")
+        raise TamperError(
+            f"The anchor's entry {entry_name(self._name, number)} is gone or altered."
+        )
 
     def add(self, entry: LedgerEntry) -> bool:
         """Adds an entry. Returns False if another process has taken its number."""

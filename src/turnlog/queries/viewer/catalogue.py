@@ -89,6 +89,8 @@ class Catalogue:
         rows = listing.listed_rows(self.backend, self.transaction, subject, place, size + 1)
         found = []
         for row in rows[:size]:
+            if self.backend.missing.withholds(row[0]):
+                continue
             try:
                 log, brief = self.open(row[0])
             except TamperError:  # Its row cannot even be fetched.
