@@ -78,8 +78,8 @@ def test_a_store_that_is_upgraded_while_it_is_open(place, store, session):
 
 
 def test_a_newer_bundle(store):
-    manifest = json.dumps({"line": "turnlog-evidence", "format": 3, "sessions": []}).encode()
-    with pytest.raises(FormatError, match=r"format 3.*Upgrade Turnlog"):
+    manifest = json.dumps({"line": "turnlog-evidence", "format": 4, "sessions": []}).encode()
+    with pytest.raises(FormatError, match=r"format 4.*Upgrade Turnlog"):
         verify_bundle(io.BytesIO(manifest), store.verifier_key)
 
 

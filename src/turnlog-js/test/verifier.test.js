@@ -54,6 +54,11 @@ for (const [number, [bytes, key]] of BUNDLES.entries()) {
     assert.deepEqual(await reading(chunked(bytes, 3), key), honest);
   });
 
+  test(`bundle ${number} reads the same with other line ends`, async () => {
+    const converted = Buffer.from(`\ufeff${bytes.toString().replaceAll("\n", "\r\n")}`);
+    assert.deepEqual(await reading(chunked(converted, 50), key), await reading([bytes], key));
+  });
+
   test(`a mutation of bundle ${number} is refused, fails, or changes nothing that is shown`, async (t) => {
     const honest = await reading([bytes], key);
     const mutations = bytes[0] === "{".charCodeAt(0) ? [...ANY_FILE, ...JSON_LINES] : ANY_FILE;

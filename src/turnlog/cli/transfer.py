@@ -208,10 +208,10 @@ def _export_evidence(context: Context, store: Store, path: str | None, **options
     signers = [*result.cosigned_by, *["a timestamp authority"] * bool(result.timestamps)]
     signed = f" Also signed by {', '.join(signers)}." * bool(signers)
     _tell(context, file, result, f"Exported {output.covered(result.covers)}.{signed}")
-    if not result.complete:
+    if not result.recorded:
         output.note(
-            "The bundle does not prove that it is complete, as the store is read-only. For that, "
-            "export from the live store.",
+            "The store is read-only, so the evidence is complete only as of its last checkpoint. "
+            "For evidence that is complete as of now, export from the live store.",
             fg="yellow",
         )
     for absence in result.absent:
