@@ -228,6 +228,25 @@ def test_a_read_only_store_signs_its_statement_and_page_and_records_nothing(
 
 
 @on_sqlite
+def test_a_store_behind_its_anchor_does_not_claim_to_be_complete_as_of_the_export(place, store):
+    write(store, "chat")
+    store.seal()
+    backup = place.dump()
+    write(store, "chat")
+    store.seal()
+    store.close()
+    place.restore(backup)
+    behind = place.open()
+    report = check(behind, exported(behind, "chat", html=True, actor="counsel"))
+    assert (report.complete, report.recorded, report.version) == (True, False, 1)
+    assert "put back to an earlier state" in report.unchecked[0]
+    assert [e.actor for e in behind.admin_events() if e.kind == "export"] == ["counsel"]
+    behind.record_restore()
+    report = check(behind, exported(behind, "chat"))
+    assert (report.recorded, report.restored) == (True, True)
+
+
+@on_sqlite
 @pytest.mark.parametrize("new_keys", [False, True])
 def test_a_copy_of_a_store_with_statements_verifies(place, store, new_place, new_keys):
     write(store, "chat", 2)

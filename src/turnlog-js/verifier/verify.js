@@ -676,7 +676,7 @@ const turnlogVerify = (() => {
     return read.time;
   }
 
-  /** Check 3 for the statement of a read-only store. Returns its time. */
+  /** Check 3 for a signed statement. Returns its time. */
   async function checkSignedStatement({ time, signature }, ends, { key, checkpoint }) {
     const [tree, leaves] = [await sha256(utf8(checkpoint.body)), await sha256(ends)].map(toHex);
     if (!(await key.signs(signature, `turnlog-complete/1\ncheckpoint: "${tree}"\nends: "${leaves}"\ntime: ${time}\n`))) {
@@ -765,7 +765,7 @@ const turnlogVerify = (() => {
       const strangers = checkpoint.signatures.filter((signature) => ![key, ...cosigners].some((known) => isBy(known)(signature)));
       const restored = checkpoint.origin !== key.name;
       const warnings = [
-        first.statement?.signature && `A read-only store, such as a backup, made this export and could not record it. It is complete only as of the checkpoint of the store's first ${checkpoint.size.toLocaleString("en")} events, which may be much older than the export. The live store may have had later events.`,
+        first.statement?.signature && `This export comes from a store that is read-only, such as a backup, or was put back to an earlier state. It is complete only as of the checkpoint of the store's first ${checkpoint.size.toLocaleString("en")} events, which may be much older than the export. The live store may have had later events.`,
         found.redacted && `Contents replaced by redaction: ${found.redacted.toLocaleString("en")}. The wording of a replacement is the operator's, and may differ in any way from what was first recorded.`,
         restored && "The store was restored from a backup before this export. Events from between the backup and the restore may be lost, and this evidence would not show them.",
       ].filter(Boolean);

@@ -259,7 +259,7 @@ def _extent(report: BundleReport) -> str:
     if report.recorded:
         return f"complete as of its {export}"
     origin, size = report.checkpoint.split("\n")[:2]
-    return f"complete as of checkpoint {size} of {origin}, by a read-only store's {export}"
+    return f"complete as of checkpoint {size} of {origin}, not of its {export}"
 
 
 COMMANDS = [seal, verify, verifier_key, rebuild, quarantine]

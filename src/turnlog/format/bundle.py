@@ -39,7 +39,7 @@ class StatementProof(_Strict, frozen=True):
 
 
 class SignedStatement(NamedTuple):
-    """What a read-only store gives instead: its signature of `statements.of_completeness`."""
+    """A statement that is in no log: the store's signature of `statements.of_completeness`."""
 
     time: _Integer
     signature: bytes
@@ -155,9 +155,9 @@ REDACTED = (
     "differ in any way from what was first recorded."
 )
 NOT_RECORDED = (
-    "A read-only store, such as a backup, made this export and could not record it. It is complete "
-    "only as of the checkpoint of the store's first {:,} events, which may be much older than the "
-    "export. The live store may have had later events."
+    "This export comes from a store that is read-only, such as a backup, or was put back to an "
+    "earlier state. It is complete only as of the checkpoint of the store's first {:,} events, "
+    "which may be much older than the export. The live store may have had later events."
 )
 RESTORED = (
     "The store was restored from a backup before this export. Events from between the backup and "

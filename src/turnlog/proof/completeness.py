@@ -40,8 +40,9 @@ def record_evidence(
 ) -> tuple[list[End], Checkpoint, Statement]:
     """Seals the sessions, and puts their export on record with a statement of where they end.
 
-    A read-only store records nothing, and signs where they end in its last checkpoint. `kept` is
-    a checkpoint that the tree has to extend.
+    A read-only store records nothing, and only signs where they end in its last checkpoint. A store
+    that is behind its anchor records the export, but also only signs, as it may have lost later
+    events. `kept` is a checkpoint that the tree has to extend.
     """
 
     def sealed_ends(transaction: Transaction, *, can_seal: bool) -> tuple[list[End], Checkpoint]:
@@ -57,7 +58,10 @@ def record_evidence(
         return ends, tree.checkpoint
 
     def record(transaction: Transaction) -> tuple[list[End], Checkpoint, Statement]:
-        ends, _ = sealed_ends(transaction, can_seal=True)
+        ends, checkpoint = sealed_ends(transaction, can_seal=True)
+        if backend.anchor.is_behind:
+            _record_exports(open_admin_log(backend, transaction), terms, ends, b"")
+            return ends, checkpoint, _sign_ends(backend, checkpoint, ends)
         return ends, *_state_ends(backend, transaction, terms, ends)
 
     with suppress(ReadOnlyError):
@@ -67,9 +71,20 @@ def record_evidence(
         return recorded
     ends, checkpoint = backend.database.read_isolated(partial(sealed_ends, can_seal=False))
     go_unrecorded(backend)
+    return ends, checkpoint, _sign_ends(backend, checkpoint, ends)
+
+
+def _sign_ends(backend: Backend, checkpoint: Checkpoint, ends: Sequence[End]) -> SignedStatement:
     time, signer = times.now(), backend.keyrings.latest.signer
     said = statements.of_completeness(checkpoint, b"".join(each.data for each in ends), time)
-    return ends, checkpoint, SignedStatement(time, statements.signature(signer, said))
+    return SignedStatement(time, statements.signature(signer, said))
+
+
+def _record_exports(admin: Log, terms: Terms, ends: Sequence[End], statement: bytes) -> None:
+    """Records the export of each session. The last record holds `statement`."""
+    for end in ends:
+        details = {"what": "evidence", "version": end.version}
+        append_export(admin, terms, end.uid, details, statement=statement * (end is ends[-1]))
 
 
 def _sealed_end(log: Log, at_least: int, can_seal: bool) -> End:
@@ -96,10 +111,7 @@ def _state_ends(
     leaf comes between them and the statement, or after it in the checkpoint.
     """
     admin = open_admin_log(backend, transaction)
-    for end in ends:
-        statement = b"".join(each.data for each in ends) if end is ends[-1] else b""
-        details = {"what": "evidence", "version": end.version}
-        append_export(admin, terms, end.uid, details, statement=statement)
+    _record_exports(admin, terms, ends, b"".join(each.data for each in ends))
     seal_within(backend, transaction, only=[])
     tree = Tree(transaction, backend.keyrings.latest.signer.verifier)
     assert tree.checkpoint
