@@ -11,7 +11,7 @@ from turnlog.api.session import Session
 from turnlog.api.store import Store
 from turnlog.api.tenants import Tenants
 from turnlog.compliance import erase, guards
-from turnlog.errors import FormatError, NoTenantError, UnavailableError
+from turnlog.errors import FormatError, NoTenantError, TurnlogError, UnavailableError
 from turnlog.imports import importing, subjects
 from turnlog.keys.master import Key, read_key_file
 from turnlog.log import holds, scan
@@ -120,6 +120,16 @@ async def check_key(store: Store) -> None:
     """Raises if the store is a tenant's, and its key is revoked. It holds no thread to wait."""
     if (database := store._open().database).lease:
         await ON_THE_LOOP.wait(database.lease_call())
+
+
+async def database_answers(store: Store | Tenants) -> bool:
+    """True if the database answers a question. It needs no key, and reads nothing of a store."""
+    try:
+        place = store._place if isinstance(store, Tenants) else store._open().database
+        await ON_THE_LOOP.wait(place.ping_call())
+    except (TurnlogError, OSError):
+        return False
+    return True
 
 
 def viewer_for(store: Store, name: str) -> Viewer:

@@ -233,6 +233,10 @@ class Database(ABC):
         """Returns a call that does nothing but need the lease."""
         return Call(lambda: None, self._submit, self._threads.pools.readers, self.timeout)
 
+    def ping_call(self) -> Call:
+        """Returns a call that raises unless the database answers, in any format and with no key."""
+        return Call(self._ping, self._queue, self._threads.pools.blocking_readers, self.timeout)
+
     def has_a_backlog(self) -> bool:
         """True if more than one async read is under way."""
         return self._threads.pools.readers.unfinished > 1
@@ -302,6 +306,9 @@ class Database(ABC):
             Call(work, self._submit, self._threads.pools.blocking_readers, self.timeout)
         )
         return result
+
+    def _ping(self) -> None:
+        self.read_here(lambda transaction: transaction.has_table(""))
 
     def _clean_up(self, work: Callable[[], object]) -> None:
         """Runs work on a worker and waits for it, even if the tenant's key is revoked."""

@@ -1,6 +1,8 @@
 """Where tenants' stores lie: each in a PostgreSQL schema, or in a SQLite file in one folder."""
 
+import os
 import re
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from sqlalchemy import URL, Engine, NullPool, create_engine
 
 from turnlog.errors import no_tenant
+from turnlog.runtime.calls import Call
 from turnlog.storage.connect import Location, connect, without_changing
 from turnlog.storage.database import Database
 from turnlog.storage.pool import OpenFiles, PoolOfOneFile
@@ -57,6 +60,7 @@ class Schemas:
     def __init__(self, location: Location, timeout: float) -> None:
         self._root: Any = connect(location, create=False, timeout=timeout)
         self.check_open, self.close = self._root.check_open, self._root.close
+        self.ping_call: Callable[[], Call] = self._root.ping_call
 
     def names(self) -> list[str]:
         self.check_open()
@@ -95,6 +99,17 @@ class Files:
         database = SQLite(pool, timeout=self._timeout, shared_threads=self._threads)
         database.tenant = tenant
         return database
+
+    def ping_call(self) -> Call:
+        """Returns a call that raises unless the folder can be read."""
+        self.check_open()
+        workers = self._threads.pools.blocking_readers
+        return Call(
+            lambda: os.scandir(self._folder).close(),
+            lambda call: workers.submit(call.run),
+            workers,
+            self._timeout,
+        )
 
     def close(self) -> None:
         self._threads.close()

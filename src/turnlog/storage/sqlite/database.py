@@ -100,6 +100,11 @@ class SQLite(Database, ForkAware):
         super().let_go()
         self._pool.disconnect()
 
+    def _ping(self) -> None:
+        if self._file:
+            os.stat(self._file)  # An open connection would go on reading a file that is gone.
+        super()._ping()
+
     def _scrub_step(self, step: Any) -> None:
         with self._connection(turn=True) as transaction:
             step(transaction)
