@@ -77,7 +77,8 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def no_settings_from_the_environment(monkeypatch):
-    for name in ("TURNLOG_KEY", "TURNLOG_KEY_FILE", "TURNLOG_DB", "OPENAI_API_KEY"):
+    names = "TURNLOG_KEY", "TURNLOG_KEY_FILE", "TURNLOG_DB", "TURNLOG_ANCHOR", "OPENAI_API_KEY"
+    for name in names:
         monkeypatch.delenv(name, raising=False)
 
 

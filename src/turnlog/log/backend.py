@@ -86,6 +86,9 @@ class Anchor(Protocol):
         With `closing`, any new checkpoint is due. It does not raise if the anchor is away.
         """
 
+    def send_act(self, backend: "Backend", uid: bytes) -> None:
+        """Seals one log's new act and sends it, for a caller that may not seal. It never raises."""
+
 
 class NoAnchor:
     """Stands for the anchor of a store that is only being made or filled."""
@@ -93,6 +96,9 @@ class NoAnchor:
     is_behind = is_late = False
 
     def keep_up(self, backend: "Backend", *, closing: bool = False) -> None:
+        pass
+
+    def send_act(self, backend: "Backend", uid: bytes) -> None:
         pass
 
 

@@ -289,7 +289,7 @@ class _OpenRun(ActiveRun):
     ) -> None:
         self.memory, self.observer = WriterMemory(), observer
         self.handle, self.ref = handle.remembering(self.memory), handle.ref
-        self.has_begun = self.has_ended = False
+        self.has_begun = self.has_ended = self._is_anchored = False
         self.takes_the_claim = claim is not None
         self._agent, self._actor, self._resuming = agent, actor, resuming
         self._claim_for = int(claim.seconds * 1_000_000) if claim else 0
@@ -320,6 +320,11 @@ class _OpenRun(ActiveRun):
                     await handle.write(self._record_beginning)
                 except _BusyError as error:
                     await self._wait_until_free(handle, error)
+            if self._first and self._first.header.kind == "resume" and not self._is_anchored:
+                # Before the tool runs, or a restore would let the approval be used again.
+                backend = handle.backend
+                await waiter.call(partial(backend.anchor.send_act, backend, self._uid))
+                self._is_anchored = True
         except Exception as error:
             self._refusal = error
             raise

@@ -28,7 +28,7 @@ from turnlog.proof.anchor.ledger import Ledger
 from turnlog.proof.anchor.setting import Setting, in_force, store_setting, stored_setting
 from turnlog.proof.anchor.shelves import AnchorAwayError, Shelves
 from turnlog.proof.anchor.standing import Read, Standing, compare, extends
-from turnlog.proof.seal import seal
+from turnlog.proof.seal import seal, seal_destruction
 from turnlog.proof.tree import Tree, unchecked_checkpoint
 from turnlog.storage.fence import MOVED, Fence
 from turnlog.storage.places import place_of
@@ -102,6 +102,10 @@ class StoreAnchor:
             if str(error) != self.failure:
                 logger.error("The anchor is not up to date, and will be tried again: %s", error)
             self.failure = str(error)
+
+    def send_act(self, backend: Backend, uid: bytes) -> None:
+        if self._sight and self._sight.reading.setting.location and not self.is_behind:
+            seal_destruction(backend, [uid])
 
     def may_add(self, backend: Backend, sight: Sight, *, even_if_read_only: bool = False) -> bool:
         """True if this database is the live store, and lacks nothing that the anchor has."""

@@ -1,0 +1,128 @@
+import shutil
+
+import pytest
+
+from support import said
+from support.sites import anchor_problem, texts
+from turnlog import ConflictError, Store, TamperError, Tenants, UnavailableError, generate_key
+
+KEY = generate_key()
+
+
+@pytest.fixture
+def staging(site, kind, new_place):
+    """A copy of all the rows, made when the original had nothing more to send."""
+    site.add("chat")
+    site.store.seal()
+    site.close()
+    copy = new_place(kind)
+    copy.open(anchor=False).close()
+    copy.key = site.place.key
+    copy.restore(site.back_up())
+    return copy
+
+
+def is_untouched(site):
+    store = site.open()
+    store.upkeep()
+    repeated = store.record_restore(dry_run=True).repeated
+    return (texts(store, "chat"), repeated, store.verify().ok) == (["words of chat"], [], True)
+
+
+@pytest.mark.parametrize("is_configured_alike", [False, True])
+def test_a_copy_that_nobody_detached_adds_nothing(site, staging, is_configured_alike):
+    files = site.files()
+    with staging.open(anchor=site.anchor if is_configured_alike else None) as copy:
+        copy.erase("chat")
+        assert "--detach" in str(copy.status().findings)
+        assert "is a copy" in anchor_problem(copy)
+    assert site.files() == files
+    assert is_untouched(site)
+
+
+@pytest.mark.parametrize("is_configured_alike", [False, True])
+def test_a_detached_copy_and_its_original_leave_each_other_alone(site, staging, is_configured_alike):
+    site.open()
+    site.add("theirs")
+    site.store.hold("chat")
+    site.close()
+    options, files = {"anchor": site.anchor if is_configured_alike else None}, site.files()
+    with staging.open(**options) as copy:
+        result = copy.record_restore(detach=True)
+        assert (result.detached, [each.kind for each in result.repeated]) == (True, ["hold"])
+        copy.release("chat")
+    with staging.open(**options) as copy:
+        copy.erase("chat")
+    assert site.files() == files
+    assert is_untouched(site)
+    site.store.erase("theirs")
+    copy = staging.open(**options)
+    assert (copy.verify().ok, anchor_problem(copy)) == (True, "")
+
+
+def test_a_copy_that_took_the_anchor_over_destroys_nothing_in_the_original_unasked(site, staging):
+    with staging.open() as copy:
+        copy.record_restore()
+        [erased] = copy.erase("chat").erased
+    original = site.open()
+    with pytest.raises(ConflictError, match="another one took its anchor over"):
+        original.record_restore()
+    original.record_restore(keep=[erased.uid])
+    assert texts(original, "chat") == ["words of chat"]
+
+
+def test_a_backup_withholds_what_was_erased_since_and_still_verifies(tmp_path):
+    with Store(tmp_path / "store.db", key=KEY) as store:
+        for name in ("erased", "stays"):
+            store.session(name).sync.add_items(said(name))
+        store.copy_to(tmp_path / "fenced.db", backup=True)
+    shutil.copy(tmp_path / "store.db", tmp_path / "plain.db")
+    with Store(tmp_path / "store.db", key=KEY) as store:
+        store.erase("erased")
+    files = sorted((tmp_path / "store.db.anchor").glob("*/*"))
+    for name in ("fenced.db", "plain.db"):
+        with Store(tmp_path / name, key=KEY) as backup:
+            assert backup.verify()
+            assert [each.session_id for each in backup.sessions()] == ["stays"]
+            assert [each.kind for each in backup.record_restore().repeated] == ["erase"]
+            backup.erase("stays")
+            assert anchor_problem(backup) == ""
+    assert sorted((tmp_path / "store.db.anchor").glob("*/*")) == files
+
+
+def test_a_store_that_is_behind_cannot_be_moved_away_from_its_anchor(sqlite_site, tmp_path):
+    sqlite_site.add("chat")
+    backup = sqlite_site.back_up()
+    sqlite_site.store.erase("chat")
+    store = sqlite_site.restore(backup)
+    for options in ({}, {"new_keys": True, "backup": True, "key": KEY}):
+        with pytest.raises(ConflictError, match="behind its anchor"):
+            store.copy_to(tmp_path / "copy.db", **options)
+    store.copy_to(tmp_path / "evidence.db", backup=True)
+    with Store(tmp_path / "evidence.db", key=sqlite_site.place.key) as copy:
+        assert copy.sessions() == []
+
+
+def test_a_destroyed_tenant_does_not_come_back_with_a_restore(tmp_path):
+    def tenants():
+        return Tenants(tmp_path / "tenants", key=KEY, anchor=tmp_path / "anchor")
+
+    file = tmp_path / "tenants" / "turnlog_t_acme.db"
+    with tenants() as all_of_them:
+        for name in ("acme", "globex"):
+            all_of_them.create(name).session("chat").sync.add_items(said(name))
+    shutil.copy(file, tmp_path / "backup")
+    away = (tmp_path / "anchor").rename(tmp_path / "away")
+    with tenants() as all_of_them:
+        with pytest.raises(UnavailableError, match="nothing was destroyed"):
+            all_of_them.destroy("acme")
+        away.rename(tmp_path / "anchor")
+        all_of_them.destroy("acme")
+    shutil.copy(tmp_path / "backup", file)
+    with tenants() as all_of_them:
+        with pytest.raises(TamperError, match="withheld"):
+            texts(all_of_them["acme"], "chat")
+        assert [each.kind for each in all_of_them["acme"].record_restore().repeated] == ["erase"]
+        assert texts(all_of_them["globex"], "chat") == ["globex"]
+        all_of_them.destroy("acme")
+        assert all_of_them.create("acme").verify()
