@@ -278,7 +278,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     complete: bool = False
     covers: list[Covered] = []
     exported_at: datetime | None = None  # as in BundleReport
-    recorded: bool = False  # False if the store is read-only, and so only signed its statement
+    recorded: bool = False  # False if the store is read-only or behind its anchor
     cosigned_by: list[str] = []  # the names of witnesses
     timestamps: int = 0
     absent: list[str] = []  # as in Witnessed

@@ -210,8 +210,8 @@ def _export_evidence(context: Context, store: Store, path: str | None, **options
     _tell(context, file, result, f"Exported {output.covered(result.covers)}.{signed}")
     if not result.recorded:
         output.note(
-            "The store is read-only, so the evidence is complete only as of its last checkpoint. "
-            "For evidence that is complete as of now, export from the live store.",
+            "The store is read-only or behind its anchor, so the evidence is complete only as of "
+            "its last checkpoint. Export from the live store, once any restore is on record.",
             fg="yellow",
         )
     for absence in result.absent:
