@@ -24,7 +24,10 @@ from turnlog.errors import (
     UnsupportedSdkError,
     WrongKeyError,
 )
+from turnlog.items.api_keys import mask_api_keys
 from turnlog.items.cards import mask_cards
+from turnlog.items.emails import mask_emails
+from turnlog.items.ibans import mask_ibans
 from turnlog.keys.master import generate_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, VaultKey
 from turnlog.proof.bundle_check import verify_bundle
@@ -142,7 +145,10 @@ __all__ = [
     "Witnessed",
     "WrongKeyError",
     "generate_key",
+    "mask_api_keys",
     "mask_cards",
+    "mask_emails",
+    "mask_ibans",
     "schema_sql",
     "verify_bundle",
     "verify_log",
