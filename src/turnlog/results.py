@@ -1,7 +1,7 @@
 """What calls return. Frozen structs, so that they can gain fields."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 from msgspec import Struct, field
@@ -319,6 +319,23 @@ class Erasure(Struct, frozen=True, kw_only=True):
     forks: list[str]
     dry_run: bool
     checkpoint: str | None = None  # that covers the erasure, unless sealing it failed
+
+
+class StoredPolicy(Struct, frozen=True, kw_only=True):
+    """The policy that is kept in the store, and that every process obeys."""
+
+    masks: list[str]
+    require_subject: bool
+    expire_after: timedelta | None
+    takes_effect: datetime | None = None  # set while `expire_after` waits out its day
+    until_then: timedelta | None = None  # the earlier, longer age that holds meanwhile
+
+
+class PolicyChange(StoredPolicy, frozen=True, kw_only=True):
+    """The policy after a change, and a checkpoint that covers that."""
+
+    would_erase: int | None  # sessions, when a new or shorter `expire_after` takes effect
+    checkpoint: str
 
 
 class Redaction(Struct, frozen=True, kw_only=True):

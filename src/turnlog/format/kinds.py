@@ -14,6 +14,8 @@ _Words = Callable[[dict[str, Any]], str]
 _NAMES = frozenset(["actor", "session_id", "subject"])
 # Any event that changes the list may note in this how long the transcript has become.
 TALLY = "transcript"
+# An event notes in this a second clock's time, if its writer's clock was behind that.
+LATER_TIME = "later_time"
 # An act in the admin log keeps in this what has to go when its target is erased.
 PRIVATE = "private"
 # Stands for an actor who is the session's own subject, where the name would outlast an erasure.
@@ -104,6 +106,15 @@ def _retention(details: dict[str, Any]) -> str:
     if allowed := details.get("allow"):
         lines.append(f"These may pass it, with a reason: {', '.join(allowed)}.")
     return " ".join(lines) if details["seconds"] else "There is no minimum retention."
+
+
+def _policy(details: dict[str, Any]) -> str:
+    lines = [f"The masks are {', '.join(details['masks'])}." if details["masks"] else "No masks."]
+    lines += ["A new conversation needs a subject."] * details["require_subject"]
+    if seconds := details["expire_after"]:
+        age = str(timedelta(seconds=seconds)).removesuffix(", 0:00:00")
+        lines.append(f"Conversations expire after {age}.")
+    return " ".join(lines)
 
 
 def _change(title: str, **more: Any) -> Kind:
@@ -298,7 +309,9 @@ KINDS = {
     ),
     "policy": _act(
         "The policy was changed",
+        says=_policy,
         structure=("masks", "require_subject", "expire_after"),
+        hidden=("delay_from", "until_then"),
         is_compliance_act=True,
         is_anchored=True,
     ),
@@ -366,13 +379,13 @@ def only_adds(kind: str, removes: bool) -> bool:
 def written(kind: str, details: dict[str, Any]) -> dict[str, Any]:
     """Returns the part of an event's details that search and redaction reach."""
     declared = KINDS[kind]
-    kept = {*_NAMES, TALLY, PRIVATE, *declared.structure, *declared.hidden}
+    kept = {*_NAMES, TALLY, LATER_TIME, PRIVATE, *declared.structure, *declared.hidden}
     return {key: value for key, value in details.items() if key not in kept}
 
 
 def shown(kind: str, details: dict[str, Any]) -> dict[str, Any]:
     """Returns the part of an event's details that `Event.details` has."""
-    hidden = "session_id", TALLY, PRIVATE, *KINDS[kind].hidden
+    hidden = "session_id", TALLY, LATER_TIME, PRIVATE, *KINDS[kind].hidden
     return {key: value for key, value in details.items() if key not in hidden}
 
 
