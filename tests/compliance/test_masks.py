@@ -1,4 +1,4 @@
-"""`Store(mask=...)` changes each text before it is stored."""
+"""`Store(mask=...)` and the policy's masks change each text before it is stored."""
 
 import io
 import json
@@ -41,6 +41,20 @@ def store(sqlite_place):
 @pytest.mark.parametrize("write", WRITES)
 def test_no_write_stores_the_text(store, session, write):
     WRITES[write](store, session.sync)
+    assert list(store.search(CARD, everywhere=True)) == []
+    assert list(store.search("[card]", everywhere=True))
+
+
+@pytest.mark.parametrize("has_written", [False, True], ids=["first write", "next write"])
+@pytest.mark.parametrize("write", WRITES)
+def test_no_write_stores_what_another_process_has_had_masked(
+    sqlite_place, store, write, has_written
+):
+    other = sqlite_place.open()
+    if has_written:
+        other.session("elsewhere").sync.add_items(said("a"))
+    store.set_policy(masks=["cards"])
+    WRITES[write](other, other.session("chat").sync)
     assert list(store.search(CARD, everywhere=True)) == []
     assert list(store.search("[card]", everywhere=True))
 

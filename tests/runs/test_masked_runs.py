@@ -9,7 +9,15 @@ from agents import ModelRetrySettings, ModelSettings, RunState, retry_policies
 from support import said
 from support.mock_openai import ToolCall, sent
 from support.runs import CARD, all_stored, run, script, support
-from turnlog import Compactor, ConflictError, InvalidItemError, OpenAICompactor, Runner, mask_cards
+from turnlog import (
+    Compactor,
+    ConflictError,
+    InvalidItemError,
+    OpenAICompactor,
+    Runner,
+    SubjectError,
+    mask_cards,
+)
 
 either_runner = pytest.mark.parametrize("runner", [agents.Runner, Runner], ids=["sdk", "ours"])
 
@@ -113,3 +121,46 @@ async def test_compaction_still_happens(api, model, client, store, runner, nativ
         await run(support(model), CARD, session=session, runner=runner)
     assert "compact" in [event.kind for event in await session.events()]
     assert CARD not in await all_stored(session)
+
+
+@pytest.mark.parametrize("answers_before", [0, 1])
+async def test_a_policy_that_is_set_during_a_run_masks_the_rest_of_it(
+    api, model, sqlite_place, store, answers_before
+):
+    answers = [ToolCall("track", {"order": CARD if not answers_before else "A1"}), f"I saw {CARD}."]
+
+    def respond(body):
+        if len(answers) == 2 - answers_before:
+            store.set_policy(masks=["cards"])
+        return answers.pop(0)
+
+    api.respond, session = respond, sqlite_place.open().session("chat")
+    await run(support(model), "Where is it?", session=session)
+    assert CARD not in await all_stored(session)
+    last = (await session.entries())[-1]
+    assert "I saw [card]." in str(last.item)
+    assert len(await session.model_calls(item=last.id)) == 1
+
+
+@either_runner
+async def test_new_processes_pause_and_resume_under_the_policys_masks(
+    api, model, sqlite_place, store, runner
+):
+    store.set_policy(masks=["cards"])
+    refunds, session, elsewhere = [], *(sqlite_place.open().session("chat") for _ in range(2))
+    agent = support(model, refunds)
+    script(api, ToolCall("refund", {"order": "A1"}, "call_r"), "Done.")
+    paused = await run(agent, f"Refund {CARD}", session=session, runner=runner)
+    state = await RunState.from_json(agent, paused.to_state().to_json())
+    state.approve(state.get_interruptions()[0])
+    await run(agent, state, session=elsewhere, runner=runner)
+    assert (refunds, await session.count()) == (["A1"], 4)
+    assert CARD not in await all_stored(session)
+
+
+@either_runner
+async def test_no_model_is_called_without_a_required_subject(api, model, store, session, runner):
+    store.set_policy(require_subject=True)
+    with pytest.raises(SubjectError, match="subject="):
+        await run(support(model), "Hello", session=session, runner=runner)
+    assert (api.model_requests, store.sessions()) == ([], [])

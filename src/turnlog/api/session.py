@@ -102,7 +102,7 @@ class Session:
         items = await handle.items(limit, offset, at, shown=not of_run)
         return (
             await self._sdk.as_the_sdk_expects(handle, items)
-            if handle.backend.policy.mask
+            if of_run or handle.has_a_mask  # Another process may have stored them under a mask.
             else items
         )
 
@@ -290,7 +290,7 @@ class Session:
         """Destroys a literal string, or a compiled regex's matches, in every version and copy."""
         handle, matcher = self._core, matcher_for(pattern, ignore_case)
         terms = await handle.terms(actor, reason)
-        ref, text = handle.ref, await handle.masked(arguments.text(replacement, "replacement"))
+        ref, text = handle.ref, await handle.replacement(replacement)
         return await handle.run(lambda: redact(handle.backend, ref, terms, matcher, text, dry_run))
 
     async def redact_item(
@@ -305,7 +305,7 @@ class Session:
         """Destroys an item's content in every version, and that of its summaries and copies."""
         handle, id = self._core, arguments.integer(id, "id")
         terms = await handle.terms(actor, reason)
-        ref, text = handle.ref, await handle.masked(arguments.text(replacement, "replacement"))
+        ref, text = handle.ref, await handle.replacement(replacement)
         return await handle.run(lambda: redact_item(handle.backend, ref, terms, id, text, dry_run))
 
     async def run_compaction(

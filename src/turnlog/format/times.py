@@ -7,7 +7,9 @@ from datetime import UTC, datetime, timedelta
 # Clocks that differ by more than this, in microseconds, are not both right.
 TOLERANCE = 300_000_000
 
-_A_DAY = 86_400_000_000
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
+
 _FIRST_STORE = 1_735_689_600_000_000  # 2025. A clock that says less has lost its time.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -42,7 +44,7 @@ def next_in_log(first: int, last: int) -> int:
     before now, it has jumped ahead since. If it all lies ahead, only a wide gap tells.
     """
     time = now()
-    if last > time >= _FIRST_STORE and last - time > (TOLERANCE if first <= time else _A_DAY):
+    if last > time >= _FIRST_STORE and last - time > (TOLERANCE if first <= time else DAY):
         return time
     return max(time, last)
 

@@ -103,11 +103,12 @@ class Conversation(msgspec.Struct):
         """Returns an empty copy, which shares this one's faults and notices."""
         return msgspec.structs.replace(self, count=0, expired=0, _rows=Spool(), _last_key=None)
 
-    def mask(self, mask: Mask) -> None:
+    def masked(self, mask: Mask) -> "Conversation":
+        """Returns a masked copy, which shares this one's faults and notices."""
         masked = Spool()
         for row in self.rows():
             masked.append(_encode_row(msgspec.structs.replace(row, item=mask.encoded(row.item))))
-        self._rows, self.metadata = masked, mask.data(self.metadata)
+        return msgspec.structs.replace(self, _rows=masked, metadata=mask.data(self.metadata))
 
     def rows(self) -> Iterator[SourceRow]:
         """Yields the rows from the first, each time that it is called."""

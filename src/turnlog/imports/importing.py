@@ -17,6 +17,7 @@ from turnlog.errors import (
     FormatError,
     InvalidItemError,
     QuarantinedError,
+    SubjectError,
     TamperError,
     what_is_wrong,
 )
@@ -24,10 +25,12 @@ from turnlog.format.events import StoredEvent
 from turnlog.imports import archives, converting, sdk_source
 from turnlog.imports.conversation import Conversation, Notices, SourceRow
 from turnlog.imports.subjects import Subjects
-from turnlog.log.append import Terms, record
+from turnlog.log.append import Terms, holds_given, record
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log, authentic_event
 from turnlog.log.open import open_by_id, open_by_uid
+from turnlog.log.policy import Masking
+from turnlog.log.stored_policy import MasksChangedError, check_masks
 from turnlog.results import BadRow, Imported, Progress
 from turnlog.runtime.files import File, open_for_reading
 from turnlog.sessions.changes import replacing
@@ -42,6 +45,10 @@ _BYTES_IN_AN_EVENT = 2**20
 _WAS_ERASED = (
     "it was erased here, or has expired. To bring it back, import with --include-erased "
     "(include_erased=True), after `reopen` if its id is not yet free"
+)
+_NO_SUBJECT = (
+    "it has no subject, and the store's policy requires one. Import it with --subject (subject=) "
+    "or --subject-from (subject_from=)"
 )
 
 
@@ -211,24 +218,33 @@ def _import(
             converting.review(conversation := given)
         if given.faults:
             return 0
-        if backend.policy.mask:
-            conversation.mask(backend.policy.mask)
-            if conversation is not given:
-                given.mask(backend.policy.mask)
-        # A first event gets its metadata without `describe`, and the same limits apply.
-        check_metadata(conversation.metadata)
 
-        def write(transaction: Transaction) -> int:
-            log = open_by_id(backend, transaction, ref)
-            if freed and not log.head.next_id:
-                _refuse_if_erased(log, given, freed)
-            if subject and log.row and log.description().get("subject") not in (None, subject):
-                raise ConflictError("it has another subject here than the one that you gave")
-            if options.convert:
-                _clear_if_unconverted(log, terms, given, conversation, options.include_expired)
-            return _write(log, terms, conversation, options.include_expired)
+        def attempt(masking: Masking) -> int:
+            mask, masked = masking.mask, terms.under(masking)
+            new = conversation.masked(mask) if mask else conversation
+            old = new if conversation is given else given.masked(mask) if mask else given
+            # A first event gets its metadata without `describe`, and the same limits apply.
+            check_metadata(new.metadata)
 
-        return backend.database.write([ref.lookup], write)
+            def write(transaction: Transaction) -> int:
+                log = open_by_id(backend, transaction, ref)
+                check_masks(log, masking)
+                if freed and not log.head.next_id:
+                    _refuse_if_erased(log, given, freed)
+                if subject and log.row and log.description().get("subject") not in (None, subject):
+                    raise ConflictError("it has another subject here than the one that you gave")
+                if options.convert:
+                    _clear_if_unconverted(log, masked, old, new, options.include_expired)
+                return _write(log, masked, new, options.include_expired)
+
+            return backend.database.write([ref.lookup], write)
+
+        while True:
+            with suppress(MasksChangedError):
+                return attempt(backend.policy.last.masking)
+    except SubjectError:
+        given.faults.append((given.place, _NO_SUBJECT))
+        return 0
     except (TypeError, ValueError, ConflictError, InvalidItemError, TamperError) as error:
         given.faults.append((given.place, str(error).rstrip(".")))
         return 0
@@ -332,7 +348,7 @@ def _not_yet_imported(
     for event, keys in _changes(log, max(cleared, default=0) + 1):
         if keys is None:
             in_use = True
-        elif not log.holds_items(event.item_ids, [row.item for row in find(keys)]):
+        elif not holds_given(log, event.item_ids, [row.item for row in find(keys)]):
             raise ConflictError(
                 "other items were imported under this id. If the source has changed, erase and "
                 "reopen the session, and pass --include-erased (include_erased=True). If this is "
@@ -363,7 +379,7 @@ def _is_the_list(log: Log, rows: Iterable[SourceRow]) -> bool:
     """The caller has checked that there are no more rows than items."""
     start = 0
     for run in _in_runs(rows):
-        if not log.holds_items(log.ids(start, start + len(run)), [row.item for row in run]):
+        if not holds_given(log, log.ids(start, start + len(run)), [row.item for row in run]):
             return False
         start += len(run)
     return start == log.head.count

@@ -1,4 +1,8 @@
-"""Writes one event. Every change goes through `record`, which checks its terms, and `append`."""
+"""Writes one event. Every change goes through `record`, which checks its terms, and `append`.
+
+`append` holds each event to the store's policy, so no writer can leave that out. A writer that has
+masked its content outside the lock says with which masks, and is then spared a second pass.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -7,7 +11,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from turnlog.errors import ConflictError
+from turnlog.errors import ConflictError, SubjectError
 from turnlog.format import items, times
 from turnlog.format.events import (
     ADMIN_UID,
@@ -19,12 +23,15 @@ from turnlog.format.events import (
     event_hash,
 )
 from turnlog.format.head import Head, apply, encode_head, has_snapshot
-from turnlog.format.kinds import KINDS
+from turnlog.format.kinds import KINDS, LATER_TIME
 from turnlog.format.versions import EVENT_FORMAT, LAYOUT
 from turnlog.keys.ciphers import DataKey, new_key
 from turnlog.keys.keyring import Keyring
-from turnlog.log import contents
+from turnlog.log import clock, contents
+from turnlog.log.details import edited
 from turnlog.log.log import HEAD, SNAPSHOT, Log, description
+from turnlog.log.policy import Masking
+from turnlog.log.stored_policy import check_masks, in_force, masked_act
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
@@ -38,6 +45,7 @@ class Draft(msgspec.Struct, gc=False):
     details: dict[str, Any] = {}
     header: dict[str, Any] = {}  # values for the header's optional fields
     claimed_until: int = 0  # for an event that takes the claim
+    masked_with: Masking | None = None  # what all of it but its reason has been through
 
 
 class RunOfWrite(Protocol):
@@ -58,6 +66,11 @@ class Terms(msgspec.Struct, frozen=True, gc=False):
     expected_version: int | None = None
     operation_id: str | None = None
     run: RunOfWrite | None = None
+    masked_with: Masking | None = None  # If these are out of date, it raises MasksChangedError.
+
+    def under(self, masking: Masking) -> "Terms":
+        """Returns the terms for content that has been through these masks."""
+        return replace(self, masked_with=masking)
 
 
 def record(
@@ -73,6 +86,8 @@ def record(
     `call` and `given` are the arguments and the items that tell a repeat from another use of the
     operation id. Items are compared with the stored ones: a hash of them would outlive redaction.
     """
+    if terms.masked_with:
+        check_masks(log, terms.masked_with)
     if terms.run:
         terms.run.before_write(log)
     lookups = {}
@@ -83,7 +98,7 @@ def record(
         lookups["call"] = log.keyring.lookup(b"call", *parts, msgspec.json.encode(call))
         for earlier in log.events_filed_under(lookups["operation"]):
             if earlier.header.call != lookups["call"] or (
-                given is not None and not log.holds_items(ids_of_given(log, earlier), given)
+                given is not None and not holds_given(log, ids_of_given(log, earlier), given)
             ):
                 raise ConflictError(
                     f"This operation_id was used for another change, at version {earlier.version}. "
@@ -107,7 +122,22 @@ def record(
         draft.details["actor"] = terms.actor
     if terms.reason is not None:
         draft.details["reason"] = terms.reason
+    draft.masked_with = terms.masked_with
     return append(log, draft)
+
+
+def holds_given(log: Log, ids: Sequence[int], given: Sequence[bytes]) -> bool:
+    """True if `ids` are these masked items, even if they were stored before the policy's masks."""
+    if log.holds_items(ids, given):
+        return True
+    mask = in_force(log.backend, log.transaction).masking.named
+    if not mask or len(ids) != len(given):
+        return False
+    replaced, stored = log.replacements(ids), log.contents(ids, keep=False)
+    return all(
+        item_id in replaced or items.same_item(mask.encoded(old), item)
+        for item_id, old, item in zip(ids, stored, given, strict=True)
+    )
 
 
 def append(log: Log, draft: Draft) -> StoredEvent:
@@ -117,6 +147,7 @@ def append(log: Log, draft: Draft) -> StoredEvent:
     if log.memory:
         draft.items = log.memory.items(log, draft.items)
         draft.details = log.memory.details(log, draft.kind, draft.details)
+    _obey_policy(log, draft)
     session_rows = [] if log.row else [_new_session(log, draft)]
     uid, version = log.uid, before.version + 1
 
@@ -184,6 +215,44 @@ def file_under_subject(log: Log, subject: str) -> None:
     """Lets the session be found by a new subject. The caller records the event that gives it."""
     lookup = log.keyring.subject_lookup(subject)
     log.transaction.write(queries.SET_SUBJECT, [{"of": log.uid, "subject": lookup}])
+
+
+def later_time_in(details: dict[str, Any]) -> int:
+    """Returns when an event was written if its writer's clock was behind, and otherwise 0."""
+    noted: int = details.get(LATER_TIME, 0)
+    return 0 if times.is_future(noted) else noted  # Then it was the other clock that was wrong.
+
+
+def _obey_policy(log: Log, draft: Draft) -> None:
+    """Masks what its writer has not, and refuses a new session that lacks a required subject."""
+    kind = KINDS[draft.kind]
+    if kind.of_store or kind.is_compliance_act or kind.hold:
+        # A redaction's items are what was stored before, and it may destroy nothing else in them.
+        draft.details = masked_act(log, draft.kind, draft.details)
+        return
+    _, rules, masking, reading = in_force(log.backend, log.transaction)
+    if rules.require_subject and not (log.row or draft.details.get("subject", log.ref.subject)):
+        raise _no_subject(draft.kind)
+    if (mask := masking.named) and draft.masked_with is not masking:
+        draft.items = [mask.encoded(item) for item in draft.items]
+        draft.details = edited(draft.kind, draft.details, mask.item, mask.data)
+    elif mask and "reason" in draft.details:
+        draft.details["reason"] = mask.data(draft.details["reason"])
+    # A setup is compared whole with the next one, and the call that follows it has the time.
+    may_expire = rules.expire_after is not None and draft.kind != "setup"
+    if may_expire and (later := clock.later_time(log.transaction, reading)):
+        draft.details = draft.details | {LATER_TIME: later}
+
+
+def _no_subject(kind: str) -> SubjectError:
+    remedy = "Pass subject= to store.session(), or subject in a request to the server."
+    if kind == "fork":
+        remedy = "A fork has the subject of its source, so give that one with describe(subject=)."
+    elif KINDS[kind].of_saved_state:
+        remedy = "Put turnlog_subject, or the saver's own subject_key, in the run's configurable."
+    return SubjectError(
+        f"The store's policy requires a subject for a new session. Nothing was recorded. {remedy}"
+    )
 
 
 def _check_version(log: Log, expected: int) -> None:

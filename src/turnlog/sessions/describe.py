@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from turnlog import arguments
 from turnlog.errors import HoldError, SubjectError
 from turnlog.format import items, paging, times
+from turnlog.items.masks import Mask
 from turnlog.log.append import Draft, Terms, file_under_subject, record
 from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.forks import parent
@@ -47,7 +48,7 @@ def checked_changes(
     return changes
 
 
-def masked_changes(backend: Backend, ref: SessionRef, changes: Changes) -> Changes:
+def masked_changes(backend: Backend, ref: SessionRef, changes: Changes, masks: Mask) -> Changes:
     """Blocks, and masks the new metadata. What was read and is given back stays as it is."""
 
     def stored() -> list[Any]:
@@ -58,8 +59,7 @@ def masked_changes(backend: Backend, ref: SessionRef, changes: Changes) -> Chang
     def metadata(log: Log) -> list[Any]:
         return [log.description().get("metadata")] if log.row else []
 
-    assert backend.policy.mask
-    mask = backend.policy.mask.sparing(stored).data
+    mask = masks.sparing(stored).data
     replaced = {k: mask(v) if k == "metadata" else v for k, v in changes.replaced.items()}
     return changes._replace(replaced=replaced, updated=mask(changes.updated))
 

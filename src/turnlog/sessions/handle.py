@@ -7,7 +7,7 @@ result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from turnlog import arguments
-from turnlog.errors import UnavailableError
+from turnlog.errors import InvalidItemError, UnavailableError
 from turnlog.format import times
 from turnlog.format.items import decode, decode_items, encode, encode_each
 from turnlog.log.access import Reading, record_read, record_refusal
@@ -25,6 +25,8 @@ from turnlog.log.backend import Backend, Owner
 from turnlog.log.log import Log
 from turnlog.log.open import WrongSubjectError, read_call, read_now, write_call
 from turnlog.log.past import At
+from turnlog.log.policy import Masking
+from turnlog.log.stored_policy import MasksChangedError, check_masks, in_force, masked_now
 from turnlog.results import Branch, Entry, SessionInfo
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions import branches, changes, describe, entries, excerpts, read
@@ -91,6 +93,7 @@ class SessionHandle:
 
     @property
     def has_a_mask(self) -> bool:
+        """As of the last write. `finds_a_mask` asks the database."""
         return self.backend.policy.mask is not None
 
     @property
@@ -203,15 +206,21 @@ class SessionHandle:
         If the writer goes on from a state that the application kept, `resumed_from` gives that
         state's copy of the conversation.
         """
-        encoded = await self.encode(items)
+        given = await self.encode(items, masked=False)
 
-        def job(log: Log) -> None:
-            if resumed_from:
-                resuming.check_resumed_write(log, resumed_from, encoded)
-            changes.add(log, terms, encoded)
+        async def attempt(masking: Masking) -> list[bytes]:
+            encoded = await self.mask_items(given) if masking.mask else given
 
-        await self.write(job)
-        return encoded
+            def job(log: Log) -> None:
+                if resumed_from:
+                    check_masks(log, masking)
+                    resuming.check_resumed_write(log, resumed_from, encoded)
+                changes.add(log, terms.under(masking), encoded)
+
+            await self.write(job)
+            return encoded
+
+        return await self.under_masks(attempt)
 
     async def pop(self, terms: Terms) -> Any:
         """Takes the newest item off the list and returns it, or None if the list is empty."""
@@ -225,17 +234,26 @@ class SessionHandle:
         self, items: Iterable[object], start: int, stop: int | None, terms: Terms
     ) -> int:
         """Replaces positions `start:stop` with `items`."""
-        new = await self.encode(items, anywhere=True)
-        return await self.write(lambda log: changes.replace(log, terms, "edit", new, start, stop))
+        given = await self.encode(items, masked=False)
+        return await self._replace("edit", given, start, stop, terms)
 
     async def compact(
         self, summary: Iterable[object], start: int, stop: int | None, terms: Terms
     ) -> int:
         """Replaces positions `start:stop` with a summary of them."""
-        new = await self._encode_summary(summary)
-        return await self.write(
-            lambda log: changes.replace(log, terms, "compact", new, start, stop)
-        )
+        given = await self._encode_summary(summary)
+        return await self._replace("compact", given, start, stop, terms)
+
+    async def _replace(
+        self, kind: str, given: list[bytes], start: int, stop: int | None, terms: Terms
+    ) -> int:
+        async def attempt(masking: Masking) -> int:
+            new, masked = await self.mask_items(given, anywhere=True), terms.under(masking)
+            return await self.write(
+                lambda log: changes.replace(log, masked, kind, new, start, stop)
+            )
+
+        return await self.under_masks(attempt)
 
     async def summarize(
         self,
@@ -248,29 +266,44 @@ class SessionHandle:
 
         `on_commit` is called even if the caller is cancelled while it waits.
         """
-        encoded = await self.encode(summary.kept, masked=False)  # They are stored already.
-        encoded += await self._encode_summary(summary.items)
+        kept = await self.encode(summary.kept, masked=False)  # They are stored already.
+        given = await self._encode_summary(summary.items)
 
-        def job(log: Log) -> None:
-            excerpts.summarize(log, terms, excerpt, encoded, summary.details())
-            if on_commit:
-                log.transaction.after_commit.append(on_commit)
+        async def attempt(masking: Masking) -> None:
+            encoded = kept + await self.mask_items(given, anywhere=True)
 
-        await self.write(job)
+            def job(log: Log) -> None:
+                excerpts.summarize(log, terms.under(masking), excerpt, encoded, summary.details())
+                if on_commit:
+                    log.transaction.after_commit.append(on_commit)
+
+            await self.write(job)
+
+        await self.under_masks(attempt)
 
     async def set_items(self, items: Iterable[object], terms: Terms) -> int:
         """Makes the list equal `items`, and stores only the difference."""
         ref, given = self.ref, await self.encode(items, masked=False)
-        wanted = await self.mask_items(given, anywhere=True, are_history=True)
-        return await self.run(lambda: changes.set_items(self.backend, ref, terms, wanted))
+
+        async def attempt(masking: Masking) -> int:
+            wanted = await self.mask_items(given, anywhere=True, are_history=True)
+            masked = terms.under(masking)
+            return await self.run(lambda: changes.set_items(self.backend, ref, masked, wanted))
+
+        return await self.under_masks(attempt)
 
     async def replace_suffix(
         self, expected: Iterable[object], items: Iterable[object], terms: Terms
     ) -> int:
         """Replaces the newest items with `items`, if they are the `expected` ones."""
-        given = await self.encode(expected, masked=False)
-        lists = given, await self.mask_items(given), await self.encode(items)
-        return await self.write(lambda log: changes.replace_suffix(log, terms, *lists))
+        old, new = await self.encode(expected, masked=False), await self.encode(items, masked=False)
+
+        async def attempt(masking: Masking) -> int:
+            lists = old, await self.mask_items(old), await self.mask_items(new)
+            masked = terms.under(masking)
+            return await self.write(lambda log: changes.replace_suffix(log, masked, *lists))
+
+        return await self.under_masks(attempt)
 
     async def revert(self, to: At, terms: Terms) -> int:
         """Brings back the list of an earlier version or time."""
@@ -290,12 +323,19 @@ class SessionHandle:
 
     async def describe(self, wanted: describe.Changes, terms: Terms) -> int:
         """Changes the subject or the metadata."""
-        if self.backend.policy.mask:
-            masking = partial(describe.masked_changes, self.backend, self.ref, wanted)
-            wanted = await self.waiter.call(masking)
         # A new subject could take the session out of a hold, which is in the admin log.
         held = [self.backend.admin.lookup] if "subject" in wanted.replaced else []
-        return await self.write(lambda log: describe.describe(log, terms, wanted), *held)
+
+        async def attempt(masking: Masking) -> int:
+            new, masked = wanted, terms.under(masking)
+            if masking.mask:
+                work = partial(
+                    describe.masked_changes, self.backend, self.ref, wanted, masking.mask
+                )
+                new = await self.waiter.call(work)
+            return await self.write(lambda log: describe.describe(log, masked, new), *held)
+
+        return await self.under_masks(attempt)
 
     # Saved states. A job runs on one of the store's threads, and may run more than once.
 
@@ -311,13 +351,27 @@ class SessionHandle:
         ref = target.ref
         await self.write(lambda log: copy_states(log, terms, ref), ref.lookup)
 
-    async def mask_state(
-        self, content: StateContent, earlier: Callable[[SavedStates], Iterable[object]]
-    ) -> StateContent:
-        """Masks what is to be saved, off the event loop.
+    async def save_state(
+        self,
+        content: StateContent,
+        earlier: Callable[[SavedStates], Iterable[object]],
+        job: Callable[[StateWriter, StateContent], T],
+        terms: Terms,
+    ) -> T:
+        """Masks `content` off the event loop, and gives it to a job that `write_states` runs.
 
         `earlier` gives the stored values that it may repeat, which are not masked a second time.
         """
+
+        async def attempt(masking: Masking) -> T:
+            masked = await self._mask_state(content, earlier) if masking.mask else content
+            return await self.write_states(lambda states: job(states, masked), terms.under(masking))
+
+        return await self.under_masks(attempt)
+
+    async def _mask_state(
+        self, content: StateContent, earlier: Callable[[SavedStates], Iterable[object]]
+    ) -> StateContent:
         if not (mask := self.backend.policy.mask):
             return content
         stored = await self.read_states(lambda states: states.pool(content).ids)
@@ -341,16 +395,41 @@ class SessionHandle:
         """Runs the application's function, blocking or async, without holding up an event loop."""
         return await self.waiter.call(function)
 
+    async def under_masks(self, attempt: Callable[[Masking], Awaitable[T]]) -> T:
+        """Runs `attempt`, which masks and writes, and again if its write finds other masks."""
+        while True:
+            masking = self.backend.policy.last.masking
+            try:
+                return await attempt(masking)
+            except MasksChangedError:
+                pass
+            except InvalidItemError:  # A mask that refuses the content may have been taken away.
+                if not masking.named or await self._masks_now() is masking:
+                    raise
+
+    async def finds_a_mask(self) -> bool:
+        """Reads the policy, and returns True if a write would be masked now."""
+        return (await self._masks_now()).mask is not None
+
+    async def _masks_now(self) -> Masking:
+        call = self.backend.database.read_call(lambda tx: in_force(self.backend, tx).masking)
+        masking: Masking = await self.waiter.wait(call)
+        return masking
+
+    async def replacement(self, text: str) -> str:
+        """Checks and masks what a redaction is to put in, off the event loop."""
+        work = partial(masked_now, self.backend, arguments.text(text, "replacement"))
+        masked: str = await self.waiter.call(work)
+        return masked
+
     async def masked(self, data: T) -> T:
-        """Masks a reason or other plain data, off the event loop."""
-        if not (data and self.backend.policy.mask):
+        """Applies the own mask to a reason or a purpose, off the event loop."""
+        if not (data and self.backend.policy.own):
             return data
         masked: T = await self.waiter.call(partial(self.backend.policy.masked, data))
         return masked
 
-    async def encode(
-        self, items: Iterable[object], *, masked: bool = True, anywhere: bool = False
-    ) -> list[bytes]:
+    async def encode(self, items: Iterable[object], *, masked: bool = True) -> list[bytes]:
         """Encodes items on the caller's thread, where a generator finds its context and state."""
         encoded: list[bytes] = []
         for item in encode_each(items):
@@ -358,11 +437,11 @@ class SessionHandle:
             if not len(encoded) % _ENCODED_AT_ONCE:
                 await self.waiter.pause()
         if masked and self.backend.policy.mask:
-            return await self.mask_items(encoded, anywhere=anywhere)
+            return await self.mask_items(encoded)
         return encoded
 
     async def _encode_summary(self, items: Iterable[object]) -> list[bytes]:
-        if summary := await self.encode(items, anywhere=True):
+        if summary := await self.encode(items, masked=False):
             return summary
         raise ValueError("A summary needs at least one item. Nothing was recorded.")
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from sqlalchemy import Dialect
 
-from turnlog.storage.fence import STATE, Fence, as_fence
+from turnlog.storage.fence import STATE_FOR_A_WRITE, Fence, as_fence
 from turnlog.storage.query import Query, Row, Values
 from turnlog.storage.schema import metadata
 
@@ -41,6 +41,8 @@ class Transaction(ABC):
         self.format = 0  # the store's, in a write
         self.fence: Fence | None = None  # likewise
         self.store_id: bytes | None = None  # likewise
+        self.policy_mark: bytes | None = None  # likewise. It changes whenever the policy does.
+        self.server_time: int | None = None  # likewise, on PostgreSQL
         self.writes = 0
         self.after_commit: list[Callable[[], None]] = []
         # A query that finds a row only if this transaction committed.
@@ -86,12 +88,13 @@ class Transaction(ABC):
             self.command(statement)
 
     def read_state(self) -> None:
-        """Reads the store's format, fence and id, which each write checks under its locks."""
-        self.set_state(self.rows(STATE))
+        """Reads the store's format, fence, id and policy mark, which each write checks."""
+        self.set_state(self.rows(STATE_FOR_A_WRITE))
 
     def set_state(self, rows: list[Row]) -> None:
-        row = max(rows, key=itemgetter(0), default=(None,) * 4)
+        row = max(rows, key=itemgetter(0), default=(None,) * 6)
         self.format, self.fence, self.store_id = row[0], as_fence(row), row[3]
+        self.policy_mark, self.server_time = row[4:] or (None, None)
 
     def drop_store(self) -> None:
         self.change_schema([f"DROP TABLE IF EXISTS {name}" for name in metadata.tables])

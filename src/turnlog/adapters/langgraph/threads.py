@@ -29,7 +29,7 @@ from turnlog.adapters.langgraph.values import Packer
 from turnlog.adapters.langgraph.writing import PendingCheckpoint, PendingWrites
 from turnlog.errors import ConflictError, ErasedError
 from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
-from turnlog.sessions.states.reading import MAIN_GROUP, SavedStates, StateKey
+from turnlog.sessions.states.reading import MAIN_GROUP, SavedStates, StateContent, StateKey
 from turnlog.sessions.states.writing import StateWriter
 
 _LISTED_AT_ONCE = 20
@@ -105,7 +105,7 @@ class GraphThreads:
     async def _save(
         self, run: GraphRun, config: RunnableConfig, pending: PendingCheckpoint | PendingWrites
     ) -> list[str]:
-        def save(states: StateWriter) -> list[str]:
+        def save(states: StateWriter, content: StateContent) -> list[str]:
             # LangGraph would drop the answer, and begin a new conversation.
             if run.resumes_nothing and not states.has_any:
                 raise ConflictError(
@@ -125,8 +125,8 @@ class GraphThreads:
         terms = handle.own_terms(_name(config, self._actor_key))
         # The checkpoints that the run may have begun with
         places = {_place(config), (pending.key.group, None), (MAIN_GROUP, None)}
-        content = await handle.mask_state(pending.content(), partial(reading.stored_values, places))
-        return await handle.write_states(save, terms)
+        earlier = partial(reading.stored_values, places)
+        return await handle.save_state(pending.content(), earlier, save, terms)
 
     async def search(
         self,

@@ -205,7 +205,7 @@ class Compaction:
         everything = args.get("store") is not False and len(covered) == len(whole.items)
         usable = response_id if everything else None
         # The server's copy of a conversation is neither redacted nor masked.
-        differs = whole.head.redactions or caller.handle.has_a_mask
+        differs = whole.head.redactions or await caller.handle.finds_a_mask()
         vouched_for = self._last.id is None and not self._hidden[0] and not differs
         request = CompactionRequest(
             [whole.items[index] for index in covered],

@@ -108,7 +108,7 @@ class SessionHooks:
 
     async def as_the_sdk_expects(self, handle: SessionHandle, stored: list[Any]) -> list[Any]:
         """Returns items unmasked if the Runner is looking for a write of its own among them."""
-        if not handle.has_a_mask or not (wanted := private.items_looked_for()):
+        if not (wanted := private.items_looked_for()) or not await handle.finds_a_mask():
             return stored
         await handle.encode(wanted)
         return handle.unmasked(stored)

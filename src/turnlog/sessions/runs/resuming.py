@@ -12,6 +12,7 @@ from turnlog.format import items
 from turnlog.format.kinds import where
 from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Log
+from turnlog.log.stored_policy import in_force
 from turnlog.sessions.runs import reading
 from turnlog.sessions.runs.reading import Pause
 from turnlog.sessions.writer_memory import WriterMemory
@@ -157,7 +158,7 @@ def _stored_items(log: Log) -> dict[int, Any]:
 def _position(log: Log, messages: Sequence[Any], stored: Sequence[Any]) -> int | None:
     """Finds the newest of `messages` that is among the `stored` items, masked or not."""
     positions = {speaker_and_text(each): n for n, each in enumerate(stored)}
-    mask = log.backend.policy.mask
+    mask = in_force(log.backend, log.transaction).masking.mask
     for message in reversed(messages):
         found = positions.get(speaker_and_text(message))
         if found is None and mask:
@@ -170,7 +171,7 @@ def _position(log: Log, messages: Sequence[Any], stored: Sequence[Any]) -> int |
 def _originals(log: Log, known: list[Any], stored: dict[int, Any]) -> dict[int, bytes]:
     """Pairs the redacted items with the `known` ones that the session lacks, newest first."""
     texts, redacted = set(map(speaker_and_text, stored.values())), log.replacements()
-    if mask := log.backend.policy.mask:
+    if mask := in_force(log.backend, log.transaction).masking.mask:
         known = [each if speaker_and_text(each) in texts else mask.item(each) for each in known]
     lost, still_known = defaultdict[object, list[Any]](list), set(map(speaker_and_text, known))
     for item in known:

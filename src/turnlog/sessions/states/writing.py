@@ -53,7 +53,7 @@ class StateWriter(SavedStates):
         pool: ItemPool | None = None,
         uses: Sequence[int] = (),
     ) -> int:
-        """Saves a state, and returns its version. `content` must have been through the mask.
+        """Saves a state, and returns its version. `content` comes from the handle's `save_state`.
 
         `listed` becomes the session's list, and new items get their ids for it from `pool`. `uses`
         are the versions of earlier states that `form` refers to by index.
@@ -62,7 +62,7 @@ class StateWriter(SavedStates):
         return self.version
 
     def save_result(self, key: StateKey, form: object, content: StateContent) -> None:
-        """Adds to the state with this key. `content` must have been through the mask."""
+        """Adds to the state with this key. `content` comes from the handle's `save_state`."""
         self._save("result", key, {"form": form}, content, None, None)
 
     def prune(self, doomed: Collection[int]) -> None:
