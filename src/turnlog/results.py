@@ -284,6 +284,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     absent: list[str] = []  # as in Witnessed
     alarms: list[str] = []
     quarantined: list[str] = []  # the uids of a subject's sessions that had to be left out
+    withheld: list[str] = []  # likewise, as the database is behind its anchor
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -523,6 +524,7 @@ class Exported(Struct, frozen=True, kw_only=True):
     sessions: int
     records: int
     quarantined: list[str]
+    withheld: list[str] = []  # left out too, as the database is behind its anchor
 
 
 class Finding(Struct, frozen=True, kw_only=True):

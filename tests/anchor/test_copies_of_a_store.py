@@ -41,7 +41,9 @@ def test_a_copy_that_nobody_detached_adds_nothing(site, staging, is_configured_a
 
 
 @pytest.mark.parametrize("is_configured_alike", [False, True])
-def test_a_detached_copy_and_its_original_leave_each_other_alone(site, staging, is_configured_alike):
+def test_a_detached_copy_and_its_original_leave_each_other_alone(
+    site, staging, is_configured_alike
+):
     site.open()
     site.add("theirs")
     site.store.hold("chat")

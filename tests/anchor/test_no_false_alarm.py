@@ -260,7 +260,9 @@ def test_the_environment_names_an_anchor_and_the_store_remembers_it(place, tmp_p
     assert b"environment" not in place.stored_bytes()
 
 
-@pytest.mark.parametrize("given", ["", " ", "s3:/bucket", "s3://", "https://example.com/a", 7, True])
+@pytest.mark.parametrize(
+    "given", ["", " ", "s3:/bucket", "s3://", "https://example.com/a", 7, True]
+)
 def test_a_location_that_is_no_folder_or_bucket_is_refused(tmp_path, given):
     with pytest.raises((ValueError, TypeError), match="s3://"):
         Store(tmp_path / "store.db", key=KEY, anchor=given)

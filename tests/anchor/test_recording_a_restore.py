@@ -204,7 +204,9 @@ def test_a_graph_goes_on_after_a_repeated_redaction(sqlite_site, state):
 async def test_a_used_approval_cannot_be_used_again(site):
     def run(store, method, *input, answers, **options):
         config, session = RunConfig(tracing_disabled=True), store.session("chat")
-        return method(support_agent(*answers), *input, session=session, run_config=config, **options)
+        return method(
+            support_agent(*answers), *input, session=session, run_config=config, **options
+        )
 
     await run(site.store, Runner.run, "Refund secret", answers=[call("refund", order="A1")])
     [waiting] = await site.store.session("chat").pending()

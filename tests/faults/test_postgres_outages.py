@@ -2,7 +2,7 @@ import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import psycopg
@@ -10,9 +10,9 @@ import pytest
 from sqlalchemy import make_url
 
 import throwaway_postgres
-from support import rounds, said
+from support import eventually, rounds, said
 from support.proxy import proxy_to
-from turnlog import Store, UnavailableError, generate_key
+from turnlog import Store, TamperError, UnavailableError, generate_key
 
 
 @pytest.mark.parametrize(
@@ -135,3 +135,29 @@ def test_a_synchronous_standby_takes_over(cluster, attempt):
             standby.run("pg_ctl", "promote", "--wait")
             wait_for_writes()
             assert store.verify(checkpoint=checkpoint)
+
+
+def test_a_failover_that_loses_an_erasure_does_not_bring_the_session_back(cluster, tmp_path):
+    with throwaway_postgres.cluster(durable=False, standby_of=cluster) as standby:
+        url = standby.url.removesuffix("/postgres") + f",127.0.0.1:{cluster.port}/postgres"
+        key = generate_key()
+        with Store(url, key=key, anchor=tmp_path / "anchor", upkeep=False) as store:
+            for name in ("erased", "stays"):
+                store.session(name).sync.add_items(said(name))
+            eventually(lambda: _sessions_on(standby) == 2)
+            standby.run("pg_ctl", "promote", "--wait")  # It hears of nothing more.
+            with Store(cluster.url, key=key) as another_host:
+                another_host.erase("erased")
+            cluster.crash()
+            with pytest.raises(TamperError, match="withheld"):
+                store.session("erased").sync.get_items()
+            assert store.session("stays").sync.get_items() == said("stays")
+            with Store(standby.url, key=key) as operator:
+                assert [each.kind for each in operator.record_restore().repeated] == ["erase"]
+            assert store.hold("stays")
+            assert store.verify()
+
+
+def _sessions_on(server):
+    with psycopg.connect(server.url) as connection, suppress(psycopg.errors.UndefinedTable):
+        return connection.execute("SELECT count(*) FROM turnlog_sessions").fetchone()[0]

@@ -228,5 +228,6 @@ def _file(path: str | None) -> str | IO[bytes]:
 
 def _tell(context: Context, file: str | IO[bytes], result: Evidence | Exported, said: str) -> None:
     said += "".join(f" Left out {uid}: quarantined." for uid in result.quarantined)
+    said += "".join(f" Left out {uid}: withheld after a restore." for uid in result.withheld)
     sys.stdout.flush()
     context.done(result, said) if isinstance(file, str) else output.note(said)

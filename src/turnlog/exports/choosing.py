@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import Any
 
 from turnlog import arguments
-from turnlog.errors import ConflictError, QuarantinedError, TamperError, damaged
+from turnlog.errors import ConflictError, QuarantinedError, TamperError, WithheldError, damaged
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
@@ -83,7 +83,7 @@ def to_prove(
     def refuse(uid: bytes, error: TamperError) -> None:
         if isinstance(error, NoSessionError):
             raise ValueError(f"No session has the uid {uid.hex()}.")
-        if isinstance(error, QuarantinedError):
+        if isinstance(error, QuarantinedError) and not isinstance(error, WithheldError):
             raise ValueError(f"Session {uid.hex()} is quarantined, so it cannot be proved.")
         raise error
 
@@ -106,6 +106,7 @@ def to_prove(
         )
         if not (found := set(theirs)):
             where = " out of quarantine" if choice.problems.quarantined else ""
+            where += " that is not withheld" * bool(choice.problems.withheld)
             raise ValueError(f"The subject has no session{where}.")
         chosen |= found
     if not chosen:

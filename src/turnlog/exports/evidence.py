@@ -106,6 +106,7 @@ class EvidenceBundle(ExportFormat):
             absent=absent,
             alarms=alarms,
             quarantined=spooled.choice.problems.quarantined,
+            withheld=spooled.choice.problems.withheld,
         )
 
     def _lines(self, spooled: Spooled) -> Iterator[bytes]:

@@ -148,8 +148,12 @@ def export(
         spooled.check_unchanged(backend)
     form.put_on_record(backend, terms, spooled)
     outbox.file.writelines(pieces)
-    quarantined = choice.problems.quarantined
-    return Exported(sessions=spooled.sessions, records=spooled.records, quarantined=quarantined)
+    return Exported(
+        sessions=spooled.sessions,
+        records=spooled.records,
+        quarantined=choice.problems.quarantined,
+        withheld=choice.problems.withheld,
+    )
 
 
 class _Rendered(msgspec.Struct, array_like=True):

@@ -40,6 +40,8 @@ def filling(backend: Backend, only: Sequence[Index] | None = None) -> Iterator[i
         return len(leaves)
 
     database, done = backend.database, 0
+    if backend.missing.withholds_any:  # Their rows would say for good that they were unreadable.
+        return
     behind = [each for each in only or _INDEXES if database.read(partial(next_leaves, each, 1))]
     while behind:
         added = {each: database.write([locks.INDEX], partial(add, each)) for each in behind}
@@ -86,6 +88,6 @@ def rebuild_session(backend: Backend, uid: bytes) -> None:
 
         return backend.database.write([locks.INDEX], job)
 
-    for index in _INDEXES:
+    for index in () if backend.missing.withholds(uid) else _INDEXES:
         for _ in paging.keyset(partial(rebuild_page, index), 0, paging.ROWS, lambda leaf: leaf[2]):
             pass

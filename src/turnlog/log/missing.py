@@ -25,6 +25,10 @@ class Missing(NamedTuple):
     policy: dict[str, Any] | None = None  # likewise
     is_destroyed: bool = False  # The whole store was, so every session is withheld.
 
+    @property
+    def withholds_any(self) -> bool:
+        return bool(self.withheld or self.is_destroyed)
+
     def withholds(self, uid: bytes) -> bool:
         return uid in self.withheld or (self.is_destroyed and uid != ADMIN_UID)
 

@@ -6,7 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
-from turnlog.errors import IncompleteError, QuarantinedError, TamperError, what_is_wrong
+from turnlog.errors import (
+    IncompleteError,
+    QuarantinedError,
+    TamperError,
+    WithheldError,
+    what_is_wrong,
+)
 from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.backend import Backend
@@ -129,11 +135,13 @@ class Problems:
         self._on_problem = on_problem
         self._found: dict[bytes, Problem] = {}
         self.quarantined: list[str] = []  # They are no problem, as their damage is on record.
+        self.withheld: list[str] = []  # Nor are these, which await `record_restore`.
 
     def add(self, uid: bytes, error: TamperError) -> None:
         """Names a session once. Call it outside any job, as `on_problem` is the user's code."""
         if isinstance(error, QuarantinedError):
-            self.quarantined.append(uid.hex())
+            is_withheld = isinstance(error, WithheldError)
+            (self.withheld if is_withheld else self.quarantined).append(uid.hex())
         elif uid not in self._found:
             what = what_is_wrong(error)
             self._found[uid] = Problem(uid=uid.hex(), version=None, session_id=None, what=what)

@@ -89,7 +89,7 @@ class StoreAnchor:
 
     @property
     def is_late(self) -> bool:
-        return self.failure is not None
+        return bool(self.failure or (self._sight and self._sight.reading.away))
 
     def keep_up(self, backend: Backend, *, closing: bool = False) -> None:
         try:
@@ -162,7 +162,10 @@ class StoreAnchor:
                 sight = sight._replace(reading=sight.reading._replace(standing=earlier))
             self._take(backend, sight, read)
             self._disconnections = disconnections
-            database.is_in_doubt = self.is_behind or database.disconnections != disconnections
+            # A read-only store has no upkeep that would look again.
+            is_blind = bool(sight.reading.away and database.read_only)
+            is_cut = database.disconnections != disconnections
+            database.is_in_doubt = self.is_behind or is_blind or is_cut
         return sight
 
     def reading(self, backend: Backend, setting: Setting, read: Read) -> Reading:
@@ -217,7 +220,8 @@ class StoreAnchor:
             database.read_here_in_doubt,
             self._disconnections == database.disconnections,
         )
-        if not (sight and is_connected and read(_checkpoint) == sight.checkpoint):
+        is_recent = sight and time.monotonic() - sight.began < LOOK_EVERY
+        if not (sight and is_recent and is_connected and read(_checkpoint) == sight.checkpoint):
             self.look(backend, read)
 
     def _needs_a_look(self, backend: Backend) -> bool:
@@ -231,7 +235,7 @@ class StoreAnchor:
             return bool(checkpoint and _is_due(checkpoint, newest))
 
         sight, searched = self._sight, self._searched
-        if not sight or self.failure or time.monotonic() - sight.began > LOOK_EVERY:
+        if not sight or self.is_late or time.monotonic() - sight.began > LOOK_EVERY:
             return True
         newest = sight.reading.standing.newest
         if sight.reading.setting.location and self.may_add(backend, sight):

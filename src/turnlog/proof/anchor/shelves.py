@@ -139,7 +139,7 @@ class Bucket:
         try:
             if self._client is None:
                 waits = dict.fromkeys(("connect_timeout", "read_timeout"), _SECONDS_FOR_A_REQUEST)
-                config = Config(**waits, retries={"total_max_attempts": 1})
+                config = Config(**waits, retries={"total_max_attempts": 2, "mode": "standard"})
                 self._client = boto3.Session().client("s3", config=config)
             key, began = f"{self._prefix}/{name}".lstrip("/"), time.monotonic()
             reply = getattr(self._client, operation)(Bucket=self._bucket, Key=key, **options)
