@@ -29,7 +29,7 @@ from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.api.session import Session
 from turnlog.api.telemetry import all_observed
-from turnlog.compliance import erase, guards
+from turnlog.compliance import erase, guards, policy
 from turnlog.compliance.guards import Act
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
 from turnlog.compliance.keeping import KeepActors, Keeper
@@ -61,6 +61,7 @@ from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.open import NoSessionError, open_admin_log, read_by_uid
 from turnlog.log.scan import OnProblem
+from turnlog.log.stored_policy import masked_now
 from turnlog.log.upgrade import migrate_destination, migrate_on_opening, upgrade
 from turnlog.proof.anchor.anchor import StoreAnchor
 from turnlog.proof.anchor.findings import verdict
@@ -91,6 +92,7 @@ from turnlog.results import (
     Hold,
     Imported,
     Match,
+    PolicyChange,
     Problem,
     Progress,
     Rebuilt,
@@ -99,6 +101,7 @@ from turnlog.results import (
     Rotation,
     Scrubbed,
     SessionInfo,
+    StoredPolicy,
     StoreRedaction,
     Upgrade,
     Witnessed,
@@ -608,7 +611,7 @@ class Store:
             self._open(),
             self._terms(actor, reason),
             matcher_for(pattern, ignore_case),
-            self._backend.policy.masked(arguments.text(replacement, "replacement")),
+            masked_now(self._backend, arguments.text(replacement, "replacement")),
             arguments.left_out_or_name(subject, "subject"),
             dry_run,
             progress,
@@ -727,6 +730,31 @@ class Store:
     def retention_allows(self) -> list[str]:
         """Returns the calls that may pass the minimum retention."""
         return self._open().database.read(partial(guards.retention, self._backend)).allow
+
+    # The policy
+
+    def set_policy(
+        self,
+        *,
+        masks: Iterable[str] | EllipsisType = ...,
+        require_subject: bool | EllipsisType = ...,
+        expire_after: timedelta | EllipsisType | None = ...,
+        force: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> PolicyChange:
+        """Changes the given fields of the policy, which every process obeys from its next write.
+
+        Taking a protection away needs `force`. So does setting or shortening `expire_after`,
+        which takes effect a day later.
+        """
+        fields = policy.checked_fields(masks, require_subject, expire_after)
+        terms, force = self._terms(actor, reason), arguments.flag(force, "force")
+        return policy.set_policy(self._open(), terms, fields, force=force)
+
+    def policy(self) -> StoredPolicy:
+        """Returns the policy that is kept in the store."""
+        return policy.stored_policy(self._open())
 
     # Import and export
 
@@ -1011,6 +1039,8 @@ class AsyncStore:
     set_retention = _awaited(Store.set_retention)
     retention = _awaited(Store.retention, writes=False)
     retention_allows = _awaited(Store.retention_allows, writes=False)
+    set_policy = _awaited(Store.set_policy)
+    policy = _awaited(Store.policy, writes=False)
     scrub = _awaited(Store.scrub)
     rotate_key = _awaited(Store.rotate_key)
 

@@ -22,6 +22,7 @@ from turnlog.log.backend import RECHECK_SECONDS, Backend
 from turnlog.log.cache import Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.store_row import store_row
+from turnlog.log.stored_policy import masked_now
 from turnlog.log.upgrade import migrate_on_opening
 from turnlog.proof.anchor.anchor import StoreAnchor
 from turnlog.proof.anchor.shelves import Shelves, checked_location
@@ -124,8 +125,7 @@ class Tenants(TenantsBase, ForkAware):
     ) -> Destroyed:
         """Removes a tenant's keyring and all its rows, and returns a signed statement of that."""
         reason = arguments.reason(reason)
-        masked = self._mask.data(reason) if self._mask else reason
-        act = Act("destroy", Terms(arguments.actor(actor), masked), dry_run)
+        actor = arguments.actor(actor)
         database = self._connect(name, create=False)
         if database.system == "sqlite" and database.read_format() is None:
             database.drop()  # An earlier call was cut off before it removed the empty file.
@@ -133,7 +133,9 @@ class Tenants(TenantsBase, ForkAware):
         if (fence := database.read_as_stored(stored_fence)) and fence.state == COPYING:
             database.passes = fence
         database.read_only = dry_run and database.awaits_upgrade  # so that it is not migrated
-        result = destroy(self._backend(name, database), name, act)
+        backend = self._backend(name, database)
+        terms = Terms(actor, reason and masked_now(backend, reason))  # The statement has it too.
+        result = destroy(backend, name, Act("destroy", terms, dry_run))
         with self._lock:
             store = None if dry_run else self._stores.pop(name, None)
         if store:

@@ -2,13 +2,25 @@
 
 import click
 
-from turnlog.cli import audit, browse, change, find, holds, moving, prove, restore, runs, setup
+from turnlog.cli import (
+    audit,
+    browse,
+    change,
+    find,
+    holds,
+    moving,
+    policy,
+    prove,
+    restore,
+    runs,
+    setup,
+)
 from turnlog.cli.context import JSON_OPTION, STORE_OPTIONS, Program
 from turnlog.cli.serve import serve
 
-_MODULES = setup, moving, browse, runs, find, audit, change, holds, prove, restore
+_MODULES = setup, moving, browse, runs, find, audit, change, holds, policy, prove, restore
 TASKS = {
-    "Set up": "keygen init schema upgrade serve",
+    "Set up": "keygen init schema upgrade policy serve",
     "Read conversations": "ls show log diff runs calls",
     "Find out who did what": "grep blame audit erasures admin-log feed",
     "Change a conversation": "revert fork",

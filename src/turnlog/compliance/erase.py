@@ -169,6 +169,16 @@ def expire(
     return _erase_all(backend, act, keeper, candidates(), verdict, progress)
 
 
+def expire_chosen(
+    backend: Backend,
+    act: Act,
+    sessions: Iterable[tuple[bytes, bytes | None]],
+    is_due: Callable[[Log], bool],
+) -> Erasure:
+    """Erases those of the sessions, each a uid and a lookup, that are due under their locks."""
+    return _erase_all(backend, act, Keeper(None), map(_Candidate._make, sessions), is_due, None)
+
+
 def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
     """Frees the id of an erased session, so that a new one can have it."""
 

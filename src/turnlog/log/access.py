@@ -15,6 +15,7 @@ from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Details, Log
 from turnlog.log.open import open_admin_log, open_by_uid
+from turnlog.log.stored_policy import masked_act
 from turnlog.runtime.calls import BLOCKING, Call, Waiter, run_blocking
 from turnlog.storage.transaction import Transaction
 
@@ -140,6 +141,7 @@ def _record_once(
     """Returns the time of the record, which may be an earlier one that says the same."""
     admin, now = open_admin_log(backend, transaction), times.now()
     details = {**details, "actor": _actor(backend, transaction, uid, details["actor"])}
+    details = masked_act(admin, kind, details)  # as the earlier records have them
     said, period = {k: v for k, v in details.items() if v is not None}, now // FOLDED_FOR
     current = list(_in_slots(admin, kind, uid, period))
     earlier = [*_in_slots(admin, kind, uid, period - 1), *current]

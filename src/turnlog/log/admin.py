@@ -18,6 +18,7 @@ from turnlog.log.append import Draft, Terms, append, record
 from turnlog.log.backend import Backend
 from turnlog.log.log import Details, Log
 from turnlog.log.open import belongs_to, open_admin_log
+from turnlog.log.stored_policy import masked_act
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
 
@@ -40,7 +41,7 @@ def record_about(
 ) -> None:
     """Appends an act on one session. Erasing that session takes its reason and `private` keys."""
     given = {key: value for key, value in details.items() if value is not None}
-    stored = closed(admin, target, given, ("reason", *private))
+    stored = closed(admin, target, masked_act(admin, kind, given), ("reason", *private))
     append(admin, Draft(kind, details=stored, header={"target": target, **header}))
 
 

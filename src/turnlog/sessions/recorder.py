@@ -29,6 +29,8 @@ from turnlog.log.append import Draft, append, extend_claim
 from turnlog.log.details import edited
 from turnlog.log.log import Details, Log
 from turnlog.log.open import write_call
+from turnlog.log.policy import Masking
+from turnlog.log.stored_policy import check_masks, in_force
 from turnlog.results import Usage
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions.handle import SessionHandle
@@ -130,6 +132,9 @@ class Recorder:
 
     async def call(self, request: ModelRequest) -> int:
         """Commits a request that is about to be sent, and returns the call's id."""
+        return await self.handle.under_masks(partial(self._call, request))
+
+    async def _call(self, request: ModelRequest, masking: Masking) -> int:
         run = self._run
         sent = await self.handle.encode(request.input, masked=False)
         encoded = await self.handle.mask_items(sent, are_history=True)
@@ -148,9 +153,9 @@ class Recorder:
             left = log.without_destroyed_text(encoded)
             details = {**facts, "setup": stored, **refer(log, left, earlier)}
             details |= {} if left == encoded else {"redacted": True}
-            return run.append(log, "call", details).version
+            return run.append(log, "call", details, masked_with=masking).version
 
-        return await self._write(job)
+        return await self._write(job, masking)
 
     def reply(self, call: int, reply: ModelReply) -> None:
         """Notes what came of a call. It does not wait."""
@@ -178,6 +183,9 @@ class Recorder:
         """Stores the run's state and gives up the claim. If it raises, the run has not ended."""
         if not self._run.takes_the_claim:
             raise ValueError("Only a run with a claim can pause, or a tool could run twice.")
+        await self.handle.under_masks(partial(self._pause, state))
+
+    async def _pause(self, state: PausedState, masking: Masking) -> None:
         encoded = await self.handle.encode(state.items, masked=False)
         encoded = await self.handle.mask_items(encoded, are_history=True)
         masked = await self._masked("pause", state.details())
@@ -196,7 +204,7 @@ class Recorder:
                 )
             self._run.finish(log, "pause", left | refer(log, log.without_destroyed_text(encoded)))
 
-        await self._write(job)
+        await self._write(job, masking)
 
     async def end(self, outcome: RunOutcome, error: str | None = None) -> None:
         """Records the end and gives up the claim. What the mask refuses is left out."""
@@ -222,8 +230,10 @@ class Recorder:
             details = await self.handle.call(partial(self._run.mask, kind, details))
         return details
 
-    async def _write(self, job: Callable[[Log], T]) -> T:
+    async def _write(self, job: Callable[[Log], T], masked_with: Masking | None = None) -> T:
         def after_the_notes(log: Log) -> T:
+            if masked_with:
+                check_masks(log, masked_with)
             log.memory = self._run.memory  # The caller may be within another run.
             self._run.catch_up(log)
             return job(log)
@@ -271,6 +281,7 @@ class _Note(msgspec.Struct, eq=False):
     kind: str
     details: Details
     is_masked: bool = False
+    masked_with: Masking | None = None
     event: StoredEvent | None = None  # once a transaction has taken it, which may yet fail
 
 
@@ -394,7 +405,7 @@ class _OpenRun(ActiveRun):
     async def prepare_write(self, waiter: Waiter) -> None:
         if not self.has_begun:
             await self.begin(waiter)
-        if self.handle.has_a_mask and not all(note.is_masked for note in list(self._notes)):
+        if not all(note.is_masked for note in list(self._notes)):
             await waiter.call(self._mask_notes)
         if error := self._mask_error:
             self._mask_error = None
@@ -403,14 +414,16 @@ class _OpenRun(ActiveRun):
     def mask(self, kind: str, details: Details) -> Details:
         """Blocks, and masks a record. It returns the same object if the mask changes nothing."""
         handle = self.handle
-        assert handle.backend.policy.mask
-        mask = handle.backend.policy.mask.sparing(lambda: map(items.decode, handle.stored_items(0)))
+        if not (mask := handle.backend.policy.mask):
+            return details
+        mask = mask.sparing(lambda: map(items.decode, handle.stored_items(0)))
         masked = edited(kind, plain := _plain(details), mask.item, mask.data)
         return details if masked == plain else masked
 
     def _mask_notes(self) -> None:
         with self._masking:
             for note in [each for each in list(self._notes) if not each.is_masked]:
+                note.masked_with = self.handle.backend.policy.last.masking
                 try:
                     self._make_ready(note, self.mask(note.kind, note.details))
                 except Exception as error:
@@ -427,10 +440,17 @@ class _OpenRun(ActiveRun):
 
     # Writing, on the store's threads
 
-    def append(self, log: Log, kind: str, details: Details, claimed_until: int = 0) -> StoredEvent:
+    def append(
+        self,
+        log: Log,
+        kind: str,
+        details: Details,
+        claimed_until: int = 0,
+        masked_with: Masking | None = None,
+    ) -> StoredEvent:
         """Appends one record. If the run has no claim, the record's header names the run."""
         draft, version = Draft(kind, details=details), log.head.version + 1
-        draft.claimed_until = claimed_until
+        draft.claimed_until, draft.masked_with = claimed_until, masked_with
         if not self.takes_the_claim:
             run = self._first.version if self._first else version
             draft.header["operation"] = reading.run_mark(run, version)
@@ -467,7 +487,11 @@ class _OpenRun(ActiveRun):
         notes = list(takewhile(attrgetter("is_masked"), list(self._notes)))
         for note in notes:
             if not _holds(log, note.event):
-                note.event = self.append(log, note.kind, note.details)
+                masking = in_force(log.backend, log.transaction).masking
+                # Not left to `append`, as an answer is matched with its item in its masked form.
+                if (mask := masking.named) and note.masked_with is not masking:
+                    self._make_ready(note, edited(note.kind, note.details, mask.item, mask.data))
+                note.event = self.append(log, note.kind, note.details, masked_with=masking)
 
         def forget() -> None:
             while self._notes and self._notes[0] in notes:

@@ -14,7 +14,7 @@ from turnlog.errors import ReadOnlyError, TurnlogError, UnavailableError, damage
 from turnlog.runtime.calls import TRY_AGAIN, BlockedError
 from turnlog.storage import schema
 from turnlog.storage.database import Database, DisconnectedError, Leftovers
-from turnlog.storage.fence import STATE
+from turnlog.storage.fence import STATE_FOR_A_WRITE
 from turnlog.storage.locks import FENCE, MIGRATION
 from turnlog.storage.postgres import scrubbing
 from turnlog.storage.postgres.transaction import PostgresTransaction, lock_number
@@ -107,7 +107,7 @@ class Postgres(Database):
         with self._connection(writing=True) as transaction:
             transaction.lock_space = space
             if self.store_id and MIGRATION not in locks:
-                transaction.set_state(transaction.after(begin, STATE))
+                transaction.set_state(transaction.after(begin, STATE_FOR_A_WRITE))
             else:
                 transaction.command(begin)
             yield transaction
