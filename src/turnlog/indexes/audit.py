@@ -72,10 +72,12 @@ class AuditIndex(Index):
     def check(self, session: CheckedSession) -> IndexCheck:
         return _AuditCheck(session)
 
-    def check_table(self, reader: Reader, leaves: int) -> list[str]:
+    def check_table(self, reader: Reader, leaves: int, positions: range) -> list[str]:
         """Requires a row for every leaf up to the index's end."""
-        [(count, lowest, highest)] = reader.rows(index_queries.AUDIT_EXTENT)
-        if count and not (lowest == 1 and highest == count <= leaves):
+        first, last = positions.start, positions.stop - 1
+        [(count,)] = reader.rows(index_queries.AUDIT_COUNT, first=first, last=last)
+        end = self._end_within(reader, leaves)
+        if end is None or count != len(range(first, min(last, end) + 1)):
             return ["its audit index has gaps, or rows that no sealed event accounts for"]
         return []
 

@@ -112,10 +112,23 @@ class Index(ABC):
             raise damaged(f"{self.name} has a malformed row")
         return end or 0
 
-    def check_table(self, reader: Reader, leaves: int) -> list[str]:
-        """Returns the problems that belong to no session, in a store with so many leaves."""
-        [(strays,)] = reader.rows(self.table.strays)
-        return [f"{self.name} has rows that no sealed event accounts for"] * bool(strays)
+    def check_table(self, reader: Reader, leaves: int, positions: range) -> list[str]:
+        """Returns the problems that belong to no session, in a store with so many leaves.
+
+        It reads through no more of the table than `positions`.
+        """
+        [(strays,)] = reader.rows(self.table.strays, first=positions.start, last=positions.stop - 1)
+        if strays or self._end_within(reader, leaves) is None:
+            return [f"{self.name} has rows that no sealed event accounts for"]
+        return []
+
+    def _end_within(self, reader: Reader, leaves: int) -> int | None:
+        """Returns the index's last position, or None if it has a row outside the tree."""
+        [(start,)], [(end,)] = reader.rows(self.table.start), reader.rows(self.table.end)
+        if start is None:
+            return 0
+        are_numbers = isinstance(start, int) and isinstance(end, int)
+        return end if are_numbers and start >= 1 and end <= leaves else None
 
     def lacking(self, reader: Reader) -> Iterator[Leaves]:
         """Yields the leaves that the index has not reached yet, a batch at a time."""

@@ -41,11 +41,13 @@ def put(
 
 def destroy(transaction: Transaction, uid: bytes, ids: Iterable[int]) -> None:
     """Empties these ciphertexts. Their rows stay, and still name the events that stored them."""
+    transaction.destroys = True
     transaction.write(queries.EMPTY_CONTENT, [{"of": uid, "at": each} for each in ids])
 
 
 def destroy_all(transaction: Transaction, uid: bytes) -> None:
     """Deletes all of a session's ciphertexts, and the key that opens any copy of them."""
+    transaction.destroys = True
     transaction.write(queries.DELETE_CONTENTS, [{"uid": uid}])
     transaction.write(queries.DESTROY_KEY, [{"of": uid}])
 

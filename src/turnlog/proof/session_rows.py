@@ -93,6 +93,40 @@ class StoredRows:
         return self._transaction.rows(query, uid=self.uid, **values)
 
 
+class PinnedRows(StoredRows):
+    """Reads a session as it was in one short snapshot, and its pieces later through `reader`.
+
+    It leaves out the events and seals that came since. It cannot undo a destruction.
+    """
+
+    def __init__(
+        self, snapshot: Reader, reader: Reader, uid: bytes, indexes: Sequence[Index]
+    ) -> None:
+        self._pinned: dict[Query, list[Row]] = {}
+        super().__init__(snapshot, uid, indexes)
+        for query in (queries.SESSION_ROW, queries.HEAD_ROW, queries.LAST_LEAF):
+            with suppress(TamperError):  # The replay then meets it again, and reports it.
+                self._pinned[query] = snapshot.rows(query, uid=uid)
+        [(self._last,)] = snapshot.rows(queries.LAST_VERSION, uid=uid)
+        self._transaction = reader
+
+    def events(self) -> Iterator[Sequence[Row]]:
+        def is_after(row: Row, version: object) -> bool:
+            return isinstance(row[0], int) and isinstance(version, int) and row[0] > version
+
+        sealed = self.last_sealed() or 0
+        for rows in super().events():
+            known = [row for row in rows if not is_after(row, self._last or 0)]
+            yield [(*row[:-1], None) if is_after(row, sealed) else row for row in known]
+            if len(known) < len(rows):
+                return
+
+    def _rows(self, query: Query, **values: object) -> list[Row]:
+        if query in self._pinned:
+            return self._pinned[query]
+        return super()._rows(query, **values)
+
+
 @dataclass
 class HeldRows:
     """Holds a whole session in memory. It needs no database, so another process can check it."""

@@ -1,5 +1,6 @@
-"""Hashes the whole sealed tree again from its leaves."""
+"""Hashes the sealed tree again from its leaves: all of it, or a range."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 
 from turnlog.errors import TamperError, UnavailableError, what_is_wrong
@@ -11,21 +12,34 @@ from turnlog.storage import audit_queries as queries
 from turnlog.storage.query import Row, Values
 from turnlog.storage.transaction import Reader
 
+_STRAYS = "the sealed tree has leaves or nodes that do not belong in it"
+
 
 class Rehash:
-    """Yields the tree's nodes a batch at a time, and notes its root at each of `sizes`."""
+    """Yields the tree's nodes a batch at a time, and notes its root at each of `sizes`.
 
-    def __init__(self, transaction: Reader, sizes: set[int]) -> None:
+    It goes on from `start`, and stops after the position `last`.
+    """
+
+    def __init__(
+        self,
+        transaction: Reader,
+        sizes: set[int],
+        start: Frontier | None = None,
+        last: float = math.inf,
+    ) -> None:
         self._transaction = transaction
-        self._sizes = sizes
-        self.frontier = Frontier()
-        self.roots = {0: self.frontier.root()}
+        self._sizes, self._last = sizes, last
+        self.frontier = start or Frontier()
+        self.roots = {self.frontier.size: self.frontier.root()}
         self.first_gap: int | None = None
 
     def __iter__(self) -> Iterator[list[Values]]:
         for rows in _leaves_after(self._transaction, self.frontier.size):
             nodes: list[Values] = []
             for row in rows:
+                if self.frontier.size >= self._last:
+                    break
                 if row[0] != self.frontier.size + 1:
                     self.first_gap = self.frontier.size + 1
                     return
@@ -33,6 +47,8 @@ class Rehash:
                 if row[0] in self._sizes:
                     self.roots[row[0]] = self.frontier.root()
             yield nodes
+            if self.frontier.size >= self._last:
+                return
 
 
 def check_tree(
@@ -63,6 +79,17 @@ def check_tree(
             if rehash.roots.get(supplied.size) != supplied.root:
                 problems.append(tree.diverges(supplied))
     yield problems
+
+
+def check_positions(transaction: Reader, signed: tree.Tree, positions: range) -> list[str]:
+    """Checks the leaves at these positions against the checkpoint, and the nodes against them."""
+    frontier, made = signed.frontier_at(positions.start - 1), set[Row]()
+    for row in signed.leaves(positions.start - 1, len(positions)):
+        made.update(tuple(node.values()) for node in tree.push(frontier, tree.leaf_of(row)))
+    bounds = {"first": positions.start, "last": positions.stop - 1}
+    if made != set(transaction.rows(queries.NODE_RANGE, **bounds)):
+        return ["the sealed tree has a node that differs from its leaves"]
+    return [_STRAYS] if any(transaction.rows(queries.OUTSIDE_TREE, size=signed.size)[0]) else []
 
 
 def unsigned_leaves(
@@ -104,5 +131,5 @@ def _check_nodes(
         first = last - 2 ** differing["level"] + 1
         return [f"the sealed tree's node for positions {first} to {last} differs from its leaves"]
     if (rehash.frontier.size, made) != totals[-2:]:
-        return ["the sealed tree has leaves or nodes that do not belong in it"]
+        return [_STRAYS]
     return []

@@ -11,11 +11,13 @@ from itertools import chain, groupby
 from operator import add
 from typing import NamedTuple
 
+from turnlog.errors import TamperError, what_is_wrong
 from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.format.events import ADMIN_UID, Header
 from turnlog.indexes import registry
 from turnlog.keys.keyring import Keyring, Secrets
+from turnlog.log import state
 from turnlog.log.backend import Backend
 from turnlog.proof.completeness import false_statements
 from turnlog.proof.replay import ClockCheck, ClockNotes, Replay, Scope, only_unsealed
@@ -28,7 +30,7 @@ from turnlog.results import Problem, Progress, Report, store_problem
 from turnlog.runtime.processes import Processes, finished
 from turnlog.storage import audit_queries, queries
 from turnlog.storage.fence import BACKUP, COPYING, DESTROYING, MOVED
-from turnlog.storage.query import Query
+from turnlog.storage.query import Query, Row
 from turnlog.storage.store_state import stored_fence, stored_format
 from turnlog.storage.transaction import Reader
 
@@ -119,7 +121,7 @@ class StoreCheck:
         self._awaited: deque[Future[list[_Finding]]] = deque()
         stored_format(transaction)  # It raises if a newer release has written to the store.
         self._indexes = registry.registered()
-        self._totals = transaction.rows(audit_queries.TOTALS)[0]
+        self._totals: Row = ()
         self._counted = [0] * len(audit_queries.SESSION_TABLES)
         self._total: int | None = None
         self._events = self._sessions = 0
@@ -139,6 +141,7 @@ class StoreCheck:
         only: Collection[bytes] | None = None,
     ) -> Report:
         transaction = self._transaction
+        self._totals = transaction.rows(audit_queries.TOTALS)[0]
         tree_steps = check_tree(transaction, verifier, checkpoint, self._totals)
         tree_problems: list[str] = []
         if only is None:
@@ -153,17 +156,18 @@ class StoreCheck:
             tree_problems += chain.from_iterable(tree_steps)
             self._collect(leave=0)
         if not tree_problems:
+            leaves = self._totals[-2]
             for index in self._indexes:
-                tree_problems += index.check_table(transaction, self._totals[-2])
+                tree_problems += index.check_table(transaction, leaves, range(1, leaves + 1))
         self._problems[:0] = map(store_problem, tree_problems)
         if only is None:
             tables = zip(audit_queries.SESSION_TABLES, self._counted, self._totals, strict=False)
             for table, counted, total in tables:
                 if counted != total:
-                    what = f"{table.name} has rows with a malformed uid"
-                    self._problems.append(store_problem(what))
+                    self._problems.append(_has_malformed_uid(table.name))
         self._note_limits(checkpoint)
         keyring = self._scope.keyring
+        self._problems += check_state(keyring, transaction) if keyring else []
         attested = check_stored_attestations(
             transaction, keyring, verifier, checkpoint, self._trust
         )
@@ -180,12 +184,20 @@ class StoreCheck:
             existed_by=None if self._problems else attested.existed_by,
         )
 
+    def run_on(self, logs: Sequence[SessionRows], acts: Iterable[Header]) -> list[Problem]:
+        """Checks only these logs, given the acts that reopened or quarantined any session."""
+        for act in acts:
+            self._accept(act)
+        self._start(logs)
+        self._collect(leave=0)
+        return self._problems
+
     def _groups(self, only: Collection[bytes] | None) -> Iterator[Sequence[SessionRows]]:
         if only is not None:
             for uid in sorted({*only} - {ADMIN_UID}):
                 yield [StoredRows(self._transaction, uid, self._indexes)]
             return
-        uids = (uid for uid in _all_uids(self._transaction, self._quarantines) if uid != ADMIN_UID)
+        uids = (uid for uid in all_uids(self._transaction, self._quarantines) if uid != ADMIN_UID)
         for some in paging.batched(uids, paging.ROWS):
             yield from read_ahead(self._transaction, some, self._indexes)
 
@@ -271,8 +283,8 @@ class StoreCheck:
 
     def _check_fence(self, admin: Replay) -> None:
         fence = stored_fence(self._transaction)
-        state = fence and fence.state
-        if state not in (BACKUP, COPYING, DESTROYING, MOVED if admin.has_moved else None):
+        found = fence and fence.state
+        if found not in (BACKUP, COPYING, DESTROYING, MOVED if admin.has_moved else None):
             what = "its fence is missing, or does not agree with its admin log on whether it moved"
             self._problems.append(store_problem(what))
 
@@ -315,17 +327,39 @@ def _events_are(number: int) -> str:
     return "1 event is" if number == 1 else f"{number:,} events are"
 
 
-def _all_uids(transaction: Reader, also: Iterable[bytes]) -> Iterable[bytes]:
+def check_state(keyring: Keyring, transaction: Reader) -> list[Problem]:
+    """Checks the rows that are no events."""
+    try:
+        state.check_all(keyring, transaction)
+    except TamperError as error:
+        return [store_problem(what_is_wrong(error))]
+    return []
+
+
+def malformed_uids(transaction: Reader) -> list[Problem]:
+    """Finds the rows that `all_uids` passes by, without counting any table."""
+    [found] = transaction.rows(audit_queries.MALFORMED_UIDS, empty=b"")
+    tables = zip(audit_queries.SESSION_TABLES, found, strict=True)
+    return [_has_malformed_uid(table.name) for table, has_any in tables if has_any]
+
+
+def _has_malformed_uid(table: str) -> Problem:
+    return store_problem(f"{table} has rows with a malformed uid")
+
+
+def all_uids(
+    transaction: Reader, also: Iterable[bytes], after: bytes = b"", *, page: int | None = None
+) -> Iterable[bytes]:
     """Yields the uids of every table in order, so a session is found by whatever is left of it."""
     merged = heapq.merge(
-        sorted(also), *(_uids(transaction, query) for query in audit_queries.UIDS_IN)
+        sorted(uid for uid in also if uid > after),
+        *(_uids(transaction, query, after, page or paging.ROWS) for query in audit_queries.UIDS_IN),
     )
     return (uid for uid, _ in groupby(merged))
 
 
-def _uids(transaction: Reader, query: Query) -> Iterator[bytes]:
-    after = b""
+def _uids(transaction: Reader, query: Query, after: bytes, page: int) -> Iterator[bytes]:
     # A page is that of so many rows, whose uids repeat, so a short one need not be the last.
-    while rows := transaction.rows(query, after=after, limit=paging.ROWS):
+    while rows := transaction.rows(query, after=after, limit=page):
         yield from (uid for (uid,) in rows)
         after = rows[-1][0]

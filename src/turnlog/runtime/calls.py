@@ -19,6 +19,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from turnlog.errors import ClosedError, UnavailableError
+from turnlog.runtime.patience import GaveUpError, current_patience
 from turnlog.runtime.workers import Workers
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class Call:
         "abandoned",
         "done",
         "error",
+        "has_run",
         "lease",
         "locks",
         "made",
@@ -90,7 +92,7 @@ class Call:
         self.made = time.monotonic()
         self.result: Any = None
         self.error: BaseException | None = None
-        self.done = self.abandoned = False
+        self.done = self.abandoned = self.has_run = False
         self._timeout = timeout
         self.taken = threading.Lock()
 
@@ -131,6 +133,7 @@ class Call:
             return None
         except BaseException as error:
             self.error = error
+        self.has_run = True
         return self.finish
 
     def resume(self) -> None:
@@ -162,17 +165,24 @@ def wait_for(call: Call) -> Any:
     """Submits a call and blocks. An interrupt lands here, away from any lock or connection."""
     if pending := interrupts.get(None):
         raise pending.pop()
+    if patience := current_patience.get(None):
+        patience.begin_call()
     finished = threading.Lock()
     finished.acquire()
     call.notify = finished.release
     try:
         call.submit(call)
-        while not finished.acquire(timeout=max(call.time_left(), _SHORTEST_NAP)):
+        while not finished.acquire(timeout=max(0 if patience else call.time_left(), _SHORTEST_NAP)):
             call.fail_if_overdue()
-    except BaseException:
+            if patience:
+                patience.check_call(call.made)
+    except BaseException as error:
         call.abandoned = True
-        if not call.taken.acquire(False) and call.locks is not None and not call.done:
-            finished.acquire(timeout=_TIME_TO_SETTLE)
+        if not call.taken.acquire(False) and not call.done:
+            if call.locks is not None:
+                finished.acquire(timeout=_TIME_TO_SETTLE)
+            elif isinstance(error, GaveUpError):
+                call.workers.leave_behind(lambda: not (call.has_run or call.done))
         raise
     return call.outcome()
 

@@ -29,6 +29,7 @@ class Workers:
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._running = 0
+        self._left_behind: list[Callable[[], bool]] = []
         self._dismissed = False
 
     @property
@@ -51,7 +52,12 @@ class Workers:
             self.submit(lambda: None)  # Whoever left a task may have been cut off before ringing.
             return False
         with self._lock:
-            return not self.unfinished
+            return self.unfinished <= self._count_left_behind()
+
+    def leave_behind(self, is_running: Callable[[], bool]) -> None:
+        """Has closing not wait for a task that nobody wants any more."""
+        with self._lock:
+            self._left_behind.append(is_running)
 
     def dismiss(self) -> None:
         """Takes no lock and does not wait, so the garbage collector may call it."""
@@ -62,7 +68,10 @@ class Workers:
     def join(self) -> None:
         for thread in self._threads:
             if thread is not threading.current_thread() and not sys.is_finalizing():
-                thread.join()
+                thread.join(0.05 if self._left_behind else None)
+
+    def _count_left_behind(self) -> int:
+        return sum(is_running() for is_running in self._left_behind)
 
     def _short_handed(self) -> bool:
         return len(self._tasks) + self._running > len(self._threads) < self.most
@@ -106,6 +115,8 @@ class Workers:
             # Counted as idle before the caller hears, or its next call would start a thread.
             with self._lock:
                 self._running -= 1
+                if self._left_behind:
+                    self._left_behind = [each for each in self._left_behind if each()]
             if report:
                 report()
 

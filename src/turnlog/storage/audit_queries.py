@@ -30,6 +30,10 @@ def _count(table: Table, *where: Any) -> Any:
     return select(func.count()).select_from(table).where(*where).scalar_subquery()
 
 
+def _any(table: Table, *where: Any) -> Any:
+    return select(constant(1)).select_from(table).where(*where).exists()
+
+
 def _last_leaf(column: Any, uid: Any) -> Any:
     of_uid = select(column).where(leaves.c.uid == uid).order_by(leaves.c.version.desc())
     return first(of_uid, constant(1)).scalar_subquery()
@@ -156,6 +160,13 @@ NODE_RANGE = Query(
 )
 INSERT_NODE = insert_into(nodes)
 DELETE_NODES = Query(nodes.delete)
+OUTSIDE_TREE = Query(
+    lambda: select(
+        _one(func.min(leaves.c.position)) < constant(1),
+        _one(func.min(nodes.c.position)) < constant(1),
+        _one(func.max(nodes.c.position)) > given("size"),
+    )
+)
 
 UNSEALED = Query(
     lambda: first(_sealing_state(is_unsealed, heads.c.uid >= given("start")), given("limit"))
@@ -164,8 +175,13 @@ SEALING_STATE = Query(lambda: _sealing_state(of_session(heads)))
 MARK_SEALED = update_session(heads, "sealed")
 
 UIDS_IN = [_uids_in(table) for table in SESSION_TABLES]
+# On SQLite, a value of any other type sorts before all bytes.
+MALFORMED_UIDS = Query(
+    lambda: select(*(_any(table, table.c.uid <= given("empty")) for table in SESSION_TABLES))
+)
 TOTALS = Query(lambda: select(*map(_count, (*SESSION_TABLES, nodes))))
 COUNTS = Query(lambda: select(*(_count(table, of_session(table)) for table in SESSION_TABLES)))
+LAST_VERSION = Query(lambda: select(func.max(events.c.version)).where(of_session(events)))
 FINGERPRINTED_COUNTS = Query(
     lambda: select(*(_count(table, of_session(table)) for table in (sessions, *_FINGERPRINTED)))
 )

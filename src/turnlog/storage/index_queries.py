@@ -57,9 +57,10 @@ class IndexTable:
             lambda: (
                 select(func.count())
                 .select_from(table.outerjoin(leaves, at_its_leaf))
-                .where(leaves.c.position.is_(None))
+                .where(leaves.c.position.is_(None), _between(position))
             )
         )
+        self.start = Query(lambda: select(func.min(position)))
 
         # For copying: all rows in order, and those of one session, each after its version.
         self.pages = TablePages(table, key=[position], large=secrets, insert=self.put)
@@ -94,9 +95,7 @@ LEAVES_OF_SESSION = Query(
 )
 
 AUDIT = IndexTable(audit, "actor")
-AUDIT_EXTENT = Query(
-    lambda: select(func.count(), func.min(audit.c.position), func.max(audit.c.position))
-)
+AUDIT_COUNT = Query(lambda: select(func.count()).where(_between(audit.c.position)))
 AUDIT_UIDS_OF_KIND = Query(
     lambda: select(audit.c.uid).where(audit.c.kind == given("kind")).distinct()
 )

@@ -62,6 +62,12 @@ class ThreadPools(ForkAware):
         else:
             call.workers.submit(call.run)
 
+    def wait_for_writes(self, until: float) -> None:
+        """Waits until no write is under way or queued, or until that time."""
+        pools = self.pools.store_jobs, self.pools.tasks, self.pools.writers, self.pools.retriers
+        while any(each.unfinished for each in pools) and time.monotonic() < until:
+            time.sleep(0.002)
+
     def close(self) -> None:
         """Ends the threads, once the calls that are under way or queued have run to their end."""
         self._closing, deadline = True, time.monotonic() + self._timeout

@@ -40,11 +40,11 @@ class Attester(ABC):
     def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
         """Returns once an answer that covers the checkpoint is stored."""
 
-    def _lookup(self, backend: Backend) -> bytes:
+    def lookup(self, backend: Backend) -> bytes:
         return backend.keyrings.latest.lookup(b"attester", self._identity.encode())
 
     def _store(self, backend: Backend, size: int, note: Note, token: bytes | None) -> None:
-        row = as_row(backend.keyrings.latest, self._lookup(backend), size, note, token)
+        row = as_row(backend.keyrings.latest, self.lookup(backend), size, note, token)
         backend.database.write([], lambda transaction: transaction.write(queries.INSERT, [row]))
 
 
@@ -55,7 +55,7 @@ class Witness(Attester):
         self._url = prefix.removesuffix("/add-checkpoint") + "/add-checkpoint"
 
     def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
-        read, me = backend.database.read_isolated, self._lookup(backend)
+        read, me = backend.database.read_isolated, self.lookup(backend)
         last = read(lambda transaction: transaction.rows(queries.LAST_SIZE_OF, of=me))
         # It is only a guess, so it raises no alarm. The witness corrects it.
         old = next((size for (size,) in last if size in range(checkpoint.size + 1)), 0)
@@ -87,7 +87,7 @@ class Authority(Attester):
 
     def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
         rows = backend.database.read(lambda tx: tx.rows(queries.AT_SIZE, size=checkpoint.size))
-        if self._lookup(backend) in [row[1] for row in rows]:
+        if self.lookup(backend) in [row[1] for row in rows]:
             return
         request, nonce = timestamps.request(checkpoint)
         status, token = _post(self._identity, request, "application/timestamp-query")

@@ -1,18 +1,21 @@
 """Checks a store's cosignatures and timestamps, and finds by when its events existed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from turnlog.errors import TamperError
 from turnlog.format import paging
 from turnlog.format.checkpoints import Checkpoint, Verifier
 from turnlog.keys.keyring import Keyring
-from turnlog.proof.tree import unchecked_checkpoint
+from turnlog.proof.tree import Tree, unchecked_checkpoint
 from turnlog.proof.tree_check import Rehash
 from turnlog.proof.witnesses.rows import Stored, from_row
 from turnlog.proof.witnesses.trust import Findings, Tally, Trust
 from turnlog.results import store_problem
 from turnlog.storage import attestation_queries as queries
+from turnlog.storage.query import Row
 from turnlog.storage.transaction import Reader
+
+_DAMAGED = "a stored cosignature or timestamp is damaged, or is not of this tree"
 
 
 def check_stored_attestations(
@@ -32,7 +35,7 @@ def check_stored_attestations(
     try:
         for found in _all(transaction, keyring, verifier):
             if found is None:
-                damage = "a stored cosignature or timestamp is damaged, or is not of this tree"
+                damage = _DAMAGED
             elif not supplied:
                 chosen[found.attester] = found
             elif found.checkpoint.size >= supplied.size:
@@ -79,8 +82,31 @@ def _all(
         pass
     for some in paging.batched(sizes, paging.SESSIONS):
         for row in transaction.rows(queries.BETWEEN, first=some[0], last=some[-1]):
-            found, unread = from_row(keyring, row), unread - 1
-            is_ours = found and verifier.has_signed(found.checkpoint.note)
-            in_tree = found and rehash.roots.get(found.checkpoint.size) == found.checkpoint.root
-            yield found if is_ours and in_tree else None
+            unread -= 1
+            yield _if_sound(keyring, verifier, rehash.roots, row)
     yield from [None] * unread
+
+
+def check_attestations_between(
+    transaction: Reader, keyring: Keyring, tree: Tree, positions: range
+) -> list[str]:
+    """Checks those of the checkpoints that end at these positions, and any beyond the tree."""
+    first = positions.start if positions.start > 1 else -(2**62)
+    last = positions.stop - 1 if positions.stop <= tree.size else 2**62
+    if not (rows := transaction.rows(queries.BETWEEN, first=first, last=last)):
+        return []
+    start = tree.frontier_at(positions.start - 1)
+    rehash = Rehash(transaction, {row[0] for row in rows}, start, positions.stop - 1)
+    for _ in rehash:
+        pass
+    verifier = keyring.signer.verifier
+    return [] if all(_if_sound(keyring, verifier, rehash.roots, r) for r in rows) else [_DAMAGED]
+
+
+def _if_sound(
+    keyring: Keyring | None, verifier: Verifier, roots: Mapping[int, bytes], row: Row
+) -> Stored | None:
+    found = from_row(keyring, row)
+    is_ours = found and verifier.has_signed(found.checkpoint.note)
+    in_tree = found and roots.get(found.checkpoint.size) == found.checkpoint.root
+    return found if is_ours and in_tree else None

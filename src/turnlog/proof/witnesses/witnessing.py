@@ -1,6 +1,7 @@
 """Has checkpoints cosigned and timestamped in the background, so that no seal waits."""
 
 import logging
+import math
 import threading
 import time
 from collections import OrderedDict
@@ -13,10 +14,12 @@ from msgspec.structs import replace
 from turnlog.errors import ClosedError, ReadOnlyError, UnavailableError, safe_to_log
 from turnlog.format.checkpoints import Checkpoint, Note
 from turnlog.log.backend import Backend
+from turnlog.proof.witnesses import troubles
 from turnlog.proof.witnesses.attesters import AnotherHistoryError, Attester
 from turnlog.proof.witnesses.rows import from_row
 from turnlog.results import Witnessed
 from turnlog.runtime.forking import ForkAware
+from turnlog.runtime.patience import Patience
 from turnlog.runtime.scheduler import BackgroundTask
 from turnlog.storage import attestation_queries as queries
 from turnlog.storage.store_state import stored_fence
@@ -143,9 +146,9 @@ class Line(ForkAware):
         return 0 if self._waiting else None
 
 
-def finish(lines: Sequence[Line]) -> None:
+def finish(lines: Sequence[Line], by: float = math.inf) -> None:
     """Gives the last checkpoint a moment to be answered before the store closes."""
-    deadline = time.monotonic() + _CLOSING_SECONDS
+    deadline = min(time.monotonic() + _CLOSING_SECONDS, by)
     for line in lines:
         line.task.wait(max(deadline - time.monotonic(), 0))
 
@@ -160,16 +163,22 @@ class Witnessing:
         self._reached: dict[tuple[Attester, str], int] = {}  # by attester and origin
         self._failures: dict[Attester, _Failure] = {}
         self._alarms: dict[tuple[Attester, str], str] = {}  # until that witness cosigns again
-        self._origin = ""  # of the last seal
+        self._origin, self._size = "", -1  # of the last seal
 
     @property
     def alarms(self) -> list[str]:
         """A recorded restore starts a new origin, and so answers the alarms of the old one."""
         return [what for (_, origin), what in self._alarms.copy().items() if origin == self._origin]
 
+    @property
+    def is_late(self) -> bool:
+        """True until every attester has vouched for the last seal."""
+        reached = (self._reached.get((line.attester, self._origin), -1) for line in self.lines)
+        return min(reached) < self._size
+
     def ask(self, backend: Backend, checkpoint: Checkpoint) -> None:
         """Queues a new checkpoint for each attester. Every seal calls this."""
-        self._origin = checkpoint.origin
+        self._origin, self._size = checkpoint.origin, checkpoint.size
         for line in self.lines:
             if self._reached.get((line.attester, checkpoint.origin), -1) < checkpoint.size:
                 line.put(_Question(self, backend, checkpoint, is_awaited=False))
@@ -214,9 +223,10 @@ class Witnessing:
             self._reached[place] = max(size, reached)
             self._failures.pop(attester, None)
             self._alarms.pop(place, None)
-            return
-        backend.database.has_unsealed_writes = True  # So an idle tenant is caught up too.
-        self._report(*place, question.failure)
+        if question.failure:
+            self._report(*place, question.failure)
+        if not question.awaits_key():
+            _note(attester, question)
 
     def _report(self, attester: Attester, origin: str, failure: _Failure) -> None:
         """Logs a failure or raises the alarm, once and not again at each seal."""
@@ -232,6 +242,17 @@ class Witnessing:
                     self._on_alarm(failure.what)
             except Exception:
                 logger.exception("on_alarm failed.")
+
+
+def _note(attester: Attester, question: _Question) -> None:
+    """Keeps the outcome for `status`, if the database takes it at once."""
+    backend, origin = question.backend, question.checkpoint.origin
+    try:
+        with Patience(_CLOSING_SECONDS).applied():
+            backend.database.read(_check_is_live)
+            troubles.note(backend, attester.lookup(backend), origin, question.failure)
+    except Exception as error:  # A tenant's key function may raise anything.
+        logger.debug("A witness's answer was not noted: %s", safe_to_log(error))
 
 
 def _check_is_live(transaction: Transaction) -> None:

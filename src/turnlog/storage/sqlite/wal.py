@@ -1,5 +1,6 @@
-"""The turn to write to a SQLite file, which one thread has at a time, across processes.
+"""The turn to write to a SQLite file, and the mark of a WAL that holds destroyed bytes.
 
+One thread has the turn at a time, across processes.
 SQLite's own lock ends with the commit, before the checkpoint that the commit may start. Versions
 before 3.51.3 can corrupt the database if another connection writes just then.
 """
@@ -29,6 +30,37 @@ def thread_lock(file: str) -> "threading.RLock":
     process = os.getpid()
     with _guards.setdefault(process, threading.Lock()):
         return _thread_locks.setdefault(f"{process}:{os.path.realpath(file)}", threading.RLock())
+
+
+class TruncationMark:
+    """An empty file that is there from before a destruction until the WAL has been truncated.
+
+    It is no row, as a row would need a commit of its own to go, and would move with a backup.
+    """
+
+    def __init__(self, file: str) -> None:
+        self._file, self._path = file, f"{file}-truncate"
+
+    def since(self) -> int | None:
+        """Returns the time at which the mark was set, in microseconds, if it is."""
+        try:
+            return os.stat(self._path).st_mtime_ns // 1000 if self._file else None
+        except OSError:
+            return None
+
+    def set(self) -> None:
+        if self._file:
+            with suppress(OSError):  # It is there already, or the folder takes no new file.
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644))
+
+    def clear(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                os.unlink(self._path)
+
+    @property
+    def has_wal(self) -> bool:
+        return os.path.exists(f"{self._file}-wal")
 
 
 class WalLock:

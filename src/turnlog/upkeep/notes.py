@@ -1,0 +1,97 @@
+"""Keeps upkeep's progress in the store, so that all processes share it and the work is done once.
+
+The row is no event. If it is lost or altered, all work is due again, and so nothing is skipped.
+"""
+
+import logging
+from collections.abc import Callable
+
+import msgspec
+
+from turnlog.errors import TamperError, damaged
+from turnlog.format import times
+from turnlog.log import state
+from turnlog.log.backend import Backend
+from turnlog.proof.witnesses import troubles
+from turnlog.storage import locks
+from turnlog.storage.transaction import Reader, Transaction
+
+logger = logging.getLogger("turnlog")
+
+LEASE_SECONDS = 60
+
+_ROW = "upkeep"
+
+
+class Pass(msgspec.Struct):
+    """One way through a part of the store, which is verified a slice at a time."""
+
+    began: int = 0
+    sealed: int = 0  # the size of the tree when it began
+    cursor: str = ""  # where the next slice begins
+
+
+class Damage(msgspec.Struct, frozen=True):
+    """What a slice found. With no `uid`, the slice at `cursor` finds it again."""
+
+    part: str
+    cursor: str
+    uid: str | None
+    version: int | None
+    what: str
+
+
+class Notes(msgspec.Struct):
+    """Times are microseconds by the clock of whichever host wrote them."""
+
+    holder: str = ""  # of the lease on expiring and verifying
+    leased: int = 0
+    expired: int = 0  # when expiry last found nothing more to do
+    rechecked: int = 0  # when the damage was last looked at again
+    under_way: dict[str, Pass] = {}  # by part
+    finished: dict[str, Pass] = {}
+    damage: list[Damage] = []
+    seal_every: float = 0  # the longest that a process was given
+    seal_every_noted: int = 0
+
+    def is_leased_to_another(self, holder: str) -> bool:
+        return self.holder not in ("", holder) and is_within(self.leased, LEASE_SECONDS)
+
+
+def is_within(moment: int, seconds: float) -> bool:
+    """True if a time is that recent. One far ahead came from a wrong clock, and counts as old."""
+    ahead = min(seconds * 1e6, times.TOLERANCE)
+    return bool(moment) and -ahead < times.now() - moment < seconds * 1e6
+
+
+def stored(backend: Backend, transaction: Reader) -> Notes:
+    """Returns the notes. It raises TamperError if the row was altered."""
+    try:
+        return msgspec.convert(state.get(backend.keyrings.latest, transaction, _ROW) or {}, Notes)
+    except msgspec.ValidationError:
+        raise damaged("upkeep's row of turnlog_state is malformed") from None
+
+
+def read(backend: Backend) -> Notes:
+    """Returns the notes, or empty ones if the row was altered."""
+    try:
+        return backend.database.read(lambda transaction: stored(backend, transaction))
+    except TamperError:
+        return Notes()
+
+
+def update(backend: Backend, change: Callable[[Notes], object]) -> Notes:
+    """Changes the notes under their lock, and returns them. It replaces rows that were altered."""
+
+    def job(transaction: Transaction) -> Notes:
+        try:
+            notes = stored(backend, transaction)
+        except TamperError:
+            logger.error("Upkeep's progress was altered outside Turnlog. It starts again.")
+            notes = Notes()
+        change(notes)
+        state.put(backend.keyrings.latest, transaction, _ROW, msgspec.to_builtins(notes))
+        troubles.replace_if_altered(backend, transaction)
+        return notes
+
+    return backend.database.write([locks.UPKEEP], job)

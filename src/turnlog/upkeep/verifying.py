@@ -1,0 +1,141 @@
+"""Goes through each part of a store in turn, and keeps what was found until it is mended."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from turnlog.errors import TamperError, what_is_wrong
+from turnlog.format import times
+from turnlog.log.backend import Backend
+from turnlog.proof.slices import PARTS, check_log, check_slice
+from turnlog.results import Problem, Progress
+from turnlog.storage import upkeep_queries
+from turnlog.upkeep import notes
+from turnlog.upkeep.notes import Damage, Notes, Pass, is_within
+
+logger = logging.getLogger("turnlog")
+
+VERIFY_EVERY = 86_400  # seconds
+RECHECK_EVERY = 3600
+MOST_DAMAGE = 100  # Verifying waits at so many findings, so that none has to be forgotten.
+
+
+def due_parts(known: Notes) -> list[str]:
+    """Returns the parts that have not been verified for a day."""
+    if len(known.damage) >= MOST_DAMAGE:
+        return []
+    last = {part: known.finished.get(part, Pass()).began for part in PARTS}
+    return [part for part in PARTS if not is_within(last[part], VERIFY_EVERY)]
+
+
+class Checker:
+    """Checks slices from where the notes stand, and gathers what has to be added to them."""
+
+    def __init__(self, backend: Backend, known: Notes, pace: Progress) -> None:
+        self._backend, self._pace = backend, pace
+        self._under_way = dict(known.under_way)
+        self._finished: dict[str, Pass] = {}
+        self._found: list[Damage] = []
+        self._room = MOST_DAMAGE - len(known.damage)
+
+    def is_midway(self, part: str) -> bool:
+        return part in self._under_way
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._found) >= self._room
+
+    def check_next(self, part: str) -> bool:
+        """Checks a part's next slice, and returns True if that was its last."""
+        current = self._under_way.get(part) or self._begin()
+        problems, cursor = check_slice(self._backend, part, current.cursor, self._pace)
+        self._found = _merged(self._found, _as_damage(part, current.cursor, problems))
+        if cursor is None:
+            self._under_way.pop(part, None)
+            self._finished[part] = Pass(current.began, current.sealed)
+        else:
+            self._under_way[part] = Pass(current.began, current.sealed, cursor)
+        return cursor is None
+
+    def add_to(self, known: Notes) -> None:
+        for damage in _merged(known.damage, self._found)[len(known.damage) :]:
+            logger.error("Upkeep found damage in %s", as_problem(damage))
+            known.damage.append(damage)
+        known.under_way = dict(self._under_way)
+        known.finished |= self._finished
+
+    def _begin(self) -> Pass:
+        [(size,)] = self._backend.database.read(lambda tx: tx.rows(upkeep_queries.TREE_SIZE))
+        return Pass(times.now(), size)
+
+
+def look_again(backend: Backend, damage: Damage, pace: Progress = lambda *_: None) -> Damage | None:
+    """Returns what is wrong now in the place where damage was found."""
+    if damage.uid is None:
+        found = check_slice(backend, damage.part, damage.cursor, pace).problems
+    else:
+        try:
+            found = check_log(backend, bytes.fromhex(damage.uid), pace)
+        except TamperError as error:
+            return Damage(damage.part, damage.cursor, damage.uid, None, what_is_wrong(error))
+    left = _as_damage(damage.part, damage.cursor, (e for e in found if e.uid == damage.uid))
+    return damage if damage in left else next(iter(left), None)
+
+
+def recheck(backend: Backend, only: bytes | None = None, pace: Progress = lambda *_: None) -> Notes:
+    """Looks again at the damage that is noted, or at one session's, and forgets what is mended."""
+    known = notes.read(backend)
+    chosen = [each for each in known.damage if only is None or each.uid == only.hex()]
+    now = {each: look_again(backend, each, pace) for each in chosen}
+
+    def change(known: Notes) -> None:
+        known.damage = _merged([], filter(None, (now.get(each, each) for each in known.damage)))
+        known.rechecked = known.rechecked if only else times.now()
+        for damage in chosen:
+            if damage.uid is None and not now[damage]:  # It may have hidden other damage.
+                known.finished.pop(damage.part, None)
+                known.under_way.pop(damage.part, None)
+
+    return notes.update(backend, change) if chosen else known
+
+
+def verify_due(backend: Backend, seconds: float, save: Callable[[Checker], object]) -> list[str]:
+    """Finishes each part that is due, and spends up to `seconds` on the others.
+
+    It calls `save` every second and at the end, and returns the parts that it finished.
+    """
+    known = recheck(backend)
+    checker, due = Checker(backend, known, lambda *_: None), due_parts(known)
+    # A pass that was under way says nothing new of what it had left behind, so another follows.
+    passes = {part: 1 + checker.is_midway(part) for part in PARTS}
+    finished: list[str] = []
+    began = saved = time.monotonic()
+    while not checker.is_full:
+        has_time = time.monotonic() - began < seconds
+        if not (parts := [part for part in PARTS if passes[part] and (has_time or part in due)]):
+            break
+        for part in parts:
+            if checker.check_next(part):
+                passes[part] -= 1
+                due, finished = [each for each in due if each != part], [*finished, part]
+        if time.monotonic() - saved > 1:
+            save(checker)
+            saved = time.monotonic()
+    save(checker)
+    return [part for part in PARTS if part in finished]
+
+
+def as_problem(damage: Damage) -> Problem:
+    return Problem(uid=damage.uid, version=damage.version, session_id=None, what=damage.what)
+
+
+def _as_damage(part: str, cursor: str, problems: Iterable[Problem]) -> list[Damage]:
+    return _merged([], (Damage(part, cursor, e.uid, e.version, e.what) for e in problems))
+
+
+def _merged(old: list[Damage], new: Iterable[Damage]) -> list[Damage]:
+    """Adds the first finding of each session, and of each part's tables, that is not there yet."""
+    found = {each.uid or each.part: each for each in old}
+    for each in new:
+        found.setdefault(each.uid or each.part, each)
+    return list(found.values())
