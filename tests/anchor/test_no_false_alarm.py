@@ -99,6 +99,18 @@ def test_a_move_can_be_given_up(tmp_path):
         assert is_well(source)
 
 
+def test_a_source_that_is_made_live_again_leaves_the_moved_store_alone(sqlite_site, tmp_path):
+    sqlite_site.add("chat")
+    sqlite_site.store.hold("chat")
+    sqlite_site.store.copy_to(tmp_path / "moved.db")
+    sqlite_site.store.record_restore()
+    sqlite_site.store.release("chat")
+    sqlite_site.store.erase("chat")
+    with Store(tmp_path / "moved.db", key=sqlite_site.place.key) as moved:
+        assert (texts(moved, "chat"), is_well(moved)) == (["words of chat"], True)
+    assert is_well(sqlite_site.store)
+
+
 def test_a_rotation_changes_nothing(sqlite_site):
     sqlite_site.add("chat")
     sqlite_site.store.hold("chat")

@@ -10,6 +10,7 @@ from functools import partial
 from turnlog.compliance import erase
 from turnlog.compliance.guards import REPEATING, Act, set_retention
 from turnlog.compliance.holds import lift_or_place, lift_or_place_on_subject
+from turnlog.compliance.policy import repeat_policy
 from turnlog.compliance.redact import redact_session
 from turnlog.compliance.redact_store import empty_acts, forget_subject
 from turnlog.compliance.searches import ListedSearch, SearchScope
@@ -117,6 +118,11 @@ def _retention(backend: Backend, terms: Terms, act: LedgerAct) -> None:
         set_retention(backend, terms, minimum, act.settings.get("allow", []), force=True)
 
 
+def _policy(backend: Backend, terms: Terms, act: LedgerAct) -> None:
+    if act.settings:
+        repeat_policy(backend, terms, act.settings)
+
+
 def _write(
     backend: Backend, uid: bytes, job: Callable[[Log], object], *, erased: bool = False
 ) -> None:
@@ -138,4 +144,5 @@ _BY_KIND: dict[str, _Repeat] = {
     "resume": _resume,
     "reopen": _reopen,
     "retention": _retention,
+    "policy": _policy,
 }

@@ -161,11 +161,13 @@ def _next_anchor(
 ) -> Reading:
     """Returns the anchor that the store is to go on with, as it stands now."""
     old, beside = sight.reading.setting, folder_beside(anchor.here)
-    setting = old.owned_by(anchor.here)
+    setting, name = (
+        old.owned_by(anchor.here),
+        f"{backend.database.store_id.hex()}-{os.urandom(4).hex()}",
+    )
     if options.detach:
         original = (sight.old or sight.reading).setting.location
         named = sight.wanted or (old.location if sight.old else None)
-        name = f"{backend.database.store_id.hex()}-{os.urandom(4).hex()}"
         setting = setting.at(named or beside or NONE, anchor.here)
         left = None if original == setting.location else original
         return Reading(replace(setting, ledger=name, left=left))
@@ -173,6 +175,8 @@ def _next_anchor(
         setting = setting.at(sight.wanted, anchor.here)
     elif old.is_default and beside and old.location != beside:
         setting = setting.at(beside, anchor.here)
+    elif sight.fence and sight.fence.state == fence.MOVED and sight.reading.standing.lacked:
+        setting = replace(setting, ledger=name, number=0)  # The store that it moved to may be live.
     elif sight.reading.away:
         setting = setting.at(old.location, anchor.here)
     else:
