@@ -536,6 +536,36 @@ class Finding(Struct, frozen=True, kw_only=True):
     remedy: str | None = None
 
 
+class Status(Struct, frozen=True, kw_only=True):
+    """Whether the store's promises hold. It is true if no finding is a problem.
+
+    A figure is None if it could not be read.
+    """
+
+    ok: bool
+    findings: list[Finding]
+    unsealed: int | None = None  # events
+    unsealed_age: float | None = None  # of the oldest of them, in seconds
+    verified: dict[str, datetime | None] = {}  # when each part's last complete check began
+    damaged: int | None = None  # sessions and parts
+    unscrubbed: int | None = None  # erasures, redactions and rotations since the last scrub
+    without_subject: int | None = None  # sessions
+    overdue: int | None = None  # sessions that should have expired
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class Upkept(Struct, frozen=True, kw_only=True):
+    """What `Store.upkeep` did, and the damage that is known. `suspended` says why it did not."""
+
+    sealed: int = 0  # events
+    expired: int = 0  # sessions
+    verified: list[str] = []  # the parts whose check it finished
+    problems: list[Problem] = []
+    suspended: str | None = None
+
+
 class Repeated(Struct, frozen=True, kw_only=True):
     """An act that the anchor had and the database lacked."""
 

@@ -133,7 +133,7 @@ def test_the_background_hands_over_each_checkpoint_and_a_last_one(place, caplog)
 
 def test_background_sealing_ends_with_the_last_use_of_its_store(sqlite_place):
     store = Store(sqlite_place.url, key=sqlite_place.key, seal_every=3600)
-    task, session = weakref.ref(store._background._task), store.session("a")
+    task, session = weakref.ref(store._upkeep._sealing.task), store.session("a")
     del store
     gc.collect()
     assert not task().is_stopped

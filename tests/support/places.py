@@ -47,7 +47,9 @@ class Place:
             yield cls(url, stack)
 
     def open(self, **options):
-        return self._stack.enter_context(Store(self.url, **{"key": self.key, **options}))
+        """Opens the store, in which nothing happens in the background unless a test asks."""
+        options = {"key": self.key, "upkeep": False, **options}
+        return self._stack.enter_context(Store(self.url, **options))
 
     def sql(self, statement, **values):
         with self.engine.begin() as connection:

@@ -24,7 +24,8 @@ def key():
 @pytest.fixture
 def open_tenants(home, key):
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(Tenants(home, **{"key": key, **options}))
+        usual = {"key": key, "upkeep": False}
+        yield lambda **options: stack.enter_context(Tenants(home, **{**usual, **options}))
 
 
 @pytest.fixture

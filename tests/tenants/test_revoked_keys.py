@@ -320,7 +320,7 @@ def test_a_slow_service_holds_up_no_other_tenants_sealing(open_tenants, service,
     slow, healthy = tenants.create("slow"), tenants.create("healthy")
     with service.hanging():
         time_passes(slow, healthy)
-        slow._backend.database.has_unsealed_writes = True
+        slow._backend.database.on_write()
         eventually(lambda: service.asked)
         write(healthy)
         eventually(lambda: sealed)

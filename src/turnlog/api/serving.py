@@ -25,7 +25,7 @@ from turnlog.proof.witnesses import witnessing
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
 from turnlog.queries.viewer.catalogue import Shown, consult
-from turnlog.results import Entry, Erasure, Progress
+from turnlog.results import Entry, Erasure, Progress, Status
 from turnlog.runtime.calls import ON_THE_LOOP
 from turnlog.runtime.files import decode_text, open_for_writing
 from turnlog.sessions import changes, read
@@ -36,6 +36,7 @@ from turnlog.storage.store_state import stored_fence
 from turnlog.storage.tenancy import is_sqlite, open_database
 from turnlog.storage.transaction import Transaction
 from turnlog.storage.urls import sqlite_path, to_url
+from turnlog.upkeep.status import unreadable
 
 # The command's options offer these.
 CALLS_THAT_DESTROY = guards.DESTRUCTIVE_CALLS
@@ -46,6 +47,15 @@ class StoreAsFound(Store):
     """A Store that does not migrate when it opens, so that `upgrade` can say who did."""
 
     _migrates_on_opening = False
+
+    def __init__(self, database: str, **options: Any) -> None:
+        super().__init__(database, **{"upkeep": False, **options})
+        seal_at_close(self)
+
+
+def seal_at_close(opened: Store | Tenants) -> None:
+    """Has a store with no upkeep seal as it closes, if it has written."""
+    opened._upkeep.seals_at_close = True
 
 
 def is_old_file(database: str, tenant: str | None) -> bool:
@@ -213,6 +223,17 @@ def check_import(
 def holds_tenants(database: str) -> bool:
     """True if a database or a folder has any tenant. It needs no key."""
     return tenancy.has_tenants(database)
+
+
+def tenant_names(database: str) -> list[str]:
+    """Returns the names of the tenants in a database or a folder. It needs no key."""
+    with closing(tenancy.tenancy(database, 30)) as place:
+        return place.names()
+
+
+def status_of_unopened(error: Exception) -> Status:
+    """Returns the status of a store that could not be opened."""
+    return Status(ok=False, findings=[unreadable("database", error)])
 
 
 def read_keys(*paths: str) -> list[Key] | None:

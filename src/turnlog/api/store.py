@@ -28,7 +28,7 @@ from sqlalchemy import URL
 from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.api.session import Session
-from turnlog.api.telemetry import all_observed
+from turnlog.api.telemetry import all_observed, measured
 from turnlog.compliance import erase, guards, policy
 from turnlog.compliance.guards import Act
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
@@ -73,7 +73,7 @@ from turnlog.proof.tree import standby_lags, trusted_tree
 from turnlog.proof.verify import verify
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.trust import Trust
-from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, Line, Witnessing, finish, witnessed
+from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, Line, Witnessing, witnessed
 from turnlog.queries.audit import Question, audit
 from turnlog.queries.erasures import erasures
 from turnlog.queries.feed import feed
@@ -101,9 +101,11 @@ from turnlog.results import (
     Rotation,
     Scrubbed,
     SessionInfo,
+    Status,
     StoredPolicy,
     StoreRedaction,
     Upgrade,
+    Upkept,
     Witnessed,
 )
 from turnlog.runtime.calls import run_store_job
@@ -115,7 +117,9 @@ from turnlog.storage.connect import Location
 from turnlog.storage.database import Database
 from turnlog.storage.store_state import MALFORMED, stored_fence
 from turnlog.storage.tenancy import open_database
-from turnlog.upkeep.sealing import BackgroundSealing
+from turnlog.upkeep.background import Upkeep
+from turnlog.upkeep.jobs import do_all_that_is_due
+from turnlog.upkeep.verifying import recheck
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings
@@ -152,6 +156,7 @@ class Store:
         create: bool = True,
         checkpoint: str | None = None,
         timeout: float = 30,
+        upkeep: bool = True,
         seal_every: float | timedelta | None = None,
         on_checkpoint: Callable[[str], object] | None = None,
         cache_bytes: int = 64 * 2**20,
@@ -167,6 +172,7 @@ class Store:
         cache_bytes = arguments.natural(cache_bytes, "cache_bytes")
         timeout, tenant = arguments.timeout(timeout), arguments.optional_name(tenant, "tenant")
         seconds = None if seal_every is None else arguments.interval(seal_every, "seal_every")
+        upkeep = arguments.flag(upkeep, "upkeep")
         if on_checkpoint is not None and (
             not callable(on_checkpoint) or inspect.iscoroutinefunction(on_checkpoint)
         ):
@@ -218,15 +224,13 @@ class Store:
             if lines:
                 self._backend.witnessing = Witnessing(self._backend, lines, on_alarm)
             on_failure.pop_all()
-        self._lines = lines
-        self._background = BackgroundSealing(self._backend, seconds) if seconds else None
-        # Sessions hold the backend, so sealing goes on for as long as any of them is in use.
-        self._backend.keep_alive += filter(None, [self._background])
+        self._upkeep = Upkeep(is_on=upkeep, seal_every=seconds, lines=lines, measure=measured)
+        self._upkeep.watch(self._backend)
 
     @classmethod
-    def _around(cls, backend: Backend) -> Self:
+    def _around(cls, backend: Backend, upkeep: Upkeep) -> Self:
         store = cls.__new__(cls)
-        store._backend, store._background, store._lines = backend, None, []
+        store._backend, store._upkeep = backend, upkeep
         return store
 
     def session(
@@ -292,25 +296,31 @@ class Store:
         return upgrade(self._open(), self._terms(actor, reason))
 
     def close(self) -> None:
-        """Finishes the transactions that are under way, then closes. Idempotent.
+        """Seals, finishes the transactions that are under way, then closes. Idempotent.
 
         A store from a `Tenants` stays open until that is closed.
         """
         if self._backend.database.is_shared:
             return
-        if self._background:
-            self._background.stop()
-        if self._backend.checkpoints.trusted not in (None, self._backend.checkpoints.supplied):
-            self._backend.anchor.keep_up(self._backend, closing=True)
-        finish(self._lines)
-        self._backend.database.close()
-        self._backend.cache.memory.close()
+        try:
+            self._upkeep.close()
+        finally:
+            self._backend.database.close()
+            self._backend.cache.memory.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def status(self) -> Status:
+        """Says whether the store's promises hold, and what to do if not. It changes nothing."""
+        return measured(self._open())
+
+    def upkeep(self) -> Upkept:
+        """Seals, fills the indexes, expires and verifies, as far as each is due."""
+        return do_all_that_is_due(self._open())
 
     # Who did what, and where a text is
 
@@ -483,6 +493,7 @@ class Store:
     def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:
         """Puts a session's damage on record, freezes the session and frees its id."""
         quarantine(self._open(), self._terms(actor, reason), arguments.uid(uid))
+        recheck(self._backend, arguments.uid(uid))
 
     def record_restore(
         self,
@@ -514,7 +525,9 @@ class Store:
         self, session_id: str | int | None = None, *, progress: Progress | None = None
     ) -> Rebuilt:
         """Checks the log of one session, or of all, and makes the projections again from it."""
-        return rebuild(self._open(), arguments.optional_session_id(session_id), progress)
+        rebuilt = rebuild(self._open(), arguments.optional_session_id(session_id), progress)
+        recheck(self._backend)
+        return rebuilt
 
     # Erasure, redaction and keys
 
@@ -1013,6 +1026,8 @@ class AsyncStore:
     events = _awaited(Store.events, writes=False)
     admin_events = _awaited(Store.admin_events, writes=False)
     upgrade = _awaited(Store.upgrade)
+    status = _awaited(Store.status, writes=False)
+    upkeep = _awaited(Store.upkeep, writes=False)  # It can stop after any step.
 
     seal = _awaited(Store.seal)
     witness = _awaited(Store.witness)

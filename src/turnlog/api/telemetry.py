@@ -1,6 +1,6 @@
-"""OpenTelemetry spans and metrics for each operation. They hold no content, id or message.
+"""OpenTelemetry spans and metrics for each operation, and gauges for a store's status.
 
-They cost nothing until the application has loaded an OpenTelemetry SDK.
+They hold no content, id or message, and cost nothing until the application has loaded an SDK.
 """
 
 import inspect
@@ -8,12 +8,19 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache, wraps
-from typing import Any, TypeVar
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
+from functools import cache, partial, wraps
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
+from turnlog.errors import ClosedError
+from turnlog.log.backend import Backend
+from turnlog.results import Status
 from turnlog.storage.database import Database
 from turnlog.storage.urls import hosts_and_ports, sqlite_path
+from turnlog.upkeep.jobs import are_metrics_collected
+from turnlog.upkeep.status import status
 
 F = TypeVar("F", bound=Callable[..., Any])
 C = TypeVar("C", bound=type)
@@ -112,3 +119,84 @@ def _instruments() -> tuple[Any, Any]:
         "turnlog.operation.duration", "s", explicit_bucket_boundaries_advisory=_BUCKETS
     )
     return trace.get_tracer("turnlog"), duration
+
+
+# The figures of `Store.status`. The exporter reads only the last that were taken.
+
+
+class _Reading(NamedTuple):
+    attributes: dict[str, str | int]
+    status: Status
+    taken: float
+
+
+_readings: WeakKeyDictionary[Database, _Reading] = WeakKeyDictionary()
+
+_Figures = dict[str | None, float | None]  # by the part that each is about, if it is about one
+
+
+def _problems(reading: _Reading) -> _Figures:
+    found = reading.status.findings
+    return {e.part: sum(o.part == e.part and o.level == "problem" for o in found) for e in found}
+
+
+def _verified(reading: _Reading) -> _Figures:
+    now, times = datetime.now(UTC), reading.status.verified
+    return {part: (now - at).total_seconds() for part, at in times.items() if at}
+
+
+# Each gauge's unit, its figures, and what joins those of stores that have the same attributes.
+_GAUGES: dict[str, tuple[str, Callable[[_Reading], _Figures], Callable[[list[float]], float]]] = {
+    "status.ok": ("1", lambda each: {None: int(each.status.ok)}, min),
+    "status.problems": ("{problem}", _problems, sum),
+    "status.age": ("s", lambda each: {None: time.monotonic() - each.taken}, min),
+    "unsealed.events": ("{event}", lambda each: {None: each.status.unsealed}, sum),
+    "unsealed.age": ("s", lambda each: {None: each.status.unsealed_age}, max),
+    "verified.age": ("s", _verified, max),
+    "damaged": ("{finding}", lambda each: {None: each.status.damaged}, sum),
+    "unscrubbed": ("{act}", lambda each: {None: each.status.unscrubbed}, sum),
+    "sessions.without_subject": ("{session}", lambda e: {None: e.status.without_subject}, sum),
+    "sessions.overdue": ("{session}", lambda each: {None: each.status.overdue}, sum),
+}
+
+
+def measured(backend: Backend) -> Status:
+    """Returns a store's status, and keeps its figures for the gauges."""
+    found, database = status(backend), backend.database
+    if are_metrics_collected():
+        attributes = _describe(database)
+        if database.lease and database.system == "sqlite":  # The file has the tenant's name.
+            del attributes["db.namespace"]
+        _readings[database] = _Reading(attributes, found, time.monotonic())
+        _make_gauges()
+    return found
+
+
+@cache
+def _make_gauges() -> None:
+    from opentelemetry import metrics
+
+    meter = metrics.get_meter("turnlog")
+    for name, (unit, _, _) in _GAUGES.items():
+        meter.create_observable_gauge(f"turnlog.{name}", [partial(_observe, name)], unit)
+
+
+def _observe(name: str, options: object) -> list[Any]:
+    from opentelemetry.metrics import Observation
+
+    _, figures, join = _GAUGES[name]
+    found: dict[tuple[tuple[str, str | int], ...], list[float]] = {}
+    for reading in _readings_of_open_stores():
+        for part, figure in figures(reading).items():
+            attributes = reading.attributes | ({"turnlog.part": part} if part else {})
+            if figure is not None:
+                found.setdefault(tuple(attributes.items()), []).append(figure)
+    return [Observation(join(values), dict(attributes)) for attributes, values in found.items()]
+
+
+def _readings_of_open_stores() -> Iterator[_Reading]:
+    for reference in _readings.keyrefs():  # The dictionary could change under a loop.
+        if (database := reference()) and not database.is_gone:
+            with suppress(ClosedError):
+                database.check_open()
+                yield _readings[database]

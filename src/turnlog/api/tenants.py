@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 from turnlog import arguments
 from turnlog.api.store import Store, TenantsBase
+from turnlog.api.telemetry import measured
 from turnlog.compliance.destroy import destroy
 from turnlog.compliance.guards import Act
 from turnlog.errors import ConflictError, NoStoreError, NoTenantError, WrongKeyError, no_tenant
@@ -27,7 +28,7 @@ from turnlog.log.upgrade import migrate_on_opening
 from turnlog.proof.anchor.anchor import StoreAnchor
 from turnlog.proof.anchor.shelves import Shelves, checked_location
 from turnlog.proof.witnesses.attesters import attesters
-from turnlog.proof.witnesses.witnessing import Line, Witnessing, finish
+from turnlog.proof.witnesses.witnessing import Line, Witnessing
 from turnlog.results import Destroyed
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage.connect import Location
@@ -35,7 +36,7 @@ from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
 from turnlog.storage.store_state import stored_fence
 from turnlog.storage.tenancy import tenancy
-from turnlog.upkeep.sealing import BackgroundSealing
+from turnlog.upkeep.background import Upkeep
 
 Keys = Key | Sequence[Key]
 _KEPT_OPEN = 5000  # A store that has dropped out still works for whoever has it.
@@ -50,6 +51,7 @@ class Tenants(TenantsBase, ForkAware):
         *,
         key: Keys | Callable[[str], Keys] | None = None,
         timeout: float = 30,
+        upkeep: bool = True,
         recheck_every: float | timedelta = RECHECK_SECONDS,
         seal_every: float | timedelta | None = None,
         on_checkpoint: Callable[[str, str], object] | None = None,
@@ -68,6 +70,7 @@ class Tenants(TenantsBase, ForkAware):
             self._key_of = lambda name: masters
         self._recheck = arguments.interval(recheck_every, "recheck_every")
         seconds = None if seal_every is None else arguments.interval(seal_every, "seal_every")
+        upkeep = arguments.flag(upkeep, "upkeep")
         self._on_checkpoint = on_checkpoint and arguments.blocking_function(
             on_checkpoint, "on_checkpoint"
         )
@@ -79,7 +82,7 @@ class Tenants(TenantsBase, ForkAware):
         self._stores: OrderedDict[str, Store] = OrderedDict()
         self.after_fork_in_child()
         self.watch_forks()
-        self._background = BackgroundSealing(self, seconds, Tenants._written) if seconds else None
+        self._upkeep = Upkeep(is_on=upkeep, seal_every=seconds, lines=self._lines, measure=measured)
 
     def after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
@@ -97,8 +100,9 @@ class Tenants(TenantsBase, ForkAware):
         """Returns a tenant's Store. The first use opens it as `Store` does; others do no I/O."""
         if store := self._if_open(name):
             return store
-        store = Store._around(self._backend(name, self._connect(name, create=False)))
+        store = Store._around(self._backend(name, self._connect(name, create=False)), self._upkeep)
         store._backend.recheck_key_every(self._recheck)
+        self._upkeep.watch(store._backend)
         with self._lock:
             self._stores[name] = store
             if len(self._stores) > _KEPT_OPEN:
@@ -145,11 +149,11 @@ class Tenants(TenantsBase, ForkAware):
 
     def close(self) -> None:
         """Finishes the transactions that are under way, then closes every tenant's store."""
-        if self._background:
-            self._background.stop()
-        finish(self._lines)
-        self._place.close()
-        self._memory.close()
+        try:
+            self._upkeep.close()
+        finally:
+            self._place.close()
+            self._memory.close()
 
     def __enter__(self) -> Self:
         return self
@@ -194,17 +198,6 @@ class Tenants(TenantsBase, ForkAware):
             on_alarm = self._on_alarm and partial(self._on_alarm, name)
             backend.witnessing = Witnessing(backend, self._lines, on_alarm)
         return backend
-
-    def _written(self) -> Iterator[Backend]:
-        """Yields the tenants that have unsealed writes.
-
-        Sealing idle ones would keep opening their files.
-        """
-        with self._lock:
-            backends = [store._backend for store in self._stores.values()]
-        for backend in backends:
-            if backend.database.has_unsealed_writes and not backend.is_gone:
-                yield backend
 
     def list(self) -> list[str]:
         """Returns the names of all tenants, sorted."""

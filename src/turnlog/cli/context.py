@@ -75,7 +75,7 @@ _SHARED = (
     "yes",
 )
 # These write, although they record no actor.
-_WRITING = "init", "seal", "rebuild", "serve"
+_WRITING = "init", "seal", "rebuild", "serve", "upkeep"
 
 
 class Context:
@@ -125,6 +125,7 @@ class Context:
     ) -> Store:
         """Opens the store until the command ends, and says so if nobody is the subject `about`."""
         options = {"read_only": self.read_only, "anchor": self.anchor, **options, "create": False}
+        options.setdefault("upkeep", False)  # A command only seals what it wrote.
         is_old = serving.is_old_file(self.database, self.tenant)
         if waits := is_old and self.writes and self._destroys:
             opener = serving.StoreAsFound
@@ -147,6 +148,7 @@ class Context:
                 raise
             options["create"] = True
             store = opening(**options)
+        serving.seal_at_close(store)
         if is_old and opener is Store and not options["read_only"] and store.format == STORE_FORMAT:
             output.note(f"The store was migrated to format {STORE_FORMAT} as it was opened.")
         if waits:  # A mistyped or declined command must leave an old file as it is.
@@ -174,7 +176,9 @@ class Context:
     def tenants(self, **options: Any) -> Tenants:
         if self.read_only:
             raise click.UsageError("--read-only does not go with this command.")
+        options.setdefault("upkeep", False)
         opened = Tenants(self.database, key=self.keys, **{"anchor": self.anchor, **options})
+        serving.seal_at_close(opened)
         return click.get_current_context().with_resource(opened)
 
     def _say_if_unrecorded(self, store: Store) -> None:
@@ -261,7 +265,7 @@ class Program(click.Group):
             with output.if_anyone_reads(sys.stdout):
                 super().invoke(ctx)
         except (TurnlogError, ValueError, OSError) as error:
-            output.note(f"Error: {_in_command_terms(error)}", fg="red")
+            output.note(f"Error: {in_command_terms(error)}", fg="red")
             codes: dict[type, int] = {TamperError: TAMPERED, WrongKeyError: WRONG_KEY}
             ctx.exit(next((codes[each] for each in codes if isinstance(error, each)), FAILED))
 
@@ -291,7 +295,7 @@ _TRANSLATIONS = {
 }
 
 
-def _in_command_terms(error: Exception) -> str:
+def in_command_terms(error: Exception | str) -> str:
     message = str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror

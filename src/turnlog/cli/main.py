@@ -14,13 +14,15 @@ from turnlog.cli import (
     restore,
     runs,
     setup,
+    upkeep,
 )
 from turnlog.cli.context import JSON_OPTION, STORE_OPTIONS, Program
 from turnlog.cli.serve import serve
 
-_MODULES = setup, moving, browse, runs, find, audit, change, holds, policy, prove, restore
+_MODULES = setup, moving, browse, runs, find, audit, change, holds, policy, prove, restore, upkeep
 TASKS = {
     "Set up": "keygen init schema upgrade policy serve",
+    "Look after it": "status upkeep",
     "Read conversations": "ls show log diff runs calls",
     "Find out who did what": "grep blame audit erasures admin-log feed",
     "Change a conversation": "revert fork",

@@ -1,5 +1,6 @@
 """The command that runs the server."""
 
+import asyncio
 import os
 import secrets
 import socket
@@ -75,9 +76,9 @@ def serve(
     if all_tenants and (checkpoint is not None or context.tenant is not None):
         raise click.UsageError("--all-tenants takes no --tenant and no --checkpoint.")
     store = (
-        context.tenants(mask=mask)
+        context.tenants(mask=mask, upkeep=True)
         if all_tenants
-        else context.store(checkpoint=checkpoint, mask=mask)
+        else context.store(checkpoint=checkpoint, mask=mask, upkeep=True)
     )
     try:
         if isinstance(store, Store):
@@ -104,4 +105,11 @@ def serve(
             access_log=False,  # It would hold session ids.
             server_header=False,
         )
-        uvicorn.Server(config).run([listening])
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                """Closes the store too, as uvicorn then raises the signal that ends the process."""
+                await super().shutdown(sockets)
+                await asyncio.to_thread(store.close)
+
+        Server(config).run([listening])

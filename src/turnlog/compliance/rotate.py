@@ -75,4 +75,5 @@ def _finish(
         # The old wrapping key is the only hope of opening a copy of that key from a backup.
         raise damaged("its data key does not open, so the rotation was left unfinished", uid)
     record_act(backend, transaction, terms, "rotate")
+    transaction.destroys = True  # the old keyring, and the keys that it wrapped
     transaction.write(queries.SET_KEYRINGS, [{"keyring": row[2], "next_keyring": None}])

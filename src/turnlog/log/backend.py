@@ -62,6 +62,9 @@ class Witnesses(Protocol):
     @property
     def alarms(self) -> list[str]: ...
 
+    @property
+    def is_late(self) -> bool: ...
+
     def ask(self, backend: "Backend", checkpoint: Checkpoint) -> None: ...
 
     def ask_and_wait(
@@ -139,7 +142,6 @@ class Backend:
         self.anchor: Anchor = NoAnchor()
         self.missing = NOTHING
         self.witnessing: Witnesses | None = None
-        self.keep_alive: list[object] = []  # background work, which lasts as long as this does
         database.store_id = self.keyrings.latest.store_id
 
     @property

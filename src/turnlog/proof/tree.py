@@ -27,10 +27,14 @@ class Tree:
         self.root = self.checkpoint.root if self.checkpoint else merkle.EMPTY_ROOT
 
     def frontier(self) -> merkle.Frontier:
-        frontier = merkle.Frontier(self.size, self._hashes(merkle.peaks(self.size)))
+        frontier = self.frontier_at(self.size)
         if frontier.root() != self.root:
             raise _not_as_signed()
         return frontier
+
+    def frontier_at(self, size: int) -> merkle.Frontier:
+        """Returns the stored peaks of the first `size` leaves, unchecked."""
+        return merkle.Frontier(size, self._hashes(merkle.peaks(size)))
 
     def check_extends(self, earlier: Checkpoint) -> list[bytes]:
         """Raises unless the tree extends `earlier`, and returns the proof that it does."""

@@ -98,9 +98,12 @@ class Database(ABC):
         # first runs `settle_doubt`, on the store's own thread.
         self.disconnections, self.is_in_doubt = 0, False
         self.settle_doubt: Callable[[], None] | None = None
+        self.wait_for_writes = self._threads.wait_for_writes
+        self.has_written = False  # an event
+        self.on_write: Callable[[], None] | None = None  # called after each such commit
         # For a tenant
         self.tenant: str | None = None  # the name that it was opened under
-        self.is_gone = self.has_unsealed_writes = False
+        self.is_gone = False
         self.lease: Lease | None = None
 
     def require(self, lease: Lease) -> None:
@@ -156,6 +159,14 @@ class Database(ABC):
         if self.awaits_upgrade:
             self._block_on(partial(self._patiently, self._pass_gate))
         return self._scrub()
+
+    def untruncated_since(self) -> int | None:
+        """Returns since when SQLite's WAL has held destroyed bytes, if it does."""
+        return None
+
+    def truncate_wal(self) -> bool:
+        """Finishes what a destruction left undone. Returns False if a reader is in the way."""
+        return True
 
     # Formats
 
@@ -324,6 +335,11 @@ class Database(ABC):
             lock = tuple(call.locks)  # It shares its transaction with no other kind of write.
         self._threads.submit(call, (id(self), lock), self._commit)
 
+    def _note_event(self) -> None:
+        self.has_written = True
+        if self.on_write:
+            self.on_write()
+
     def _note_format(self, stored: int | None) -> None:
         self.awaits_upgrade = stored is not None and stored < versions.STORE_FORMAT
 
@@ -428,9 +444,10 @@ class Database(ABC):
                             # It was refused before it wrote, so the others can go on.
                             write.error = error
                             del transaction.after_commit[effects:]
+                    if transaction.evidence:  # Only an event leaves any.
+                        transaction.after_commit.append(self._note_event)
                     committing = True
                     transaction.commit()
-                    self.has_unsealed_writes = True
                     return transaction.committed()
             except OutsideTheLock as need:
                 need.first()

@@ -15,3 +15,5 @@ FENCE = b"turnlog\5"
 MIGRATION = b"turnlog\6"
 # With MIGRATION, on SQLite: the write raises InUseError if another connection has the file open.
 ALONE = b"turnlog\7"
+# Taken to change the rows of turnlog_state that upkeep and the witnesses keep.
+UPKEEP = b"turnlog/upkeep"

@@ -44,6 +44,7 @@ class Transaction(ABC):
         self.policy_mark: bytes | None = None  # likewise. It changes whenever the policy does.
         self.server_time: int | None = None  # likewise, on PostgreSQL
         self.writes = 0
+        self.destroys = False  # What it deletes must not stay in the database's files.
         self.after_commit: list[Callable[[], None]] = []
         # A query that finds a row only if this transaction committed.
         self.evidence: tuple[Query, Values] | None = None

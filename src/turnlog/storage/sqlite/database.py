@@ -21,14 +21,14 @@ from turnlog.errors import (
 )
 from turnlog.format.versions import STORE_FORMAT
 from turnlog.runtime.calls import TRY_AGAIN, BlockedError
-from turnlog.runtime.forking import ForkAware
+from turnlog.runtime.forking import ForkAware, between_forks
 from turnlog.storage import schema
 from turnlog.storage.database import Database, InUseError, Leftovers
 from turnlog.storage.locks import ALONE, FENCE, MIGRATION
 from turnlog.storage.pool import ConnectionPool
 from turnlog.storage.sqlite.private_copy import PrivateCopy, file_state
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
-from turnlog.storage.sqlite.wal import WalLock, thread_lock
+from turnlog.storage.sqlite.wal import TruncationMark, WalLock, thread_lock
 from turnlog.storage.store_state import stored_format
 from turnlog.storage.thread_pools import ThreadPools
 from turnlog.storage.transaction import Transaction
@@ -59,13 +59,14 @@ class SQLite(Database, ForkAware):
         self._file, self._unlocked_file, self._uses_wal = "", unlocked_file, False
         self.in_memory = isinstance(pool.engine.pool, StaticPool)
         super().__init__(pool, timeout=timeout, shared_threads=shared_threads)
-        self._turn = thread_lock("")
+        self._turn, self._mark = thread_lock(""), TruncationMark("")
+        self._has_long_reader = False  # It was in the way of the last destruction.
         self._copy: PrivateCopy | None = None
         self._copying = threading.Lock()
         self.watch_forks()
         self._file = self.read(_file_of)
         if self._file:
-            self._turn = thread_lock(self._file)
+            self._turn, self._mark = thread_lock(self._file), TruncationMark(self._file)
         elif not self.in_memory:
             raise ValueError('This Engine has no file, so it keeps nothing. Pass ":memory:".')
 
@@ -77,16 +78,52 @@ class SQLite(Database, ForkAware):
 
     def _scrub(self) -> Leftovers:
         # Emptied first too, so that a scrub that cannot finish does not fill the WAL.
-        for step in (_empty_wal, _vacuum, _empty_wal):
+        for step in (self._empty_wal, _vacuum, self._empty_wal):
             self._block_on(partial(self._patiently, partial(self._scrub_step, step)))
         return Leftovers([], [])
+
+    def untruncated_since(self) -> int | None:
+        since = self._mark.since()
+        return since if since and self._mark.has_wal else None
+
+    def truncate_wal(self) -> bool:
+        def attempt() -> None:
+            with between_forks, suppress(BlockedError):
+                self._scrub_step(partial(self._try_to_truncate, patience=0))
+
+        if self._mark.since():
+            self._block_on(attempt)
+        return not self._mark.since()
+
+    def _empty_wal(self, transaction: Transaction) -> None:
+        if not self._try_to_truncate(transaction, _PATIENCE):
+            raise BlockedError(
+                "The scrub did not finish: another connection has a write or read transaction "
+                "open, so the WAL cannot be emptied. Scrub again when it has ended. Litestream "
+                "keeps one open for as long as it runs: stop it, scrub, and start it again with a "
+                "new replica."
+            )
+
+    def _try_to_truncate(self, transaction: Transaction, patience: float) -> bool:
+        """Moves the WAL into the file and truncates it. The caller has the turn to write."""
+        connection = transaction.connection
+        connection.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
+        try:
+            [(busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            connection.execute(f"PRAGMA {_PRAGMAS[0]}")
+        if not busy:
+            self._mark.clear()
+            self._has_long_reader = False
+        return not busy
 
     def drop(self) -> None:
         # Emptied first, as another process may have the file open.
         self.write([FENCE], lambda transaction: transaction.drop_store())
         with suppress(UnavailableError):
-            self._block_on(partial(self._patiently, partial(self._scrub_step, _empty_wal)))
+            self._block_on(partial(self._patiently, partial(self._scrub_step, self._empty_wal)))
         self.let_go()
+        self._mark.clear()
         for suffix in ("-wal", "-shm", ""):
             Path(self._file + suffix).unlink(missing_ok=True)
 
@@ -95,6 +132,8 @@ class SQLite(Database, ForkAware):
         self._copy = None
         if self.is_shared:
             self._pool.disconnect()
+        if not self.read_only and self._mark.since() and not self._mark.has_wal:
+            self._mark.clear()  # The last connection has removed the WAL.
 
     def let_go(self) -> None:
         super().let_go()
@@ -207,7 +246,7 @@ class SQLite(Database, ForkAware):
             if self._pool.borrowed or "turnlog" not in pooled.info:
                 self._set_up(pooled)
             transaction = SQLiteTransaction(pooled.dbapi_connection)
-            transaction.writing = writing
+            transaction.writing, transaction.before_destroying = writing, self._mark.set
             if turn:
                 if not pooled.info["turnlog"].acquire(_PATIENCE):
                     raise self._blocked()
@@ -221,6 +260,11 @@ class SQLite(Database, ForkAware):
             finally:
                 if changed and changed != os.stat(self._unlocked_file).st_mtime_ns:
                     raise BlockedError("The file changed while it was being read. Try again.")
+            if transaction.destroys and not transaction.connection.in_transaction:
+                # A statement that is running ends in a moment. A longer read is left to upkeep.
+                with suppress(sqlite3.Error):
+                    patience = 0 if self._has_long_reader else _PATIENCE
+                    self._has_long_reader = not self._try_to_truncate(transaction, patience)
             if transaction.writes and not self._uses_wal:
                 self._switch_to_wal(transaction)
         except sqlite3.Error as error:
@@ -314,13 +358,3 @@ def _file_of(transaction: Transaction) -> str:
 
 def _vacuum(transaction: Transaction) -> None:
     transaction.connection.execute("VACUUM")
-
-
-def _empty_wal(transaction: Transaction) -> None:
-    [(busy, _, _)] = transaction.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    if busy:
-        raise BlockedError(
-            "The scrub did not finish: another connection has a write or read transaction open, "
-            "so the WAL cannot be emptied. Scrub again when it has ended. Litestream keeps one "
-            "open for as long as it runs: stop it, scrub, and start it again with a new replica."
-        )

@@ -1,7 +1,7 @@
 """Statements on a SQLite connection."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy.dialects import sqlite
@@ -13,6 +13,7 @@ from turnlog.storage.transaction import Transaction
 
 class SQLiteTransaction(Transaction):
     dialect = sqlite.dialect(paramstyle="qmark")
+    before_destroying: Callable[[], None] | None = None
 
     def rows(self, query: Query, **values: Any) -> list[Row]:
         sql, in_order = query.compiled(self.dialect)
@@ -41,4 +42,6 @@ class SQLiteTransaction(Transaction):
         return bool(self.connection.execute(sql, (table, name)).fetchall())
 
     def commit(self) -> None:
+        if self.destroys and self.before_destroying:
+            self.before_destroying()
         self.connection.execute("COMMIT")
