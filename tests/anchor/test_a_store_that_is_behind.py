@@ -57,7 +57,7 @@ def test_no_list_search_or_export_has_what_was_destroyed(behind):
 def test_it_destroys_nothing_by_itself_and_leaves_the_anchor_alone(behind):
     contents, files = behind.place.dump()["turnlog_contents"], behind.files()
     store = behind.open(upkeep=True)
-    store.upkeep()
+    assert store.upkeep().suspended
     assert behind.place.dump()["turnlog_contents"] == contents
     store.hold("bob-2")
     store.close()

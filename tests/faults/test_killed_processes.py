@@ -8,12 +8,14 @@ from contextlib import suppress
 import pytest
 
 from support import rounds
+from support.sites import Site, anchor_problem
 from support.workloads import (
     ACTS,
     TURNS,
     add_and_pop,
     graph_of,
     processes,
+    repeat_until_killed,
     take_turns_until_killed,
     triple,
     work_until_killed,
@@ -96,6 +98,33 @@ def test_kill_9_loses_nothing_acknowledged_and_leaves_nothing_partial(place, act
             checkpoint = store.seal()
         acknowledged += len(reports)
     print(f"{kills} kills, {acknowledged} acknowledged steps")
+
+
+def test_kill_9_around_the_anchor_raises_no_alarm_and_undoes_no_erasure(place, tmp_path):
+    rng, site, kills = random.Random(0), Site(place, tmp_path / "anchor"), rounds(2, 40)
+    site.open()
+    for number in range(kills):
+        names = [f"{number}-{step}" for step in range(20)]
+        for name in names:
+            site.store.session(name).sync.add_items(triple(name))
+        backup = site.back_up()
+        site.close()
+        reports = reports_until_killed(
+            rng, work_until_killed, place.url, place.key, number, "erase"
+        )
+        site.open().upkeep()
+        assert (site.store.verify().problems, anchor_problem(site.store)) == ([], "")
+        site.store.erase(names[-1])
+        erased = [name for name in names if state_of(site.store, name) == "erased"]
+        assert {name for name, step in reports if step == "done"} & {*names} <= {*erased}
+
+        site.restore(backup).close()
+        reports_until_killed(rng, repeat_until_killed, place.url, place.key)
+        assert not {each.session_id for each in site.open().sessions()} & {*erased}
+        site.store.record_restore()
+        assert [name for name in names if state_of(site.store, name) == "erased"] == erased
+        assert (site.store.verify().problems, anchor_problem(site.store)) == ([], "")
+    print(f"{2 * kills} kills")
 
 
 def test_eight_processes_share_a_new_database_and_one_session(place):

@@ -347,6 +347,11 @@ class Upkeep(Reads):
         self.open_all()
 
     @rule(handle=handles)
+    def upkeep(self, handle):
+        assert self.stores[handle].upkeep().problems == []
+        assert self.stores[handle].status().unsealed == 0
+
+    @rule(handle=handles)
     def scrub(self, handle):
         assert self.stores[handle].scrub().unreached
 

@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import os
 import re
+import signal
 
 from support import rounds
 from turnlog import Runner, Store
@@ -45,6 +46,7 @@ ACTS = {
     "seal": lambda store, name: store.seal(),
     "redact": lambda store, name: store.session(name).sync.redact("secret"),
     "erase": lambda store, name: store.erase(name),
+    "upkeep": lambda store, name: store.upkeep(),
     "rotate": lambda store, name: store.rotate_key(),
     **rounds(
         {},
@@ -76,6 +78,15 @@ def work_until_killed(url, keys, prefix, kind, pipe):
         pipe.send((name, "made"))
         ACTS[kind](store, name)
         pipe.send((name, "done"))
+
+
+def repeat_until_killed(url, keys, pipe):
+    """Puts a restore on record, and reports as soon as that has begun."""
+    store = Store(url, key=keys)
+    pipe.send("begun")
+    store.record_restore()
+    pipe.send("done")
+    signal.pause()
 
 
 def take_turns_until_killed(url, keys, prefix, kind, pipe):
