@@ -12,7 +12,7 @@ from turnlog.server.guard import Permission, parse_tokens, permission_of
 
 SECRETS = {role: f"{role}-secret-of-the-test" for role in ("ro", "rw", "feed")}
 ROUTES = {
-    Permission.PUBLIC: "/ /static",
+    Permission.PUBLIC: "/ /static /healthz",
     Permission.READ: "/v1/openapi.json /v1/sessions /v1/items /v1/transcript /v1/events /viewer/me "
     "/viewer/list /viewer/unlisted /viewer/damaged /viewer/briefs /viewer/search "
     "/viewer/conversation /viewer/events /viewer/message /viewer/call",

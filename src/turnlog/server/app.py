@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from turnlog import Store, Tenants
 from turnlog.server import api, viewer
 from turnlog.server.guard import Permission, RequestGuard, Token, needs
+from turnlog.server.health import HealthCheck
 from turnlog.server.replies import ERRORS, error_reply, reply
 
 _STATIC = Path(__file__).with_name("static")
@@ -48,6 +49,7 @@ def create_app(
         return reply(description)
 
     app.add_route("/", front_page, include_in_schema=False)
+    app.add_route("/healthz", HealthCheck(store).healthz, include_in_schema=False)
     app.add_route("/v1/openapi.json", openapi, include_in_schema=False)
 
     async def on_error(request: Request, error: Exception) -> Response:

@@ -30,7 +30,7 @@ _HEADERS = {
 class Permission(Enum):
     """What a route needs. Each route declares one with `needs`."""
 
-    PUBLIC = auto()  # The viewer's own files hold no data, and need no token.
+    PUBLIC = auto()  # The viewer's own files and /healthz hold no data, and need no token.
     READ = auto()  # lists, conversations and search
     AUDIT = auto()  # who did what across the store, erasures, and verifying
     EXPORT = auto()
@@ -54,11 +54,14 @@ ROLES = {
 }
 
 
-def needs(permission: Permission) -> Callable[[T], T]:
-    """Declares the permission of a route's function, or of a mounted application."""
+def needs(permission: Permission, *, under_any_host: bool = False) -> Callable[[T], T]:
+    """Declares the permission of a route's function, or of a mounted application.
+
+    `under_any_host` is for load balancers, which send a host's address as the Host, or none.
+    """
 
     def declare(endpoint: T) -> T:
-        vars(endpoint)["permission"] = permission
+        vars(endpoint).update(permission=permission, under_any_host=under_any_host)
         return endpoint
 
     return declare
@@ -66,9 +69,12 @@ def needs(permission: Permission) -> Callable[[T], T]:
 
 def permission_of(route: BaseRoute) -> Permission | None:
     """Returns what a route has declared. The guard refuses a route that has declared nothing."""
-    endpoint = route.app if isinstance(route, Mount) else getattr(route, "endpoint", None)
-    declared = getattr(endpoint, "permission", None)
+    declared = getattr(_endpoint(route), "permission", None)
     return declared if isinstance(declared, Permission) else None
+
+
+def _endpoint(route: BaseRoute | None) -> object:
+    return route.app if isinstance(route, Mount) else getattr(route, "endpoint", None)
 
 
 class Token(NamedTuple):
@@ -136,9 +142,11 @@ class RequestGuard:
 
     def _refusal(self, scope: Scope) -> HTTPException | None:
         headers = Headers(scope=scope)
-        if _host_name(headers.get("host", "")) not in self._hosts:
+        route, no_route = self._find_route(scope)
+        takes_any_host = getattr(_endpoint(route), "under_any_host", False)
+        if not takes_any_host and _host_name(headers.get("host", "")) not in self._hosts:
             return HTTPException(421, "The server does not go by this name. See --allow-host.")
-        needed, no_route = self._find_route(scope)
+        needed = Permission.READ if route is None else permission_of(route)
         if needed is Permission.PUBLIC:
             return no_route
         scheme, _, secret = headers.get("authorization", "").partition(" ")
@@ -161,8 +169,8 @@ class RequestGuard:
         is_too_large = int(headers.get("content-length", 0)) > self._max_body
         return self._too_large if is_too_large else no_route
 
-    def _find_route(self, scope: Scope) -> tuple[Permission | None, HTTPException | None]:
-        """Returns the permission that a request needs, and its error if no route takes it.
+    def _find_route(self, scope: Scope) -> tuple[BaseRoute | None, HTTPException | None]:
+        """Returns the route at a request's path, and an error if no route takes the request.
 
         The guard answers such a request itself, so nothing that it did not match is ever run.
         """
@@ -171,13 +179,13 @@ class RequestGuard:
         for route in self.app.routes:
             match, _ = route.matches(asked)
             if match is Match.FULL:
-                return permission_of(route), None
+                return route, None
             if match is Match.PARTIAL:
                 other_method = other_method or route
         if other_method is None:
-            return Permission.READ, HTTPException(404)
+            return None, HTTPException(404)
         allowed = {"Allow": ", ".join(sorted(getattr(other_method, "methods", ())))}
-        return permission_of(other_method), HTTPException(405, headers=allowed)
+        return other_method, HTTPException(405, headers=allowed)
 
 
 def _host_name(host: str) -> str:
