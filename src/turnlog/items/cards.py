@@ -1,9 +1,13 @@
 """A mask for the numbers of payment cards."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
-_CARD = "[card]"
+from turnlog.items import ibans
+from turnlog.items.masking import replace_found
+from turnlog.items.matcher import Span
+
 _BLANK = "[ \xa0\u2000-\u200f\u202f\u205f\u2060\u3000]"
 _DASH = "[-\xad\u2010-\u2015\u2212\uff0d]"
 _SEPARATORS = [
@@ -33,24 +37,10 @@ _NETWORKS = [
         ("5[06-8]|6|82|8600|9704|9792|9860", (16, 18, 19)),  # its other ranges, national networks
     )
 ]
-# Each country that has IBANs, and their length.
-_IBANS = (
-    "AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR29 BY28 CH21 CR22 CY28 CZ24 DE22 DJ27 "
-    "DK18 DO28 EE20 EG29 ES24 FI18 FK18 FO18 FR27 GB22 GE22 GI23 GL18 GR27 GT28 HN28 HR21 HU28 "
-    "IE22 IL23 IQ23 IR26 IS26 IT27 JO30 KW30 KZ20 LB28 LC32 LI21 LT20 LU20 LV21 LY25 MC27 MD24 "
-    "ME22 MK19 MN20 MR27 MT31 MU30 NI28 NL18 NO15 OM23 PK24 PL28 PS29 PT25 QA29 RO24 RS22 RU33 "
-    "SA24 SC31 SD18 SE24 SI19 SK24 SM27 SO23 ST25 SV28 TL23 TN24 TR26 UA29 VA22 VG24 XK20 YE30"
-)
-_IBAN = "|".join(
-    rf"{each[:2]}{_BLANK}?\d\d(?:(?:{_SEPARATOR})?[A-Z\d]){{{int(each[2:]) - 4}}}"
-    for each in _IBANS.split()
-)
 _GROUPS = re.compile(rf"\d{{4,19}}+(?!\d)(?:(?:{_SEPARATOR})\d{{1,13}}+(?!\d)){{0,4}}")
 _WORD = r"[A-Za-z\d]"  # Other scripts put a number right beside a word.
-_CANDIDATE = (
-    rf"(?<!{_WORD})(?:(?=\d{{4}}(?:(?:{_SEPARATOR})?\d){{9}}){_GROUPS.pattern}"
-    rf"|(?i:(?=[A-Z]{{2}}{_BLANK}?\d\d)(?P<iban>{_IBAN}))(?!{_WORD}))"
-)
+_CANDIDATE = rf"(?<!{_WORD})(?=\d{{4}}(?:(?:{_SEPARATOR})?\d){{9}})\d"
+_IN_A_QUERY = re.compile(r"(?<=\w=)[^\s&]++")
 _MONTH, _YEAR = "(?:0[1-9]|1[0-2])", r"(?:20)?[23]\d"
 _EXPIRY = rf"(?:{_MONTH}[-/.]?{_YEAR}|20[23]\d(?:[-/]{_MONTH})?)"
 _EXPIRY_BEFORE = re.compile(rf"(?<![\d]){_EXPIRY}(?:{_SEPARATOR})\Z")
@@ -71,7 +61,7 @@ _LOOK_BACK = 12  # characters
 
 @cache
 def _candidates() -> re.Pattern[str]:
-    """Compiles the pattern at its first use, as that takes a tenth of a second."""
+    """Compiles the pattern at its first use, as that is slow."""
     return re.compile(_CANDIDATE)
 
 
@@ -81,22 +71,30 @@ def mask_cards(text: str) -> str:
     A card number is grouped as cards are, has a length that its network uses, passes the Luhn
     check, and is no part of a longer identifier.
     """
-    pieces, done, start = list[str](), 0, 0
-    while found := _candidates().search(text, start):
-        start = found.end() if found["iban"] else found.start() + 1
-        if not found["iban"] and (stop := _end_of_card(text, found.start(), done)):
-            pieces += text[done : found.start()], _CARD
-            done = start = stop
-    return "".join([*pieces, text[done:]])
+    return replace_found(text, _find, "[card]")
 
 
-def _end_of_card(text: str, start: int, last_card: int) -> int | None:
-    """Where the card that begins at `start` ends. `last_card` is the end of the one before it."""
+def _find(text: str) -> Iterator[Span]:
+    if "+" in text:  # In a URL's query, it stands for a space.
+        text = _IN_A_QUERY.sub(lambda value: re.sub(r"(?<=\w)\+", " ", value[0]), text)
+    if not (starts := [found.start() for found in _candidates().finditer(text)]):
+        return
+    accounts, done = [each for each in ibans.candidates(text) if each.is_sure][::-1], 0
+    for start in starts:
+        while accounts and accounts[-1].start < start:
+            done = max(done, accounts.pop().stop)
+        if start >= done and (stop := _end_of_card(text, start, done)):
+            done = stop
+            yield start, stop
+
+
+def _end_of_card(text: str, start: int, done: int) -> int | None:
+    """Where the card that begins at `start` ends. `done` is the end of the last card or IBAN."""
     if not (number := _card_at(text, start)):
         return None
     stop = start + len(number)
     is_spaced = bool(re.fullmatch(rf"\d+(?:(?:\s|{_BLANK})+\d+)+", number))
-    before = text, max(start - _LOOK_BACK, last_card), start
+    before = text, max(start - _LOOK_BACK, done), start
     if _JOINED_BEFORE[is_spaced].search(*before) and not (
         _EXPIRY_BEFORE.search(*before) or _LABEL_BEFORE.search(*before)
     ):
