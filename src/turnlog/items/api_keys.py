@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
 from typing import NamedTuple
 
 from turnlog.items.masking import replace_found
@@ -31,15 +30,25 @@ _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,12}PRIVATE KEY(?: BLOCK)?-----(?:\s*+[\w+/=]{16,}+)++"
     r"(?:(?:\s*+[\w+/=]++){0,2}\s*+-----END [A-Z ]{1,32}-----)?"
 )
-_START = r"(?<![A-Za-z0-9])(?<![\w-]{24})"  # Deep inside base64, any prefix turns up by chance.
+# Deep inside base64, such as an image's, any prefix turns up by chance.
+_START = r"(?<![A-Za-z0-9])(?<![\w-]{24})(?<![A-Za-z0-9+/]{64})"
 _NAME = (
     r"(?i:api[-_ ]?(?:key|token)|(?:access|secret|account|subscription)[-_ ]?key|secret"
     r"|(?:access|auth|bot|refresh|session|private)[-_ ]?token)|(?<=[A-Z])(?<!PAGE|NEXT)_TOKEN"
 )
 _GIVEN_AS = r"""(?:["'`*]{1,2}\]?)?(?:\s{0,8}(?:=>|[:=>])|\ is:?\s|\s)[\s*]{0,8}["'`]?"""
-_SCHEME = r"""(?i:\bbearer|authorization["']?:\s?["']?(?:basic|token))[\s+]{1,3}"""
+_SCHEME = r"""(?i:\bbearer|authorization["']?:\s?["']?(?:basic|token))(?:\s{1,3}|\+)"""
 _VALUE = r"(?P<value>[\w+/~-]++(?:\.[\w+/~-]++)*+={0,2})(?P<call>[(\[])?"
 _NEXT_LINE = r"[ \t]?\r?\n[ \t>]{0,8}+(?P<rest>[\w-]{4,}+)(?![@=:(/]|[.+']\w)"
+# Each of these is common in random text, and a name in a program seldom has three in all.
+_ODDITIES = [
+    "[0-9][A-Za-z]",
+    "[a-z][A-Z]{2}",
+    "[A-Z]{2}[a-z]",
+    "[A-Z][a-z](?![a-z])",
+    "(?i)[b-df-hj-np-tv-xz]{5}",
+]
+_UUID = "(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _SHORTEST_AFTER_A_PREFIX, _SHORTEST_AFTER_A_NAME = 20, 16
 
 
@@ -92,9 +101,9 @@ def _wrapped_rest(text: str, stop: int) -> tuple[str, int]:
     while line := patterns.next_line.match(text, stop):
         rest = line["rest"]
         is_of_one_case = rest in (rest.lower(), rest.upper())  # as a hash or an IBAN is
-        is_full = bool(lines) and len(rest) == len(lines[-1])
+        goes_on = lines and len(rest) <= len(lines[-1]) and not re.fullmatch("[A-Z][a-z]+", rest)
         is_another = patterns.known.match(text, line.start("rest"))
-        if is_of_one_case or is_another or not (is_full or _is_random(rest)):
+        if is_of_one_case or is_another or not (goes_on or _is_random(rest)):
             break
         lines.append(rest)
         stop = line.end()
@@ -103,15 +112,10 @@ def _wrapped_rest(text: str, stop: int) -> tuple[str, int]:
 
 def _is_random(text: str) -> bool:
     """True if letters, capitals and digits are mixed in a way that words and names are not."""
-    kinds = [_kind(each) for each in text if each.isalnum()]
-    changes = [a + b for a, b in pairwise(kinds) if a != b]
+    oddities = sum(len(re.findall(each, text)) for each in _ODDITIES)
     long_runs = re.findall("[A-Za-z0-9]{16,}", text)
     return (
-        sum("0" in change for change in changes) >= 5
-        or len(changes) >= 0.45 * len(text)
+        oddities >= 3
         or any(not run.isalpha() and not run.isdigit() for run in long_runs)
+        or bool(re.fullmatch(_UUID, text))
     )
-
-
-def _kind(character: str) -> str:
-    return "0" if character.isdigit() else "A" if character.isupper() else "a"
