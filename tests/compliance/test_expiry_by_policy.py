@@ -20,10 +20,9 @@ def clocks(monkeypatch):
 
 @pytest.fixture
 def store(place, clocks):
-    return place.open(**NO_UPKEEP)
+    return place.open(upkeep=False)
 
 
-NO_UPKEEP = {}
 on_sqlite = pytest.mark.parametrize("kind", ["sqlite"])
 
 
@@ -186,7 +185,7 @@ def test_a_session_written_under_a_slow_clock_has_its_full_time(place, store, cl
     store.set_policy(expire_after=MONTH, force=True)
     clocks.wait(days=5)
     clocks.host_is_off_by = -error
-    write(place.open(**NO_UPKEEP), "chat")
+    write(place.open(upkeep=False), "chat")
     clocks.host_is_off_by = timedelta(0)
     assert store.session("chat").sync.events()[0].details == {}
     clocks.wait(days=29)
@@ -247,3 +246,14 @@ def test_time_that_does_not_count_is_reported(place, store, clocks, caplog):
     assert "nothing confirms" in caplog.text
     place.tamper("DELETE FROM turnlog_state WHERE name = 'policy'")
     assert expired(store) == []
+
+
+def test_upkeep_expires_and_status_says_when_it_has_not(store, clocks):
+    def is_late():
+        return any(f.part == "expiry" and f.level == "problem" for f in store.status().findings)
+
+    store.set_policy(expire_after=MONTH, force=True)
+    write(store, "old")
+    clocks.wait(days=32)
+    assert is_late()
+    assert (store.upkeep().expired, store.sessions(), is_late()) == (1, [], False)

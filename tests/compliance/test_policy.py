@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from support import said
+from support.sites import Site
 from turnlog import (
     ConflictError,
     FormatError,
@@ -17,10 +18,7 @@ from turnlog import (
     TamperError,
     Tenants,
 )
-from turnlog.compliance.policy import repeat_policy
 from turnlog.format.events import ADMIN_UID
-from turnlog.log.append import Terms
-from turnlog.log.missing import Missing
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
 
 CARD = "4111111111111111"
@@ -144,7 +142,7 @@ def test_repeats_are_known_across_a_change_and_in_a_new_process(sqlite_place):
 def test_an_add_runs_no_more_statements_for_a_policy_or_for_reads_on_record(
     sqlite_place, monkeypatch
 ):
-    store, other, run = sqlite_place.open(), sqlite_place.open(), []
+    store, other, run = sqlite_place.open(upkeep=False), sqlite_place.open(upkeep=False), []
     chat, rows = store.session("chat", subject="ann").sync, SQLiteTransaction.rows
 
     def statements():
@@ -264,19 +262,21 @@ def test_no_content_is_stored_if_the_policy_cannot_be_read(sqlite_place, damage)
     assert [hold.reason for hold in later.holds()] == ["[card]"]
 
 
-def test_a_policy_that_a_restore_lost_is_obeyed_and_then_repeated(sqlite_place):
-    store = sqlite_place.open()
-    store.set_policy(masks=["emails"])
-    lost = {"masks": ["cards"], "require_subject": True, "expire_after": MONTH.total_seconds()}
-    store._backend.missing = Missing(policy=lost)
+def test_a_policy_that_a_restore_lost_is_obeyed_and_then_repeated(place, tmp_path):
+    site = Site(place, tmp_path / "anchor")
+    site.open().set_policy(masks=["emails"])
+    backup = site.back_up()
+    lost = {"masks": ["cards"], "require_subject": True, "expire_after": MONTH}
+    first = site.store.set_policy(**lost, force=True)
+    store = site.restore(backup)
     with pytest.raises(SubjectError):
-        store.session("chat").sync.add_items(said("a"))
-    store.session("chat", subject="ann").sync.add_items(said(CARD))
+        site.add("chat")
+    site.add("chat", CARD, subject="ann")
     assert store.session("chat").sync.get_items() == said("[card]")
     assert store.policy().masks == ["cards", "emails"]
     with pytest.raises(ConflictError, match="record_restore"):
         store.set_policy(masks=["cards", "emails", "ibans"])
     for _ in range(2):
-        repeat_policy(store._backend, Terms(), lost)
-    assert [each.details for each in changes(store)[1:]] == [lost]
-    assert store.policy().takes_effect
+        store.record_restore()
+    assert {name: getattr(store.policy(), name) for name in lost} == lost
+    assert (len(changes(store)), store.policy().takes_effect > first.takes_effect) == (2, True)

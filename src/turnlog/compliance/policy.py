@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from turnlog import arguments
-from turnlog.compliance.erase import _Candidate, _erase_all, _together
+from turnlog.compliance.erase import expire_chosen
 from turnlog.compliance.guards import Act, retention
-from turnlog.compliance.keeping import Keeper
 from turnlog.errors import ConflictError, HoldError, TamperError
 from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
@@ -28,7 +27,7 @@ from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log
 from turnlog.log.policy import Masking, Rules
 from turnlog.log.stored_policy import stored_rules, with_missing
-from turnlog.proof.seal import seal_act
+from turnlog.proof.seal import covering, seal_act
 from turnlog.proof.tree import check_not_cut
 from turnlog.results import Erasure, PolicyChange, StoredPolicy
 from turnlog.storage import policy_queries
@@ -247,7 +246,7 @@ def expire_due(backend: Backend, limit: int | None = None) -> Erasure | None:
         sweep = sweep._replace(place=sweep.farthest)
     if sweep.farthest != _START and (parts or sweep.place != stored.place):
         database.write([backend.admin.lookup], partial(_keep_sweep, backend, sweep))
-    return _together(backend, parts, _EXPIRY) if parts else None
+    return _joined(parts) if parts else None
 
 
 def overdue(backend: Backend) -> int:
@@ -378,9 +377,20 @@ def _erase(
         latest = cutoff(log.transaction)
         return latest is not None and _last_use(log) <= latest
 
-    candidates = [_Candidate(uid, lookup) for _, uid, lookup in rows]
-    act = _EXPIRY._replace(dry_run=dry_run)
-    return _erase_all(backend, act, Keeper(None), candidates, is_due, None)
+    sessions = [(uid, lookup) for _, uid, lookup in rows]
+    return expire_chosen(backend, _EXPIRY._replace(dry_run=dry_run), sessions, is_due)
+
+
+def _joined(parts: Sequence[Erasure]) -> Erasure:
+    erased = [each for part in parts for each in part.erased]
+    forks = {name for part in parts for name in part.forks} - {e.session_id for e in erased}
+    return Erasure(
+        erased=erased,
+        kept=[each for part in parts for each in part.kept],
+        forks=sorted(forks),
+        dry_run=False,
+        checkpoint=covering([part.checkpoint for part in parts if part.erased]),
+    )
 
 
 def _last_use(log: Log) -> int:
