@@ -51,7 +51,8 @@ def s3_server(folder):
             rule = {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}
             lock = {"ObjectLockEnabled": "Enabled", "Rule": rule}
             client.put_object_lock_configuration(Bucket="locked", ObjectLockConfiguration=lock)
-            client.put_object(Bucket="locked", Key="first", Body=b"It waits for a volume.")
+            for key in ("first", "second"):  # A new server takes 15 seconds to have its volumes.
+                client.put_object(Bucket="locked", Key=key, Body=b"data")
             yield client
         finally:
             server.kill()

@@ -144,12 +144,20 @@ def verdict(backend: Backend, *, has_a_checkpoint: bool, reads_all: bool) -> Ver
 def behind(standing: Standing) -> str:
     """Says in a sentence what a database lacks."""
     counts = Counter(_WORDS[act.kind] for act in standing.missing if act.kind in _WORDS)
-    acts = ", ".join(f"{number:,} x {word}" for word, number in counts.items())
+    acts = ", ".join(
+        f"{number:,} {word}" if number == 1 else f"{number:,} {_plural(word)}"
+        for word, number in counts.items()
+    )
     return (
         "The database is behind its anchor: it was put back to an older copy, or has lost commits. "
         f"It does not hold the anchor's checkpoint of {standing.lacked[-1].signed.size:,} events"
         + (f", and lacks these acts: {acts}." if acts else ".")
     )
+
+
+def _plural(words: str) -> str:
+    noun, of, rest = words.partition(" of ")
+    return f"{noun}s{of}{rest}"
 
 
 def _remedy(standing: Standing) -> str:
