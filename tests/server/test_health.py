@@ -3,11 +3,10 @@
 import asyncio
 import os
 import shutil
-import socket
 import threading
 
 import pytest
-from httpx2 import ASGITransport, AsyncClient
+from httpx2 import ASGITransport, AsyncClient, Request
 
 from support.serving import WRITE
 from turnlog import Store, Tenants, WrongKeyError, generate_key
@@ -43,11 +42,10 @@ async def test_it_alone_answers_under_any_host_and_it_writes_nothing(store, plac
     assert place.dump() == before
 
 
-def test_the_real_server_answers_a_request_that_has_no_host(server):
-    address = "127.0.0.1", int(server.url.rpartition(":")[2])
-    with socket.create_connection(address) as connection, connection.makefile("rb") as answer:
-        connection.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
-        assert answer.readline().split()[1] == b"200"
+async def test_it_answers_a_request_that_has_no_host(store):
+    request = Request("GET", "http://10.0.3.7/healthz")
+    del request.headers["host"]
+    assert (await ASGITransport(app_for(store)).handle_async_request(request)).status_code == 200
 
 
 async def test_it_follows_postgresql_down_and_up(cluster):

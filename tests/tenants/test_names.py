@@ -153,9 +153,10 @@ def test_a_store_that_names_no_tenant_opens_any_and_keeps_its_name(tenants, plac
 
 
 @on_sqlite
-def test_a_backup_can_be_put_in_its_own_tenants_place_only(tenants, home, tmp_path):
-    write(tenants.create("acme")).copy_to(tmp_path / "backup.db", backup=True)
-    tenants.destroy("acme")
+def test_a_backup_can_be_put_in_its_own_tenants_place_only(open_tenants, home, tmp_path):
+    with open_tenants() as tenants:
+        write(tenants.create("acme")).copy_to(tmp_path / "backup.db", backup=True)
+    tenants = open_tenants()
     for name in ("acme", "rival"):
         shutil.copy(tmp_path / "backup.db", f"{home}/turnlog_t_{name}.db")
     assert read(tenants["acme"]) == said("hello")
