@@ -26,7 +26,7 @@ from turnlog.log.log import Log
 from turnlog.log.open import WrongSubjectError, read_call, read_now, write_call
 from turnlog.log.past import At
 from turnlog.log.policy import Masking
-from turnlog.log.stored_policy import MasksChangedError, check_masks, in_force, masked_now
+from turnlog.log.stored_policy import MasksChangedError, check_masks, in_force, mask_for_acts
 from turnlog.results import Branch, Entry, SessionInfo
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions import branches, changes, describe, entries, excerpts, read
@@ -418,8 +418,11 @@ class SessionHandle:
 
     async def replacement(self, text: str) -> str:
         """Checks and masks what a redaction is to put in, off the event loop."""
-        work = partial(masked_now, self.backend, arguments.text(text, "replacement"))
-        masked: str = await self.waiter.call(work)
+        masked = await self.masked(arguments.text(text, "replacement"))
+        # A blocking read would hold one of the loop's threads while a tenant's key is awaited.
+        call = self.backend.database.read_call(partial(mask_for_acts, self.backend))
+        if mask := await self.waiter.wait(call):
+            masked = await self.waiter.call(partial(mask.data, masked))
         return masked
 
     async def masked(self, data: T) -> T:
