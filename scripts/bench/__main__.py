@@ -23,6 +23,7 @@ from bench import (
     scale,
     serving,
     turns,
+    upkeep,
     viewer,
 )
 
@@ -36,6 +37,7 @@ SUITES = {
     "serving": serving.run,
     "scale": scale.run,
     "jobs": scale.jobs,
+    "upkeep": upkeep.run,
     "audit": audit.run,
     "viewer": viewer.run,
     "evidence": evidence.run,

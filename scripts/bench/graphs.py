@@ -42,7 +42,7 @@ async def run(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> 
 
 def _compare(databases: Databases, talks: Talks, rounds: int, stack: ExitStack) -> None:
     ours, theirs = databases.url(), databases.url()
-    store = databases.store(ours)
+    store = databases.store(ours, upkeep=True)
     if databases.name == "SQLite":
         path = theirs.removeprefix("sqlite:///")
         connection = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))

@@ -21,7 +21,7 @@ from turnlog import Store
 # In a process of its own, so that its peak memory is its own.
 _ALONE = """
 import json, resource, sys, time, turnlog
-with turnlog.Store(sys.argv[1], key=sys.argv[2]) as store:
+with turnlog.Store(sys.argv[1], key=sys.argv[2], upkeep=False) as store:
     start = time.perf_counter()
     assert getattr(store, sys.argv[3])(**json.loads(sys.argv[4]))
     seconds = time.perf_counter() - start

@@ -34,7 +34,9 @@ class Databases:
         return f"sqlite:///{self._folder}/{next(self._numbers)}.db"
 
     def store(self, url: str | None = None, **options: Any) -> Store:
-        return self._stack.enter_context(Store(url or self.url(), **{"key": KEY, **options}))
+        """Opens a store with no upkeep, which would seal what a benchmark is about to seal."""
+        options = {"key": KEY, "upkeep": False, **options}
+        return self._stack.enter_context(Store(url or self.url(), **options))
 
 
 def each_kind(folder: Path, postgres: str | None) -> Iterator[Databases]:

@@ -87,7 +87,7 @@ async def run(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> 
 
 async def recorded(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> None:
     for databases in each_kind(folder, postgres):
-        store, rows = databases.store(), [["Items", "unrecorded", "recorded", "ratio"]]
+        store, rows = databases.store(upkeep=True), [["Items", "unrecorded", "recorded", "ratio"]]
         for size in SIZES:
             history = list(islice(endless(talks), size))
             trials = {

@@ -74,3 +74,27 @@ def test_a_span_names_the_postgres_database_and_a_lone_server(postgres_place, ho
         "db.namespace": f"{url.database}|{url.query['options'].partition('=')[2]}",
         **server,
     }
+
+
+def test_the_figures_of_status_are_gauges_that_name_no_tenant_and_need_no_database(tmp_path):
+    code = """if True:
+        import sys, turnlog
+        from opentelemetry import metrics
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+        metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))
+        tenants = turnlog.Tenants(sys.argv[1], key=turnlog.generate_key(), upkeep=False)
+        for store in map(tenants.create, ["secret-a", "secret-b"]):
+            store.session("secret").sync.add_items([{}])
+            store.status()
+            store._backend.database._submit = None
+        print(reader.get_metrics_data().to_json())
+    """
+    [scope] = json.loads(python(code, tmp_path))["resource_metrics"][0]["scope_metrics"]
+    gauges = {each["name"]: each["data"]["data_points"] for each in scope["metrics"]}
+    del gauges["turnlog.operation.duration"]
+    assert "secret" not in str(gauges)
+    figures = {name: [point["value"] for point in points] for name, points in gauges.items()}
+    assert figures["turnlog.status.ok"] == [1]
+    assert figures["turnlog.unsealed.events"] == figures["turnlog.sessions.without_subject"] == [2]

@@ -13,8 +13,9 @@ from contextlib import suppress
 from functools import cache, partial
 from weakref import WeakSet
 
-from turnlog.errors import ClosedError, ReadOnlyError, TurnlogError, safe_to_log
+from turnlog.errors import ClosedError, ReadOnlyError, safe_to_log
 from turnlog.log.backend import Backend
+from turnlog.proof.anchor.anchor import CHECKPOINT_EVERY
 from turnlog.proof.seal import seal
 from turnlog.proof.witnesses.witnessing import Line, finish
 from turnlog.results import Problem
@@ -77,8 +78,7 @@ class Upkeep(ForkAware):
         self._adding = threading.Lock()
         self._forked_from, self._has_written = _forking_process, False
         for watched in self._stores:  # The parent seals what the parent wrote.
-            watched.has_written = watched.has_woken = False
-            watched.release()
+            watched.forget_writes()
 
     def watch(self, backend: Backend) -> None:
         """Takes on a store that has just been opened."""
@@ -90,7 +90,7 @@ class Upkeep(ForkAware):
             self._stores.add(watched)
         if not self._seals:
             return
-        _close_at_exit_of_worker(os.getpid())
+        _close_at_exit_of_worker()
         if watched.has_written or (watched.is_tenant and jobs.has_work_left(backend)):
             self._wake(watched)
         elif not watched.is_tenant:
@@ -119,7 +119,7 @@ class Upkeep(ForkAware):
             if not Patience(LONGEST_CALL_AT_CLOSE, by - time.monotonic()).run(work):
                 logger.warning("Closing did not wait for upkeep. The next process catches up.")
         for watched in stores:
-            watched.release()
+            watched.forget_writes()
         finish(self._lines, by)
 
     # What wakes it
@@ -129,7 +129,7 @@ class Upkeep(ForkAware):
         if not watched.has_woken:
             self._has_written = watched.has_written = watched.has_woken = True
             if self._seals and not self._is_closed:
-                _close_at_exit_of_worker(os.getpid())
+                _close_at_exit_of_worker()
                 self._wake(watched)
 
     def _wake(self, watched: Watched) -> None:
@@ -138,9 +138,10 @@ class Upkeep(ForkAware):
 
     def _queue(self, watched: Watched) -> None:
         self._sealing.add(watched, self._seal_every or AFTER_A_WRITE)
-        if self._seal_every or not watched.is_held:  # Otherwise they follow the seal.
-            self._anchoring.add(watched, AFTER_A_WRITE)
-            self._tidying.add(watched, AFTER_A_WRITE)
+        # A seal brings these forward. They still run if it fails, or is a long way off.
+        delay = IDLE if watched.is_held and not self._seal_every else AFTER_A_WRITE
+        self._anchoring.add(watched, delay)
+        self._tidying.add(watched, delay)
         if self._is_on:
             self._checking.ensure(watched, 1.2 * AFTER_A_WRITE)  # after the seal
             if jobs.are_metrics_collected():
@@ -162,13 +163,14 @@ class Upkeep(ForkAware):
     def _seal(self, watched: Watched, backend: Backend) -> float | None:
         if watched.is_dropped:
             with Patience(LONGEST_CALL_AT_CLOSE).applied():
-                self._finish(watched)
+                self._finish([watched])
             return None
         watched.has_woken = False
         problems: list[Problem] = []
         is_wanted = watched.is_held or self._seal_every or _awaits_witness(backend)
         if (is_wanted or jobs.has_unsealed(backend)) and not jobs.suspension(backend):
             seal(backend, on_problem=problems.append)
+            watched.has_new_checkpoint = True
             self._tidying.add(watched, 0)
             self._anchoring.add(watched, 0)
         elif watched.is_held:
@@ -185,7 +187,10 @@ class Upkeep(ForkAware):
             backend.anchor.keep_up(backend)
             if backend.anchor.is_late:
                 return LOOK_FOR_UNSEALED
-        return IDLE if backend.anchor.is_behind else _if_idle(watched)
+        is_new, watched.has_new_checkpoint = watched.has_new_checkpoint, False
+        if backend.anchor.is_behind or not watched.is_tenant:
+            return IDLE
+        return CHECKPOINT_EVERY + IDLE if is_new else None  # The anchor takes one an hour.
 
     def _tidy(self, watched: Watched, backend: Backend) -> float | None:
         if not jobs.suspension(backend) and not jobs.tidy(backend, self._seal_every):
@@ -224,31 +229,37 @@ class Upkeep(ForkAware):
             return bool(lease and lease.is_pending(began))
 
         # The key services are all asked at once, and the tenants with an answer go first.
-        for watched in sorted(stores, key=lambda each: (awaits_key(each), not each.is_held)):
-            if backend := watched.backend:
-                backend.database.wait_for_writes(began + _SECONDS_TO_END)
-            self._finish(watched)
+        stores = sorted(stores, key=lambda each: (awaits_key(each), not each.is_held))
+        if backend := next(filter(None, (each.backend for each in stores)), None):
+            backend.database.wait_for_writes(began + _SECONDS_TO_END)  # Tenants share the threads.
+        self._finish(stores)
 
-    def _finish(self, watched: Watched) -> None:
-        """Seals for the last time, and sends the checkpoint to the anchor. It never raises."""
+    def _finish(self, stores: Sequence[Watched]) -> None:
+        """Seals each store for the last time, and then sends the checkpoints. It never raises."""
+        sealed = [backend for watched in stores if (backend := self._seal_last(watched))]
+        for backend in sealed:
+            with suppress(Exception):  # The next process does this just as well.
+                backend.anchor.keep_up(backend, closing=True)
+                if self._seals:
+                    jobs.tidy(backend, None)
+        for watched in stores:  # only now, so that an exit meanwhile still sees them
+            watched.forget_writes()
+
+    def _seal_last(self, watched: Watched) -> Backend | None:
+        """Seals if that is wanted. Returns the backend, unless that failed or must not write."""
         backend, has_written = watched.backend, watched.has_written
-        watched.has_written = watched.has_woken = False
         try:
             if backend and not backend.is_gone and not jobs.suspension(backend):
                 is_wanted = self._seal_every or (self.seals_at_close and has_written)
                 if is_wanted or (self._is_on and jobs.has_unsealed(backend)):
                     seal(backend)
-                backend.anchor.keep_up(backend, closing=True)
-                if self._seals:
-                    with suppress(TurnlogError):  # The next process does this just as well.
-                        jobs.tidy(backend, None)
+                return backend
         except (ClosedError, ReadOnlyError):
             pass
         except Exception as error:  # A tenant's key function may raise anything.
             level = logging.WARNING if has_written else logging.DEBUG
             logger.log(level, "The last writes are left unsealed for now: %s", safe_to_log(error))
-        finally:
-            watched.release()
+        return None
 
 
 def _if_idle(watched: Watched) -> float | None:
@@ -275,13 +286,17 @@ def _close_all() -> None:
         upkeep.close(by=by)
 
 
-@cache
-def _close_at_exit_of_worker(process: int) -> None:
+def _close_at_exit_of_worker() -> None:
     """Has a process of `multiprocessing` seal as it ends, as those skip `atexit`."""
     if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
-        from multiprocessing.util import Finalize
+        _add_finalizer(os.getpid())
 
-        Finalize(None, _close_all, exitpriority=0)
+
+@cache
+def _add_finalizer(process: int) -> None:
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _close_all, exitpriority=0)
 
 
 atexit.register(_close_all)

@@ -32,6 +32,7 @@ class Watched:
         self.is_tenant = backend.database.lease is not None
         self.has_written = backend.database.has_written  # in this process
         self.has_woken = False  # A write has woken upkeep, so the next ones need not.
+        self.has_new_checkpoint = False  # that the anchor may not have wanted yet
         me = weakref.ref(self)
         self._backend = weakref.ref(backend, lambda _: (alive := me()) and on_drop(alive))
 
@@ -56,6 +57,10 @@ class Watched:
 
     def release(self) -> None:
         _stand_ins.pop(self, None)
+
+    def forget_writes(self) -> None:
+        self.has_written = self.has_woken = False
+        self.release()
 
 
 # It does one store's share, and returns the seconds until the next visit, or None for no other.

@@ -50,9 +50,10 @@ def is_closed_to_writes(backend: Backend) -> str | None:
 
 def suspension(backend: Backend) -> str | None:
     """Returns why upkeep must leave the store as it is, if it must."""
-    if backend.anchor.is_behind:
+    # The read comes first, as after a lost connection it finds out about a failover.
+    if not (cause := is_closed_to_writes(backend)) and backend.anchor.is_behind:
         return "The store is behind its anchor. `turnlog status` says what to do."
-    return is_closed_to_writes(backend)
+    return cause
 
 
 def has_unsealed(backend: Backend) -> bool:
@@ -73,6 +74,8 @@ def has_work_left(backend: Backend) -> bool:
 
 def may_expire(backend: Backend) -> bool:
     """True if the policy has sessions expire, or if that cannot be told."""
+    if backend.database.awaits_upgrade:
+        return False
     try:
         return policy.stored_policy(backend).expire_after is not None
     except TurnlogError:
@@ -116,12 +119,13 @@ def take_a_turn(backend: Backend) -> float | None:
 
     def take_lease(known: Notes) -> None:
         if not known.is_leased_to_another(holder):
-            known.holder, known.leased = holder, times.now()
+            known.lease_to(holder)
 
     if known.holder != holder or not is_within(known.leased, LEASE_SECONDS / 2):
         known = notes.update(backend, take_lease)
         if known.holder != holder:
             return LEASE_SECONDS
+    now = times.now()
     has_expired_all = _is_expiry_due(known, expires) and _expire_some(backend)
     pace = _Pace(backend, holder)
     if _is_recheck_due(known):
@@ -136,8 +140,8 @@ def take_a_turn(backend: Backend) -> float | None:
     def save(known: Notes) -> None:
         if not known.is_leased_to_another(holder):
             checker.add_to(known)
-            known.expired = times.now() if has_expired_all else known.expired
-            known.holder, known.leased = holder * _is_anything_due(known, expires), times.now()
+            known.expired = now if has_expired_all else known.expired
+            known.lease_to(holder if _is_anything_due(known, expires) else "")
 
     known = notes.update(backend, save)
     if _is_expiry_due(known, expires):
@@ -162,7 +166,7 @@ class _Pace:
 
     def _renew(self, known: Notes) -> None:
         if known.holder == self._holder:
-            known.leased = times.now()
+            known.lease_to(self._holder)
 
 
 def do_all_that_is_due(backend: Backend) -> Upkept:
@@ -187,11 +191,12 @@ def do_all_that_is_due(backend: Backend) -> Upkept:
         except TurnlogError as error:
             failures.append(error)
 
-    def save(checker: verifying.Checker, holder: str = secrets.token_hex(8)) -> None:
+    def save(checker: verifying.Checker) -> None:
         def change(known: Notes) -> None:
             checker.add_to(known)
             known.expired = expired_at or known.expired
-            known.holder, known.leased = holder * bool(known.under_way), times.now()
+            # It waits for no lease, but takes it, so that the background leaves the work to it.
+            known.lease_to("once" if known.under_way else "")
 
         notes.update(backend, change)
 
@@ -201,7 +206,7 @@ def do_all_that_is_due(backend: Backend) -> Upkept:
     with going_on():
         fill(backend)
     with going_on():
-        erasure, expired_at = policy.expire_due(backend), times.now()
+        expired_at, erasure = times.now(), policy.expire_due(backend)
         expired = len(erasure.erased) if erasure else 0
         fill(backend)
     with going_on():

@@ -54,6 +54,9 @@ class Notes(msgspec.Struct):
     seal_every: float = 0  # the longest that a process was given
     seal_every_noted: int = 0
 
+    def lease_to(self, holder: str) -> None:
+        self.holder, self.leased = holder, times.now()
+
     def is_leased_to_another(self, holder: str) -> bool:
         return self.holder not in ("", holder) and is_within(self.leased, LEASE_SECONDS)
 
