@@ -105,6 +105,16 @@ def test_a_store_that_is_behind_cannot_be_moved_away_from_its_anchor(sqlite_site
         assert copy.sessions() == []
 
 
+def test_a_tenant_that_is_made_from_a_backup_leaves_its_original_alone(tmp_path):
+    with Tenants(tmp_path, key=KEY) as tenants:
+        tenants.create("acme").session("chat").sync.add_items(said("hello"))
+        tenants["acme"].copy_to(tenants, tenant="trial", backup=True)
+        tenants["trial"].record_restore()
+        tenants["trial"].erase("chat")
+        assert (anchor_problem(tenants["acme"]), anchor_problem(tenants["trial"])) == ("", "")
+        assert texts(tenants["acme"], "chat") == ["hello"]
+
+
 def test_a_destroyed_tenant_does_not_come_back_with_a_restore(tmp_path):
     def tenants():
         return Tenants(tmp_path / "tenants", key=KEY, anchor=tmp_path / "anchor")

@@ -165,6 +165,7 @@ def _next_anchor(
         old.owned_by(anchor.here),
         f"{backend.database.store_id.hex()}-{os.urandom(4).hex()}",
     )
+    has_moved = sight.fence and sight.fence.state == fence.MOVED and sight.reading.standing.lacked
     if options.detach:
         original = (sight.old or sight.reading).setting.location
         named = sight.wanted or (old.location if sight.old else None)
@@ -175,8 +176,8 @@ def _next_anchor(
         setting = setting.at(sight.wanted, anchor.here)
     elif old.is_default and beside and old.location != beside:
         setting = setting.at(beside, anchor.here)
-    elif sight.fence and sight.fence.state == fence.MOVED and sight.reading.standing.lacked:
-        setting = replace(setting, ledger=name, number=0)  # The store that it moved to may be live.
+    elif has_moved or (old.is_default and not old.is_home(anchor.here)):
+        setting = replace(setting, ledger=name, number=0)  # The other store may be live.
     elif sight.reading.away:
         setting = setting.at(old.location, anchor.here)
     else:

@@ -17,7 +17,7 @@ from turnlog.storage.pool import OpenFiles, PoolOfOneFile
 from turnlog.storage.thread_pools import ThreadPools
 from turnlog.storage.urls import sqlite_path, to_url
 
-_PREFIX = "turnlog_t_"
+PREFIX = "turnlog_t_"
 _LONGEST = 63  # PostgreSQL cuts a longer name short, which would make two tenants one.
 _OPEN_FILES = 48  # idle connections, each with up to four descriptors
 
@@ -29,10 +29,10 @@ def stem(tenant: str) -> str:
     """
     if not tenant:
         raise ValueError("A tenant's name must not be empty.")
-    found = _PREFIX + re.sub(r"[^a-z0-9-]", lambda match: _escaped(match[0]), tenant)
+    found = PREFIX + re.sub(r"[^a-z0-9-]", lambda match: _escaped(match[0]), tenant)
     if len(found) > _LONGEST:
         raise ValueError(
-            f"A tenant's name may take {_LONGEST - len(_PREFIX)} characters. Each byte that is not "
+            f"A tenant's name may take {_LONGEST - len(PREFIX)} characters. Each byte that is not "
             "a small letter, a digit or a hyphen counts as three."
         )
     return found
@@ -64,7 +64,7 @@ class Schemas:
 
     def names(self) -> list[str]:
         self.check_open()
-        return _tenants(self._root.schemas(_PREFIX))
+        return _tenants(self._root.schemas(PREFIX))
 
     def connect(self, tenant: str, *, create: bool) -> Database:
         database: Database = self._root.in_schema(stem(tenant))
@@ -164,5 +164,5 @@ def _tenants(stems: list[str]) -> list[str]:
     def unescaped(match: re.Match[str]) -> str:
         return bytes.fromhex(match[0].replace("_", "")).decode(errors="replace")
 
-    ours = (each for each in stems if each.startswith(_PREFIX))
-    return sorted(re.sub(r"(?:_[0-9a-f]{2})+", unescaped, each[len(_PREFIX) :]) for each in ours)
+    ours = (each for each in stems if each.startswith(PREFIX))
+    return sorted(re.sub(r"(?:_[0-9a-f]{2})+", unescaped, each[len(PREFIX) :]) for each in ours)

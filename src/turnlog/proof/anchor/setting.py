@@ -11,6 +11,7 @@ from turnlog.errors import TamperError
 from turnlog.keys.keyring import Keyring
 from turnlog.log import state
 from turnlog.storage.places import DatabasePlace
+from turnlog.storage.tenancy import PREFIX
 from turnlog.storage.transaction import Transaction
 
 _ROW = "anchor"
@@ -47,7 +48,10 @@ class Setting(msgspec.Struct, frozen=True):
 
 
 def folder_beside(here: DatabasePlace) -> str | None:
-    return f"{here.name}.anchor" if here.is_file else None
+    """Returns the default anchor. Tenants share one, as it must not keep a destroyed one's name."""
+    folder, name = os.path.split(here.name)
+    stem = "turnlog" if name.startswith(PREFIX) else name
+    return os.path.join(folder, f"{stem}.anchor") if here.is_file else None
 
 
 def stored_setting(keyring: Keyring, transaction: Transaction) -> Setting | None:
