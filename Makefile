@@ -10,6 +10,7 @@ IN_FULL := TURNLOG_STRESS=1 PYTEST_TIMEOUT=3600
 SLOW_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py tests/server \
 	tests/faults/test_killed_processes.py tests/formats/test_beside_older_releases.py \
 	tests/sdk/test_renamed_names.py tests/production tests/witnesses tests/audit/test_verify_jobs.py \
+	tests/upkeep/test_unattended_processes.py \
 	tests/faults/test_postgres_outages.py tests/compliance/test_key_providers.py tests/moving \
 	tests/anchor/test_in_a_bucket.py
 
