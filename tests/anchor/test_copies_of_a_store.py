@@ -98,7 +98,7 @@ def test_a_store_that_is_behind_cannot_be_moved_away_from_its_anchor(sqlite_site
     sqlite_site.store.erase("chat")
     store = sqlite_site.restore(backup)
     for options in ({}, {"new_keys": True, "backup": True, "key": KEY}):
-        with pytest.raises(ConflictError, match="behind its anchor"):
+        with pytest.raises(TamperError, match="behind its anchor"):
             store.copy_to(tmp_path / "copy.db", **options)
     store.copy_to(tmp_path / "evidence.db", backup=True)
     with Store(tmp_path / "evidence.db", key=sqlite_site.place.key) as copy:

@@ -119,9 +119,9 @@ def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name
     store.session("gone").sync.add_items(said("a"))
     store.erase("gone")
     store.close()
-    before = place.dump()
+    before, go_back = place.dump(), place.starting_point()
     for nth in count(1):
-        place.restore(before)
+        go_back()
         with place.open(key=[NEW_KEY, place.key]) as store:
             operation = partial(OPERATIONS[name], store, store.session("chat").sync)
             fuse.left, failed = nth, False
@@ -166,13 +166,13 @@ def test_a_destruction_that_failed_among_forks_is_finished_by_a_repeat(fuse, pla
         chat = store.session("chat", subject="ann").sync
         chat.add_items(said("secret", "fine"))
         chat.fork("child").sync.fork("grandchild")
-    before, destroy, left_by_failures = place.dump(), DESTRUCTIONS[name], set()
+    go_back, destroy, left_by_failures = place.starting_point(), DESTRUCTIONS[name], set()
 
     def holders(store):
         return {match.session_id for match in store.search("secret", everywhere=True)}
 
     for nth in count(1, rounds(7, 1)):
-        place.restore(before)
+        go_back()
         with place.open() as store:
             fuse.left, result = nth, None
             with suppress(UnavailableError):

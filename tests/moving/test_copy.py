@@ -21,6 +21,7 @@ from turnlog import (
     verify_bundle,
     verify_log,
 )
+from turnlog.errors import WithheldError
 from turnlog.storage.database import Database
 
 on_sqlite = pytest.mark.parametrize("kind", ["sqlite"], indirect=True)
@@ -172,7 +173,8 @@ def test_it_goes_on_after_being_cut_off_at_any_write(kind, new_place, monkeypatc
                 break
             takes_writes = []
             for end in (source, destination)[mode == {"new_keys": True} :]:
-                with suppress(FormatError, ReadOnlyError), end.open(create=False) as opened:
+                refusals = FormatError, ReadOnlyError, WithheldError
+                with suppress(*refusals), end.open(create=False) as opened:
                     opened.erase(0)
                     opened.session(1).sync.add_items(said("later"))
                     takes_writes.append(end)

@@ -152,7 +152,9 @@ def test_a_bad_option_is_named_and_the_password_is_not(query, named):
 def test_a_file_uri_names_the_file_that_sqlite_means(form, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     add_and_read(form.format(tmp_path))
-    assert [path.name for path in tmp_path.glob("*db*") if "-" not in path.name] == ["a b.db"]
+    assert [
+        path.name for path in tmp_path.glob("*db*") if path.is_file() and "-" not in path.name
+    ] == ["a b.db"]
     assert add_and_read("a b.db", create=False) == said("é", "é")
 
 

@@ -3,6 +3,7 @@
 import secrets
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from sqlalchemy import NullPool, column, create_engine, inspect, make_url, table, text
 
@@ -95,6 +96,20 @@ class Place:
     def restore(self, dump):
         self.drop_guards()
         self.insert(dump, replacing=True)
+
+    def starting_point(self):
+        """Returns a function that puts the database and its default anchor back as they are now."""
+
+        def entries():
+            return set(Path(f"{self.path}.anchor").glob("*/*")) if self.is_sqlite else set()
+
+        def go_back():
+            self.restore(rows)
+            for path in entries() - kept:
+                path.unlink()
+
+        rows, kept = self.dump(), entries()
+        return go_back
 
     def insert(self, dump, *, replacing=False):
         with self.engine.begin() as connection:

@@ -217,7 +217,12 @@ def expire_due(backend: Backend, limit: int | None = None) -> Erasure | None:
     tells it that a hold was lifted, so fill that first.
     """
     database = backend.database
-    if backend.anchor.is_behind or (latest := _cutoff_now(backend)) is None:
+    # While the anchor is away, nothing shows that a restore has not dropped a hold.
+    if (
+        backend.anchor.is_behind
+        or backend.anchor.is_late
+        or (latest := _cutoff_now(backend)) is None
+    ):
         return None
     stored, lifted = database.read(partial(_last_sweep, backend))
     sweep, now = stored, times.now()

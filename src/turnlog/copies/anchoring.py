@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnlog.errors import ConflictError, TurnlogError
+from turnlog.errors import TamperError, TurnlogError
 from turnlog.log.backend import Backend
 from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
 from turnlog.proof.anchor.findings import behind
@@ -29,9 +29,9 @@ class Handover:
         standing = self._sight.reading.standing
         is_moving = not (backup or self._sight.fence)
         if (standing.is_behind and is_moving) or (standing.missing and new_keys):
-            raise ConflictError(
-                f"{behind(standing)} The copy would lose sight of that. First call "
-                "record_restore()."
+            raise TamperError(
+                f"The source does not verify, so nothing was copied. {behind(standing)} If it was "
+                "restored, first call record_restore()."
             )
 
     def give(self, target: Backend, transaction: Transaction) -> None:

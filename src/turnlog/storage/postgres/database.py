@@ -1,5 +1,6 @@
 """PostgreSQL: a lock for each session, four round trips a write, and no state on the connection."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -23,6 +24,7 @@ from turnlog.storage.transaction import Transaction
 T = TypeVar("T")
 
 _SECONDS_FOR_OLDER_TRANSACTIONS = 3  # A scrub waits this long, as most of them are short.
+_SECONDS_TO_RECONNECT = 10
 # One for each thread that reads or writes. Each verification that is under way has one more.
 CONNECTIONS = 19
 
@@ -30,6 +32,7 @@ CONNECTIONS = 19
 class Postgres(Database):
     system, driver_error, one_writer = "postgresql", psycopg.Error, False
     schema = ""  # a tenant's. A lone store has whichever is first on the search path.
+    _left_a_standby = -math.inf  # when it last did
 
     def in_schema(self, name: str) -> "Postgres":
         """Returns a tenant's database, which shares this one's connections and threads."""
@@ -129,6 +132,7 @@ class Postgres(Database):
                 connection.commit()  # whatever a borrowed Engine's listeners began
                 connection.autocommit = True
             if is_new:
+                pooled.info["turnlog_made"] = time.monotonic()
                 pooled.info["turnlog_direct"] = self._set_up(connection)
             direct = pooled.info["turnlog_direct"]
             transaction = PostgresTransaction(connection, direct, self.schema)
@@ -138,7 +142,7 @@ class Postgres(Database):
             yield transaction
         except psycopg.Error as error:
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) and not is_new:
-                connection.close()  # The server has become a standby. The URL may name another.
+                self._close_unless_just_replaced(connection, pooled.info["turnlog_made"])
             if connection.closed:
                 raise DisconnectedError(str(self._explain(error))) from None
             raise self._explain(error) from None
@@ -155,6 +159,13 @@ class Postgres(Database):
                 pass  # Closing the connection rolls back too.
             finally:
                 pool.give_back(pooled, broken=broken)
+
+    def _close_unless_just_replaced(self, connection: Any, made: float) -> None:
+        """Closes a connection to a server that has become a standby, as the URL may name another."""
+        now = time.monotonic()
+        if not now - _SECONDS_TO_RECONNECT < self._left_a_standby < made:
+            self._left_a_standby = now
+            connection.close()
 
     def _set_up(self, connection: "psycopg.Connection[Any]") -> bool:
         """Sets a connection up, and returns True if it leads straight to the server.
