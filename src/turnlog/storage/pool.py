@@ -38,7 +38,8 @@ class ConnectionPool(ForkAware):
             ) from None
 
     def give_back(self, pooled: Any, *, broken: bool = False) -> None:
-        if broken:
+        # A read that closing did not wait for ends after the pool has closed.
+        if broken or not (self.borrowed or self.close.alive):
             pooled.invalidate()
         elif self._keeps_a_spare and not self._spare:
             self._spare.append(pooled)
@@ -112,7 +113,10 @@ class PoolOfOneFile(ConnectionPool):
         return self._files.take(self.engine) or super().take()
 
     def give_back(self, pooled: Any, *, broken: bool = False) -> None:
-        pooled.invalidate() if broken else self._files.keep(self.engine, pooled)
+        if broken or not self._files.close.alive:
+            pooled.invalidate()
+        else:
+            self._files.keep(self.engine, pooled)
 
     def disconnect(self) -> None:
         while pooled := self._files.take(self.engine):
