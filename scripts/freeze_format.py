@@ -121,7 +121,7 @@ def make_store(folder: Path, scratch: Path, key: str) -> dict[str, str]:
             store.export_evidence("resumed", folder / "evidence.html", html=True)
             witnessed = store.witness()
             assert witnessed
-    with turnlog.Store(path, key=key) as store:
+    with turnlog.Store(path, key=key, upkeep=False) as store:
         store.scrub()  # This event stays unsealed.
     return {
         "verifier_key": store.verifier_key,

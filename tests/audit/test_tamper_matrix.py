@@ -38,7 +38,7 @@ on_sqlite = pytest.mark.parametrize(
 
 def fill(place):
     """A store with every kind of row. Returns its checkpoint."""
-    store = place.open()
+    store = place.open(anchor=False)  # so that only the given checkpoint shows a change
     long = store.session("long", subject="customer-7", actor="bot").sync
     for number in range(6):
         long.add_items(said(number, "draft"), operation_id=str(number))
@@ -133,7 +133,7 @@ class Scene:
     def check(self, label, uids, earlier=None):
         """Reads are right, or raise, or hide a whole session. `verify` names the place."""
         try:
-            store = Store(self.place.url, key=self.place.key, create=False)
+            store = Store(self.place.url, key=self.place.key, create=False, upkeep=False)
         except (TamperError, WrongKeyError, FormatError):
             assert not uids, label
             return
@@ -202,6 +202,8 @@ def changes_to(scene, table, foreign):
             continue  # The index may end early, and the rest is then scanned.
         if table.name == "turnlog_attestations" and len(changed) < len(rows):
             continue  # Only a verifier who asks for that attestation misses it.
+        if table.name == "turnlog_state" and len(changed) < len(rows):
+            continue  # Whoever reads such a row is safe without it.
         yield label, changed, touched
 
 

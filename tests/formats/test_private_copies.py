@@ -140,7 +140,7 @@ def test_a_store_that_has_moved_is_not_restored_under_a_running_release_2(runnin
 def test_an_old_backup_on_postgres_is_upgraded_and_stays_a_backup(running, new_place):
     source, place = new_place("sqlite"), new_place("postgres")
     running(2, source)(f"store.copy_to({place.url!r}, backup=True)")
-    store, events = place.open(key=source.key), place.dump()["turnlog_events"]
+    store, events = place.open(key=source.key, anchor=False), place.dump()["turnlog_events"]
     assert store.upgrade().old_format == 2
     with pytest.raises(ReadOnlyError, match="is a backup"):
         store.session("chat").sync.pop_item()

@@ -161,7 +161,7 @@ class Postgres(Database):
                 pool.give_back(pooled, broken=broken)
 
     def _close_unless_just_replaced(self, connection: Any, made: float) -> None:
-        """Closes a connection to a server that has become a standby, as the URL may name another."""
+        """Leaves a server that has become a standby, as the URL may name another."""
         now = time.monotonic()
         if not now - _SECONDS_TO_RECONNECT < self._left_a_standby < made:
             self._left_a_standby = now
