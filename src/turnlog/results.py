@@ -582,7 +582,8 @@ class Restored(str):
     """
 
     repeated: list[Repeated]
-    spared: list[Repeated]  # by `keep`
+    spared: list[Repeated]  # by `keep`, or as another database took a protection away
+    forks: list[str]  # of the sessions that were erased, which still hold what they copied
     dry_run: bool
     detached: bool
 
@@ -592,12 +593,13 @@ class Restored(str):
         repeated: Iterable[Repeated] = (),
         spared: Iterable[Repeated] = (),
         *,
+        forks: Iterable[str] = (),
         dry_run: bool = False,
         detached: bool = False,
     ) -> Self:
         result = super().__new__(cls, checkpoint)
         result.repeated, result.spared = list(repeated), list(spared)
-        result.dry_run, result.detached = dry_run, detached
+        result.forks, result.dry_run, result.detached = list(forks), dry_run, detached
         return result
 
     @property

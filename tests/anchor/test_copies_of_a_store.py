@@ -1,8 +1,10 @@
+import json
 import shutil
+from datetime import timedelta
 
 import pytest
 
-from support import said
+from support import ROOT, said
 from support.sites import anchor_problem, texts
 from turnlog import ConflictError, Store, TamperError, Tenants, UnavailableError, generate_key
 
@@ -66,11 +68,62 @@ def test_a_copy_that_took_the_anchor_over_destroys_nothing_in_the_original_unask
     with staging.open() as copy:
         copy.record_restore()
         [erased] = copy.erase("chat").erased
+        copy.set_retention(timedelta(days=9))
     original = site.open()
-    with pytest.raises(ConflictError, match="another one took its anchor over"):
+    with pytest.raises(ConflictError, match="Another database with this anchor"):
         original.record_restore()
-    original.record_restore(keep=[erased.uid])
-    assert texts(original, "chat") == ["words of chat"]
+    spared = original.record_restore(keep=[erased.uid]).spared
+    assert [each.kind for each in spared] == ["erase", "retention"]
+    assert (texts(original, "chat"), original.retention()) == (["words of chat"], None)
+
+
+def test_a_copy_that_once_had_no_anchor_does_not_come_to_own_the_originals(site, staging):
+    staging.open(anchor=False).close()
+    with staging.open(anchor=site.anchor) as copy:
+        copy.erase("chat")
+    assert is_untouched(site)
+
+
+def test_a_copy_that_was_upgraded_first_destroys_nothing_in_the_original_unasked(tmp_path):
+    old = ROOT / "tests/formats/2"
+    options = {"key": json.loads((old / "keys.json").read_text())["test_key"]}
+    options["anchor"] = tmp_path / "anchor"
+    for name in ("staging.db", "live.db"):
+        shutil.copy(old / "store.sqlite", tmp_path / name)
+    with Store(tmp_path / "staging.db", **options) as staging:
+        staging.session("early").sync.redact("first", reason="a trial")
+    refusal = pytest.raises(ConflictError, match="Another database with this anchor")
+    with Store(tmp_path / "live.db", **options) as live, refusal:
+        live.record_restore()
+
+
+def test_a_copy_that_gets_the_inode_of_a_replaced_file_is_still_a_copy(tmp_path):
+    live, copy = tmp_path / "store.db", tmp_path / "copy.db"
+    with Store(live, key=KEY, anchor=tmp_path / "anchor") as store:
+        store.session("chat").sync.add_items(said("hello"))
+    live.rename(copy)
+    shutil.copy(copy, live)
+    with Store(copy, key=KEY) as store:
+        assert "is a copy" in anchor_problem(store)
+
+
+@pytest.mark.parametrize("was_live", [False, True])
+def test_a_backup_hears_of_another_that_went_on_beside_the_original(tmp_path, was_live):
+    with Store(tmp_path / "store.db", key=KEY) as store:
+        store.session("chat").sync.add_items(said("hello"))
+    for name in ("first.db", "second.db"):
+        shutil.copy(tmp_path / "store.db", tmp_path / name)
+    with Store(tmp_path / "first.db", key=KEY) as first:
+        first.record_restore()
+        [erased] = first.erase("chat").erased
+    with Store(tmp_path / "store.db", key=KEY) as original:
+        assert (texts(original, "chat"), anchor_problem(original)) == (["hello"], "")
+    with Store(tmp_path / "second.db", key=KEY) as second:
+        assert (second.sessions(), bool(second.status())) == ([], False)
+        with pytest.raises(ConflictError, match="If that one was the live store"):
+            second.record_restore()
+        second.record_restore(**{"force": True} if was_live else {"keep": [erased.uid]})
+        assert (len(second.sessions()), anchor_problem(second)) == (not was_live, "")
 
 
 def test_a_backup_withholds_what_was_erased_since_and_still_verifies(tmp_path):
@@ -86,7 +139,7 @@ def test_a_backup_withholds_what_was_erased_since_and_still_verifies(tmp_path):
         with Store(tmp_path / name, key=KEY) as backup:
             assert backup.verify()
             assert [each.session_id for each in backup.sessions()] == ["stays"]
-            assert [each.kind for each in backup.record_restore().repeated] == ["erase"]
+            assert [each.kind for each in backup.record_restore(detach=True).repeated] == ["erase"]
             backup.erase("stays")
             assert anchor_problem(backup) == ""
     assert sorted((tmp_path / "store.db.anchor").glob("*/*")) == files

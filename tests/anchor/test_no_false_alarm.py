@@ -5,7 +5,7 @@ import pytest
 
 from support import said
 from support.sites import Site, anchor_findings, anchor_problem, texts
-from turnlog import Store, TamperError, generate_key
+from turnlog import ConflictError, Store, TamperError, generate_key
 from turnlog.format import paging
 from turnlog.proof.anchor import anchor, shelves
 
@@ -185,9 +185,9 @@ def test_a_store_goes_over_to_another_anchor_and_an_old_backup_learns_of_it(site
     site.open(anchor=tmp_path / "next").erase("second")
     assert is_well(site.open(anchor=None))
     assert [each.kind for each in site.store.admin_events()] == ["anchor"]
-    with pytest.raises(Exception, match="went on with another anchor"):
+    with pytest.raises(ConflictError, match="went on with another anchor"):
         site.restore(backup, anchor=None).record_restore()
-    assert len(site.open(anchor=tmp_path / "next").record_restore().repeated) >= 2
+    assert len(site.open(anchor=tmp_path / "next").record_restore().repeated) == 2
     assert (site.open(anchor=None).sessions(), is_well(site.store)) == ([], True)
 
 
@@ -202,6 +202,36 @@ def test_naming_another_anchor_does_not_undo_an_erasure(sqlite_site, tmp_path, o
         texts(store, "chat")
     assert len(store.record_restore().repeated) == 1
     assert is_well(sqlite_site.open(anchor=None))
+
+
+def test_a_running_process_follows_a_change_of_anchor(sqlite_site, tmp_path):
+    sqlite_site.add("chat")
+    sqlite_site.store.hold("chat")
+    sqlite_site.place.open(anchor=tmp_path / "next").close()
+    files = sqlite_site.files()
+    sqlite_site.store.release("chat")
+    assert sqlite_site.files() == files
+    assert str(tmp_path / "next") in str(anchor_findings(sqlite_site.place.open()))
+
+
+def test_an_anchor_that_is_named_on_a_store_that_is_behind_is_remembered(site):
+    site.add("chat")
+    backup = site.back_up() | {"turnlog_state": []}  # as from before it had an anchor
+    site.store.erase("chat")
+    site.restore(backup)
+    with pytest.raises(TamperError, match="withheld"):
+        texts(site.open(anchor=None), "chat")
+
+
+def test_status_clears_once_another_process_has_caught_the_anchor_up(sqlite_site):
+    sqlite_site.add("chat")
+    sqlite_site.store.seal()
+    away = sqlite_site.anchor.rename(sqlite_site.anchor.with_name("away"))
+    sqlite_site.store.erase("chat")
+    away.rename(sqlite_site.anchor)
+    assert anchor_problem(sqlite_site.store)
+    sqlite_site.place.open().upkeep()
+    assert is_well(sqlite_site.store)
 
 
 def test_one_folder_may_have_another_path_on_each_host(sqlite_site, tmp_path):

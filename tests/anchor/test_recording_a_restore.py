@@ -155,6 +155,59 @@ def test_a_hold_that_the_anchor_never_had_stops_a_repeated_erasure(sqlite_site):
     assert kinds(store.record_restore().repeated) == ["erase"]
 
 
+def test_a_hold_is_not_placed_only_to_be_lifted_by_a_repeated_release(sqlite_site):
+    sqlite_site.add("chat", subject="ann")
+    backup = sqlite_site.back_up()
+    sqlite_site.store.hold_subject("ann")
+    sqlite_site.store.release_subject("ann")
+    with pytest.raises(ConflictError, match="Give the hold another name"):
+        sqlite_site.restore(backup).hold_subject("ann")
+
+
+def test_a_hold_that_was_placed_again_too_early_can_be_released(sqlite_site):
+    sqlite_site.add("chat", subject="ann")
+    backup = sqlite_site.back_up()
+    sqlite_site.store.erase("chat")
+    sqlite_site.store.hold_subject("ann")
+    store = sqlite_site.restore(backup)
+    store.hold_subject("ann")
+    with pytest.raises(HoldError):
+        store.record_restore()
+    store.release_subject("ann")
+    assert kinds(store.record_restore().repeated) == ["erase", "hold_subject"]
+
+
+@pytest.mark.parametrize("is_held_in_the_backup", [False, True])
+def test_a_release_that_lost_its_subject_before_it_was_sent_counts(
+    sqlite_site, is_held_in_the_backup
+):
+    site = sqlite_site
+    site.add("chat", subject="ann-lee")
+    backups = [site.back_up()]
+    site.store.hold_subject("ann-lee")
+    backups.append(site.back_up())
+    away = site.anchor.rename(site.anchor.with_name("away"))
+    site.store.release_subject("ann-lee")
+    site.store.erase_subject("ann-lee")
+    away.rename(site.anchor)
+    site.store.upkeep()
+    store = site.restore(backups[is_held_in_the_backup])
+    assert "ann-lee" not in str([store.admin_events(), store.audit()])
+    store.record_restore()
+    assert (store.sessions(), [*store.holds()]) == ([], [])
+    assert "ann-lee" not in str(store.admin_events())
+
+
+def test_an_erasure_is_listed_once_with_the_forks_that_outlast_it(sqlite_site):
+    sqlite_site.add("chat")
+    sqlite_site.store.session("chat").sync.fork("fork")
+    backup = sqlite_site.back_up()
+    sqlite_site.store.erase("chat")
+    for _ in range(2):
+        result = sqlite_site.restore(backup).record_restore()
+        assert (kinds(result.repeated), result.forks) == (["erase"], ["fork"])
+
+
 def test_a_redaction_spares_another_item_that_has_the_same_id(sqlite_site):
     site = sqlite_site
     site.add("chat", "first")

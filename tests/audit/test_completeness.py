@@ -186,6 +186,7 @@ def test_a_redaction_during_an_export_stops_it(store, html):
 
 
 def test_a_kept_checkpoint_holds_across_a_restore_and_exposes_a_rollback(place, store):
+    place.without_an_anchor()
     write(store, "chat")
     before_backup, backup = store.seal(), place.dump()
     write(store, "chat", 2)

@@ -65,6 +65,7 @@ def test_only_a_damaged_session_can_be_quarantined(store, uid):
 
 
 def test_a_recorded_restore_starts_a_new_origin_each_time(place, store, uid):
+    place.without_an_anchor()
     from_before = store.seal()
     backup = place.dump()
     store.session("sound").sync.add_items(said("lost"))

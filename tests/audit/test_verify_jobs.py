@@ -84,6 +84,7 @@ def test_the_report_and_the_progress_are_those_of_one_job(place, store, monkeypa
 
 
 def test_what_others_do_meanwhile_raises_no_alarm_and_hides_no_damage(place, store):
+    place.without_an_anchor()
     store.record_restore()  # The admin log gives a first step before any session is read.
     checkpoint, other = fill(store), place.open()
     uid = bytes.fromhex(store.session(0).sync.info().uid)

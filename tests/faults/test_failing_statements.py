@@ -113,6 +113,7 @@ QUICK = {"sqlite": [*list(ATOMIC)[:6], "rotate"], "postgres": ["add", "first add
     indirect=["kind"],
 )
 def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name, small_structures):
+    place.without_an_anchor()
     store = place.open()
     for number in range(4):
         store.session("chat", subject="customer-7").sync.add_items(said("secret", number))

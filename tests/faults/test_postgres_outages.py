@@ -3,16 +3,17 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, product
 
 import psycopg
 import pytest
-from sqlalchemy import make_url
+from sqlalchemy import create_engine, make_url
 
 import throwaway_postgres
 from support import eventually, rounds, said
 from support.proxy import proxy_to
-from turnlog import Store, TamperError, UnavailableError, generate_key
+from turnlog import Store, TamperError, Tenants, UnavailableError, generate_key
+from turnlog.storage.urls import postgres_url, to_url
 
 
 @pytest.mark.parametrize(
@@ -137,27 +138,36 @@ def test_a_synchronous_standby_takes_over(cluster, attempt):
             assert store.verify(checkpoint=checkpoint)
 
 
-def test_a_failover_that_loses_an_erasure_does_not_bring_the_session_back(cluster, tmp_path):
+def test_a_failover_that_loses_erasures_brings_no_tenants_session_back(cluster, tmp_path):
+    names, key = ["acme", "globex"], generate_key()
+    options = {"key": key, "anchor": tmp_path / "anchor", "upkeep": False}
     with throwaway_postgres.cluster(durable=False, standby_of=cluster) as standby:
         url = standby.url.removesuffix("/postgres") + f",127.0.0.1:{cluster.port}/postgres"
-        key = generate_key()
-        with Store(url, key=key, anchor=tmp_path / "anchor", upkeep=False) as store:
-            for name in ("erased", "stays"):
-                store.session(name).sync.add_items(said(name))
-            eventually(lambda: _sessions_on(standby) == 2)
+        # This Engine replaces a dead connection by itself.
+        engine = create_engine(postgres_url(to_url(url), 30), pool_pre_ping=True)
+        with Tenants(url, **options) as tenants, Tenants(engine, **options) as pinging:
+            for name, chat in product(names, ["erased", "stays"]):
+                store = tenants[name] if name in tenants else tenants.create(name)
+                store.session(chat).sync.add_items(said(chat))
+                assert pinging[name].session(chat).sync.count() == 1
+            eventually(lambda: _sessions_on(standby, names[-1]) == 2)
             standby.run("pg_ctl", "promote", "--wait")  # It hears of nothing more.
-            with Store(cluster.url, key=key) as another_host:
-                another_host.erase("erased")
+            with Tenants(cluster.url, key=key) as another_host:
+                for name in names:
+                    another_host[name].erase("erased")
             cluster.crash()
-            with pytest.raises(TamperError, match="withheld"):
-                store.session("erased").sync.get_items()
-            assert store.session("stays").sync.get_items() == said("stays")
-            with Store(standby.url, key=key) as operator:
+            for running, name in product([tenants, pinging], names):
+                with pytest.raises(TamperError, match="withheld"):
+                    running[name].session("erased").sync.get_items()
+                assert running[name].session("stays").sync.get_items() == said("stays")
+            with Store(standby.url, key=key, tenant="acme") as operator:
                 assert [each.kind for each in operator.record_restore().repeated] == ["erase"]
-            assert store.hold("stays")
-            assert store.verify()
+            assert tenants["acme"].hold("stays")
+            assert tenants["acme"].verify()
+        engine.dispose()
 
 
-def _sessions_on(server):
+def _sessions_on(server, tenant):
+    count = f"SELECT count(*) FROM turnlog_t_{tenant}.turnlog_sessions"
     with psycopg.connect(server.url) as connection, suppress(psycopg.errors.UndefinedTable):
-        return connection.execute("SELECT count(*) FROM turnlog_sessions").fetchone()[0]
+        return connection.execute(count).fetchone()[0]

@@ -170,6 +170,7 @@ def test_it_goes_on_after_being_cut_off_at_any_write(kind, new_place, monkeypatc
             left[0] = nth
             with suppress(Killed):
                 store.copy_to(destination.url, key=source.key, **mode)
+                left[0] = None
                 break
             takes_writes = []
             for end in (source, destination)[mode == {"new_keys": True} :]:
@@ -217,6 +218,7 @@ def test_a_damaged_source_is_not_fenced(place, store, destination, damage):
 
 
 def test_a_backup_is_read_only_until_it_is_restored(place, store, destination, new_place):
+    place.without_an_anchor()
     begin(store, "chat")
     taken = store.copy_to(destination.url, backup=True, actor="ann")
     begin(store, "later")

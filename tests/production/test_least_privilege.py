@@ -92,7 +92,10 @@ def test_a_dba_migrates_for_a_role_that_cannot_and_its_grants_still_serve(
         dba.execute("CREATE ROLE app LOGIN PASSWORD 'password'")
         dba.execute("ALTER ROLE app SET search_path = chats")
         dba.execute(old("turnlog.schema_sql(schema='chats', role='app')"))
-        with pgbouncer(cluster) as url, Store(url, key=generate_key(), create=False) as store:
+        with (
+            pgbouncer(cluster) as url,
+            Store(url, key=generate_key(), create=False, anchor=tmp_path / "anchor") as store,
+        ):
             chat = store.session("chat", actor="ann").sync
             with pytest.raises(FormatError, match="turnlog schema --upgrade"):
                 chat.add_items(said("a"))

@@ -52,6 +52,11 @@ class Place:
         options = {"key": self.key, "upkeep": False, **options}
         return self._stack.enter_context(Store(self.url, **options))
 
+    def without_an_anchor(self):
+        """Tells a PostgreSQL store that it has no anchor, as `record_restore` needs."""
+        if not self.is_sqlite:
+            self.open(anchor=False).close()
+
     def sql(self, statement, **values):
         with self.engine.begin() as connection:
             result = connection.execute(text(statement), values)

@@ -486,8 +486,8 @@ class Store:
         jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)
         anchored = verdict(backend, has_a_checkpoint=bool(supplied), reads_all=session_id is None)
         with backend.database.snapshot() as snapshot:
-            supplied = supplied or anchored.checkpoint
-            report = verify(backend, session_id, supplied, progress, jobs, snapshot, trust)
+            checkpoints = supplied, anchored.checkpoint
+            report = verify(backend, session_id, *checkpoints, progress, jobs, snapshot, trust)
         return anchored.added_to(report)
 
     def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:

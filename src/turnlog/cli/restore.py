@@ -59,6 +59,9 @@ def record_restore(
             for verb, acts in zip(verbs, (result.repeated, result.spared), strict=True)
             for act in acts
         ] or ["The anchor has no act that this database lacks."]
+        lines += [
+            f"The fork {name} still holds what it copied from one of them." for name in result.forks
+        ]
         if previews:
             return context.done({"checkpoint": None, **vars(result)}, *lines)
         for line in lines + ["This store is now independent of the original."] * detach:

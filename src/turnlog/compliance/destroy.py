@@ -1,7 +1,6 @@
 """Destroys a whole store, as a tenant's is when it leaves."""
 
 from contextlib import suppress
-from copy import copy
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -38,12 +37,8 @@ def destroy(backend: Backend, tenant: str, act: Act) -> Destroyed:
         raise UnavailableError(
             f"{sight.reading.away} A restore would bring the tenant back, so nothing was destroyed."
         )
-    whole = copy(backend)  # The guard has to see the sessions that are withheld too.
-    whole.missing = (
-        NOTHING
-        if sight.fence
-        else backend.missing._replace(withheld=frozenset(), is_destroyed=False)
-    )
+    holds = backend.missing._replace(withheld=frozenset(), is_destroyed=False)
+    whole = backend.missing_only(NOTHING if sight.fence else holds)
     job = partial(_check_and_fence, whole, act)
     try:
         if act.dry_run:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from turnlog.errors import HoldError, QuarantinedError, TamperError, WithheldError
+from turnlog.errors import ConflictError, HoldError, QuarantinedError, TamperError, WithheldError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.access import record_refusal_now
@@ -133,6 +133,11 @@ def set_retention(
     allow = sorted(set(allow))
 
     def job(transaction: Transaction) -> None:
+        if backend.missing.retention:
+            raise ConflictError(
+                "The store's anchor has a newer retention than its database, as after a restore. "
+                "Nothing was changed; call record_restore() first."
+            )
         old_minimum, old_allow = retention(backend, transaction)
         if old_minimum and not force:
             if minimum < old_minimum:

@@ -1,6 +1,6 @@
 """Places, lifts and lists legal holds."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -41,8 +41,7 @@ def set_hold(
         log = open_by_id(backend, transaction, ref)
         if not log.row:
             raise ValueError("No session has this id, so nothing is held.")
-        if not held:
-            _check_is_not_missing(backend, name, backend.missing.holds.get(log.uid, ()))
+        _check_against_anchor(backend, log.uid, name, held, bool(own_holds_named(log, name)))
         lift_or_place(log, terms, name, held=held, forks=forks or not held)
         return log.uid
 
@@ -71,9 +70,9 @@ def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *,
     """Places or lifts a hold on all of a subject's sessions, and returns a checkpoint."""
 
     def job(transaction: Transaction) -> None:
-        if not held:
-            lookup = lookup_of(backend.keyrings.latest, SUBJECT, subject)
-            _check_is_not_missing(backend, name, backend.missing.holds_on_subjects.get(lookup, ()))
+        keyring, placed = backend.keyrings.latest, Holds(backend, transaction).on_subject(subject)
+        is_here = bool(going_by(keyring, name, [each["name"] for _, each in placed]))
+        _check_against_anchor(backend, lookup_of(keyring, SUBJECT, subject), name, held, is_here)
         lift_or_place_on_subject(backend, terms, subject, name, held, transaction)
 
     backend.database.write([backend.admin.lookup], job)
@@ -97,8 +96,18 @@ def _to_change(name: str, in_force: list[str], held: bool) -> list[str]:
     return [name] * (not in_force) if held else in_force
 
 
-def _check_is_not_missing(backend: Backend, name: str, missing: Collection[bytes]) -> None:
-    if lookup_of(backend.keyrings.latest, NAME, name) in missing:
+def _check_against_anchor(
+    backend: Backend, on: bytes, name: str, held: bool, is_here: bool
+) -> None:
+    """Refuses a change that `record_restore` would undo, or that could have no effect."""
+    missing, lookup = backend.missing, lookup_of(backend.keyrings.latest, NAME, name)
+    is_there = lookup in {*missing.holds.get(on, ()), *missing.holds_on_subjects.get(on, ())}
+    if held and (on, lookup) in missing.releases and not is_there:
+        raise ConflictError(
+            "The database is behind its anchor, which says that a hold with this name was lifted. "
+            "Nothing was held. Give the hold another name, or first call record_restore()."
+        )
+    if is_there and not (held or is_here):
         raise ConflictError(
             "Only the anchor has this hold, as the database is behind it. Nothing was released. "
             "First call record_restore()."

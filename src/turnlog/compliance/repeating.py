@@ -3,7 +3,7 @@
 Repeating an act twice does no more than repeating it once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -21,7 +21,7 @@ from turnlog.items import REPLACEMENT
 from turnlog.log.admin import opened
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend
-from turnlog.log.holds import SUBJECT, lookup_of, name_of, on_the_session, stand_in
+from turnlog.log.holds import SUBJECT, Holds, lookup_of, name_of, on_the_session, stand_in
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid, read_by_uid
 from turnlog.log.scan import Selection, scan
@@ -38,6 +38,19 @@ def repeat(backend: Backend, terms: Terms, act: LedgerAct) -> None:
     except QuarantinedError as error:  # Such a session takes no event, and nothing reads it.
         if act.kind == "erase" and error.has_key:
             erase.erase_quarantined(backend, Act(REPEATING, terms, False), act.uid, force=True)
+
+
+def lift_unnamed(backend: Backend, terms: Terms, acts: Sequence[LedgerAct]) -> None:
+    """Lifts each hold whose subject's name was later erased, as its release may no longer say."""
+
+    def job(transaction: Transaction) -> None:
+        for event, said in Holds(backend, transaction).on_subjects:
+            if event.hash.hex() in unnamed:
+                names = said["subject"], said["name"]
+                lift_or_place_on_subject(backend, terms, *names, False, transaction)
+
+    if unnamed := {each.hash for act in acts if act.unnames for each in act.contents}:
+        backend.database.write([backend.admin.lookup], job)
 
 
 def _erase(backend: Backend, terms: Terms, act: LedgerAct) -> None:

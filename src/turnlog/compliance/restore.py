@@ -1,32 +1,32 @@
 """Puts a restore on record, and repeats the acts that the anchor has and the database lacks."""
 
-import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from copy import copy
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from turnlog.compliance.guards import RefusedError
-from turnlog.compliance.repeating import repeat
+from turnlog.compliance.repeating import lift_unnamed, repeat
 from turnlog.errors import ConflictError, HoldError, TamperError, UnavailableError
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.ledger import LedgerAct
 from turnlog.log.admin import record_act
 from turnlog.log.append import Terms
-from turnlog.log.backend import Backend, NoAnchor
+from turnlog.log.backend import Backend
+from turnlog.log.forks import forks_of
 from turnlog.log.log import Log
 from turnlog.log.missing import NOTHING
 from turnlog.log.open import read_by_uid
 from turnlog.log.scan import Selection, selected_uids
 from turnlog.proof.anchor.acts import DESTROYING
-from turnlog.proof.anchor.anchor import Reading, Sight, StoreAnchor, anchor_of
+from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
 from turnlog.proof.anchor.findings import NAME_ONE
-from turnlog.proof.anchor.setting import folder_beside, store_setting
-from turnlog.proof.anchor.shelves import NONE, AnchorAwayError
+from turnlog.proof.anchor.looking import Reading, Sight
+from turnlog.proof.anchor.setting import store_setting
+from turnlog.proof.anchor.shelves import AnchorAwayError
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import trusted_tree
 from turnlog.results import Repeated, Restored
@@ -53,24 +53,32 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
     sight = anchor.look(backend)
     _check_anchor(backend, sight, options)
     # Only this call may open what is withheld, and it sends nothing until it is done.
-    whole = copy(backend)
-    whole.missing, whole.anchor = NOTHING, NoAnchor()
+    whole, standing = backend.missing_only(NOTHING), sight.reading.standing
     for uid in options.keep:
         if not backend.database.read(partial(_has_session, uid)):
             raise ValueError(f"No session has the uid {uid.hex()}, so it cannot be kept.")
-    acts = _with_each_session(whole, sight.reading.standing.missing)
+    acts = _with_each_session(whole, standing.missing)
     spared = [act for act in acts if act.kind in DESTROYING and act.uid in options.keep]
     acts = [act for act in acts if not (act.kind in DESTROYING and act.uid in options.keep)]
-    told = [[_described(whole, act) for act in each] for each in (acts, spared)]
+    told = [
+        [_described(whole, act) for act in each] for each in (acts, [*spared, *standing.declined])
+    ]
+    erased = [act.uid for act in acts if act.kind == "erase"]
+    forks = backend.database.read(lambda transaction: forks_of(whole, transaction, erased))
+    result = partial(Restored, forks=forks, dry_run=options.dry_run, detached=options.detach)
     if options.dry_run:
-        return Restored("", *told, dry_run=True, detached=options.detach)
-    _check_is_no_original(backend, anchor, sight, acts, options)
-    target = _next_anchor(backend, anchor, sight, options)
+        return result("", *told)
+    _check_none_is_foreign(acts, standing.foreign, options)
+    target = anchor.lookout.after_a_restore(backend, sight, detach=options.detach)
+    if target.away:
+        raise AnchorAwayError(f"{target.away} Nothing was changed. {NAME_ONE}")
 
-    checkpoint = _record(whole, terms, spared, options, sight)
+    checkpoint = _record(whole, terms, spared, options)
+    terms = replace(terms, reason=terms.reason or _REASON)
+    lift_unnamed(whole, terms, acts)
     for act in acts:
         try:
-            repeat(whole, replace(terms, reason=terms.reason or _REASON), act)
+            repeat(whole, terms, act)
         except RefusedError as error:
             raise HoldError(
                 f"A legal hold that the anchor does not know of covers session {error.uid.hex()}, "
@@ -79,7 +87,7 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
             ) from None
     checkpoint = seal(whole) if acts else checkpoint
     _take_anchor(backend, anchor, sight, target, options)
-    return Restored(str(checkpoint), *told, dry_run=False, detached=options.detach)
+    return result(str(checkpoint), *told)
 
 
 def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> None:
@@ -108,30 +116,19 @@ def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> No
         )
 
 
-def _check_is_no_original(
-    backend: Backend,
-    anchor: StoreAnchor,
-    sight: Sight,
-    acts: Sequence[LedgerAct],
-    options: RestoreOptions,
+def _check_none_is_foreign(
+    acts: Sequence[LedgerAct], foreign: Sequence[LedgerAct], options: RestoreOptions
 ) -> None:
-    """Raises if a copy has taken the anchor over, as its acts must not destroy anything here."""
-    setting, standing, _ = sight.reading
-    if options.force or sight.fence or not (standing.lacked and setting.is_home(anchor.here)):
-        return
-    first = standing.lacked[0]
-    is_taken = first.place != anchor.place_lookup(backend, setting)
-    if is_taken and any(act.kind == "restore" for act in first.acts):
-        destroying = sum(act.kind in DESTROYING for act in acts)
-        lifting = any(act.kind.startswith("release") or act.settings for act in acts)
-        if destroying or lifting:
-            raise ConflictError(
-                "This database has lost nothing: another one took its anchor over, and has since "
-                f"made {destroying:,} erasure(s) or redaction(s) of sessions that are here"
-                f"{', and changed holds or the policy' * lifting}. Nothing was changed. If that "
-                "one was the live store, pass force=True to repeat its acts. If it was only a "
-                "copy, detach it, and pass force=True and keep the sessions that a dry run lists."
-            )
+    """Raises if another database has destroyed something, as that may have been only a copy."""
+    hashes = {act.hash for act in foreign}
+    uids = {act.uid for act in acts if act.kind in DESTROYING and act.hash in hashes} - {ADMIN_UID}
+    if uids and not options.force:
+        raise ConflictError(
+            f"Another database with this anchor has erased or redacted {len(uids):,} session(s) "
+            f"that are here, such as {min(uids).hex()}. Nothing was changed. If that one was the "
+            "live store, pass force=True to repeat its acts. If it was only a copy, detach it, "
+            "and keep those sessions here."
+        )
 
 
 def _with_each_session(backend: Backend, missing: Sequence[LedgerAct]) -> list[LedgerAct]:
@@ -156,44 +153,11 @@ def _described(backend: Backend, act: LedgerAct) -> Repeated:
     )
 
 
-def _next_anchor(
-    backend: Backend, anchor: StoreAnchor, sight: Sight, options: RestoreOptions
-) -> Reading:
-    """Returns the anchor that the store is to go on with, as it stands now."""
-    old, beside = sight.reading.setting, folder_beside(anchor.here)
-    setting, name = (
-        old.owned_by(anchor.here),
-        f"{backend.database.store_id.hex()}-{os.urandom(4).hex()}",
-    )
-    has_moved = sight.fence and sight.fence.state == fence.MOVED and sight.reading.standing.lacked
-    if options.detach:
-        original = (sight.old or sight.reading).setting.location
-        named = sight.wanted or (old.location if sight.old else None)
-        setting = setting.at(named or beside or NONE, anchor.here)
-        left = None if original == setting.location else original
-        return Reading(replace(setting, ledger=name, left=left))
-    if sight.wanted is not None:
-        setting = setting.at(sight.wanted, anchor.here)
-    elif old.is_default and beside and old.location != beside:
-        setting = setting.at(beside, anchor.here)
-    elif has_moved or (old.is_default and not old.is_home(anchor.here)):
-        setting = replace(setting, ledger=name, number=0)  # The other store may be live.
-    elif sight.reading.away:
-        setting = setting.at(old.location, anchor.here)
-    else:
-        return sight.reading._replace(setting=setting)
-    found = anchor.reading(backend, setting, backend.database.read_in_doubt)
-    if found.away:
-        raise AnchorAwayError(f"{found.away} Nothing was changed. {NAME_ONE}")
-    return found
-
-
 def _record(
     backend: Backend,
     terms: Terms,
     spared: Sequence[LedgerAct],
     options: RestoreOptions,
-    sight: Sight,
 ) -> Checkpoint:
     """Records the restore and lifts the fence. Returns the first checkpoint of the new origin."""
 
@@ -228,11 +192,8 @@ def _take_anchor(
     setting = replace(sent.setting, number=sent.standing.number)
     store = partial(store_setting, backend.keyrings.latest, setting=setting)
     backend.database.write([backend.admin.lookup], store)
-    is_left = old.standing.number and old.setting.location != setting.location
-    is_its_own = old.setting.is_home(anchor.here) and not (options.detach or sight.fence)
-    if is_left and is_its_own:
-        with suppress(AnchorAwayError, ConflictError):
-            anchor.send(backend, old, is_last=True)
+    if old.setting.location != setting.location and not (options.detach or sight.fence):
+        anchor.mark_the_end(backend, old)
     anchor.look(backend)
 
 

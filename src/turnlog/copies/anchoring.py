@@ -1,17 +1,15 @@
 """Hands a store's anchor on to its copy."""
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 
-from turnlog.errors import TamperError, TurnlogError
+from turnlog.errors import TamperError
 from turnlog.log.backend import Backend
 from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
 from turnlog.proof.anchor.findings import behind
 from turnlog.proof.anchor.setting import Setting, folder_beside, store_setting
 from turnlog.proof.anchor.shelves import Shelves
 from turnlog.storage.database import Database
-from turnlog.storage.places import place_of
+from turnlog.storage.places import DatabasePlace, place_of
 from turnlog.storage.transaction import Transaction
 
 
@@ -23,7 +21,7 @@ class Handover:
 
     def __init__(self, source: Backend, target: Database, *, backup: bool, new_keys: bool) -> None:
         self._source, self._target, self._backup = source, target, backup
-        self._anchor = anchor_of(source)
+        self._anchor, self._there = anchor_of(source), DatabasePlace("")
         self._anchor.keep_up(source, closing=True)
         self._sight = self._anchor.look(source)
         standing = self._sight.reading.standing
@@ -50,13 +48,12 @@ class Handover:
             return
         StoreAnchor(target, None, Shelves()).keep_up(target, closing=True)
         old = self._sight.reading.setting
-        if old.location != self._setting().location or not self._is_same_store:
-            with suppress(TurnlogError):  # The move stands.
-                read = self._source.database.read_in_doubt
-                found = self._anchor.reading(self._source, old, read)
-                is_current = found.standing.number and not found.standing.is_behind
-                if is_current and self._is_same_store and old.is_home(self._anchor.here):
-                    self._anchor.send(self._source, found, is_last=True)
+        if self._is_same_store and old.location != self._setting().location:
+            found = self._anchor.lookout.reading(
+                self._source, old, self._source.database.read_in_doubt
+            )
+            if not found.standing.is_behind:
+                self._anchor.mark_the_end(self._source, found)
 
     @property
     def _is_same_store(self) -> bool:
@@ -71,10 +68,13 @@ class Handover:
         if self._backup and self._is_same_store:
             return setting
         is_its_own = self._sight.fence or setting.is_home(self._anchor.here)
+        # The same history goes on, so its entries keep their owner.
+        moved = replace(setting, place=there.name, inode=there.inode)
         if not self._is_same_store:
-            setting = replace(setting, ledger=self._target.store_id.hex(), number=0)
+            moved = replace(moved, ledger=self._target.store_id.hex(), number=0)
         if (beside := folder_beside(there)) and (setting.is_default or setting.location is None):
-            return setting.at(beside, there).owned_by(there)
+            return moved.at(beside, there)
         # Moving a mere copy must not give it the original's anchor.
-        setting = replace(setting, is_default=False)
-        return setting.owned_by(there) if is_its_own or not self._is_same_store else setting
+        return replace(
+            moved if is_its_own or not self._is_same_store else setting, is_default=False
+        )

@@ -45,7 +45,7 @@ class LedgerEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     time: int
     checkpoint: str
     until: int  # the position in the tree up to which acts have been entered
-    place: str  # the lookup of the database that wrote it
+    owner: str  # a lookup that stands for the database that wrote it
     acts: list[LedgerAct] = []
     is_last: bool = False  # The store went on with another anchor.
 

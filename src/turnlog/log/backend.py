@@ -1,6 +1,7 @@
 """The parts of an open store, which all its sessions and operations share."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from types import EllipsisType
 from typing import Protocol, TypeVar
@@ -11,7 +12,7 @@ from turnlog.items.masks import Mask
 from turnlog.log.cache import Cache, Memory
 from turnlog.log.checkpoints import Checkpoints
 from turnlog.log.keyrings import Keyrings, Masters
-from turnlog.log.missing import NOTHING
+from turnlog.log.missing import NOTHING, Missing
 from turnlog.log.policy import Policy
 from turnlog.log.store_row import open_store_row
 from turnlog.runtime.lease import Lease
@@ -147,6 +148,12 @@ class Backend:
     @property
     def is_gone(self) -> bool:
         return self.database.is_gone or self.keyrings.is_replaced
+
+    def missing_only(self, missing: Missing) -> "Backend":
+        """Returns a view for a call that has to open what is withheld. It sends no act."""
+        view = copy(self)
+        view.missing, view.anchor, view.cache = missing, NoAnchor(), Cache(Memory(0))
+        return view
 
     def recheck_key_every(self, seconds: float) -> None:
         """Makes every call depend on an answer of the key service that is at most this old."""

@@ -290,6 +290,8 @@ class Log:
             for event in events:
                 if event.version in redacted and (at := details_id(event.version)) in found:
                     found[at] = without_text(event.header.kind, found[at])
+                    if event.version in self.backend.missing.unnamed_acts:
+                        found[at].pop("subject", None)
         return [found.get(details_id(event.version), {}) for event in events]
 
     def details_at(self, version: int) -> dict[str, Any]:

@@ -17,6 +17,8 @@ class Missing(NamedTuple):
 
     withheld: frozenset[bytes] = frozenset()  # sessions that were erased or redacted
     redacted_acts: frozenset[int] = frozenset()  # versions in the admin log
+    unnamed_acts: frozenset[int] = frozenset()  # those of them that lost a subject's name
+    releases: frozenset[tuple[bytes, bytes]] = frozenset()  # each a uid or a subject, and a name
     holds: Mapping[bytes, Names] = {}  # by uid
     holds_on_forks: Mapping[bytes, Names] = {}  # by uid
     holds_on_subjects: Mapping[bytes, Names] = {}

@@ -41,6 +41,7 @@ def verify(
     backend: Backend,
     session_id: str | None,
     checkpoint: Checkpoint | None,
+    anchored: Checkpoint | None,
     progress: Progress | None,
     jobs: int,
     transaction: Reader,
@@ -51,6 +52,7 @@ def verify(
     keyring = backend.keyrings.stored(transaction)
     check = StoreCheck(transaction, Scope(keyring.store_id, keyring), progress, jobs, trust)
     check.alarms = backend.witnessing.alarms if backend.witnessing else []
+    check.anchored = anchored
     if session_id is None:
         return check.run(keyring.signer.verifier, checkpoint)
     found = transaction.rows(queries.SESSION_BY_NAME, name=backend.ref(session_id).lookup)
@@ -133,6 +135,9 @@ class StoreCheck:
         self._clocks = ClockNotes()
         self.unchecked: list[str] = []
         self.alarms: list[str] = []  # that witnesses have raised in this process
+        self.anchored: Checkpoint | None = (
+            None  # It stands in for the caller's, but not for witnesses.
+        )
 
     def run(
         self,
@@ -142,7 +147,7 @@ class StoreCheck:
     ) -> Report:
         transaction = self._transaction
         self._totals = transaction.rows(audit_queries.TOTALS)[0]
-        tree_steps = check_tree(transaction, verifier, checkpoint, self._totals)
+        tree_steps = check_tree(transaction, verifier, checkpoint or self.anchored, self._totals)
         tree_problems: list[str] = []
         if only is None:
             self._total = self._totals[1]
@@ -165,7 +170,7 @@ class StoreCheck:
             for table, counted, total in tables:
                 if counted != total:
                     self._problems.append(_has_malformed_uid(table.name))
-        self._note_limits(checkpoint)
+        self._note_limits(checkpoint or self.anchored)
         keyring = self._scope.keyring
         self._problems += check_state(keyring, transaction) if keyring else []
         attested = check_stored_attestations(

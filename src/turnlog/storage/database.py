@@ -94,9 +94,9 @@ class Database(ABC):
         self.read_only = False
         self.passes: Fence | None = None  # the fence behind which a copy fills this database
         self.check_open = self._threads.check_open
-        # A lost connection may be a failover that lost commits. While that is in doubt, each call
-        # first runs `settle_doubt`, on the store's own thread.
-        self.disconnections, self.is_in_doubt = 0, False
+        # A lost connection may be a failover that lost commits. After one, or while `is_unsure`,
+        # each call first runs `settle_doubt`, on the store's own thread.
+        self.is_unsure, self.settled_reconnections = False, 0
         self.settle_doubt: Callable[[], None] | None = None
         self.wait_for_writes = self._threads.wait_for_writes
         self.has_written = False  # an event
@@ -105,6 +105,11 @@ class Database(ABC):
         self.tenant: str | None = None  # the name that it was opened under
         self.is_gone = False
         self.lease: Lease | None = None
+
+    @property
+    def reconnections(self) -> int:
+        """How often a connection was lost or met a new server. Tenants share the count."""
+        return self._pool.reconnections
 
     def require(self, lease: Lease) -> None:
         """Makes every later call depend on the lease."""
@@ -396,13 +401,12 @@ class Database(ABC):
         """Tries again after a lost connection, and until the deadline while it is blocked."""
         deadline, losses = time.monotonic() + self.timeout, 0
         while True:
-            if self.is_in_doubt and settles and self.settle_doubt:
-                self.settle_doubt()
+            if settles:
+                self._settle_doubt()
             try:
                 with between_forks:
                     return attempt()
             except DisconnectedError as error:
-                self._note_disconnection()
                 if (losses := losses + 1) == _ATTEMPTS:
                     raise UnavailableError(str(error)) from None
             except BlockedError as error:
@@ -410,9 +414,10 @@ class Database(ABC):
                     raise UnavailableError(str(error)) from None
                 time.sleep(0.005)
 
-    def _note_disconnection(self) -> None:
-        self.disconnections += 1
-        self.is_in_doubt = True
+    def _settle_doubt(self) -> None:
+        is_in_doubt = self.is_unsure or self.settled_reconnections != self._pool.reconnections
+        if is_in_doubt and self.settle_doubt:
+            self.settle_doubt()
 
     def _commit(self, group: list[Call], patience: float) -> None:
         """Runs the jobs of a group in one transaction, and gives each its outcome."""
@@ -425,8 +430,8 @@ class Database(ABC):
                 if self.awaits_upgrade and gated:
                     with between_forks:
                         self._pass_gate()
-                if self.is_in_doubt and gated and self.settle_doubt:
-                    self.settle_doubt()
+                if gated:
+                    self._settle_doubt()
                 with between_forks, self._writing(locks, patience) as transaction:
                     if self.store_id and gated:
                         self.check_format(transaction.format)
@@ -453,8 +458,6 @@ class Database(ABC):
                 need.first()
                 cause = "The store's keyring keeps changing, so a write was not made. Try again."
             except BaseException as error:
-                if isinstance(error, DisconnectedError):
-                    self._note_disconnection()
                 # Only the database knows whether a commit landed. The error's type does not tell.
                 if committing and self._landed(locks, transaction):
                     return transaction.committed()

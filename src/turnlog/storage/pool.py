@@ -17,6 +17,8 @@ class ConnectionPool(ForkAware):
     def __init__(self, engine: Engine, *, borrowed: bool) -> None:
         self.engine = engine
         self.borrowed = borrowed
+        self.reconnections = 0  # Each may be a failover.
+        self.servers: set[object] = set()  # when each server that was met had started
         # The last connection to be given back skips the pool, which saves 25 microseconds a call.
         self._spare: deque[Any] = deque()
         self._keeps_a_spare = not borrowed and not isinstance(engine.pool, NullPool)

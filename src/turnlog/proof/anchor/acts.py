@@ -104,9 +104,16 @@ def lacking(
         return bool(transaction.rows(queries.HOLDS_EVENT, **of))
 
     spared, found = {each for act in acts for each in act.spared}, []
+    # A subject's name is only taken out of holds that have been lifted.
+    done = spared | {each.hash for act in acts if act.unnames for each in act.contents}
+    erased = set[bytes]()
     for act in acts:
-        if act.hash in spared or has_event(act.log, act.version, act.hash):
+        if act.hash in done or has_event(act.log, act.version, act.hash):
             continue
+        if act.uid in erased and act.kind != "reopen":  # An earlier restore has repeated it.
+            continue
+        done.add(act.hash)
+        erased.update([act.uid] if act.kind == "erase" else ())
         if act.uid != ADMIN_UID:
             rows = transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
             if not rows or not (rows[0][0] or act.kind == "reopen"):
@@ -137,10 +144,15 @@ def effect_of(acts: Sequence[LedgerAct]) -> Missing:
         return [(act.uid, each) for act in acts if act.kind == kind for each in act.contents]
 
     newest = {act.kind: act.settings for act in acts}
-    of_admin = (each for uid, each in contents("redact") if uid == ADMIN_UID)
+    of_admin = [(act, each) for act in acts if act.uid == ADMIN_UID for each in act.contents]
+    lifting = (act for act in acts if KINDS[act.kind].hold == "lifted")
     return Missing(
         withheld=frozenset(act.uid for act in acts if act.kind in DESTROYING) - {ADMIN_UID},
-        redacted_acts=frozenset(-each for origin in of_admin for each in origin.ids),
+        redacted_acts=frozenset(-n for _, each in of_admin for n in each.ids),
+        unnamed_acts=frozenset(-n for act, each in of_admin if act.unnames for n in each.ids),
+        releases=frozenset(
+            (bytes.fromhex(act.subject) or act.uid, bytes.fromhex(act.name)) for act in lifting
+        ),
         holds=holds("hold"),
         holds_on_forks=holds("hold_forks"),
         holds_on_subjects=holds("hold_subject"),

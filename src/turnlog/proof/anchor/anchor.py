@@ -10,11 +10,10 @@ import time
 import weakref
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from turnlog.errors import ClosedError, ConflictError, TamperError, TurnlogError
+from turnlog.errors import ClosedError, ConflictError, ReadOnlyError, TamperError, TurnlogError
 from turnlog.format import times
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.events import ADMIN_UID
@@ -24,15 +23,13 @@ from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.open import open_by_uid
 from turnlog.proof.anchor.acts import effect_of, sealed_acts
-from turnlog.proof.anchor.ledger import Ledger
-from turnlog.proof.anchor.setting import Setting, in_force, store_setting, stored_setting
+from turnlog.proof.anchor.looking import Lookout, Reading, Sight, checkpoint_of
+from turnlog.proof.anchor.setting import Setting, store_setting, stored_setting
 from turnlog.proof.anchor.shelves import AnchorAwayError, Shelves
-from turnlog.proof.anchor.standing import Read, Standing, compare, extends
+from turnlog.proof.anchor.standing import Read, Standing, extends
 from turnlog.proof.seal import seal, seal_destruction
-from turnlog.proof.tree import Tree, unchecked_checkpoint
-from turnlog.storage.fence import MOVED, Fence
+from turnlog.proof.tree import Tree
 from turnlog.storage.places import place_of
-from turnlog.storage.store_state import stored_fence
 from turnlog.storage.transaction import Transaction
 
 logger = logging.getLogger("turnlog")
@@ -43,39 +40,17 @@ _SECONDS_TO_ARRIVE = 5  # An act that is younger may be on its way from another 
 _ATTEMPTS = 50  # Each one that fails was beaten by another process's entry.
 
 
-class Reading(NamedTuple):
-    """What was found at one location."""
-
-    setting: Setting
-    standing: Standing = Standing()
-    away: str | None = None  # why it could not be read
-
-
-class Sight(NamedTuple):
-    """What one look at the database and its anchor found."""
-
-    reading: Reading
-    stored: Setting | None
-    checkpoint: Checkpoint | None  # the database's, as the look began
-    fence: Fence | None
-    is_standby: bool
-    began: float
-    old: Reading | None = None  # the anchor that the store remembers, if it was given another
-    wanted: str | None = None  # the location that it was given, and cannot go over to yet
-
-
 class StoreAnchor:
     def __init__(self, backend: Backend, given: str | None, shelves: Shelves) -> None:
         """Attaches itself to the backend, and compares the two before any call is served."""
         database = backend.database
         self.here = database.read_as_stored(place_of)
+        self.lookout = Lookout(self.here, given, shelves)
         self.failure: str | None = None  # why the last entry could not be added
-        self._given, self._shelves = given, shelves
-        self._may_switch = True  # Once it has, a later change by another process stands.
         self._sight: Sight | None = None
+        self._number = 0  # of the newest entry that it has seen
         self._searched = 0  # No act up to this position still has to be sent.
-        self._disconnections = database.disconnections
-        backend.anchor, database.is_in_doubt = self, True
+        backend.anchor, database.is_unsure = self, True
         # A proxy, as a cycle would keep a dropped store's files open.
         database.settle_doubt = partial(self._look_if_changed, weakref.proxy(backend))
         if not database.awaits_upgrade:
@@ -104,7 +79,7 @@ class StoreAnchor:
             self.failure = str(error)
 
     def send_act(self, backend: Backend, uid: bytes) -> None:
-        if self._sight and self._sight.reading.setting.location and not self.is_behind:
+        if not self.is_behind:
             seal_destruction(backend, [uid])
 
     def may_add(self, backend: Backend, sight: Sight, *, even_if_read_only: bool = False) -> bool:
@@ -139,73 +114,32 @@ class StoreAnchor:
 
     def look(self, backend: Backend, read: Read | None = None) -> Sight:
         """Compares the database with the anchor. If that is away, what was known before stands."""
-
-        def facts(
-            transaction: Transaction,
-        ) -> tuple[Setting | None, Checkpoint | None, Fence | None, bool]:
-            stored, checkpoint = stored_setting(keyring, transaction), _checkpoint(transaction)
-            return stored, checkpoint, stored_fence(transaction), transaction.is_standby()
-
-        database, keyring, began = backend.database, backend.keyrings.latest, time.monotonic()
-        read, disconnections = read or database.read_in_doubt, database.disconnections
-        stored, checkpoint, fence, is_standby = read(facts)
-        has_moved = bool(fence and fence.state == MOVED)
-        setting = in_force(stored, keyring, self.here, has_moved=has_moved)
-        reading = self.reading(backend, setting, read)
-        sight = Sight(reading, stored, checkpoint, fence, is_standby, began)
-        if self._given not in (None, setting.location, setting.left) and not has_moved:
-            given = self.reading(backend, setting.at(self._given, self.here), read)
-            sight = self._choose(backend, sight, given)
-        if self._sight is None or began >= self._sight.began:
+        database = backend.database
+        read, reconnections = read or database.read_in_doubt, database.reconnections
+        sight = self.lookout.look(backend, read)
+        if self._sight is None or sight.began >= self._sight.began:
             if sight.reading.away and self._sight and self.is_behind:
                 earlier = self._sight.reading.standing
                 sight = sight._replace(reading=sight.reading._replace(standing=earlier))
             self._take(backend, sight, read)
-            self._disconnections = disconnections
             # A read-only store has no upkeep that would look again.
-            is_blind = bool(sight.reading.away and database.read_only)
-            is_cut = database.disconnections != disconnections
-            database.is_in_doubt = self.is_behind or is_blind or is_cut
+            database.is_unsure = self.is_behind or bool(sight.reading.away and database.read_only)
+            database.settled_reconnections = reconnections
         return sight
-
-    def reading(self, backend: Backend, setting: Setting, read: Read) -> Reading:
-        if not setting.location:
-            return Reading(setting)
-        try:
-            number = (ledger := self._ledger(backend, setting)).end(setting.number)
-            if setting.number and not number:
-                raise AnchorAwayError(
-                    f"The anchor {setting.location!r} does not have this store's entries."
-                )
-            return Reading(setting, compare(backend, ledger, number, read))
-        except AnchorAwayError as error:
-            return Reading(setting, away=str(error))
-
-    def _choose(self, backend: Backend, sight: Sight, given: Reading) -> Sight:
-        """Decides between the anchor that the store remembers and another that it was given."""
-        old, newest = sight.reading, given.standing.newest
-        if newest and not newest.is_last:
-            is_the_same = old.away or old.standing.newest in (None, newest)
-            if is_the_same or old.standing.was_replaced:  # Another host may have another path.
-                return sight._replace(reading=given)
-        if not self._may_switch:
-            return sight
-        is_read_only = backend.database.read_only or sight.fence or sight.is_standby
-        if old.standing.is_behind or (is_read_only and old.standing.number):
-            return sight._replace(wanted=given.setting.location)
-        if not given.standing.number:
-            given = given._replace(setting=given.setting.owned_by(self.here))
-        return sight._replace(reading=given, old=old)
 
     def _take(self, backend: Backend, sight: Sight, read: Read) -> None:
         """Makes the store act on what a look found."""
         standing, trusted = sight.reading.standing, backend.checkpoints.trusted
         if standing.is_behind and not (self.is_behind or sight.fence or sight.is_standby):
             logger.error("The database is behind its anchor. `turnlog status` says what to do.")
-        if standing.missing or backend.missing.withheld:
+        has_gone_on = self._sight and standing.number > self._number
+        self._number = self._number if sight.reading.away else standing.number
+        missing, had_missed = effect_of(standing.missing), backend.missing
+        backend.missing, self._sight = missing, sight
+        if missing != had_missed:
             backend.cache.clear()
-        has_gone_on = self._sight and standing.number > self._sight.reading.standing.number
-        backend.missing, self._sight = effect_of(standing.missing), sight
+        if has_gone_on:  # If it was another process that added, that one sent this one's acts too.
+            self.failure = None
         self._searched = standing.held.until if standing.held else 0
         # After another process has put a restore on record, this one's last checkpoint is void.
         held = standing.held.signed if standing.held and not standing.lacked else None
@@ -216,56 +150,63 @@ class StoreAnchor:
     def _look_if_changed(self, backend: Backend) -> None:
         """Runs before a call, on the store's thread, after a lost connection or while behind."""
         database, sight = backend.database, self._sight
-        read, is_connected = (
-            database.read_here_in_doubt,
-            self._disconnections == database.disconnections,
-        )
+        read = database.read_here_in_doubt
+        is_connected = database.settled_reconnections == database.reconnections
         is_recent = sight and time.monotonic() - sight.began < LOOK_EVERY
-        if not (sight and is_recent and is_connected and read(_checkpoint) == sight.checkpoint):
+        if not (sight and is_recent and is_connected and read(checkpoint_of) == sight.checkpoint):
             self.look(backend, read)
 
     def _needs_a_look(self, backend: Backend) -> bool:
         """Says from the database alone whether the anchor is worth asking."""
 
         def has_news(transaction: Transaction) -> bool:
-            size = checkpoint.size if (checkpoint := _checkpoint(transaction)) else 0
+            assert sight
+            stored = stored_setting(backend.keyrings.latest, transaction)
+            if (stored and stored.location) != (sight.stored and sight.stored.location):
+                return True
+            if not (sight.reading.setting.location and self.may_add(backend, sight)):
+                return False
+            size = checkpoint.size if (checkpoint := checkpoint_of(transaction)) else 0
             if size < searched or sealed_acts(backend, transaction, searched, size)[0]:
                 return True
             self._searched = size
-            return bool(checkpoint and _is_due(checkpoint, newest))
+            return bool(checkpoint and _is_due(checkpoint, sight.reading.standing.newest))
 
         sight, searched = self._sight, self._searched
         if not sight or self.is_late or time.monotonic() - sight.began > LOOK_EVERY:
             return True
-        newest = sight.reading.standing.newest
-        if sight.reading.setting.location and self.may_add(backend, sight):
-            return backend.database.read_isolated(has_news)
-        return False
+        return backend.database.read_isolated(has_news)
 
     # Sending
 
     def _catch_up(self, backend: Backend, *, closing: bool) -> None:
         for _ in range(_ATTEMPTS):
             sight = self.look(backend)
+            if sight.stored is None and self.lookout.given is not None and not sight.old:
+                self._remember_the_first(backend, sight)
             if not self.may_add(backend, sight):
                 return
             if sight.reading.away:
                 raise AnchorAwayError(sight.reading.away)
             with suppress(NumberTakenError):
                 if sight.old:
-                    return self.go_over(backend, sight.old, sight.reading, Terms())
-                if sight.stored is None and self._given is not None:
-                    self.remember(backend, sight.reading.setting)
+                    return self._go_over(backend, sight.old, sight.reading)
                 return self._keep(
                     backend, sight, self.send(backend, sight.reading, closing=closing)
                 )
         raise AnchorAwayError("Other processes keep adding to the anchor.")
 
+    def _remember_the_first(self, backend: Backend, sight: Sight) -> None:
+        """Stores the anchor that was named even while behind, so that other processes withhold."""
+        if not (backend.database.read_only or sight.fence or sight.is_standby):
+            with suppress(ReadOnlyError):
+                self._remember(backend, sight.reading.setting)
+
     def _keep(self, backend: Backend, sight: Sight, reading: Reading) -> None:
         """Notes how far the anchor has come, so that its loss shows and the next look is short."""
         setting = replace(reading.setting, number=reading.standing.number)
         if setting.number and setting.number != (sight.stored and sight.stored.number):
-            self.remember(backend, setting, sight.stored)
+            self._remember(backend, setting, sight.stored)
         self._take(backend, sight._replace(reading=reading), backend.database.read_in_doubt)
 
     def send(
@@ -299,11 +240,11 @@ class StoreAnchor:
                 time=times.now(),
                 checkpoint=str(checkpoint),
                 until=until,
-                place=self.place_lookup(backend, setting),
+                owner=self.lookout.owner_lookup(backend, setting),
                 acts=acts,
                 is_last=is_last and until == checkpoint.size,
             )
-            if not self._ledger(backend, setting).add(entry):
+            if not self.lookout.ledger(backend, setting).add(entry):
                 raise NumberTakenError("Another process has added to the anchor. Try again.")
             standing = Standing(entry.number, entry)
             if until == checkpoint.size:
@@ -318,26 +259,29 @@ class StoreAnchor:
         if not reading.standing.is_behind:
             self.send(backend, reading, closing=False)
 
-    def go_over(self, backend: Backend, old: Reading, new: Reading, terms: Terms) -> None:
+    def _go_over(self, backend: Backend, old: Reading, new: Reading) -> None:
         """Makes `new` the store's anchor, and marks the end of the old one if that was its own."""
 
         def record(transaction: Transaction) -> None:
             setting = replace(new.setting, number=new.standing.number)
             store_setting(backend.keyrings.latest, transaction, setting)
             if old.setting.number or old.standing.number:
-                record_act(backend, transaction, terms, "anchor")
+                record_act(backend, transaction, Terms(), "anchor")
 
         new = self.send(backend, new)  # An anchor that takes no entry is not remembered.
         backend.database.write([backend.admin.lookup], record)
-        self._may_switch = False
         if old.setting.number or old.standing.number:
             seal(backend, only=[ADMIN_UID])
-            if old.standing.number and old.setting.is_home(self.here):
-                with suppress(AnchorAwayError, NumberTakenError):
-                    self.send(backend, old, is_last=True)
+            self.mark_the_end(backend, old)
         self._catch_up(backend, closing=True)
 
-    def remember(self, backend: Backend, setting: Setting, earlier: Setting | None = None) -> None:
+    def mark_the_end(self, backend: Backend, old: Reading) -> None:
+        """Tells older backups that the store has left a ledger, if that was this database's."""
+        if old.standing.number and old.setting.is_home(self.here):
+            with suppress(TurnlogError):  # The change stands.
+                self.send(backend, old, is_last=True)
+
+    def _remember(self, backend: Backend, setting: Setting, earlier: Setting | None = None) -> None:
         """Stores the setting, unless another process has changed the anchor since `earlier`."""
 
         def job(transaction: Transaction) -> None:
@@ -347,20 +291,6 @@ class StoreAnchor:
 
         backend.database.write([backend.admin.lookup], job)
 
-    def place_lookup(self, backend: Backend, setting: Setting) -> str:
-        place = setting.place.encode(errors="backslashreplace")
-        return backend.keyrings.latest.lookup(b"place", place).hex()
-
-    def check_entries(self, backend: Backend, reading: Reading) -> None:
-        """Reads every entry, and raises TamperError at one that is gone or altered."""
-        ledger = self._ledger(backend, reading.setting)
-        for number in range(1, reading.standing.number + 1):
-            ledger.entry(number)
-
-    def _ledger(self, backend: Backend, setting: Setting) -> Ledger:
-        shelf = self._shelves.at(str(setting.location))
-        return Ledger(shelf, setting.ledger, backend.keyrings.latest)
-
 
 class NumberTakenError(ConflictError):
     """Another process has added an entry first."""
@@ -369,12 +299,6 @@ class NumberTakenError(ConflictError):
 def anchor_of(backend: Backend) -> StoreAnchor:
     assert isinstance(backend.anchor, StoreAnchor)
     return backend.anchor
-
-
-def _checkpoint(transaction: Transaction) -> Checkpoint | None:
-    with suppress(TamperError):
-        return unchecked_checkpoint(transaction)
-    return None
 
 
 def _is_due(checkpoint: Checkpoint, newest: LedgerEntry | None) -> bool:

@@ -10,7 +10,8 @@ from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.log.backend import Backend
-from turnlog.proof.anchor.anchor import Sight, StoreAnchor, anchor_of
+from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
+from turnlog.proof.anchor.looking import Sight
 from turnlog.proof.anchor.shelves import AnchorAwayError
 from turnlog.proof.anchor.standing import Standing
 from turnlog.results import Finding, Report, store_problem
@@ -120,9 +121,9 @@ def verdict(backend: Backend, *, has_a_checkpoint: bool, reads_all: bool) -> Ver
     sight = anchor.look(backend)
     setting, standing, away = sight.reading
     problems, unchecked = [standing.altered] if standing.altered else [], []
-    if reads_all and not (away or problems):
+    if reads_all and standing.number and not (away or problems):
         try:
-            anchor.check_entries(backend, sight.reading)
+            anchor.lookout.ledger(backend, setting).check(standing.number)
         except TamperError as error:
             problems.append(str(error))
         except AnchorAwayError as error:
@@ -148,11 +149,15 @@ def behind(standing: Standing) -> str:
         f"{number:,} {word}" if number == 1 else f"{number:,} {_plural(word)}"
         for word, number in counts.items()
     )
-    return (
-        "The database is behind its anchor: it was put back to an older copy, or has lost commits. "
-        f"It does not hold the anchor's checkpoint of {standing.lacked[-1].signed.size:,} events"
-        + (f", and lacks these acts: {acts}." if acts else ".")
+    what = (
+        "The database is behind its anchor: it was put back to an older copy, or has lost commits."
     )
+    if standing.foreign:
+        what = "The database is behind its anchor, to which another database has added."
+    if standing.lacked:
+        size = standing.lacked[-1].signed.size
+        what += f" It does not hold the anchor's checkpoint of {size:,} events."
+    return what + (f" It lacks these acts: {acts}." if acts else "")
 
 
 def _plural(words: str) -> str:
@@ -168,6 +173,11 @@ def _remedy(standing: Standing) -> str:
 
 def _is_older(sight: Sight) -> str:
     what = "a standby" if sight.is_standby else "a copy"
+    if sight.reading.standing.was_replaced:
+        return (
+            f"This is {what}, and the store has gone on with another anchor. Unless that one is "
+            "named, it serves the sessions that were erased or redacted there."
+        )
     return (
         f"This is {what}, and the anchor has gone on past it. It withholds the sessions that have "
         "since been erased or redacted."

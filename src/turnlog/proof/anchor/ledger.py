@@ -28,6 +28,9 @@ class Ledger:
                 low += step
         return low
 
+    def has_entries(self) -> bool:
+        return self._get(1) is not None
+
     def entry(self, number: int) -> LedgerEntry:
         """Returns an entry, or raises TamperError if it is gone or is not authentic."""
         body, _, proof = (self._get(number) or b"").partition(b"\n")
@@ -39,6 +42,11 @@ class Ledger:
         raise TamperError(
             f"The anchor's entry {entry_name(self._name, number)} is gone or altered."
         )
+
+    def check(self, end: int) -> None:
+        """Reads every entry, and raises TamperError at one that is gone or altered."""
+        for number in range(1, end + 1):
+            self.entry(number)
 
     def add(self, entry: LedgerEntry) -> bool:
         """Adds an entry. Returns False if another process has taken its number."""

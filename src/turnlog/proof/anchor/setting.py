@@ -21,6 +21,7 @@ class Setting(msgspec.Struct, frozen=True):
     location: str | None  # None if nobody has said, and NONE if there is no anchor
     ledger: str  # the name of the store's entries there
     place: str  # of the database that writes them
+    owner: str  # the place that it had when it began to, which names it in its entries
     inode: int = 0  # of that file, which keeps it when it is renamed
     is_default: bool = False  # The anchor is the folder beside a SQLite file.
     number: int = 0  # of an entry that is known to be there
@@ -30,7 +31,7 @@ class Setting(msgspec.Struct, frozen=True):
     def first(cls, ledger: str, here: DatabasePlace) -> Self:
         """Returns the setting of a store that has been told nothing."""
         beside = folder_beside(here)
-        return cls(beside, ledger, here.name, here.inode, is_default=beside is not None)
+        return cls(beside, ledger, here.name, here.name, here.inode, is_default=beside is not None)
 
     def at(self, location: str | None, here: DatabasePlace) -> Self:
         """Returns the setting for another location, of which nothing is known yet."""
@@ -38,13 +39,19 @@ class Setting(msgspec.Struct, frozen=True):
         return replace(self, location=location, is_default=is_default, number=0)
 
     def owned_by(self, here: DatabasePlace) -> Self:
-        return replace(self, place=here.name, inode=here.inode)
+        return replace(self, place=here.name, owner=here.name, inode=here.inode)
+
+    def followed_to(self, here: DatabasePlace) -> Self:
+        """Returns the setting with the present name and inode of the file that it belongs to."""
+        return replace(self, place=here.name, inode=here.inode) if self.is_home(here) else self
 
     def is_home(self, here: DatabasePlace) -> bool:
         """True unless this database is a copy of the one that the anchor belongs to."""
-        if self.place == here.name or self.inode == here.inode != 0:
+        if self.place == here.name:
             return True
-        return self.is_default and not os.path.exists(self.place)  # The original is gone.
+        # A freed inode is soon used again, so it counts only once the file has left its place.
+        is_renamed = self.is_default or self.inode == here.inode != 0
+        return is_renamed and not os.path.exists(self.place)
 
 
 def folder_beside(here: DatabasePlace) -> str | None:
@@ -74,5 +81,5 @@ def in_force(
     setting, beside = stored or Setting.first(keyring.store_id.hex(), here), folder_beside(here)
     came_along = beside and setting.is_default and setting.location != beside and not has_moved
     if came_along and os.path.isdir(f"{beside}/{setting.ledger}"):
-        return replace(setting, location=beside).owned_by(here)
-    return setting
+        return replace(setting, location=beside, place=here.name, inode=here.inode)
+    return setting.followed_to(here)

@@ -1,11 +1,12 @@
 """Compares a database with one of its store's ledgers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from turnlog.errors import TamperError, UnavailableError
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.kinds import KINDS
 from turnlog.format.ledger import LedgerAct, LedgerEntry
 from turnlog.log.backend import Backend
 from turnlog.proof.anchor.acts import lacking
@@ -23,6 +24,8 @@ class Standing(NamedTuple):
     held: LedgerEntry | None = None  # the newest entry whose checkpoint the database extends
     lacked: tuple[LedgerEntry, ...] = ()  # those after it, oldest first
     missing: tuple[LedgerAct, ...] = ()  # of their acts, those that matter here
+    foreign: tuple[LedgerAct, ...] = ()  # those of them that another database made, maybe a copy
+    declined: tuple[LedgerAct, ...] = ()  # that database's acts which would take a protection away
     altered: str | None = None  # says which entry could not be read
     is_damaged: bool = False  # The database's tree is, so it extends no checkpoint.
 
@@ -37,7 +40,7 @@ class Standing(NamedTuple):
     @property
     def was_replaced(self) -> bool:
         """True if the store went on with another anchor, which this database does not know of."""
-        return self.is_behind and self.lacked[-1].is_last
+        return self.is_behind and bool(self.lacked) and self.lacked[-1].is_last
 
 
 def compare(backend: Backend, ledger: Ledger, end: int, read: Read) -> Standing:
@@ -59,9 +62,38 @@ def compare(backend: Backend, ledger: Ledger, end: int, read: Read) -> Standing:
             break
         standing = standing._replace(is_damaged=is_held is None)
         lacked.append(entry)
-    acts = [act for entry in reversed(lacked) for act in entry.acts]
-    missing = read(lambda transaction: lacking(backend, transaction, acts)) if acts else ()
-    return standing._replace(lacked=tuple(reversed(lacked)), missing=tuple(missing))
+    return standing._replace(lacked=tuple(reversed(lacked)))
+
+
+def with_acts(
+    backend: Backend,
+    standing: Standing,
+    own: Sequence[LedgerEntry],
+    foreign: Sequence[LedgerEntry],
+    read: Read,
+) -> Standing:
+    """Adds the acts that the database lacks, of its own history's entries and of another's."""
+
+    def lifts(later: LedgerAct, act: LedgerAct) -> bool:
+        is_alike = (later.uid, later.subject, later.name) == (act.uid, act.subject, act.name)
+        return is_alike and later.kind == KINDS[act.kind].lifted_by
+
+    ours, acts = ([act for entry in each for act in entry.acts] for each in (own, [*own, *foreign]))
+    missing = read(lambda transaction: lacking(backend, transaction, acts)) if acts else []
+    hashes = {act.hash for act in ours}
+    others = [act for act in missing if act.hash not in hashes]
+    releases = {n: act for n, act in enumerate(others) if KINDS[act.kind].hold == "lifted"}
+    taken = [
+        act
+        for n, act in enumerate(others)
+        if not (n in releases or act.settings)
+        and not (act.name and any(m > n and lifts(each, act) for m, each in releases.items()))
+    ]
+    return standing._replace(
+        missing=(*(act for act in missing if act.hash in hashes), *taken),
+        foreign=tuple(taken),
+        declined=tuple(act for n, act in enumerate(others) if n in releases or act.settings),
+    )
 
 
 def extends(backend: Backend, checkpoint: Checkpoint, transaction: Transaction) -> bool | None:

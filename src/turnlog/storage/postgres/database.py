@@ -144,6 +144,7 @@ class Postgres(Database):
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction) and not is_new:
                 self._close_unless_just_replaced(connection, pooled.info["turnlog_made"])
             if connection.closed:
+                pool.reconnections += 1
                 raise DisconnectedError(str(self._explain(error))) from None
             raise self._explain(error) from None
         finally:
@@ -173,7 +174,14 @@ class Postgres(Database):
         A pooler announces a process id of its own.
         """
         cursor = psycopg.Cursor(connection, row_factory=tuple_row)
-        [(process,)] = cursor.execute("SELECT pg_backend_pid()", prepare=False).fetchall()
+        facts = "SELECT pg_backend_pid(), extract(epoch FROM pg_postmaster_start_time())"
+        [(process, started)] = cursor.execute(facts, prepare=False).fetchall()
+        if started not in (servers := self._pool.servers):
+            is_first = not servers
+            self._pool.reconnections += not is_first
+            servers.add(started)
+            if not is_first:  # An Engine may have replaced a dead connection without a word.
+                raise DisconnectedError("The server has restarted, or is another one.")
         direct: bool = process == connection.info.backend_pid
         if direct and not self._pool.borrowed:  # Reads have no transaction to set it in.
             cursor.execute(f"SET {_lock_timeout(self.timeout)}", prepare=False)
