@@ -573,6 +573,7 @@ class Repeated(Struct, frozen=True, kw_only=True):
     uid: str | None  # None if it concerns no one session
     session_id: str | None
     items: list[int]  # the ids that a redaction empties. A negative one is an event's details.
+    foreign: bool  # Another database made it, which may have been only a copy.
 
 
 class Restored(str):

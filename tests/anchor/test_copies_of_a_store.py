@@ -145,6 +145,16 @@ def test_a_backup_withholds_what_was_erased_since_and_still_verifies(tmp_path):
     assert sorted((tmp_path / "store.db.anchor").glob("*/*")) == files
 
 
+def test_status_fails_on_a_backup_that_has_taken_the_live_stores_place(tmp_path):
+    with Store(tmp_path / "store.db", key=KEY) as store:
+        store.session("chat").sync.add_items(said("hello"))
+        store.copy_to(tmp_path / "backup.db", backup=True)
+    shutil.copy(tmp_path / "backup.db", tmp_path / "store.db")
+    for name, is_ok in (("backup.db", True), ("store.db", False)):
+        with Store(tmp_path / name, key=KEY) as store:
+            assert store.status().ok == is_ok
+
+
 def test_a_store_that_is_behind_cannot_be_moved_away_from_its_anchor(sqlite_site, tmp_path):
     sqlite_site.add("chat")
     backup = sqlite_site.back_up()

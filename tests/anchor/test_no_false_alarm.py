@@ -5,7 +5,7 @@ import pytest
 
 from support import said
 from support.sites import Site, anchor_findings, anchor_problem, texts
-from turnlog import ConflictError, Store, TamperError, generate_key
+from turnlog import ConflictError, Store, TamperError, UnavailableError, generate_key
 from turnlog.format import paging
 from turnlog.proof.anchor import anchor, shelves
 
@@ -202,6 +202,22 @@ def test_naming_another_anchor_does_not_undo_an_erasure(sqlite_site, tmp_path, o
         texts(store, "chat")
     assert len(store.record_restore().repeated) == 1
     assert is_well(sqlite_site.open(anchor=None))
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_a_new_anchor_does_not_stand_in_for_one_that_is_away_unless_forced(
+    sqlite_site, tmp_path, detach
+):
+    sqlite_site.add("chat")
+    sqlite_site.store.seal()
+    sqlite_site.anchor.rename(sqlite_site.anchor.with_name("away"))
+    store = sqlite_site.open(anchor=tmp_path / "new")
+    assert "does not have this store's entries" in anchor_problem(store)
+    with pytest.raises(UnavailableError, match="force=True"):
+        store.record_restore(detach=detach)
+    store.record_restore(detach=detach, force=True)
+    assert is_well(sqlite_site.open(anchor=None))
+    assert str(tmp_path / "new") in str(anchor_findings(sqlite_site.store))
 
 
 def test_a_running_process_follows_a_change_of_anchor(sqlite_site, tmp_path):

@@ -203,9 +203,12 @@ def test_an_erasure_is_listed_once_with_the_forks_that_outlast_it(sqlite_site):
     sqlite_site.store.session("chat").sync.fork("fork")
     backup = sqlite_site.back_up()
     sqlite_site.store.erase("chat")
-    for _ in range(2):
+    sqlite_site.store.hold_subject("ann")
+    for _ in range(3):
         result = sqlite_site.restore(backup).record_restore()
-        assert (kinds(result.repeated), result.forks) == (["erase"], ["fork"])
+        assert (kinds(result.repeated), result.forks) == (["erase", "hold_subject"], ["fork"])
+    sqlite_site.restore(backup).record_restore(keep=[result.repeated[0].uid])
+    assert texts(sqlite_site.restore(backup), "chat") == ["words of chat"]
 
 
 def test_a_redaction_spares_another_item_that_has_the_same_id(sqlite_site):

@@ -205,3 +205,20 @@ def test_writers_and_sealers_raise_no_false_alarm(place, store, checkpoint):
         finally:
             stop.set()
     assert [each.exception() for each in running] == [None, None]
+
+
+def test_an_index_that_sqlite_has_lost_rows_of_is_reported(sqlite_place):
+    with sqlite_place.open() as store:
+        store.session("chat").sync.add_items(said("hello"))
+    [(definition,)] = sqlite_place.sql(f"SELECT sql FROM sqlite_master WHERE {_OF_KINDS}")
+    sqlite_place.script(_REDEFINE.format(definition.replace("'", "''") + " AND 0"))
+    with sqlite_place.open() as store:
+        store.hold("chat")
+    sqlite_place.script(_REDEFINE.format(definition.replace("'", "''")))
+    assert "turnlog_events corrupt" in str(sqlite_place.open().verify().problems)
+    sqlite_place.script("REINDEX")
+    assert sqlite_place.open().verify()
+
+
+_OF_KINDS = "name = 'turnlog_events_kind'"
+_REDEFINE = f"PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = '{{}}' WHERE {_OF_KINDS}"

@@ -194,6 +194,29 @@ def test_a_session_written_under_a_slow_clock_has_its_full_time(place, store, cl
     assert expired(store) == ["chat"]
 
 
+def test_a_slow_clock_that_upkeep_has_read_takes_no_time_from_a_session(store, clocks):
+    store.set_policy(expire_after=MONTH, force=True)
+    clocks.wait(days=5)
+    clocks.host_is_off_by = -14 * DAY
+    for _ in range(2):
+        assert expired(store) == []
+        clocks.wait(hours=2)
+    write(store, "chat")
+    clocks.host_is_off_by = timedelta(0)
+    while not expired(store):
+        clocks.wait(days=2)
+    assert 30 <= clocks.passed.days - 5 <= 32
+
+
+def test_a_clock_that_jumps_and_stays_ahead_takes_no_time_from_a_session(store, clocks):
+    store.set_policy(expire_after=2 * MONTH, force=True)
+    write(store, "chat")
+    clocks.host_is_off_by = MONTH
+    while not expired(store):
+        clocks.wait(days=7)
+    assert clocks.passed.days == 63
+
+
 def test_a_policy_set_under_a_slow_clock_waits_its_day(store, clocks):
     write(store, "old")
     clocks.wait(days=40)

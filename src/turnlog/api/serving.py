@@ -21,6 +21,7 @@ from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
 from turnlog.log.upgrade import migrate_on_opening
 from turnlog.proof.anchor.anchor import anchor_of
+from turnlog.proof.anchor.findings import findings as anchor_findings
 from turnlog.proof.witnesses import witnessing
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
@@ -272,7 +273,13 @@ def lacks_an_anchor(store: Store) -> bool:
 
 
 def check_anchor(store: Store) -> None:
-    """Raises UnavailableError if the store's anchor cannot be reached."""
-    anchor = anchor_of(backend := store._open())
-    if cause := anchor.look(backend).reading.away or anchor.failure:
-        raise UnavailableError(cause)
+    """Raises unless the store can use its anchor now."""
+    if (backend := store._open()).database.read_only or lacks_an_anchor(store):
+        return
+    for finding in anchor_findings(backend):
+        if finding.level == "problem":
+            raise UnavailableError(f"{finding.what} {finding.remedy}")
+
+
+def withholds_sessions(store: Store) -> bool:
+    return store._backend.missing.withholds_any

@@ -157,6 +157,8 @@ class Context:
             serving.count_previews_as_attempts(store)
         click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
         click.get_current_context().with_resource(store)
+        if serving.withholds_sessions(store):
+            output.note("Some sessions are withheld, as this database is behind its anchor.")
         if about and not serving.has_sessions(store, about):
             output.note(
                 f"No session has the subject {about!r}. Check its spelling, capitals and spaces. "

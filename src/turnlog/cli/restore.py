@@ -75,7 +75,8 @@ def _in_words(act: Repeated) -> str:
         what += f" session {act.uid}" + (f" ({act.session_id})" if act.session_id else "")
     elif act.kind == "redact":
         what += " the admin log"
-    return what + (f", which empties {counted(len(act.items), 'item')}" if act.items else "")
+    what += f", which empties {counted(len(act.items), 'item')}" if act.items else ""
+    return what + ". Another database made it, which may have been only a copy" * act.foreign
 
 
 COMMANDS = [record_restore]

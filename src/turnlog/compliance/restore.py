@@ -21,7 +21,7 @@ from turnlog.log.log import Log
 from turnlog.log.missing import NOTHING
 from turnlog.log.open import read_by_uid
 from turnlog.log.scan import Selection, selected_uids
-from turnlog.proof.anchor.acts import DESTROYING
+from turnlog.proof.anchor.acts import DESTROYING, condensed
 from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
 from turnlog.proof.anchor.findings import NAME_ONE
 from turnlog.proof.anchor.looking import Reading, Sight
@@ -59,16 +59,18 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
             raise ValueError(f"No session has the uid {uid.hex()}, so it cannot be kept.")
     acts = _with_each_session(whole, standing.missing)
     spared = [act for act in acts if act.kind in DESTROYING and act.uid in options.keep]
-    acts = [act for act in acts if not (act.kind in DESTROYING and act.uid in options.keep)]
+    acts = condensed([a for a in acts if not (a.kind in DESTROYING and a.uid in options.keep)])
+    foreign = {act.hash for act in (*standing.foreign, *standing.declined)}
     told = [
-        [_described(whole, act) for act in each] for each in (acts, [*spared, *standing.declined])
+        [_described(whole, act, act.hash in foreign) for act in each]
+        for each in (acts, condensed(spared) + condensed(standing.declined))
     ]
     erased = [act.uid for act in acts if act.kind == "erase"]
     forks = backend.database.read(lambda transaction: forks_of(whole, transaction, erased))
     result = partial(Restored, forks=forks, dry_run=options.dry_run, detached=options.detach)
     if options.dry_run:
         return result("", *told)
-    _check_none_is_foreign(acts, standing.foreign, options)
+    _check_none_is_foreign(acts, foreign, options)
     target = anchor.lookout.after_a_restore(backend, sight, detach=options.detach)
     if target.away:
         raise AnchorAwayError(f"{target.away} Nothing was changed. {NAME_ONE}")
@@ -117,11 +119,10 @@ def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> No
 
 
 def _check_none_is_foreign(
-    acts: Sequence[LedgerAct], foreign: Sequence[LedgerAct], options: RestoreOptions
+    acts: Sequence[LedgerAct], foreign: Collection[str], options: RestoreOptions
 ) -> None:
     """Raises if another database has destroyed something, as that may have been only a copy."""
-    hashes = {act.hash for act in foreign}
-    uids = {act.uid for act in acts if act.kind in DESTROYING and act.hash in hashes} - {ADMIN_UID}
+    uids = {act.uid for act in acts if act.kind in DESTROYING and act.hash in foreign} - {ADMIN_UID}
     if uids and not options.force:
         raise ConflictError(
             f"Another database with this anchor has erased or redacted {len(uids):,} session(s) "
@@ -140,7 +141,7 @@ def _with_each_session(backend: Backend, missing: Sequence[LedgerAct]) -> list[L
     return acts
 
 
-def _described(backend: Backend, act: LedgerAct) -> Repeated:
+def _described(backend: Backend, act: LedgerAct, is_foreign: bool) -> Repeated:
     session_id = None
     with suppress(TamperError):
         if act.uid != ADMIN_UID:
@@ -150,6 +151,7 @@ def _described(backend: Backend, act: LedgerAct) -> Repeated:
         uid=None if act.uid == ADMIN_UID else act.uid.hex(),
         session_id=session_id,
         items=sorted(each for origin in act.contents for each in origin.ids),
+        foreign=is_foreign,
     )
 
 

@@ -22,7 +22,7 @@ from turnlog.storage.transaction import Transaction
 
 # In microseconds. A daily job on a host that restarts may miss a run, and still count in full.
 LONGEST_UNCONFIRMED_STEP = 50 * times.HOUR
-# A gap up to this long is counted once the clock has gone on for as long again.
+# A gap up to this long, across a restart, is counted once the clock has gone on for as long again.
 LONGEST_COUNTED_GAP = 35 * times.DAY
 
 
@@ -30,14 +30,15 @@ class Clock(NamedTuple):
     """One reading of the time, with the gaps before it that do not count."""
 
     now: int
-    gaps: tuple[tuple[int, int], ...] = ()  # oldest first
+    gaps: tuple[tuple[int, int, bool], ...] = ()  # oldest first: from, to, and if it may yet count
     boot: str = ""  # names the start of the host that `ticks` count from
     ticks: int = 0
+    set_back: int = 0  # by how much the clock is behind the earlier readings
 
     def ago(self, span: int) -> int:
         """Returns the time since which `span` has passed, apart from the gaps."""
         moment = self.now
-        for start, end in reversed(self.gaps):
+        for start, end, _ in reversed(self.gaps):
             if moment - span >= end:
                 break
             moment, span = start, span - (moment - end)
@@ -62,20 +63,24 @@ def read_clock(transaction: Transaction, last: Clock | None) -> Clock:
     if server is not None:
         return Clock(min(now, server))
     gaps, reached = (list(last.gaps), last.carried_on()) if last else ([], now)
-    while gaps and gaps[-1][1] > now:  # The clock was put right, which undoes its step.
-        start, end = gaps.pop()
+    # If the clock was put right, that undoes its step.
+    while gaps and (gaps[-1][1] > now or reached - now > gaps[-1][1] - gaps[-1][0] - times.HOUR):
+        start, end, _ = gaps.pop()
         reached -= end - start
 
-    def stays(start: int, end: int) -> bool:
-        is_counted = end - start <= min(now - end + times.HOUR, LONGEST_COUNTED_GAP)
+    def stays(start: int, end: int, may_count: bool) -> bool:
+        is_counted = may_count and end - start <= min(now - end + times.HOUR, LONGEST_COUNTED_GAP)
         return end - start > LONGEST_UNCONFIRMED_STEP and not is_counted
 
-    return Clock(now, tuple(g for g in [*gaps, (reached, now)] if stays(*g)), _boot(), _ticks())
+    is_same_boot = bool(last and last.boot == _boot())
+    set_back = max(reached + (last.set_back if last and is_same_boot else 0) - now, 0)
+    left = tuple(gap for gap in [*gaps, (reached, now, not is_same_boot)] if stays(*gap))
+    return Clock(now, left, _boot(), _ticks(), set_back)
 
 
 def later_time(transaction: Transaction, last: Clock | None) -> int | None:
     """Returns the second witness's time if this host's clock is behind it, and otherwise None."""
-    witness = server_time(transaction) or (last.carried_on() if last else 0)
+    witness = server_time(transaction) or (last.carried_on() + last.set_back if last else 0)
     return witness if times.is_future(witness) else None
 
 
@@ -83,8 +88,8 @@ def last_reading(keyring: Keyring, transaction: Transaction) -> Clock | None:
     """Returns the stored reading. None if there is none, or if it was altered."""
     with suppress(TamperError):
         if stored := state.get(keyring, transaction, POLICY_ROW):
-            gaps = tuple((start, end) for start, end in stored["gaps"])
-            return Clock(stored["now"], gaps, stored["boot"], stored["ticks"])
+            stored["gaps"] = tuple(map(tuple, stored["gaps"]))
+            return Clock(**stored)
     return None
 
 

@@ -28,7 +28,7 @@ from turnlog.proof.witnesses.check import check_stored_attestations
 from turnlog.proof.witnesses.trust import Trust
 from turnlog.results import Problem, Progress, Report, store_problem
 from turnlog.runtime.processes import Processes, finished
-from turnlog.storage import audit_queries, queries
+from turnlog.storage import audit_queries, queries, schema
 from turnlog.storage.fence import BACKUP, COPYING, DESTROYING, MOVED
 from turnlog.storage.query import Query, Row
 from turnlog.storage.store_state import stored_fence, stored_format
@@ -54,6 +54,8 @@ def verify(
     check.alarms = backend.witnessing.alarms if backend.witnessing else []
     check.anchored = anchored
     if session_id is None:
+        if backend.database.system == "sqlite":
+            check.alarms = [*check.alarms, *_broken_indexes(transaction)]
         return check.run(keyring.signer.verifier, checkpoint)
     found = transaction.rows(queries.SESSION_BY_NAME, name=backend.ref(session_id).lookup)
     if found and isinstance(found[0][0], bytes):
@@ -61,6 +63,15 @@ def verify(
         return check.run(keyring.signer.verifier, checkpoint, [found[0][0]])
     check.unchecked.append("No session has this id. In case it was hidden, all were checked.")
     return check.run(keyring.signer.verifier, checkpoint)
+
+
+def _broken_indexes(transaction: Reader) -> Iterator[str]:
+    """Has SQLite check its own indexes, which a file that was put under an old WAL loses."""
+    for table in schema.metadata.tables.values():
+        if table.indexes:
+            [(verdict,)] = transaction.rows(audit_queries.SQLITE_INTEGRITY, table=table.name)
+            if verdict != "ok":
+                yield f"SQLite finds {table.name} corrupt. Run its REINDEX, or restore a backup"
 
 
 def verify_sessions(
@@ -134,7 +145,7 @@ class StoreCheck:
         self._unproven_acts: dict[bytes, list[Header]] = {}  # by the uid that they concern
         self._clocks = ClockNotes()
         self.unchecked: list[str] = []
-        self.alarms: list[str] = []  # that witnesses have raised in this process
+        self.alarms: list[str] = []  # that witnesses or the database itself have raised
         self.anchored: Checkpoint | None = (
             None  # It stands in for the caller's, but not for witnesses.
         )

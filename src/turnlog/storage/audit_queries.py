@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Select, Table, and_, func, select
+from sqlalchemy import Select, Table, and_, func, select, text
 
 from turnlog.storage.queries import first, of_session, update_session
 from turnlog.storage.query import Among, Query, as_declared, constant, given, insert_into
@@ -99,6 +99,9 @@ def _events_with_leaves(*where: Any) -> Select[*tuple[Any, ...]]:
     return found.where(*where).order_by(events.c.uid, events.c.version)
 
 
+SQLITE_INTEGRITY = Query(
+    lambda: text("SELECT * FROM pragma_integrity_check(:table) LIMIT 1").bindparams(given("table"))
+)
 TREE_STATE = Query(
     lambda: select(
         _one(func.max(checkpoint.c.note)),

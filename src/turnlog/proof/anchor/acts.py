@@ -106,14 +106,10 @@ def lacking(
     spared, found = {each for act in acts for each in act.spared}, []
     # A subject's name is only taken out of holds that have been lifted.
     done = spared | {each.hash for act in acts if act.unnames for each in act.contents}
-    erased = set[bytes]()
     for act in acts:
         if act.hash in done or has_event(act.log, act.version, act.hash):
             continue
-        if act.uid in erased and act.kind != "reopen":  # An earlier restore has repeated it.
-            continue
         done.add(act.hash)
-        erased.update([act.uid] if act.kind == "erase" else ())
         if act.uid != ADMIN_UID:
             rows = transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
             if not rows or not (rows[0][0] or act.kind == "reopen"):
@@ -125,6 +121,29 @@ def lacking(
             act = replace(act, contents=held)
         found.append(act)
     return found
+
+
+def condensed(acts: Sequence[LedgerAct]) -> list[LedgerAct]:
+    """Returns the fewest acts that have the same effect, as each restore enters its repeats again.
+
+    Releases come first and holds last, so that no hold stops an erasure that it did not stop then.
+    """
+    releases: dict[object, LedgerAct] = {}
+    others: dict[object, LedgerAct] = {}
+    holds: dict[object, LedgerAct] = {}
+    for act in acts:
+        on, kind = (act.uid, act.subject, act.name), KINDS[act.kind]
+        if kind.hold == "placed":
+            holds[kind.lifted_by, on] = act
+        elif kind.hold == "lifted":
+            releases.setdefault((act.kind, on), act)
+            holds.pop((act.kind, on), None)
+        elif act.settings:
+            others[act.kind] = act
+        else:
+            ids = tuple(each for origin in act.contents for each in (origin.version, *origin.ids))
+            others.setdefault((act.kind, on, act.unnames, ids), act)
+    return [*releases.values(), *others.values(), *holds.values()]
 
 
 def effect_of(acts: Sequence[LedgerAct]) -> Missing:

@@ -10,11 +10,13 @@ from turnlog.errors import TamperError
 from turnlog.format import times
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.log.backend import Backend
+from turnlog.proof.anchor.acts import condensed
 from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
 from turnlog.proof.anchor.looking import Sight
 from turnlog.proof.anchor.shelves import AnchorAwayError
 from turnlog.proof.anchor.standing import Standing
 from turnlog.results import Finding, Report, store_problem
+from turnlog.storage.fence import BACKUP
 
 NAME_ONE = (
     "Name a folder or an s3:// prefix with --anchor, TURNLOG_ANCHOR or anchor=. If there is to be "
@@ -22,7 +24,12 @@ NAME_ONE = (
 )
 _AFTER_A_RESTORE = (
     "If it was restored or has failed over, run `turnlog record-restore --dry-run` to see what is "
-    "missing, and then run it without --dry-run. If it is a copy, add --detach."
+    "missing, and then run it without --dry-run."
+)
+_FOR_A_COPY = (
+    "It is not in the place of the live store. If it is a backup that you are testing, being older "
+    "is no fault. To use it beside the live store, run `turnlog record-restore --detach`. Leave "
+    "--detach out only if it is to replace the live store."
 )
 _WORDS = {
     "erase": "erasure",
@@ -74,17 +81,22 @@ def findings(backend: Backend) -> list[Finding]:
         return found("note", what, "To protect them, name one with --anchor or anchor=.")
     if away:
         remedy = (
-            "Make it reachable, and upkeep catches up. If it has moved or is lost for good, name "
-            "another with --anchor or anchor=."
+            "Make it reachable, and upkeep catches up. If it has moved, name its new place with "
+            "--anchor or anchor=. If it is lost for good, run `turnlog record-restore --force`; if "
+            "the database was restored, you then have to repeat its lost erasures and holds."
         )
         return found("problem", away, remedy)
     if standing.altered:
         remedy = "Find out who can write there. Then name a new anchor, which upkeep fills."
         return found("problem", standing.altered, remedy)
+    is_in_place = sight.stored and sight.stored.place == anchor.here.name
+    if sight.fence and sight.fence.state == BACKUP and is_in_place:
+        what = "A backup has been put in the live store's place, and takes no writes yet."
+        return found("problem", what, "Run `turnlog record-restore`.")
     if standing.is_behind:
         if sight.fence or sight.is_standby:
             return found("note", _is_older(sight), "Use the live store for what is newer.")
-        return found("problem", behind(standing), _remedy(standing))
+        return found("problem", behind(standing), _remedy(anchor, sight))
     if not setting.is_home(anchor.here) and not sight.fence:
         what = "This database is a copy of the one that the anchor belongs to, so it adds nothing."
         remedy = (
@@ -135,16 +147,16 @@ def verdict(backend: Backend, *, has_a_checkpoint: bool, reads_all: bool) -> Ver
         if sight.fence or sight.is_standby or is_a_spare_file:
             unchecked.append(_is_older(sight))
         elif has_a_checkpoint:
-            unchecked.append(f"{behind(standing)} {_remedy(standing)}")
+            unchecked.append(f"{behind(standing)} {_remedy(anchor, sight)}")
         else:
-            problems.append(f"{behind(standing)} {_remedy(standing)}")
+            problems.append(f"{behind(standing)} {_remedy(anchor, sight)}")
     entry = standing.held if standing.is_behind else standing.newest
     return Verdict(entry.signed if entry else None, problems, unchecked)
 
 
 def behind(standing: Standing) -> str:
     """Says in a sentence what a database lacks."""
-    counts = Counter(_WORDS[act.kind] for act in standing.missing if act.kind in _WORDS)
+    counts = Counter(_WORDS[act.kind] for act in condensed(standing.missing) if act.kind in _WORDS)
     acts = ", ".join(
         f"{number:,} {word}" if number == 1 else f"{number:,} {_plural(word)}"
         for word, number in counts.items()
@@ -165,10 +177,12 @@ def _plural(words: str) -> str:
     return f"{noun}s{of}{rest}"
 
 
-def _remedy(standing: Standing) -> str:
+def _remedy(anchor: StoreAnchor, sight: Sight) -> str:
+    setting, standing, _ = sight.reading
+    remedy = _AFTER_A_RESTORE if setting.is_home(anchor.here) else _FOR_A_COPY
     if standing.was_replaced:
-        return f"The store later went on with another anchor. Name that one. {_AFTER_A_RESTORE}"
-    return _AFTER_A_RESTORE
+        return f"The store later went on with another anchor. Name that one. {remedy}"
+    return remedy
 
 
 def _is_older(sight: Sight) -> str:

@@ -100,7 +100,8 @@ class Lookout:
         setting = old.owned_by(self.here)
         if detach:
             original = (sight.old or sight.reading).setting.location
-            named = sight.wanted or (old.location if sight.old else None)
+            is_apart = "-" in old.ledger and old.is_home(self.here) and self.given == old.location
+            named = sight.wanted or (old.location if sight.old or is_apart else None)
             setting = self._apart(backend, setting.at(named or beside or NONE, self.here))
             return Reading(
                 replace(setting, left=None if original == setting.location else original)
@@ -140,7 +141,10 @@ class Lookout:
         if self._was_obeyed:
             return sight
         is_read_only = backend.database.read_only or sight.fence or sight.is_standby
-        if old.standing.is_behind or (is_read_only and old.standing.number):
+        is_blind = (
+            old.away and self.given != NONE
+        )  # It may be behind, and nothing would ever say so.
+        if old.standing.is_behind or is_blind or (is_read_only and old.standing.number):
             return sight._replace(wanted=self.given)
         if not (given.standing.number or given.away or old.setting.is_home(self.here)):
             given = Reading(self._apart(backend, given.setting.owned_by(self.here)))
