@@ -1,6 +1,7 @@
 """Where a master key lives: in this process, in AWS KMS or in Vault."""
 
 import base64
+import copy
 import os
 import re
 from contextlib import suppress
@@ -64,6 +65,7 @@ class AwsKmsKey:
         self._region = region or (key_id.split(":")[3] if key_id.count(":") >= 5 else None)
         self._client = client
         self._seen: dict[str, str] = {}  # the ARN of each key that KMS has answered with, by id
+        self._accepts_seen = True
 
     def wrap(self, secret: bytes, context: str) -> bytes:
         reply = self._call("encrypt", [self._key_id], context, Plaintext=secret)
@@ -77,7 +79,7 @@ class AwsKmsKey:
             if key_id != _id_in(self._key_id):
                 # Asked about another key, KMS may only deny access, which says nothing of the key.
                 raise WrongKeyError(ANOTHER_KEY)
-        elif key_id in self._seen:
+        elif self._accepts_seen and key_id in self._seen:
             key_ids.append(self._seen[key_id])  # The alias is first, as a policy may demand it.
         elif re.fullmatch(r"[\w-]{1,64}", key_id):
             advice = self._how_to_accept(key_id)
@@ -104,6 +106,12 @@ class AwsKmsKey:
         if key_id == self._id_now(context):
             return self
         return AwsKmsKey(self._seen[key_id], client=self._client)
+
+    def as_in_a_new_process(self) -> "AwsKmsKey":
+        """Returns the same key, which as an alias accepts only the key that it points at now."""
+        fresh = copy.copy(self)
+        fresh._accepts_seen = False  # noqa: SLF001
+        return fresh
 
     def _id_now(self, context: str) -> str:
         """Returns the id of the key that this wraps with. It needs no right to describe keys."""

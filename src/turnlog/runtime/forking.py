@@ -1,5 +1,6 @@
 """Lets a store that was opened before `os.fork` work in the child, as under gunicorn --preload."""
 
+import math
 import os
 import threading
 import time
@@ -7,6 +8,7 @@ from weakref import WeakSet
 
 _POLL_SECONDS = 0.002
 _LONGEST_CLOSURE = 0.5  # at first: it doubles whenever a fork has to try again
+_LONGEST_WAIT_FOR_A_SERVER = 1.0
 
 
 class ForkAware:
@@ -16,7 +18,7 @@ class ForkAware:
         _watching.add(self)
 
     def before_fork(self) -> None:
-        """Called once no other thread is inside `between_forks`."""
+        """Called once no other thread holds up the fork."""
 
     def after_fork_in_child(self) -> None:
         pass
@@ -29,16 +31,23 @@ class _Gate:
     """No fork happens while a thread is inside. A driver's locks would stay held in the child."""
 
     def __init__(self) -> None:
-        self._inside: dict[int, object] = {}  # by thread, a token for this visit
+        # By thread, a token for this visit and the time until which a fork waits for it.
+        self._inside: dict[int, tuple[object, float]] = {}
         self._closed = False
 
     def __enter__(self) -> None:
+        self.enter(math.inf)
+
+    def enter(self, seconds: float) -> None:
+        """Begins a visit that holds up a fork for at most so many seconds."""
         thread = threading.get_ident()
-        self._inside[thread] = object()  # before the flag is read, so that whoever sets it waits
-        while self._closed:
+        while True:
+            # Before the flag is read, so that whoever sets it waits.
+            self._inside[thread] = object(), time.monotonic() + seconds
+            if not self._closed:
+                return
             del self._inside[thread]
             time.sleep(_POLL_SECONDS)
-            self._inside[thread] = object()
 
     def __exit__(self, *exception: object) -> None:
         self._inside.pop(threading.get_ident(), None)
@@ -63,11 +72,25 @@ class _Gate:
         self._closed = False
 
     def _others(self) -> set[object]:
-        me = threading.get_ident()
-        return {visit for thread, visit in self._inside.copy().items() if thread != me}
+        me, now, inside = threading.get_ident(), time.monotonic(), self._inside.copy()
+        return {visit for thread, (visit, until) in inside.items() if thread != me and now < until}
+
+
+class _BriefVisit:
+    """Holds up a fork only for a moment, for work that may be waiting for a server.
+
+    A child abandons the connection, and a thread that waits on it holds no lock of the process.
+    """
+
+    def __enter__(self) -> None:
+        between_forks.enter(_LONGEST_WAIT_FOR_A_SERVER)
+
+    def __exit__(self, *exception: object) -> None:
+        between_forks.__exit__()
 
 
 between_forks = _Gate()
+briefly_between_forks = _BriefVisit()
 
 _watching: WeakSet[ForkAware] = WeakSet()
 _told: list[ForkAware] = []
