@@ -1,10 +1,11 @@
 import json
+import shutil
 from datetime import timedelta
 
 import pytest
 from agents import RunConfig
 
-from support import graphs, said, shell
+from support import ROOT, graphs, said, shell
 from support.agents import call, support_agent
 from support.sites import anchor_problem, texts
 from turnlog import (
@@ -322,6 +323,34 @@ def test_it_refuses_while_the_anchor_is_away_unless_forced(sqlite_site):
         store.record_restore()
     store.record_restore(force=True)
     assert (anchor_problem(store), len(sqlite_site.files())) == ("", 1)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_backup_from_before_an_upgrade_is_behind(tmp_path, number, is_named):
+    old, path = ROOT / f"tests/formats/{number}", tmp_path / "store.db"
+    key = json.loads((old / "keys.json").read_text())["test_key"]
+    anchor = tmp_path / "named" if is_named else None
+    shutil.copy(old / "store.sqlite", path)
+    with Store(path, key=key, anchor=anchor) as store:
+        assert anchor_problem(store) == ""
+        store.set_retention(timedelta(0), force=True)
+        name = next(each.session_id for each in store.sessions() if not each.holds)
+        store.erase(name)
+    shutil.copy(old / "store.sqlite", path)
+    with Store(path, key=key) as store:
+        assert "behind its anchor" in anchor_problem(store)
+    with Store(path, key=key, anchor=anchor) as store:
+        assert name in [each.session_id for each in store.record_restore().repeated]
+        assert store.verify()
+
+
+def test_a_backup_from_before_new_keys_knows_that_the_store_went_on(sqlite_site, tmp_path):
+    sqlite_site.add("chat")
+    backup = sqlite_site.back_up()
+    sqlite_site.store.copy_to(tmp_path / "new.db", new_keys=True, key=generate_key())
+    with pytest.raises(ConflictError, match="went on with another anchor"):
+        sqlite_site.restore(backup).record_restore()
 
 
 def test_postgres_has_to_be_told_that_there_is_no_anchor(postgres_place):

@@ -194,7 +194,8 @@ def _take_anchor(
     setting = replace(sent.setting, number=sent.standing.number)
     store = partial(store_setting, backend.keyrings.latest, setting=setting)
     backend.database.write([backend.admin.lookup], store)
-    if old.setting.location != setting.location and not (options.detach or sight.fence):
+    is_left = old.standing.number and old.setting.location != setting.location
+    if is_left and not (options.detach or sight.fence):
         anchor.mark_the_end(backend, old)
     anchor.look(backend)
 

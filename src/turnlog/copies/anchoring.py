@@ -48,7 +48,7 @@ class Handover:
             return
         StoreAnchor(target, None, Shelves()).keep_up(target, closing=True)
         old = self._sight.reading.setting
-        if self._is_same_store and old.location != self._setting().location:
+        if not self._is_same_store or old.location != self._setting().location:
             found = self._anchor.lookout.reading(
                 self._source, old, self._source.database.read_in_doubt
             )

@@ -138,6 +138,10 @@ def condensed(acts: Sequence[LedgerAct]) -> list[LedgerAct]:
         elif kind.hold == "lifted":
             releases.setdefault((act.kind, on), act)
             holds.pop((act.kind, on), None)
+            if (
+                act.kind == "release" and not act.name
+            ):  # An erasure has taken it, so all were lifted.
+                holds = {k: e for k, e in holds.items() if (e.kind, e.uid) != ("hold", act.uid)}
         elif act.settings:
             others[act.kind] = act
         else:

@@ -21,7 +21,7 @@ from turnlog.format.ledger import LedgerAct, LedgerEntry
 from turnlog.log.admin import record_act
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
-from turnlog.log.open import open_by_uid
+from turnlog.log.open import open_admin_log, open_by_uid
 from turnlog.proof.anchor.acts import effect_of, sealed_acts
 from turnlog.proof.anchor.looking import Lookout, Reading, Sight, checkpoint_of
 from turnlog.proof.anchor.setting import Setting, store_setting, stored_setting
@@ -55,7 +55,8 @@ class StoreAnchor:
         database.settle_doubt = partial(self._look_if_changed, weakref.proxy(backend))
         if not database.awaits_upgrade:
             sight = self.look(backend)
-            if sight.old or (given is not None and sight.stored is None):
+            is_new = sight.stored is None and (given is not None or database.has_written)
+            if sight.old or is_new:  # It has written only if it was just migrated.
                 self.keep_up(backend, closing=True)
 
     @property
@@ -262,22 +263,23 @@ class StoreAnchor:
     def _go_over(self, backend: Backend, old: Reading, new: Reading) -> None:
         """Makes `new` the store's anchor, and marks the end of the old one if that was its own."""
 
-        def record(transaction: Transaction) -> None:
+        def record(transaction: Transaction) -> bool:
             setting = replace(new.setting, number=new.standing.number)
             store_setting(backend.keyrings.latest, transaction, setting)
-            if old.setting.number or old.standing.number:
+            if is_used := bool(old.setting.number or old.standing.number):
                 record_act(backend, transaction, Terms(), "anchor")
+            # A backup from before an upgrade remembers no anchor, and looks in the default one.
+            return is_used or "upgrade" in open_admin_log(backend, transaction).head.counts
 
         new = self.send(backend, new)  # An anchor that takes no entry is not remembered.
-        backend.database.write([backend.admin.lookup], record)
-        if old.setting.number or old.standing.number:
+        if backend.database.write([backend.admin.lookup], record):
             seal(backend, only=[ADMIN_UID])
             self.mark_the_end(backend, old)
         self._catch_up(backend, closing=True)
 
     def mark_the_end(self, backend: Backend, old: Reading) -> None:
         """Tells older backups that the store has left a ledger, if that was this database's."""
-        if old.standing.number and old.setting.is_home(self.here):
+        if not old.away and old.setting.is_home(self.here):
             with suppress(TurnlogError):  # The change stands.
                 self.send(backend, old, is_last=True)
 
