@@ -12,7 +12,7 @@ import pytest
 
 from support import eventually, python
 from support.upkeep import found, statements, unsealed, write
-from turnlog import Store, Tenants, generate_key
+from turnlog import Store, Tenants, UnavailableError, generate_key
 from turnlog.upkeep import background, jobs, notes
 
 
@@ -102,6 +102,20 @@ def test_closing_gives_up_on_a_locked_database(place, monkeypatch, caplog):
     assert unsealed(place)
 
 
+def test_closing_does_not_warn_of_writes_that_were_sealed(
+    sqlite_place, quickly, monkeypatch, caplog
+):
+    def fail(backend):
+        raise UnavailableError("It does not answer.")
+
+    store = write(sqlite_place.open(upkeep=True))
+    eventually(lambda: not any(each.is_held for each in store._upkeep._stores))
+    assert not unsealed(sqlite_place)
+    monkeypatch.setattr(jobs, "suspension", fail)
+    store.close()
+    assert "left unsealed" not in caplog.text
+
+
 def test_closing_leaves_a_callback_that_hangs_behind(sqlite_place, monkeypatch):
     monkeypatch.setattr(background, "LONGEST_CALL_AT_CLOSE", 0.3)
     monkeypatch.setattr("turnlog.runtime.patience._GRACE", 0.05)
@@ -136,6 +150,16 @@ def test_the_policy_expires_sessions(sqlite_place, quickly, clock):
     store = write(sqlite_place.open(upkeep=True))
     store.set_policy(expire_after=timedelta(hours=1), force=True)
     clock(hours=26)
+    eventually(lambda: not store.sessions())
+
+
+def test_a_release_makes_expiry_due(sqlite_place, quickly, clock):
+    store = write(sqlite_place.open(upkeep=True))
+    store.set_policy(expire_after=timedelta(hours=1), force=True)
+    store.hold("chat")
+    clock(hours=26)
+    assert not store.upkeep().expired
+    store.release("chat")
     eventually(lambda: not store.sessions())
 
 

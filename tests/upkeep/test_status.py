@@ -8,6 +8,7 @@ import pytest
 from support import said
 from support.attesters import serving
 from support.bundle_vectors import cosigner
+from support.clocks import Clocks
 from support.shell import run, values
 from support.upkeep import found, unsealed, write
 from turnlog import Store, Tenants, UnavailableError, generate_key
@@ -65,6 +66,31 @@ def test_the_policy_decides_about_subjects_and_expiry(sqlite_place, clock):
     assert found(store) == {"subjects", "expiry"}
     assert store.upkeep().expired == 1
     assert store.status()
+
+
+@pytest.mark.parametrize("kept_by", ["session", "subject", "forks", "retention"])
+def test_a_session_is_overdue_only_a_day_after_it_was_let_go(sqlite_place, monkeypatch, kept_by):
+    clocks, store = Clocks(monkeypatch), write(sqlite_place.open())
+    store.session("chat").sync.fork("copy")
+    store.set_policy(expire_after=timedelta(days=1), force=True)
+    keep, let_go, kept = {
+        "session": (lambda: store.hold("chat"), lambda: store.release("chat"), 1),
+        "subject": (lambda: store.hold_subject("ann"), lambda: store.release_subject("ann"), 2),
+        "forks": (lambda: store.hold("chat", forks=True), lambda: store.release("chat"), 2),
+        "retention": (
+            lambda: store.set_retention(timedelta(days=99)),
+            lambda: store.set_retention(timedelta(hours=1), force=True),
+            3,
+        ),
+    }[kept_by]
+    store.session("nobody's").sync.add_items(said("x"))
+    keep()
+    clocks.wait(days=40)
+    let_go()
+    clocks.wait(hours=23)
+    assert store.status().overdue == 3 - kept
+    clocks.wait(hours=2)
+    assert store.status().overdue == 3
 
 
 def test_a_backup_is_not_late(sqlite_place, tmp_path, clock):
@@ -141,3 +167,12 @@ def test_the_commands_go_through_all_tenants_past_one_that_fails(shell, tmp_path
     assert "b: Sealed 1 event." in run(f"upkeep {where}", 1)
     lines = map(json.loads, run(f"status {where} --json", 1).splitlines())
     assert [(each["tenant"], each["ok"]) for each in lines] == [("a", False), ("b", True)]
+
+
+def test_both_commands_take_a_renamed_tenant_for_damage_and_say_to_put_it_back(shell, tmp_path):
+    with Tenants(folder := tmp_path / "all", key=shell.key) as tenants:
+        tenants.create("a")
+    (folder / "turnlog_t_a.db").rename(folder / "turnlog_t_b.db")
+    assert "Put it back." in run(f"upkeep --db {folder} --all-tenants", 3)
+    [finding] = json.loads(run(f"status --db {folder} --all-tenants --json", 3))["findings"]
+    assert "Put it back." in finding["remedy"]

@@ -6,6 +6,7 @@ from support import said
 from support.upkeep import found, write
 from turnlog.format.events import ADMIN_UID
 from turnlog.proof import session_rows, slices
+from turnlog.storage.fence import POLICY_ROW
 from turnlog.upkeep import jobs, notes, verifying
 
 ALL = ["admin log", "tree", "indexes", "sessions"]
@@ -88,7 +89,7 @@ def test_a_change_in_the_middle_of_a_long_log_is_no_alarm(store, change):
 
 def test_turns_in_different_processes_go_on_from_each_other(place, store, clock, monkeypatch):
     monkeypatch.setattr(jobs, "TURN", 0)
-    monkeypatch.setattr(jobs._Pace, "__call__", lambda *_: None)
+    monkeypatch.setattr(jobs._Turn, "_pace", lambda *_: None)
     stores, turns = [store, place.open()], 0
     assert jobs.take_a_turn(store._backend) is None
     clock(hours=25)
@@ -109,9 +110,48 @@ def test_no_damage_is_forgotten_past_the_most_that_is_kept(place, store, monkeyp
     assert not damaged
 
 
-def test_altered_progress_is_reported_and_all_is_verified_again(place, store):
-    tamper(place, "UPDATE turnlog_state SET value = :bad WHERE name = 'upkeep'")
-    assert "damage" in found(store)
+def test_a_pass_that_was_left_midway_long_ago_is_followed_by_another(store, clock, monkeypatch):
+    def leave_midway(known):
+        known.under_way["sessions"] = notes.Pass(notes.times.now(), cursor="80")
+
+    monkeypatch.setattr(jobs, "EXTRA_VERIFYING", 0)
+    notes.update(store._backend, leave_midway)
+    clock(days=8)
+    write(store).seal()
+    assert "verifying" in found(store)
     assert store.upkeep().verified == ALL
-    assert "damage" not in found(store)
-    assert store.verify()
+    assert "verifying" not in found(store) | found(store, "note")
+
+
+@pytest.mark.parametrize("row", ["upkeep", "witnesses", "expiry", POLICY_ROW])
+def test_an_altered_row_of_state_is_reported_until_a_rebuild(sqlite_place, row):
+    store = write(sqlite_place.open())
+    alter = f"INSERT OR REPLACE INTO turnlog_state VALUES ('{row}', :bad)"
+    tamper(sqlite_place, alter)
+    jobs.take_a_turn(store._backend)
+    done = store.upkeep()
+    assert (done.verified, bool(done.problems)) == (ALL, True)
+    remedies = [each.remedy for each in store.status().findings if each.part == "damage"]
+    assert "`turnlog rebuild` clears" in remedies[0]
+    for _ in range(2):  # also if no upkeep has seen it
+        store.rebuild()
+        assert store.status()
+        assert not store.upkeep().problems
+        assert store.verify()
+        tamper(sqlite_place, alter)
+
+
+def test_a_pass_authenticates_each_reopening_once_and_sees_new_ones(store, monkeypatch):
+    def reopen():
+        write(store, "a").erase("a"), store.reopen("a")
+
+    seen, authentic, cursor = [], slices.authentic_event, ""
+    monkeypatch.setattr(slices, "authentic_event", lambda *a: seen.append(a[2][0]) or authentic(*a))
+    for turn in range(100):
+        problems, cursor = slices.check_slice(store._backend, "sessions", cursor, None)
+        assert not problems
+        if cursor is None:
+            break
+        if turn < 2:
+            reopen(), reopen()
+    assert len(seen) == len(set(seen)) == 5

@@ -149,7 +149,7 @@ def _verified(reading: _Reading) -> _Figures:
 _GAUGES: dict[str, tuple[str, Callable[[_Reading], _Figures], Callable[[list[float]], float]]] = {
     "status.ok": ("1", lambda each: {None: int(each.status.ok)}, min),
     "status.problems": ("{problem}", _problems, sum),
-    "status.age": ("s", lambda each: {None: time.monotonic() - each.taken}, min),
+    "status.age": ("s", lambda each: {None: time.monotonic() - each.taken}, max),
     "unsealed.events": ("{event}", lambda each: {None: each.status.unsealed}, sum),
     "unsealed.age": ("s", lambda each: {None: each.status.unsealed_age}, max),
     "verified.age": ("s", _verified, max),

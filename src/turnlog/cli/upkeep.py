@@ -7,7 +7,7 @@ from functools import partial
 import click
 from msgspec.structs import asdict
 
-from turnlog import Status, Store, TurnlogError, UnavailableError, Upkept
+from turnlog import Status, Store, TamperError, TurnlogError, UnavailableError, Upkept
 from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.context import FAILED, TAMPERED, Context, command, in_command_terms
@@ -64,11 +64,11 @@ def upkeep(context: Context, all_tenants: bool) -> None:
             if not all_tenants:
                 raise
             output.note(f"{name}upkeep failed. {in_command_terms(error)}", fg="red")
-            code = max(code, FAILED)
+            code = max(code, TAMPERED if isinstance(error, TamperError) else FAILED)
             continue
         context.done({"tenant": tenant, **asdict(done)} if tenant else done, name + _said(done))
         for problem in done.problems:
-            output.note(f"{name}Damage was found in {problem}. Run `turnlog verify`.", fg="red")
+            output.note(f"{name}Damage was found in {problem}. Run `turnlog status`.", fg="red")
             code = TAMPERED
     click.get_current_context().exit(code)
 

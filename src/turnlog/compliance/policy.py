@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache, partial
+from itertools import takewhile
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from turnlog.compliance.erase import expire_chosen
 from turnlog.compliance.guards import Act, retention
 from turnlog.errors import ConflictError, HoldError, TamperError
 from turnlog.format import paging, times
-from turnlog.format.events import ADMIN_UID
+from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.format.kinds import RECORD_KINDS
 from turnlog.items.masks import NAMED_MASKS
 from turnlog.log import clock, state
@@ -44,7 +45,7 @@ _READING_LASTS = times.HOUR
 
 _EXAMINED_IN_A_CALL = 1000  # if the call has a limit
 _EXAMINED_FOR_A_COUNT = 50
-_SWEEP_ROW = "expiry"
+SWEEP_ROW = "expiry"
 _EXPIRY = Act("expire", Terms(reason="The store's policy expired it."), dry_run=False)
 
 _Place = tuple[int, bytes]  # a session's time and uid, by which the list of sessions is ordered
@@ -257,30 +258,70 @@ def expire_due(backend: Backend, limit: int | None = None) -> Erasure | None:
 def overdue(backend: Backend) -> int:
     """Counts the sessions that the policy expired over a day ago, and that nothing keeps.
 
+    If a hold or the minimum retention kept a session, the day counts from when that ended.
     It opens only a few. Past those it counts all that `expire_due` has not examined yet.
     """
 
-    def look(transaction: Transaction) -> tuple[int | None, _Place]:
+    def look(transaction: Transaction) -> tuple[int, _Place, _Released] | None:
         # With no gaps, as a person has to decide whether the clock is right.
-        then = Clock(clock.read_clock(transaction, None).now - OVERDUE_AFTER)
-        latest = _cutoff(backend, transaction, then)
-        return latest, _START if latest is None else _last_sweep(backend, transaction)[0].farthest
+        then = clock.read_clock(transaction, None).now - OVERDUE_AFTER
+        if (latest := _cutoff(backend, transaction, Clock(then))) is None:
+            return None
+        admin = open_admin_log(backend, transaction)
+        latest = min(latest, then - _longest_retention_since(admin, then))
+        return latest, _last_sweep(backend, transaction)[0].farthest, _Released(admin, then)
 
-    latest, farthest = backend.database.read(look)
-    if latest is None:
+    if (found := backend.database.read(look)) is None:
         return 0
+    latest, farthest, released = found
     old, new = (
         next(_idle(backend, place, latest, _EXAMINED_FOR_A_COUNT), [])
         for place in (_START, farthest)
     )
     rows = [row for row in old if row[:2] <= farthest] + new
-    count = len(_erase(backend, rows, lambda _: latest, dry_run=True).erased)
+    count = len(_erase(backend, rows, lambda _: latest, dry_run=True, spares=released.has).erased)
     if len(new) == _EXAMINED_FOR_A_COUNT:
         bounds = {"time": new[-1][0], "uid": new[-1][1], "latest": latest}
-        count += backend.database.read(lambda tx: tx.rows(policy_queries.IDLE_COUNT, **bounds))[0][
-            0
-        ]
+        [(more,)] = backend.database.read(lambda tx: tx.rows(policy_queries.IDLE_COUNT, **bounds))
+        count += more
     return count
+
+
+def lifted_holds(backend: Backend) -> int:
+    """Returns a number that changes once the audit index has a release or a new retention."""
+    [(count,)] = backend.database.read(lambda tx: tx.rows(policy_queries.LIFTED_COUNT))
+    return int(count)
+
+
+class _Released:
+    """The sessions that were under a hold at some time since `then`, and no longer are."""
+
+    def __init__(self, admin: Log, then: int) -> None:
+        self._then = then
+        lifted = admin.details(_since(admin, "release_subject", then))
+        self._subjects = {details.get("subject") for details in lifted} - {None}
+        self._forks = bool(_since(admin, "release_forks", then))  # It stands for every fork.
+
+    def has(self, log: Log) -> bool:
+        return (
+            bool(_since(log, "release", self._then))
+            or (self._forks and "fork" in log.head.counts)
+            or (bool(self._subjects) and log.description().get("subject") in self._subjects)
+        )
+
+
+def _since(log: Log, kind: str, then: int) -> list[StoredEvent]:
+    """Returns the events of a kind after a time, apart from those of a clock that was ahead."""
+    events = log.events(kinds=[kind], newest_first=True)
+    later = takewhile(lambda event: event.header.time > then, events)
+    return [event for event in later if not times.is_future(event.header.time)]
+
+
+def _longest_retention_since(admin: Log, then: int) -> int:
+    """Returns the longest minimum retention that was in force since a time, in microseconds."""
+    count = len(_since(admin, "retention", then)) + 1
+    events = list(admin.events(kinds=["retention"], newest_first=True, limit=count))
+    return int(max((details["seconds"] for details in admin.details(events)), default=0) * 1e6)
 
 
 def uncounted_time(backend: Backend) -> timedelta:
@@ -375,12 +416,13 @@ def _erase(
     cutoff: Callable[[Transaction], int | None],
     *,
     dry_run: bool,
+    spares: Callable[[Log], bool] = lambda _: False,
 ) -> Erasure:
     """Erases those of the sessions whose own logs show that they are old enough."""
 
     def is_due(log: Log) -> bool:
         latest = cutoff(log.transaction)
-        return latest is not None and _last_use(log) <= latest
+        return latest is not None and _last_use(log) <= latest and not spares(log)
 
     sessions = [(uid, lookup) for _, uid, lookup in rows]
     return expire_chosen(backend, _EXPIRY._replace(dry_run=dry_run), sessions, is_due)
@@ -415,7 +457,7 @@ def _last_sweep(backend: Backend, transaction: Transaction) -> tuple[_Sweep, int
     """Returns how far expiry has come, and how many holds have been lifted."""
     [(lifted,)] = transaction.rows(policy_queries.LIFTED_COUNT)
     with suppress(TamperError):  # `verify` reports it, and starting again is safe.
-        if stored := state.get(backend.keyrings.latest, transaction, _SWEEP_ROW):
+        if stored := state.get(backend.keyrings.latest, transaction, SWEEP_ROW):
             place, farthest = ((time, bytes.fromhex(uid)) for time, uid in stored["places"])
             return _Sweep(place, farthest, stored["began"], stored["lifted"]), lifted
     return _Sweep(), lifted
@@ -424,7 +466,7 @@ def _last_sweep(backend: Backend, transaction: Transaction) -> tuple[_Sweep, int
 def _keep_sweep(backend: Backend, sweep: _Sweep, transaction: Transaction) -> None:
     places = [[time, uid.hex()] for time, uid in (sweep.place, sweep.farthest)]
     stored = {"places": places, "began": sweep.began, "lifted": sweep.lifted}
-    state.put(backend.keyrings.latest, transaction, _SWEEP_ROW, stored)
+    state.put(backend.keyrings.latest, transaction, SWEEP_ROW, stored)
 
 
 def _age(seconds: float | None) -> timedelta | None:

@@ -3,10 +3,11 @@
 Each function takes a cursor, which is empty at the start, and says where the next slice begins.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from turnlog.errors import TamperError, what_is_wrong
 from turnlog.format import paging
@@ -55,23 +56,67 @@ class _ShortReads:
 
 
 class _Read(NamedTuple):
-    """Some logs, with the keys and the admin log's acts as they were at the same moment."""
+    """Some logs, with the keys and the admin log's acts on them as they were at the same moment."""
 
     scope: Scope
     acts: list[Header]
     logs: Sequence[SessionRows]
 
 
+class _Acts:
+    """The sound acts of one kind in the admin log, by the session that each concerns."""
+
+    def __init__(self, kind: str) -> None:
+        self.on: dict[bytes, Header] = {}
+        self._kind = kind
+        self._newest: Row | None = None
+
+    def catch_up(self, backend: Backend, transaction: Reader) -> None:
+        """Reads the acts since the newest that it has, or all if the log no longer has that one."""
+        of_kind = {"uid": ADMIN_UID, "kind": self._kind, "version": _LAST}
+        limit, rows = 1 if self._newest else _LAST, []
+        with suppress(TamperError):  # The check of the admin log reports these.
+            rows = transaction.rows(queries.EVENTS_OF_KIND, **of_kind, limit=limit)
+            while len(rows) == limit and self._newest not in rows:
+                limit *= 16
+                rows = transaction.rows(queries.EVENTS_OF_KIND, **of_kind, limit=limit)
+        if self._newest and self._newest in rows:
+            new = rows[: rows.index(self._newest)]
+        else:
+            new, self.on = rows, {}
+        for row in reversed(new):
+            with suppress(TamperError):
+                act = authentic_event(backend.keyrings.latest, ADMIN_UID, row).header
+                if act.kind == self._kind:
+                    self.on[act.target] = act
+        self._newest = rows[0] if rows else None
+
+
+# Each store's reopenings and quarantines, kept from one slice of a pass to the next.
+_known_acts: WeakKeyDictionary[Database, tuple[_Acts, _Acts]] = WeakKeyDictionary()
+
+
+@contextmanager
+def _acts(backend: Backend, transaction: Reader) -> Iterator[tuple[_Acts, _Acts]]:
+    """Yields the reopenings and the quarantines. No other read can change them meanwhile."""
+    known = _known_acts.pop(backend.database, None) or (_Acts("reopen"), _Acts("quarantine"))
+    for acts in known:
+        acts.catch_up(backend, transaction)
+    yield known
+    _known_acts[backend.database] = known
+
+
 def check_sessions(backend: Backend, cursor: str, pace: Progress) -> Slice:
     """Checks the next few sessions, and their rows in the indexes."""
 
     def read(transaction: Transaction) -> tuple[_Read, list[bytes], list[Problem]]:
-        acts, after = _acts(backend, transaction), bytes.fromhex(cursor)
-        frozen = {act.target for act in acts if act.kind == "quarantine"}
-        later = all_uids(transaction, frozen, after, page=4 * SESSIONS_IN_A_SLICE)
-        uids = list(islice((uid for uid in later if uid != ADMIN_UID), SESSIONS_IN_A_SLICE))
-        group = next(read_ahead(transaction, uids, registry.registered())) if uids else []
-        held = [rows for rows in group if isinstance(rows, HeldRows) and rows.uid not in frozen]
+        with _acts(backend, transaction) as (reopened, frozen):
+            after = bytes.fromhex(cursor)
+            later = all_uids(transaction, frozen.on, after, page=4 * SESSIONS_IN_A_SLICE)
+            uids = list(islice((uid for uid in later if uid != ADMIN_UID), SESSIONS_IN_A_SLICE))
+            group = next(read_ahead(transaction, uids, registry.registered())) if uids else []
+            held = [e for e in group if isinstance(e, HeldRows) and e.uid not in frozen.on]
+            acts = [reopened.on[rows.uid] for rows in held if rows.uid in reopened.on]
         strays = [] if cursor else malformed_uids(transaction)
         return _Read(_scope(backend, transaction), acts, held), [e.uid for e in group], strays
 
@@ -79,6 +124,8 @@ def check_sessions(backend: Backend, cursor: str, pace: Progress) -> Slice:
     problems += _check(backend, found, None)
     for uid in sorted({*uids} - {rows.uid for rows in found.logs}):
         problems += check_log(backend, uid, pace)
+    if not uids:
+        _known_acts.pop(backend.database, None)
     return Slice(problems, uids[-1].hex() if uids else None)
 
 
@@ -87,7 +134,9 @@ def check_log(backend: Backend, uid: bytes, pace: Progress | None) -> list[Probl
 
     def pin(transaction: Transaction) -> _Read:
         rows = PinnedRows(transaction, _ShortReads(backend.database), uid, registry.registered())
-        return _Read(_scope(backend, transaction), _acts(backend, transaction), [rows])
+        with _acts(backend, transaction) as known:
+            acts = [each.on[uid] for each in known if uid in each.on]
+        return _Read(_scope(backend, transaction), acts, [rows])
 
     def check() -> list[Problem]:
         return _check(backend, backend.database.read_isolated(pin), pace)
@@ -163,18 +212,8 @@ def _scope(backend: Backend, transaction: Reader) -> Scope:
     return Scope(keyring.store_id, keyring)
 
 
-def _acts(backend: Backend, transaction: Reader) -> list[Header]:
-    """Returns the sound acts that reopened or quarantined a session, whatever else is damaged."""
-    acts = []
-    for kind in ("reopen", "quarantine"):
-        newest = {"uid": ADMIN_UID, "kind": kind, "version": _LAST, "limit": _LAST}
-        with suppress(TamperError):  # The check of the admin log reports these.
-            for row in reversed(transaction.rows(queries.EVENTS_OF_KIND, **newest)):
-                with suppress(TamperError):
-                    acts.append(authentic_event(backend.keyrings.latest, ADMIN_UID, row).header)
-    return [act for act in acts if act.kind in ("reopen", "quarantine")]
-
-
 def _check(backend: Backend, read: _Read, pace: Progress | None) -> list[Problem]:
     check = StoreCheck(_ShortReads(backend.database), read.scope, pace, 1, Trust())
-    return check.run_on(read.logs, read.acts)
+    if problems := check.run_on(read.logs, read.acts):
+        _known_acts.pop(backend.database, None)  # A damaged act may be the cause, and be mended.
+    return problems

@@ -18,7 +18,7 @@ from turnlog.log.backend import Backend
 from turnlog.proof.anchor.anchor import CHECKPOINT_EVERY
 from turnlog.proof.seal import seal
 from turnlog.proof.witnesses.witnessing import Line, finish
-from turnlog.results import Problem
+from turnlog.results import Problem, Status
 from turnlog.runtime.forking import ForkAware
 from turnlog.runtime.patience import Patience
 from turnlog.upkeep import jobs
@@ -31,6 +31,7 @@ AFTER_A_WRITE = 5  # until it is sealed, so that the writes in between share one
 LOOK_FOR_UNSEALED = 8  # one statement, which finds what another process has left
 IDLE = 60  # between looks at the anchor, the indexes, the WAL, expiry and verification
 UNFINISHED = 2  # until work goes on that was cut short or that a reader was in the way of
+LONGEST_REMEASURE = 900  # of an idle tenant that has a problem
 LONGEST_CALL_AT_CLOSE = 3
 LONGEST_EXIT = 8
 _SECONDS_TO_END = 1  # Closing waits this long for the visits and the writes that are under way.
@@ -48,15 +49,16 @@ class Upkeep(ForkAware):
         is_on: bool,
         seal_every: float | None,
         lines: Sequence[Line],
-        measure: Callable[[Backend], object],
+        measure: Callable[[Backend], Status],
     ) -> None:
-        """`measure` renews a store's metrics, if anyone collects them."""
+        """`measure` returns a store's status, and renews its metrics if anyone collects them."""
         self._is_on, self._seal_every, self._lines = is_on, seal_every, lines
         self._seals = is_on or seal_every is not None
         self.seals_at_close = self._seals  # what this process wrote, even if all else is off
         self._measure_store = measure
         self._stores: WeakSet[Watched] = WeakSet()
         self._adding = threading.Lock()
+        self._forking: int | None = None  # the process that last forked
         self._forked_from: int | None = None
         self._is_closed = self._has_written = False
         self._sealing = Duty("Sealing", self._seal, self._is_paused)
@@ -74,9 +76,12 @@ class Upkeep(ForkAware):
         self.watch_forks()
         _all.add(self)
 
+    def before_fork(self) -> None:
+        self._forking = os.getpid()
+
     def after_fork_in_child(self) -> None:
         self._adding = threading.Lock()
-        self._forked_from, self._has_written = _forking_process, False
+        self._forked_from, self._has_written = self._forking, False
         for watched in self._stores:  # The parent seals what the parent wrote.
             watched.forget_writes()
 
@@ -97,8 +102,18 @@ class Upkeep(ForkAware):
             self._queue(watched)
         elif self._is_on and jobs.may_expire(backend):
             self._checking.add(watched, AFTER_A_WRITE)
-        if self._is_on and not watched.is_tenant and jobs.are_metrics_collected():
-            self._measuring.add(watched, 0)
+        if self._is_on and not watched.is_tenant:  # The application may set up its metrics later.
+            self._measuring.add(watched, 0 if jobs.are_metrics_collected() else IDLE)
+
+    def status(self, backend: Backend) -> Status:
+        """Returns a store's status. If the gauges now show a problem, it has them renewed."""
+        found = self._measure_store(backend)
+        if not found.ok and self._is_on and jobs.are_metrics_collected():
+            with self._adding:
+                stores = [each for each in self._stores if each.backend is backend]
+            for watched in stores:
+                self._measuring.add(watched, IDLE)
+        return found
 
     def close(self, *, by: float = math.inf) -> None:
         """Ends the background work, and seals once more. It gives up at the time `by`."""
@@ -144,8 +159,9 @@ class Upkeep(ForkAware):
         self._tidying.add(watched, delay)
         if self._is_on:
             self._checking.ensure(watched, 1.2 * AFTER_A_WRITE)  # after the seal
+            self._checking.add(watched, IDLE)  # The write may have lifted a hold.
             if jobs.are_metrics_collected():
-                self._measuring.ensure(watched, IDLE)
+                self._measuring.add(watched, IDLE)
 
     def _on_drop(self, watched: Watched) -> None:
         """Has a dropped store sealed at once. The collector calls this, so it takes no lock."""
@@ -204,9 +220,12 @@ class Upkeep(ForkAware):
         return delay if watched.is_tenant else min(delay or IDLE, IDLE)
 
     def _measure(self, watched: Watched, backend: Backend) -> float | None:
-        began = time.monotonic()
-        self._measure_store(backend)
-        return None if watched.is_tenant else max(IDLE, 200 * (time.monotonic() - began))
+        is_ok = not jobs.are_metrics_collected() or self._measure_store(backend).ok
+        if is_ok or not watched.is_tenant:
+            watched.remeasure_after = 0
+            return _if_idle(watched)
+        watched.remeasure_after = min(2 * watched.remeasure_after or IDLE, LONGEST_REMEASURE)
+        return watched.remeasure_after
 
     # The last seal
 
@@ -257,8 +276,10 @@ class Upkeep(ForkAware):
         except (ClosedError, ReadOnlyError):
             pass
         except Exception as error:  # A tenant's key function may raise anything.
-            level = logging.WARNING if has_written else logging.DEBUG
-            logger.log(level, "The last writes are left unsealed for now: %s", safe_to_log(error))
+            # The background lets go of a store once it has sealed it.
+            awaits_seal = has_written and (watched.is_held or not self._seals)
+            level = logging.WARNING if awaits_seal else logging.DEBUG
+            logger.log(level, "The last writes may be left unsealed: %s", safe_to_log(error))
         return None
 
 
@@ -272,12 +293,6 @@ def _awaits_witness(backend: Backend) -> bool:
 
 
 _all: WeakSet[Upkeep] = WeakSet()
-_forking_process = 0
-
-
-def _note_forking_process() -> None:
-    global _forking_process
-    _forking_process = os.getpid()
 
 
 def _close_all() -> None:
@@ -300,5 +315,3 @@ def _add_finalizer(process: int) -> None:
 
 
 atexit.register(_close_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_note_forking_process)

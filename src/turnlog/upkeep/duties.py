@@ -33,6 +33,7 @@ class Watched:
         self.has_written = backend.database.has_written  # in this process
         self.has_woken = False  # A write has woken upkeep, so the next ones need not.
         self.has_new_checkpoint = False  # that the anchor may not have wanted yet
+        self.remeasure_after: float = 0  # seconds, while a tenant's gauges show a problem
         me = weakref.ref(self)
         self._backend = weakref.ref(backend, lambda _: (alive := me()) and on_drop(alive))
 

@@ -1,19 +1,24 @@
 """Keeps upkeep's progress in the store, so that all processes share it and the work is done once.
 
 The row is no event. If it is lost or altered, all work is due again, and so nothing is skipped.
+An alteration is kept as damage, as replacing the row removes the only sign of it.
 """
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import msgspec
 
+from turnlog.compliance.policy import SWEEP_ROW
 from turnlog.errors import TamperError, damaged
 from turnlog.format import times
 from turnlog.log import state
 from turnlog.log.backend import Backend
 from turnlog.proof.witnesses import troubles
 from turnlog.storage import locks
+from turnlog.storage.fence import POLICY_ROW
 from turnlog.storage.transaction import Reader, Transaction
 
 logger = logging.getLogger("turnlog")
@@ -41,12 +46,17 @@ class Damage(msgspec.Struct, frozen=True):
     what: str
 
 
+# No slice finds this again, so it stays until a person runs `rebuild`.
+ALTERED = Damage("state", "", None, None, "a row of turnlog_state was altered outside Turnlog")
+
+
 class Notes(msgspec.Struct):
     """Times are microseconds by the clock of whichever host wrote them."""
 
     holder: str = ""  # of the lease on expiring and verifying
     leased: int = 0
     expired: int = 0  # when expiry last found nothing more to do
+    lifted: int = 0  # how many holds had been lifted by then
     rechecked: int = 0  # when the damage was last looked at again
     under_way: dict[str, Pass] = {}  # by part
     finished: dict[str, Pass] = {}
@@ -76,25 +86,50 @@ def stored(backend: Backend, transaction: Reader) -> Notes:
 
 
 def read(backend: Backend) -> Notes:
-    """Returns the notes, or empty ones if the row was altered."""
+    """Returns the notes. If the row was altered, they hold only that finding."""
     try:
         return backend.database.read(lambda transaction: stored(backend, transaction))
     except TamperError:
-        return Notes()
+        return Notes(damage=[ALTERED])
 
 
 def update(backend: Backend, change: Callable[[Notes], object]) -> Notes:
     """Changes the notes under their lock, and returns them. It replaces rows that were altered."""
 
     def job(transaction: Transaction) -> Notes:
+        notes = Notes()
         try:
             notes = stored(backend, transaction)
+            state.check_all(backend.keyrings.latest, transaction)  # before upkeep replaces any
         except TamperError:
-            logger.error("Upkeep's progress was altered outside Turnlog. It starts again.")
-            notes = Notes()
+            if ALTERED not in notes.damage:
+                logger.error("Upkeep found that %s.", ALTERED.what)
+                notes.damage.append(ALTERED)
         change(notes)
         state.put(backend.keyrings.latest, transaction, _ROW, msgspec.to_builtins(notes))
         troubles.replace_if_altered(backend, transaction)
         return notes
 
     return backend.database.write([locks.UPKEEP], job)
+
+
+def forget_alterations(backend: Backend) -> None:
+    """Replaces the altered rows that the store can do without, and clears that finding."""
+    keyring = backend.keyrings.latest
+
+    def empty_those_of_expiry(transaction: Transaction) -> None:
+        for name in (SWEEP_ROW, POLICY_ROW):
+            try:
+                state.get(keyring, transaction, name)
+            except TamperError:
+                state.put(keyring, transaction, name, {})
+
+    def forget(known: Notes) -> None:
+        known.damage = [each for each in known.damage if each != ALTERED]
+
+    with suppress(TamperError):
+        backend.database.read(partial(state.check_all, keyring))
+        if ALTERED not in read(backend).damage:
+            return
+    backend.database.write([backend.admin.lookup], empty_those_of_expiry)
+    update(backend, forget)

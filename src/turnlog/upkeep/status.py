@@ -53,6 +53,10 @@ _AFTER_DAMAGE = (
     "Run `turnlog verify` to see all that is damaged. Then `turnlog rebuild` mends what can be "
     "made again, and `turnlog quarantine UID` takes a session out of use."
 )
+_AFTER_AN_ALTERATION = (
+    "Find out who wrote to the database, and run `turnlog verify`. Then `turnlog rebuild` clears "
+    "this finding."
+)
 
 _Level = Literal["ok", "note", "problem"]
 
@@ -152,7 +156,8 @@ class _Look:
         self._figures["damaged"] = len(left)
         for damage in left:
             what = f"Damage was found in {verifying.as_problem(damage)}."
-            self._say("damage", "problem", what, _AFTER_DAMAGE)
+            remedy = _AFTER_AN_ALTERATION if damage == notes.ALTERED else _AFTER_DAMAGE
+            self._say("damage", "problem", what, remedy)
         if not left:
             self._say("damage", "ok", "No damage is known.")
 
@@ -328,9 +333,12 @@ def unreadable(part: str, error: Exception) -> Finding:
     """Turns the error that stopped a look at one part into that part's problem."""
     what = safe_to_log(error)
     if isinstance(error, TamperError):
-        what, remedy = f"Damage was found: {what_is_wrong(error).rstrip('.')}.", _AFTER_DAMAGE
-        if "turnlog_state" in what:
-            remedy = "Find out who wrote to the database. `turnlog upkeep` then verifies it afresh."
+        cause, remedy = what_is_wrong(error), _AFTER_DAMAGE
+        if "turnlog_state" in cause:
+            remedy = _AFTER_AN_ALTERATION
+        elif cause == str(error) and ". " in cause:  # It is no damaged row, and has its own advice.
+            cause, _, remedy = cause.partition(". ")
+        what = f"Damage was found: {cause.rstrip('.')}."
         part = "damage"
     elif part == "key" or isinstance(error, WrongKeyError) or not isinstance(error, TurnlogError):
         part, what = "key", f"The key does not open the store now: {what}"

@@ -1,8 +1,7 @@
 """Goes through each part of a store in turn, and keeps what was found until it is mended."""
 
 import logging
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from turnlog.errors import TamperError, what_is_wrong
 from turnlog.format import times
@@ -11,7 +10,7 @@ from turnlog.proof.slices import PARTS, check_log, check_slice
 from turnlog.results import Problem, Progress
 from turnlog.storage import upkeep_queries
 from turnlog.upkeep import notes
-from turnlog.upkeep.notes import Damage, Notes, Pass, is_within
+from turnlog.upkeep.notes import ALTERED, Damage, Notes, Pass, is_within
 
 logger = logging.getLogger("turnlog")
 
@@ -34,43 +33,53 @@ class Checker:
     def __init__(self, backend: Backend, known: Notes, pace: Progress) -> None:
         self._backend, self._pace = backend, pace
         self._under_way = dict(known.under_way)
-        self._finished: dict[str, Pass] = {}
+        self.finished: dict[str, Pass] = {}
         self._found: list[Damage] = []
         self._room = MOST_DAMAGE - len(known.damage)
+        self._due, self._begun = due_parts(known), set[str]()
 
-    def is_midway(self, part: str) -> bool:
-        return part in self._under_way
+    def parts_left(self, *, only_due: bool) -> list[str]:
+        """Returns the parts that this has yet to go through from their start, or those due."""
+        left = (part for part in PARTS if part in self._under_way or part not in self._begun)
+        return [part for part in left if part in self._due or not only_due]
 
     @property
     def is_full(self) -> bool:
         return len(self._found) >= self._room
 
-    def check_next(self, part: str) -> bool:
-        """Checks a part's next slice, and returns True if that was its last."""
-        current = self._under_way.get(part) or self._begin()
+    def check_next(self, part: str) -> None:
+        """Checks a part's next slice."""
+        current = self._under_way.get(part) or self._begin(part)
         problems, cursor = check_slice(self._backend, part, current.cursor, self._pace)
         self._found = _merged(self._found, _as_damage(part, current.cursor, problems))
-        if cursor is None:
-            self._under_way.pop(part, None)
-            self._finished[part] = Pass(current.began, current.sealed)
-        else:
+        if cursor is not None:
             self._under_way[part] = Pass(current.began, current.sealed, cursor)
-        return cursor is None
+            return
+        self._under_way.pop(part, None)
+        self.finished[part] = Pass(current.began, current.sealed)
+        # An old pass says nothing new of what it had left behind, so the part stays due.
+        if is_within(current.began, VERIFY_EVERY):
+            self._due = [each for each in self._due if each != part]
 
-    def add_to(self, known: Notes) -> None:
+    def add_damage_to(self, known: Notes) -> None:
         for damage in _merged(known.damage, self._found)[len(known.damage) :]:
             logger.error("Upkeep found damage in %s", as_problem(damage))
             known.damage.append(damage)
-        known.under_way = dict(self._under_way)
-        known.finished |= self._finished
 
-    def _begin(self) -> Pass:
+    def add_progress_to(self, known: Notes) -> None:
+        known.under_way = dict(self._under_way)
+        known.finished |= self.finished
+
+    def _begin(self, part: str) -> Pass:
+        self._begun.add(part)
         [(size,)] = self._backend.database.read(lambda tx: tx.rows(upkeep_queries.TREE_SIZE))
         return Pass(times.now(), size)
 
 
 def look_again(backend: Backend, damage: Damage, pace: Progress = lambda *_: None) -> Damage | None:
     """Returns what is wrong now in the place where damage was found."""
+    if damage == ALTERED:
+        return damage
     if damage.uid is None:
         found = check_slice(backend, damage.part, damage.cursor, pace).problems
     else:
@@ -82,7 +91,14 @@ def look_again(backend: Backend, damage: Damage, pace: Progress = lambda *_: Non
     return damage if damage in left else next(iter(left), None)
 
 
-def recheck(backend: Backend, only: bytes | None = None, pace: Progress = lambda *_: None) -> Notes:
+def recheck(backend: Backend, only: bytes | None = None) -> None:
+    """Forgets the damage that a person has mended: one session's, or after a rebuild any."""
+    if only is None:
+        notes.forget_alterations(backend)
+    forget_mended(backend, lambda *_: None, only)
+
+
+def forget_mended(backend: Backend, pace: Progress, only: bytes | None = None) -> Notes:
     """Looks again at the damage that is noted, or at one session's, and forgets what is mended."""
     known = notes.read(backend)
     chosen = [each for each in known.damage if only is None or each.uid == only.hex()]
@@ -97,32 +113,6 @@ def recheck(backend: Backend, only: bytes | None = None, pace: Progress = lambda
                 known.under_way.pop(damage.part, None)
 
     return notes.update(backend, change) if chosen else known
-
-
-def verify_due(backend: Backend, seconds: float, save: Callable[[Checker], object]) -> list[str]:
-    """Finishes each part that is due, and spends up to `seconds` on the others.
-
-    It calls `save` every second and at the end, and returns the parts that it finished.
-    """
-    known = recheck(backend)
-    checker, due = Checker(backend, known, lambda *_: None), due_parts(known)
-    # A pass that was under way says nothing new of what it had left behind, so another follows.
-    passes = {part: 1 + checker.is_midway(part) for part in PARTS}
-    finished: list[str] = []
-    began = saved = time.monotonic()
-    while not checker.is_full:
-        has_time = time.monotonic() - began < seconds
-        if not (parts := [part for part in PARTS if passes[part] and (has_time or part in due)]):
-            break
-        for part in parts:
-            if checker.check_next(part):
-                passes[part] -= 1
-                due, finished = [each for each in due if each != part], [*finished, part]
-        if time.monotonic() - saved > 1:
-            save(checker)
-            saved = time.monotonic()
-    save(checker)
-    return [part for part in PARTS if part in finished]
 
 
 def as_problem(damage: Damage) -> Problem:
