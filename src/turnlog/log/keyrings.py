@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from turnlog.errors import TamperError, replaced
 from turnlog.keys.keyring import LONE, Keyring
-from turnlog.keys.providers import KeyProvider
+from turnlog.keys.providers import AwsKmsKey, KeyProvider
 from turnlog.runtime.calls import NoAnswerYet
 from turnlog.runtime.lease import Lease
 from turnlog.storage import queries
@@ -29,9 +29,10 @@ class Keyrings:
     def masters(self) -> Sequence[KeyProvider]:
         return self._masters()
 
-    def unlock_again(self, rows: list[Row]) -> None:
+    def unlock_again(self, rows: list[Row], *, as_new: bool = False) -> None:
+        """Asks for the key again. With `as_new`, an alias's former keys do not count."""
         self._check_is_ours(rows)
-        self._unlock(rows[0])
+        self._unlock(rows[0], as_new=as_new)
 
     def stored(self, transaction: Reader) -> Keyring:
         """Returns the keyring as this transaction sees it."""
@@ -63,8 +64,11 @@ class Keyrings:
             self.is_replaced = True
             raise replaced()
 
-    def _unlock(self, row: Row) -> tuple[Row, Keyring]:
-        keyring = Keyring.unlock(row[0], row[1:], self.masters)
+    def _unlock(self, row: Row, *, as_new: bool = False) -> tuple[Row, Keyring]:
+        masters = self.masters
+        if as_new:
+            masters = [e.as_in_a_new_process() if isinstance(e, AwsKmsKey) else e for e in masters]
+        keyring = Keyring.unlock(row[0], row[1:], masters)
         if self._tenant is not None and keyring.tenant not in (self._tenant, None):
             self.is_replaced = True
             raise _misplaced(keyring)

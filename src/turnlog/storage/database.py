@@ -76,6 +76,7 @@ class Database(ABC):
     system: str
     driver_error: type[Exception]
     in_memory = False
+    _between_forks: AbstractContextManager[None] = between_forks
     one_writer: bool  # Whether there is one write lock for all sessions.
 
     def __init__(
@@ -143,6 +144,7 @@ class Database(ABC):
             self._explain,
             self.driver_error,
             self._drop_inherited,
+            self._between_forks,
         )
         self._threads.snapshots.add(snapshot)
         return snapshot
@@ -404,7 +406,7 @@ class Database(ABC):
             if settles:
                 self._settle_doubt()
             try:
-                with between_forks:
+                with self._between_forks:
                     return attempt()
             except DisconnectedError as error:
                 if (losses := losses + 1) == _ATTEMPTS:
@@ -428,11 +430,11 @@ class Database(ABC):
             committing = False
             try:
                 if self.awaits_upgrade and gated:
-                    with between_forks:
+                    with self._between_forks:
                         self._pass_gate()
                 if gated:
                     self._settle_doubt()
-                with between_forks, self._writing(locks, patience) as transaction:
+                with self._between_forks, self._writing(locks, patience) as transaction:
                     if self.store_id and gated:
                         self.check_format(transaction.format)
                         self._check_is_same_store(transaction)
@@ -497,7 +499,7 @@ class Database(ABC):
         deadline = time.monotonic() + max(self.timeout, 1)
         while True:
             try:
-                with between_forks, self._after_writers(locks) as check:
+                with self._between_forks, self._after_writers(locks) as check:
                     return bool(check.rows(query, **values))
             except Exception as error:
                 if time.monotonic() > deadline:

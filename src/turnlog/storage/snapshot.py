@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any, Self
 
 from turnlog.errors import ClosedError, UnavailableError
-from turnlog.runtime.forking import between_forks
 from turnlog.storage.query import Query, Row
 from turnlog.storage.transaction import Transaction
 
@@ -28,6 +27,7 @@ class Snapshot:
         explain: Callable[[Any], Exception],
         driver_error: type[Exception],
         drop_inherited: Callable[[Transaction], None],
+        between_forks: AbstractContextManager[None],
     ) -> None:
         self.thread = threading.get_ident()
         self._on_a_worker = on_a_worker
@@ -36,6 +36,7 @@ class Snapshot:
         self._explain = explain
         self._driver_error = driver_error
         self._drop_inherited = drop_inherited
+        self._between_forks = between_forks
         self._begun: _Begun | None = None
         self._ended = False
         self._in_use = threading.Lock()  # An interrupted caller leaves its statement running.
@@ -64,7 +65,7 @@ class Snapshot:
         return bool(self._ask(lambda transaction: transaction.is_standby()))
 
     def end(self) -> None:
-        with self._in_use, between_forks:
+        with self._in_use, self._between_forks:
             self._ended, begun, self._begun = True, self._begun, None
             if begun:
                 begun[0].__exit__(None, None, None)
@@ -83,7 +84,7 @@ class Snapshot:
                     raise UnavailableError("This read began before a fork or a close. Start again.")
                 self._begun = self._begun or self._begin()
                 try:
-                    with between_forks:
+                    with self._between_forks:
                         return question(self._begun[1])
                 except self._driver_error as error:
                     raise self._explain(error) from None

@@ -13,6 +13,7 @@ from psycopg.rows import tuple_row
 
 from turnlog.errors import ReadOnlyError, TurnlogError, UnavailableError, damaged, no_tenant
 from turnlog.runtime.calls import TRY_AGAIN, BlockedError
+from turnlog.runtime.forking import briefly_between_forks
 from turnlog.storage import schema
 from turnlog.storage.database import Database, DisconnectedError, Leftovers
 from turnlog.storage.fence import STATE_FOR_A_WRITE
@@ -32,6 +33,7 @@ CONNECTIONS = 19
 class Postgres(Database):
     system, driver_error, one_writer = "postgresql", psycopg.Error, False
     schema = ""  # a tenant's. A lone store has whichever is first on the search path.
+    _between_forks = briefly_between_forks
     _left_a_standby = -math.inf  # when it last did
 
     def in_schema(self, name: str) -> "Postgres":
