@@ -128,6 +128,8 @@ def test_held_sessions_are_passed_once_and_expire_when_released(store, clocks, m
     store.release("g")
     assert expired(store) == ["g"]
     store.release_subject("ann")
+    assert overdue(store) == 0
+    clocks.wait(hours=25)
     assert overdue(store) > 0
     assert expired(store) == [*"abcd"]
 

@@ -194,6 +194,18 @@ def test_a_repointed_alias_says_which_key_to_add_and_rotation_follows_it(
         assert sqlite_place.open(key=key).session("chat").sync.get_items() == said("a")
 
 
+def test_status_fails_while_a_repointed_alias_would_fail_a_restart(kms_client, alias, sqlite_place):
+    name, old, new = alias
+    store = sqlite_place.open(key=AwsKmsKey(name, client=kms_client))
+    with_both = sqlite_place.open(key=[AwsKmsKey(each, client=kms_client) for each in (name, old)])
+    kms_client.update_alias(AliasName=name, TargetKeyId=new)
+    [problem] = [each for each in store.status().findings if each.level == "problem"]
+    assert (problem.part, old[-36:] in problem.what) == ("key", True)
+    assert with_both.status()
+    store.rotate_key()
+    assert store.status()
+
+
 def test_a_rotation_that_was_cut_off_ends_on_the_aliass_new_key(kms_client, alias, sqlite_place):
     name, _, new = alias
     store = sqlite_place.open(key=AwsKmsKey(name, client=kms_client))

@@ -145,3 +145,27 @@ def test_a_fork_waits_for_a_statement_that_is_under_way(place):
             os.wait()
     """
     assert python(code, place.url, place.key).split() == ["False", "False"]
+
+
+def test_a_fork_does_not_wait_for_postgres_to_answer(postgres_place):
+    code = """if True:
+        import os, sys, turnlog, warnings
+        from turnlog.runtime import forking
+        from turnlog.upkeep import background
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        forking._LONGEST_WAIT_FOR_A_SERVER = background.AFTER_A_WRITE = 0.05
+        store = turnlog.Store(sys.argv[1], key=sys.argv[2], timeout=3600)
+        with store._backend.database._pool.engine.connect() as other:
+            other.exec_driver_sql("BEGIN; LOCK turnlog_heads")
+            waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = "
+            waiting += "'turnlog_heads'::regclass"
+            while not other.exec_driver_sql(waiting).all():
+                pass
+            if os.fork() == 0:
+                store.session("chat").sync.add_items([{}])
+                store.close()
+                os._exit(0)
+            other.exec_driver_sql("COMMIT")
+        print(os.wait()[1], store.session("chat").sync.count(), bool(store.verify()))
+    """
+    assert python(code, postgres_place.url, postgres_place.key).split() == ["0", "1", "True"]

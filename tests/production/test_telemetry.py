@@ -98,3 +98,47 @@ def test_the_figures_of_status_are_gauges_that_name_no_tenant_and_need_no_databa
     figures = {name: [point["value"] for point in points] for name, points in gauges.items()}
     assert figures["turnlog.status.ok"] == [1]
     assert figures["turnlog.unsealed.events"] == figures["turnlog.sessions.without_subject"] == [2]
+
+
+def test_gauges_wait_for_a_provider_and_an_idle_tenants_problem_is_looked_at_again(tmp_path):
+    code = """if True:
+        import sys, time, turnlog
+        from opentelemetry import metrics
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+        from turnlog.api import telemetry
+        from turnlog.keys.providers import LocalKey
+        from turnlog.upkeep import background
+
+        class Service(LocalKey):
+            is_down = False
+
+            def unwrap(self, wrapped, context):
+                if self.is_down:
+                    raise turnlog.UnavailableError("It is down.")
+                return super().unwrap(wrapped, context)
+
+        gauge = lambda name: [each.value for each in telemetry._observe(name, None)]
+        background.IDLE, service = 0.02, Service(bytes(range(32)))
+        lone = turnlog.Store(sys.argv[1] + "/lone.db", key=service)
+        lone.status()
+        assert gauge("status.ok") == []
+        metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
+        while gauge("status.ok") != [1]:
+            time.sleep(0.01)
+        lone.close()
+
+        with turnlog.Tenants(sys.argv[1] + "/all", key=service, upkeep=False) as tenants:
+            tenants.create("a"), tenants.create("b")
+        tenants = turnlog.Tenants(sys.argv[1] + "/all", key=service)
+        a, b = tenants["a"], tenants["b"]
+        a.status()
+        since, service.is_down = time.monotonic(), True
+        b.status()
+        assert gauge("status.ok") == [0]
+        service.is_down = False
+        while gauge("status.ok") != [1]:
+            time.sleep(0.01)
+        print(time.monotonic() - since <= gauge("status.age")[0])
+    """
+    assert python(code, tmp_path).split() == ["True"]

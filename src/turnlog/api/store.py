@@ -316,7 +316,7 @@ class Store:
 
     def status(self) -> Status:
         """Says whether the store's promises hold, and what to do if not. It changes nothing."""
-        return measured(self._open())
+        return self._upkeep.status(self._open())
 
     def upkeep(self) -> Upkept:
         """Seals, fills the indexes, expires and verifies, as far as each is due."""

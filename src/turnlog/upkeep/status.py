@@ -128,7 +128,7 @@ class _Look:
 
         def ask() -> None:
             try:
-                self._backend.keyrings.unlock_again(rows)
+                self._backend.keyrings.unlock_again(rows, as_new=True)
             except Exception as error:  # An application's own provider may raise anything.
                 failures.append(error)
 
