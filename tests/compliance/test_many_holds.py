@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from support import said
+from support import rounds, said
 from turnlog import HoldError, TamperError
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
 
@@ -24,7 +24,7 @@ def growth(new_place, monkeypatch):
 
     def measure(prepare, job):
         totals = []
-        for count in (25, 200):
+        for count in rounds((12, 96), (25, 200)):
             place = new_place("sqlite")
             prepare(place.open(), count)
             store = place.open()

@@ -121,7 +121,8 @@ def test_an_operation_is_whole_or_absent_and_the_store_goes_on(fuse, place, name
     store.erase("gone")
     store.close()
     before, go_back = place.dump(), place.starting_point()
-    for nth in count(1):
+    # Most statements of a destruction come after its commit, as it is sealed and anchored.
+    for nth in count(1, rounds(2, 1) if name in ON_TO_FORKS else 1):
         go_back()
         with place.open(key=[NEW_KEY, place.key]) as store:
             operation = partial(OPERATIONS[name], store, store.session("chat").sync)

@@ -78,6 +78,7 @@ class Verifier:
         self.name = name
         self.key_id = sha256(name.encode() + b"\n" + self._TYPE + public_key).digest()[:4]
         self.public_key = public_key
+        self._verified: tuple[tuple[bytes, str], ...] = ()  # A store checks its newest few often.
 
     @classmethod
     def parse(cls, text: object) -> Self:
@@ -115,10 +116,13 @@ class Verifier:
         return msgspec.structs.replace(checkpoint, note=Note(checkpoint.note.body, lines[:1]))
 
     def _verifies(self, signature: bytes, message: str) -> bool:
-        try:
-            Ed25519PublicKey.from_public_bytes(self.public_key).verify(signature, message.encode())
-        except InvalidSignature:
-            return False
+        if (signature, message) not in self._verified:
+            key = Ed25519PublicKey.from_public_bytes(self.public_key)
+            try:
+                key.verify(signature, message.encode())
+            except InvalidSignature:
+                return False
+            self._verified = (*self._verified[-3:], (signature, message))
         return True
 
     def __str__(self) -> str:

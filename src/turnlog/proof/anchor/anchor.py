@@ -37,6 +37,7 @@ logger = logging.getLogger("turnlog")
 CHECKPOINT_EVERY = 3600  # seconds
 LOOK_EVERY = 60  # seconds, while nothing is due
 _SECONDS_TO_ARRIVE = 5  # An act that is younger may be on its way from another process.
+_NOTE_EVERY = 16  # entries. Noting each would cost every act one more commit.
 _ATTEMPTS = 50  # Each one that fails was beaten by another process's entry.
 
 
@@ -192,9 +193,8 @@ class StoreAnchor:
             with suppress(NumberTakenError):
                 if sight.old:
                     return self._go_over(backend, sight.old, sight.reading)
-                return self._keep(
-                    backend, sight, self.send(backend, sight.reading, closing=closing)
-                )
+                sent = self.send(backend, sight.reading, closing=closing)
+                return self._keep(backend, sight, sent, closing=closing)
         raise AnchorAwayError("Other processes keep adding to the anchor.")
 
     def _remember_the_first(self, backend: Backend, sight: Sight) -> None:
@@ -203,10 +203,12 @@ class StoreAnchor:
             with suppress(ReadOnlyError):
                 self._remember(backend, sight.reading.setting)
 
-    def _keep(self, backend: Backend, sight: Sight, reading: Reading) -> None:
+    def _keep(self, backend: Backend, sight: Sight, reading: Reading, *, closing: bool) -> None:
         """Notes how far the anchor has come, so that its loss shows and the next look is short."""
         setting = replace(reading.setting, number=reading.standing.number)
-        if setting.number and setting.number != (sight.stored and sight.stored.number):
+        known = sight.stored.number if sight.stored else 0
+        is_due = closing or not 0 < known <= setting.number < known + _NOTE_EVERY
+        if is_due and setting.number not in (0, known):
             self._remember(backend, setting, sight.stored)
         self._take(backend, sight._replace(reading=reading), backend.database.read_in_doubt)
 
