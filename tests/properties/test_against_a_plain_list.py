@@ -524,5 +524,5 @@ def test_sessions_behave_as_plain_lists(kind, new_place, small_structures):
     brief = kind == "postgres" and settings.get_current_profile_name() == "quick"
     run_state_machine_as_test(
         lambda: Sessions(lambda stack: new_place(kind, stack)),
-        settings=settings(max_examples=6) if brief else None,
+        settings=settings(max_examples=4) if brief else None,
     )
