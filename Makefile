@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := pytest -n 2 --dist worksteal
 # Tests that have a long form take it, and get the time for it.
 IN_FULL := TURNLOG_STRESS=1 PYTEST_TIMEOUT=3600
-# These wait for a browser, a server or other processes, so `make test` leaves them to `test-slow`.
+# These wait for a browser, a server, other processes or large files, so they are in `test-slow`.
 SLOW_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py tests/server \
 	tests/faults/test_killed_processes.py tests/formats/test_beside_older_releases.py \
 	tests/sdk/test_renamed_names.py tests/production tests/witnesses tests/audit/test_verify_jobs.py \
