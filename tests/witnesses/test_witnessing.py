@@ -128,6 +128,7 @@ def test_an_absent_authority_is_logged_once_and_asked_again(sqlite_place, tsa, c
 
 
 def test_a_rollback_or_a_rewrite_is_an_alarm_and_a_restore_is_not(place, witnessed, one):
+    place.without_an_anchor()
     store = witnessed(place, one)
     write(store, "a")
     store.witness()
