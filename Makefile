@@ -11,9 +11,10 @@ SLOW_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py tests
 	tests/faults/test_killed_processes.py tests/formats/test_beside_older_releases.py \
 	tests/sdk/test_renamed_names.py tests/production tests/witnesses tests/audit/test_verify_jobs.py \
 	tests/faults/test_postgres_outages.py tests/compliance/test_key_providers.py tests/moving \
-	tests/upkeep/test_unattended_processes.py tests/anchor/test_in_a_bucket.py \
+	tests/upkeep tests/anchor/test_in_a_bucket.py tests/audit/test_going_past_damage.py \
 	tests/compliance/test_scrubbing.py tests/formats/test_migrations.py \
-	tests/transfer/test_oversized_items.py
+	tests/transfer/test_oversized_items.py tests/runs/test_what_the_model_saw.py \
+	tests/sdk/test_compaction_in_runs.py
 
 .PHONY: demo test test-slow test-wheel test-old-sdk test-lowest release-check test-long stress \
 	lint bench docs
