@@ -268,8 +268,7 @@ def going_by(store: Store, name: str, names: Sequence[str]) -> list[str]:
 def lacks_an_anchor(store: Store) -> bool:
     """True if the store has no anchor, and nobody has said that it is to have none."""
     backend = store._open()
-    setting = anchor_of(backend).look(backend).reading.setting
-    return setting.location is None and not backend.database.in_memory
+    return anchor_of(backend).look(backend).lacks_an_anchor(backend)
 
 
 def check_anchor(store: Store) -> None:

@@ -9,6 +9,7 @@ from turnlog import PolicyChange, StoredPolicy
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import local
 from turnlog.cli.values import Age, given
+from turnlog.format import times
 from turnlog.items.masks import NAMED_MASKS
 
 
@@ -75,9 +76,7 @@ def _as_json(now: StoredPolicy) -> dict[str, Any]:
 
 def _in_words(now: StoredPolicy) -> list[str]:
     def expiry(age: timedelta | None) -> str:
-        if age is None:
-            return "nothing expires"
-        return f"sessions expire after {str(age).removesuffix(', 0:00:00')}"
+        return "nothing expires" if age is None else f"sessions expire after {times.in_words(age)}"
 
     lines = [
         f"Masks: {', '.join(now.masks) or 'none'}.",

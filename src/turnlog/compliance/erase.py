@@ -101,7 +101,7 @@ def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks:
             break
         family.update(found)
         done.append(_erase_all(backend, act, keeper, new, verdict, None))
-    return _together(backend, done, act) if done[1:] else done[0]
+    return together(backend, done, act) if done[1:] else done[0]
 
 
 def erase_subject(
@@ -375,7 +375,8 @@ def _lasting(terms: Terms, log: Log) -> Terms:
     return replace(terms, actor=lasting_actor(log, terms.actor))
 
 
-def _together(backend: Backend, parts: Sequence[Erasure], act: Act) -> Erasure:
+def together(backend: Backend, parts: Sequence[Erasure], act: Act) -> Erasure:
+    """Returns one result for an erasure that was done in parts."""
     erased = [each for part in parts for each in part.erased]
     kept = [each for part in parts for each in part.kept]
     checkpoints = [part.checkpoint for part in parts if part.erased]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from turnlog import arguments
-from turnlog.compliance.erase import expire_chosen
+from turnlog.compliance.erase import expire_chosen, together
 from turnlog.compliance.guards import Act, retention
 from turnlog.errors import ConflictError, HoldError, TamperError
 from turnlog.format import paging, times
@@ -28,7 +28,7 @@ from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log
 from turnlog.log.policy import Masking, Rules
 from turnlog.log.stored_policy import stored_rules, with_missing
-from turnlog.proof.seal import covering, seal_act
+from turnlog.proof.seal import seal_act
 from turnlog.proof.tree import check_not_cut
 from turnlog.results import Erasure, PolicyChange, StoredPolicy
 from turnlog.storage import policy_queries
@@ -252,7 +252,7 @@ def expire_due(backend: Backend, limit: int | None = None) -> Erasure | None:
         sweep = sweep._replace(place=sweep.farthest)
     if sweep.farthest != _START and (parts or sweep.place != stored.place):
         database.write([backend.admin.lookup], partial(_keep_sweep, backend, sweep))
-    return _joined(parts) if parts else None
+    return together(backend, parts, _EXPIRY) if parts else None
 
 
 def overdue(backend: Backend) -> int:
@@ -278,7 +278,7 @@ def overdue(backend: Backend) -> int:
         next(_idle(backend, place, latest, _EXAMINED_FOR_A_COUNT), [])
         for place in (_START, farthest)
     )
-    rows = [row for row in old if row[:2] <= farthest] + new
+    rows = [*(row for row in old if row[:2] <= farthest), *new]
     count = len(_erase(backend, rows, lambda _: latest, dry_run=True, spares=released.has).erased)
     if len(new) == _EXAMINED_FOR_A_COUNT:
         bounds = {"time": new[-1][0], "uid": new[-1][1], "latest": latest}
@@ -394,20 +394,14 @@ def _span(backend: Backend, seconds: float, transaction: Transaction) -> int:
     return age // timedelta(microseconds=1)
 
 
-def _idle(backend: Backend, after: _Place, latest: int, size: int) -> Iterator[list[Row]]:
+def _idle(backend: Backend, start: _Place, latest: int, size: int) -> Iterator[Sequence[Row]]:
     """Yields pages of the time, uid and lookup of each session that the index has as old enough."""
-    while True:
-        bounds = {"time": after[0], "uid": after[1], "latest": latest, "limit": size}
-        rows = backend.database.read(partial(_idle_rows, bounds))
-        if rows:
-            yield rows
-        if len(rows) < size:
-            return
-        after = rows[-1][:2]
 
+    def fetch(after: _Place, limit: int) -> list[Row]:
+        bounds = {"time": after[0], "uid": after[1], "latest": latest, "limit": limit}
+        return backend.database.read(lambda tx: tx.rows(policy_queries.IDLE, **bounds))
 
-def _idle_rows(bounds: dict[str, Any], transaction: Transaction) -> list[Row]:
-    return transaction.rows(policy_queries.IDLE, **bounds)
+    return paging.keyset(fetch, start, size, lambda row: row[:2])
 
 
 def _erase(
@@ -426,18 +420,6 @@ def _erase(
 
     sessions = [(uid, lookup) for _, uid, lookup in rows]
     return expire_chosen(backend, _EXPIRY._replace(dry_run=dry_run), sessions, is_due)
-
-
-def _joined(parts: Sequence[Erasure]) -> Erasure:
-    erased = [each for part in parts for each in part.erased]
-    forks = {name for part in parts for name in part.forks} - {e.session_id for e in erased}
-    return Erasure(
-        erased=erased,
-        kept=[each for part in parts for each in part.kept],
-        forks=sorted(forks),
-        dry_run=False,
-        checkpoint=covering([part.checkpoint for part in parts if part.erased]),
-    )
 
 
 def _last_use(log: Log) -> int:

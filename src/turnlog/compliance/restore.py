@@ -49,6 +49,10 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
     The anchor hears of it last. So if this is cut off, the store is still behind, and a second call
     finishes the work.
     """
+
+    def is_spared(act: LedgerAct) -> bool:
+        return act.kind in DESTROYING and act.uid in options.keep
+
     anchor = anchor_of(backend)
     sight = anchor.look(backend)
     _check_anchor(backend, sight, options)
@@ -58,8 +62,8 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
         if not backend.database.read(partial(_has_session, uid)):
             raise ValueError(f"No session has the uid {uid.hex()}, so it cannot be kept.")
     acts = _with_each_session(whole, standing.missing)
-    spared = [act for act in acts if act.kind in DESTROYING and act.uid in options.keep]
-    acts = condensed([a for a in acts if not (a.kind in DESTROYING and a.uid in options.keep)])
+    spared = [act for act in acts if is_spared(act)]
+    acts = condensed([act for act in acts if not is_spared(act)])
     foreign = {act.hash for act in (*standing.foreign, *standing.declined)}
     told = [
         [_described(whole, act, act.hash in foreign) for act in each]
@@ -94,10 +98,9 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
 
 def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> None:
     """Raises unless the anchor can say what is missing."""
-    setting, standing, away = sight.reading
-    if sight.fence and sight.fence.state not in (fence.BACKUP, fence.MOVED):
-        raise sight.fence.refusal()
-    if setting.location is None and not backend.database.in_memory:
+    _, standing, away = sight.reading
+    _check_may_be_lifted(sight.fence)
+    if sight.lacks_an_anchor(backend):
         raise ValueError(
             "The store has no anchor, so nothing says which erasures and holds a restore has "
             f"undone. {NAME_ONE}"
@@ -116,6 +119,12 @@ def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> No
         raise ConflictError(
             f"The store went on with another anchor, which was not named. {unknown}"
         )
+
+
+def _check_may_be_lifted(found: fence.Fence | None) -> None:
+    """Raises at any fence but that of a backup or of a store that has moved."""
+    if found and found.state not in (fence.BACKUP, fence.MOVED):
+        raise found.refusal()
 
 
 def _check_none_is_foreign(
@@ -164,8 +173,7 @@ def _record(
     """Records the restore and lifts the fence. Returns the first checkpoint of the new origin."""
 
     def job(transaction: Transaction) -> None:
-        if transaction.fence and transaction.fence.state not in (fence.BACKUP, fence.MOVED):
-            raise transaction.fence.refusal()
+        _check_may_be_lifted(transaction.fence)
         transaction.write(fence.DELETE, [{}] * bool(transaction.fence))
         more = {
             "kept": sorted({act.uid.hex() for act in spared}),

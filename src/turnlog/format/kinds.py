@@ -8,6 +8,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
+from turnlog.format import times
+
 _Words = Callable[[dict[str, Any]], str]
 
 # Of any event. These are names that things are found by, so redaction leaves them.
@@ -101,7 +103,7 @@ def _refusal(details: dict[str, Any]) -> str:
 
 
 def _retention(details: dict[str, Any]) -> str:
-    age = str(timedelta(seconds=details["seconds"])).removesuffix(", 0:00:00")
+    age = times.in_words(timedelta(seconds=details["seconds"]))
     lines = [f"The minimum retention is {age}."]
     if allowed := details.get("allow"):
         lines.append(f"These may pass it, with a reason: {', '.join(allowed)}.")
@@ -112,8 +114,7 @@ def _policy(details: dict[str, Any]) -> str:
     lines = [f"The masks are {', '.join(details['masks'])}." if details["masks"] else "No masks."]
     lines += ["A new conversation needs a subject."] * details["require_subject"]
     if seconds := details["expire_after"]:
-        age = str(timedelta(seconds=seconds)).removesuffix(", 0:00:00")
-        lines.append(f"Conversations expire after {age}.")
+        lines.append(f"Conversations expire after {times.in_words(timedelta(seconds=seconds))}.")
     return " ".join(lines)
 
 

@@ -57,6 +57,11 @@ def parse(text: str) -> datetime:
     return datetime.fromisoformat(f"{match['date'].upper()}T{match['clock'] or '00'}{zone}")
 
 
+def in_words(age: timedelta) -> str:
+    """Writes a length of time, with no hours if it is a whole number of days."""
+    return str(age).removesuffix(", 0:00:00")
+
+
 def to_datetime(microseconds: int) -> datetime:
     return _EPOCH + microseconds * _MICROSECOND
 

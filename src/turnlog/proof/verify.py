@@ -146,9 +146,8 @@ class StoreCheck:
         self._clocks = ClockNotes()
         self.unchecked: list[str] = []
         self.alarms: list[str] = []  # that witnesses or the database itself have raised
-        self.anchored: Checkpoint | None = (
-            None  # It stands in for the caller's, but not for witnesses.
-        )
+        # It stands in for the caller's checkpoint, but not for witnesses.
+        self.anchored: Checkpoint | None = None
 
     def run(
         self,

@@ -19,6 +19,7 @@ from turnlog import arguments
 from turnlog.errors import InvalidItemError, UnavailableError
 from turnlog.format import times
 from turnlog.format.items import decode, decode_items, encode, encode_each
+from turnlog.items.masks import Mask
 from turnlog.log.access import Reading, record_read, record_refusal
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend, Owner
@@ -364,16 +365,15 @@ class SessionHandle:
         """
 
         async def attempt(masking: Masking) -> T:
-            masked = await self._mask_state(content, earlier) if masking.mask else content
+            mask = masking.mask
+            masked = await self._mask_state(mask, content, earlier) if mask else content
             return await self.write_states(lambda states: job(states, masked), terms.under(masking))
 
         return await self.under_masks(attempt)
 
     async def _mask_state(
-        self, content: StateContent, earlier: Callable[[SavedStates], Iterable[object]]
+        self, mask: Mask, content: StateContent, earlier: Callable[[SavedStates], Iterable[object]]
     ) -> StateContent:
-        if not (mask := self.backend.policy.mask):
-            return content
         stored = await self.read_states(lambda states: states.pool(content).ids)
         once = mask.sparing(
             lambda: [*map(decode, stored), *run_blocking(self.blocking.read_states(earlier))]

@@ -57,8 +57,8 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
         more = {"contents": _origins(log, header.replaced), "unnames": "unnames" in details}
     elif kind == "resume":
         with suppress(TamperError):
-            pause = next(e for e in _before(log, event) if e.header.kind == "pause")
-            more = {"contents": [Origin(pause.version, pause.hash.hex(), [])]}
+            pauses = log.events(0, event.version - 1, kinds=["pause"], newest_first=True, limit=1)
+            more = {"contents": [Origin(each.version, each.hash.hex(), []) for each in pauses]}
     elif kind == "restore":
         more = {"spared": details.get("spared", [])}
     elif KINDS[kind].hold:
@@ -69,11 +69,6 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
         more = {"settings": {key: details[key] for key in KINDS[kind].structure if key in details}}
     facts = kind, log.uid.hex(), event.version, event.hash.hex(), header.target.hex()
     return [LedgerAct(*facts, **more)]
-
-
-def _before(log: Log, event: StoredEvent) -> Iterable[StoredEvent]:
-    yield from log.events(0, event.version - 1, newest_first=True)
-    raise TamperError("No pause comes before it.")
 
 
 def _origins(log: Log, ids: Sequence[int]) -> list[Origin]:
@@ -138,9 +133,8 @@ def condensed(acts: Sequence[LedgerAct]) -> list[LedgerAct]:
         elif kind.hold == "lifted":
             releases.setdefault((act.kind, on), act)
             holds.pop((act.kind, on), None)
-            if (
-                act.kind == "release" and not act.name
-            ):  # An erasure has taken it, so all were lifted.
+            # An erasure has taken the name, so every hold had been lifted.
+            if act.kind == "release" and not act.name:
                 holds = {k: e for k, e in holds.items() if (e.kind, e.uid) != ("hold", act.uid)}
         elif act.settings:
             others[act.kind] = act
@@ -163,11 +157,9 @@ def effect_of(acts: Sequence[LedgerAct]) -> Missing:
                 found[on] -= name
         return {on: names for on, names in found.items() if names}
 
-    def contents(kind: str) -> list[tuple[bytes, Origin]]:
-        return [(act.uid, each) for act in acts if act.kind == kind for each in act.contents]
-
     newest = {act.kind: act.settings for act in acts}
     of_admin = [(act, each) for act in acts if act.uid == ADMIN_UID for each in act.contents]
+    resumed = (act for act in acts if act.kind == "resume")
     lifting = (act for act in acts if KINDS[act.kind].hold == "lifted")
     return Missing(
         withheld=frozenset(act.uid for act in acts if act.kind in DESTROYING) - {ADMIN_UID},
@@ -179,7 +171,7 @@ def effect_of(acts: Sequence[LedgerAct]) -> Missing:
         holds=holds("hold"),
         holds_on_forks=holds("hold_forks"),
         holds_on_subjects=holds("hold_subject"),
-        used_pauses=frozenset((uid, each.version) for uid, each in contents("resume")),
+        used_pauses=frozenset((act.uid, each.version) for act in resumed for each in act.contents),
         retention=newest.get("retention") or None,
         policy=newest.get("policy") or None,
         is_destroyed="destroy" in newest,

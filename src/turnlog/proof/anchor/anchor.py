@@ -199,7 +199,7 @@ class StoreAnchor:
 
     def _remember_the_first(self, backend: Backend, sight: Sight) -> None:
         """Stores the anchor that was named even while behind, so that other processes withhold."""
-        if not (backend.database.read_only or sight.fence or sight.is_standby):
+        if not sight.is_closed_to_writes(backend):
             with suppress(ReadOnlyError):
                 self._remember(backend, sight.reading.setting)
 

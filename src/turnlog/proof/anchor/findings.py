@@ -73,7 +73,7 @@ def findings(backend: Backend) -> list[Finding]:
     anchor = anchor_of(backend)
     sight = anchor.look(backend)
     setting, standing, away = sight.reading
-    if setting.location is None and not backend.database.in_memory:
+    if sight.lacks_an_anchor(backend):
         what = "The store has no anchor, so a restore would undo erasures and holds unseen."
         return found("problem", what, NAME_ONE)
     if not setting.location:

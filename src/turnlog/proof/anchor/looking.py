@@ -47,6 +47,13 @@ class Sight(NamedTuple):
     def has_moved(self) -> bool:
         return bool(self.fence and self.fence.state == MOVED)
 
+    def is_closed_to_writes(self, backend: Backend) -> bool:
+        return bool(backend.database.read_only or self.fence or self.is_standby)
+
+    def lacks_an_anchor(self, backend: Backend) -> bool:
+        """True if the store has no anchor, and nobody has said that it is to have none."""
+        return self.reading.setting.location is None and not backend.database.in_memory
+
 
 class Lookout:
     """Looks for one open store. It writes nothing."""
@@ -140,10 +147,9 @@ class Lookout:
                 return sight._replace(reading=given)
         if self._was_obeyed:
             return sight
-        is_read_only = backend.database.read_only or sight.fence or sight.is_standby
-        is_blind = (
-            old.away and self.given != NONE
-        )  # It may be behind, and nothing would ever say so.
+        is_read_only = sight.is_closed_to_writes(backend)
+        # It may be behind the old one, and nothing would ever say so.
+        is_blind = old.away and self.given != NONE
         if old.standing.is_behind or is_blind or (is_read_only and old.standing.number):
             return sight._replace(wanted=self.given)
         if not (given.standing.number or given.away or old.setting.is_home(self.here)):

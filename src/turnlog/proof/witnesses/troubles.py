@@ -12,7 +12,7 @@ from turnlog.storage import locks
 from turnlog.storage.transaction import Reader, Transaction
 
 _ROW = "witnesses"
-_AN_HOUR = 3_600_000_000  # A failure that goes on is noted again this often.
+_NOTED_AGAIN_AFTER = times.HOUR  # if the failure goes on
 
 
 class Trouble(msgspec.Struct, frozen=True):
@@ -46,7 +46,7 @@ def note(backend: Backend, attester: bytes, origin: str, failure: WitnessFailure
         if failure is None:
             return troubles if old else None
         goes_on = old if old and old.origin == origin else None
-        is_recent = goes_on and abs(now - goes_on.last) < _AN_HOUR
+        is_recent = goes_on and abs(now - goes_on.last) < _NOTED_AGAIN_AFTER
         if goes_on and (goes_on.is_alarm or (is_recent and not failure.is_alarm)):
             return None
         first = min(goes_on.first, now) if goes_on else now
