@@ -314,6 +314,20 @@ def test_the_command_upgrades_all_tenants_and_goes_past_one_that_it_cannot(
         assert found == [("a", STORE_FORMAT), ("b", 2), ("c", STORE_FORMAT)]
 
 
+def test_tenants_that_the_command_upgrades_remember_the_anchor_that_it_was_given(
+    release, tmp_path, monkeypatch
+):
+    where, anchor, key = str(tmp_path / "tenants"), tmp_path / "elsewhere", generate_key()
+    old = release(2)
+    old(f"place = turnlog.Tenants({where!r}, key={key!r}); 0")
+    old("place.create('a').session('chat').sync.add_items([{}]), place.close(); 0")
+    monkeypatch.setenv("TURNLOG_KEY", key)
+    run(f"upgrade --db {where} --all-tenants --anchor {anchor}")
+    with Tenants(where, key=key) as tenants:
+        found = [each.what for each in tenants["a"].status().findings if each.part == "anchor"]
+    assert f"{str(anchor)!r} has every act" in found[0]
+
+
 def test_the_applications_own_tables_are_left_alone(frozen):
     place = frozen("upgraded")
     place.script("CREATE TABLE mine (version); INSERT INTO mine VALUES (7)")

@@ -183,6 +183,16 @@ class Context:
         serving.seal_at_close(opened)
         return click.get_current_context().with_resource(opened)
 
+    def each_tenant(self, *, read_only: bool) -> list[tuple[str, Callable[[], Store]]]:
+        """Returns each tenant's name, with what opens it in the format that it has."""
+        if self.tenant is not None:
+            raise click.UsageError("--all-tenants takes no --tenant.")
+        if not (names := serving.tenant_names(self.database)):
+            raise ValueError("This holds no tenants. Check --db, or leave --all-tenants out.")
+        options = {"key": self.keys, "anchor": self.anchor, "read_only": read_only}
+        opening = partial(serving.StoreAsFound, self.database, **options)
+        return [(name, partial(opening, tenant=name)) for name in names]
+
     def _say_if_unrecorded(self, store: Store) -> None:
         if serving.has_unrecorded_reads(store) or (self._reads and self.read_only):
             output.note("The store is read-only, so nothing was recorded of this read.")

@@ -78,14 +78,10 @@ def upgrade(context: Context, all_tenants: bool) -> None:
     if not all_tenants:
         result = context.store(opener=StoreAsFound).upgrade(**context.who)
         return context.done(result, _upgraded(result))
-    if context.tenant is not None:
-        raise click.UsageError("--all-tenants takes no --tenant.")
-    names, failed = context.tenants().list(), list[TurnlogError]()
-    if not names:
-        raise ValueError("This holds no tenants. Check --db, or leave --all-tenants out.")
-    for name in names:
+    tenants, failed = context.each_tenant(read_only=context.read_only), list[TurnlogError]()
+    for name, opening in tenants:
         try:
-            with StoreAsFound(context.database, key=context.keys, tenant=name) as store:
+            with opening() as store:
                 if serving.stays_as_it_is(store):
                     output.note(f"{name}: it has moved or is a backup, so it needs no upgrade.")
                     continue
@@ -97,7 +93,7 @@ def upgrade(context: Context, all_tenants: bool) -> None:
             formats = {"old_format": result.old_format, "new_format": result.new_format}
             context.done({"tenant": name, **formats}, f"{name}: {_upgraded(result)}")
     if failed:
-        output.note(f"{len(failed)} of {counted(len(names), 'tenant')} could not be upgraded.")
+        output.note(f"{len(failed)} of {counted(len(tenants), 'tenant')} could not be upgraded.")
         is_the_key = all(isinstance(error, WrongKeyError) for error in failed)
         click.get_current_context().exit(WRONG_KEY if is_the_key else FAILED)
 

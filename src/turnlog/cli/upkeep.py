@@ -1,7 +1,7 @@
 """Commands that look after a store, and say whether all is well."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import click
@@ -75,18 +75,11 @@ def upkeep(context: Context, all_tenants: bool) -> None:
 
 def _stores(
     context: Context, all_tenants: bool, *, read_only: bool
-) -> Iterator[tuple[str | None, Callable[[], Store]]]:
-    """Yields what opens the one store, or each tenant's name and what opens it."""
-    if not all_tenants:
-        yield None, partial(context.store, read_only=read_only)
-        return
-    if context.tenant is not None:
-        raise click.UsageError("--all-tenants takes no --tenant.")
-    if not (names := serving.tenant_names(context.database)):
-        raise ValueError("This holds no tenants. Check --db, or leave --all-tenants out.")
-    options = {"key": context.keys, "anchor": context.anchor, "read_only": read_only}
-    for name in names:
-        yield name, partial(serving.StoreAsFound, context.database, tenant=name, **options)
+) -> Sequence[tuple[str | None, Callable[[], Store]]]:
+    """Returns what opens the one store, or each tenant's name and what opens it."""
+    if all_tenants:
+        return context.each_tenant(read_only=read_only)
+    return [(None, partial(context.store, read_only=read_only))]
 
 
 def _print_status(found: Status, tenant: str | None) -> None:
