@@ -583,7 +583,7 @@ class Restored(str):
     """
 
     repeated: list[Repeated]
-    spared: list[Repeated]  # by `keep`, or as another database took a protection away
+    spared: list[Repeated]  # by `keep`, or as a protection was to go and cannot
     forks: list[str]  # of the sessions that were erased, which still hold what they copied
     dry_run: bool
     detached: bool

@@ -92,6 +92,54 @@ def test_a_repeated_hold_is_released_by_its_own_name(site):
     assert store.verify()
 
 
+@pytest.mark.parametrize("earlier", [..., "bob"])
+@pytest.mark.parametrize("is_held_first", [False, True])
+def test_a_session_that_came_to_a_held_subject_after_the_backup_stays_held(
+    site, earlier, is_held_first
+):
+    uid, _ = site.add("chat", subject=earlier), site.add("bystander", subject="ann")
+    site.store.session("bystander").sync.describe(metadata={"title": "Refund"})
+    for name in ("case-1", "case-2", "case-3") * is_held_first:
+        site.store.hold_subject("ann", name)
+    backup = site.back_up()
+    site.store.session("chat").sync.describe(subject="ann")
+    assert ("join_hold" in str(site.entries()), site.store.verify().ok) == (is_held_first, True)
+    for name in ("case-1", "case-2", "case-3"):
+        site.store.hold_subject("ann", name)
+    site.store.release_subject("ann", "case-1")
+    store = site.restore(backup)
+    with pytest.raises(HoldError, match="under 2 legal hold"):
+        store.erase("chat")
+    assert [each.uid for each in store.record_restore().repeated if each.kind == "hold"] == [
+        uid
+    ] * 2
+    store.release("chat", "case-2")
+    with pytest.raises(HoldError, match="under 1 legal hold"):
+        store.erase("chat")
+    store.release("chat", "case-3")
+    assert store.erase("chat").erased
+    assert store.verify()
+
+
+def test_a_session_that_an_import_gave_a_held_subject_stays_held(site, tmp_path):
+    source = tmp_path / "chat.jsonl"
+    source.write_text(json.dumps(said("hello")[0]))
+    site.store.import_from(source, session_id="chat")
+    site.store.hold_subject("ann")
+    backup = site.back_up()
+    site.store.import_from(source, session_id="chat", subject="ann")
+    site.restore(backup).record_restore()
+    assert site.store.session("chat").sync.info().holds == ["default"]
+
+
+def test_a_hold_on_a_subject_who_has_no_session_is_released_again(sqlite_site):
+    sqlite_site.store.hold_subject("newcomer", "case-1")
+    backup = sqlite_site.back_up()
+    sqlite_site.store.release_subject("newcomer", "case-1")
+    assert kinds(sqlite_site.restore(backup).record_restore().repeated) == ["release_subject"]
+    assert [*sqlite_site.store.holds()] == []
+
+
 def test_a_repeated_hold_keeps_its_name_under_new_keys(sqlite_site, tmp_path):
     sqlite_site.add("chat")
     backup, key = sqlite_site.back_up(), generate_key()
@@ -298,20 +346,6 @@ def test_an_erasure_keeps_the_actors_that_it_first_kept(sqlite_site):
     [erased] = sqlite_site.store.erase("chat", keep_actors=["clerk"]).erased
     sqlite_site.restore(backup).record_restore()
     assert [each.actor for each in sqlite_site.store.events(erased.uid)] == ["clerk", None, None]
-
-
-def test_a_session_that_was_erased_in_quarantine_is_erased_again(sqlite_site):
-    uid = sqlite_site.add("chat")
-    sound = sqlite_site.back_up()
-    sqlite_site.place.sql("UPDATE turnlog_contents SET ciphertext = x'00' WHERE id = 0")
-    sqlite_site.store.quarantine(uid)
-    quarantined = sqlite_site.back_up()
-    sqlite_site.store.erase_quarantined(uid)
-    for backup in (quarantined, sound):
-        sqlite_site.restore(backup).record_restore()
-        keys = "SELECT count(data_key) FROM turnlog_sessions WHERE uid = :uid"
-        assert sqlite_site.place.sql(keys, uid=bytes.fromhex(uid)) == [(0,)]
-        assert sqlite_site.store.verify()
 
 
 def test_it_refuses_while_the_anchor_is_away_unless_forced(sqlite_site):

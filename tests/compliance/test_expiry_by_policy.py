@@ -6,6 +6,7 @@ import pytest
 
 from support import said
 from support.clocks import Clocks
+from support.sites import Site
 from turnlog import HoldError
 from turnlog.compliance import policy
 from turnlog.format import paging
@@ -282,3 +283,45 @@ def test_upkeep_expires_and_status_says_when_it_has_not(store, clocks):
     clocks.wait(days=32)
     assert is_late()
     assert (store.upkeep().expired, store.sessions(), is_late()) == (1, [], False)
+
+
+@pytest.mark.parametrize("trouble", ["away", "altered"])
+def test_nothing_expires_while_the_anchor_cannot_show_a_lost_hold(
+    sqlite_place, tmp_path, clocks, trouble
+):
+    site = Site(sqlite_place, tmp_path / "anchor")
+    site.open(upkeep=False).set_policy(expire_after=MONTH, force=True)
+    write(site.store, "held", "idle")
+    backup = site.back_up()
+    site.store.hold("held")
+    site.restore(backup, upkeep=False).close()
+    clocks.wait(days=31)
+    newest, data = max(site.files().items())
+    if trouble == "away":
+        newest.parent.rename(tmp_path / "away")
+    else:
+        newest.write_bytes(b"")
+    assert (site.open(upkeep=False).upkeep().expired, len(site.store.sessions())) == (0, 2)
+    if trouble == "away":
+        (tmp_path / "away").rename(newest.parent)
+    newest.write_bytes(data)
+    site.open(upkeep=False).record_restore()
+    assert expired(site.store) == ["idle"]
+
+
+@pytest.mark.parametrize("in_the_backup", [10 * DAY, MONTH])
+@pytest.mark.parametrize("between", [YEARS, None])
+def test_a_change_that_was_still_waiting_waits_after_a_restore(
+    sqlite_place, tmp_path, clocks, in_the_backup, between
+):
+    site = Site(sqlite_place, tmp_path / "anchor")
+    site.open(upkeep=False).set_policy(expire_after=in_the_backup, force=True)
+    write(site.store, "chat")
+    backup = site.back_up()
+    site.store.set_policy(expire_after=between, force=True)
+    clocks.wait(days=35)
+    site.store.set_policy(expire_after=20 * DAY, force=True)
+    site.restore(backup, upkeep=False).record_restore()
+    assert (site.store.policy().until_then, expired(site.store)) == (between, [])
+    clocks.wait(hours=25)
+    assert expired(site.store) == ["chat"]

@@ -197,6 +197,19 @@ def test_sessions_that_have_a_subject_or_exist_already_go_on(store):
     assert (old.count(), len(store.sessions(subject="ann"))) == (2, 4)
 
 
+def test_an_empty_subject_counts_as_none(store):
+    for name, subject in (("blank", ""), ("named", "ann")):
+        store.session(name, subject=subject).sync.add_items(said("a"))
+    store.set_policy(require_subject=True)
+    with pytest.raises(SubjectError, match="an empty one is none"):
+        store.session("named").sync.describe(subject="")
+    assert [each.session_id for each in store.sessions(subject="ann")] == ["named"]
+    store.session("blank").sync.describe(metadata={"title": "It exists already."})
+    assert store.status().without_subject == 1
+    store.session("blank").sync.describe(subject="bob")
+    assert store.status().without_subject == 0
+
+
 def test_each_tenant_has_its_own_policy(tmp_path):
     with Tenants(tmp_path / "tenants", key="11" * 32) as tenants:
         tenants.create("strict").set_policy(masks=["cards"])

@@ -32,6 +32,7 @@ from turnlog.api.telemetry import all_observed, measured
 from turnlog.compliance import erase, guards, policy
 from turnlog.compliance.guards import Act
 from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
+from turnlog.compliance.in_quarantine import erase_quarantined
 from turnlog.compliance.keeping import KeepActors, Keeper
 from turnlog.compliance.redact_store import redact_store
 from turnlog.compliance.restore import RestoreOptions, record_restore
@@ -595,7 +596,7 @@ class Store:
     ) -> Erasure:
         """Destroys the key and ciphertexts of a quarantined session."""
         act = Act("erase_quarantined", self._terms(actor, reason), dry_run)
-        return erase.erase_quarantined(self._open(), act, arguments.uid(uid), force=force)
+        return erase_quarantined(self._open(), act, arguments.uid(uid), force=force)
 
     def reopen(
         self, session_id: str | int, *, actor: str | None = None, reason: str | None = None

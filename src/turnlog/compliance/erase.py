@@ -22,7 +22,6 @@ from turnlog.format import paging, times
 from turnlog.format.events import ADMIN_UID
 from turnlog.format.head import Head
 from turnlog.format.kept_actors import KeptActors
-from turnlog.format.kinds import THE_SUBJECT
 from turnlog.indexes import registry
 from turnlog.indexes.index import Loss
 from turnlog.log import contents
@@ -30,21 +29,16 @@ from turnlog.log.admin import lasting_actor, record_act
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.forks import descendants, forks_of, live_forks, parent
-from turnlog.log.holds import SUBJECT, lookup_of
 from turnlog.log.log import Log
 from turnlog.log.open import (
     WrongSubjectError,
     erased_subject_lookup,
-    open_admin_log,
     open_by_id,
     open_by_uid,
     read_by_uid,
 )
 from turnlog.log.scan import Selection, scan
-from turnlog.proof.quarantine import record_state, under_quarantine_locks
-from turnlog.proof.replay import Replay, Scope
 from turnlog.proof.seal import covering, seal_destruction
-from turnlog.proof.session_rows import StoredRows
 from turnlog.results import Erased, Erasure, Kept, Progress
 from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.database import Job
@@ -93,7 +87,7 @@ def erase(backend: Backend, ref: SessionRef, act: Act, keeper: Keeper, *, forks:
         note_refusal(backend, act, error.uid, "subject", ref.subject)
         raise
     uid = bytes.fromhex(erased[0].uid) if erased else uid
-    done = [_result(backend, erased, [], act, _sealed(backend, erased, act))]
+    done = [erasure_of(backend, erased, [], act, _sealed(backend, erased, act))]
     family = {uid}
     while forks and uid:  # A fork can be forked again until it is erased itself.
         found = backend.database.read(lambda tx: descendants(backend, tx, [uid]))
@@ -215,59 +209,6 @@ def erase_by_uid(backend: Backend, act: Act, uid: bytes, keep_actors: Sequence[s
     _run_locked(backend, act, keeper, [_Candidate(uid, lookup)], job)
 
 
-def erase_quarantined(backend: Backend, act: Act, uid: bytes, *, force: bool) -> Erasure:
-    """Erases a quarantined session. Its log takes no more events, so the admin log records it."""
-
-    def job(transaction: Transaction) -> None:
-        acts = open_admin_log(backend, transaction).events(kinds=["quarantine"])
-        since = [event.header.time for event in acts if event.header.target == uid]
-        if not since:
-            raise ValueError("No quarantined session has this uid.")
-        guard = DestructionGuard(backend, transaction, act)
-        details = {"erased": True, "force": force, **guard.check_age(uid, since[0])}
-        keyring = backend.keyrings.stored(transaction)
-        replay = Replay(Scope(keyring.store_id, keyring), StoredRows(transaction, uid))
-        replay.run(lambda step: None)
-        _, filed_subject, filed_origin, _ = replay.session_row or (None,) * 4
-        subject, origin = replay.description().get("subject"), replay.first and replay.first.origin
-        keyed = {
-            lookup_of(keyring, SUBJECT, said["subject"]) for _, said in guard.holds.on_subjects
-        }
-        is_covered = keyed & {filed_subject, keyring.subject_lookup(subject)}
-        guard.check_none_is_missing()
-        if is_covered or guard.holds.inherited(origin or filed_origin or b""):
-            raise RefusedError(
-                "A legal hold on its subject, or on the session that it was forked from, covers "
-                "it. Nothing was destroyed; release that first."
-            )
-        held = replay.head.counts.get("hold", 0) > replay.head.counts.get("release", 0)
-        if (held or not replay.whole) and not force:
-            raise RefusedError(
-                "Its log shows a legal hold, or is too damaged to show that there is none. "
-                "If no hold applies, pass force=True."
-            )
-        if subject is not None:
-            details["subject_mark"] = erased_subject_lookup(keyring, uid, subject)
-        if not act.dry_run:
-            contents.destroy_all(transaction, uid)
-            terms = act.terms
-            if subject is not None and terms.actor == subject:
-                terms = replace(terms, actor=THE_SUBJECT)
-            for event, said in guard.holds.on_forks:  # Nothing else could lift these.
-                if event.header.target == uid:
-                    lifted = {"name": said["name"]}
-                    record_act(backend, transaction, terms, "release_forks", lifted, target=uid)
-            record_state(backend, transaction, terms, uid, details)
-
-    try:
-        under_quarantine_locks(backend, uid, job)
-    except RefusedError as error:
-        note_refusal(backend, act, uid, error.cause)
-        raise
-    checkpoint = None if act.dry_run else seal_destruction(backend, [ADMIN_UID])
-    return _result(backend, [Erased(uid=uid.hex(), session_id=None)], [], act, checkpoint)
-
-
 def _erase_all(
     backend: Backend,
     act: Act,
@@ -324,7 +265,7 @@ def _erase_all(
             progress(len(outcomes), None)
     erased = [each for each in outcomes if isinstance(each, Erased)]
     kept = [each for each in outcomes if isinstance(each, Kept)]
-    return _result(backend, erased, kept, act, covering(checkpoints))
+    return erasure_of(backend, erased, kept, act, covering(checkpoints))
 
 
 def _run_locked(
@@ -380,12 +321,13 @@ def together(backend: Backend, parts: Sequence[Erasure], act: Act) -> Erasure:
     erased = [each for part in parts for each in part.erased]
     kept = [each for part in parts for each in part.kept]
     checkpoints = [part.checkpoint for part in parts if part.erased]
-    return _result(backend, erased, kept, act, covering(checkpoints))
+    return erasure_of(backend, erased, kept, act, covering(checkpoints))
 
 
-def _result(
+def erasure_of(
     backend: Backend, erased: list[Erased], kept: list[Kept], act: Act, checkpoint: str | None
 ) -> Erasure:
+    """Returns the result of an erasure, with the forks that outlast it."""
     uids = [bytes.fromhex(each.uid) for each in erased]
     forks = backend.database.read(lambda transaction: forks_of(backend, transaction, uids))
     return Erasure(

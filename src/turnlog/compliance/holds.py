@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnlog.errors import ConflictError, TamperError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
@@ -51,19 +53,24 @@ def set_hold(
 def lift_or_place(
     log: Log, terms: Terms, name: str, *, held: bool, forks: bool, own: bool = True
 ) -> None:
-    """Changes the hold on a session's forks, its `own` hold, or both, unless that is done.
-
-    A hold on forks goes into the admin log, where a fork's guard can find it.
-    """
-    backend, transaction = log.backend, log.transaction
+    """Changes the hold on a session's forks, its `own` hold, or both, unless that is done."""
     check_not_cut(log, log.uid)
-    on_forks = going_by(log.keyring, name, Holds(backend, transaction).on_forks_of(log.uid))
-    for each in _to_change(name, on_forks, held) if forks else ():
-        kind = "hold_forks" if held else "release_forks"
-        said = {"name": each, "actor": lasting_actor(log, terms.actor), "reason": terms.reason}
-        record_about(open_admin_log(backend, transaction), log.uid, kind, said)
+    if forks:
+        lasting = replace(terms, actor=lasting_actor(log, terms.actor))
+        lift_or_place_on_forks(log.backend, lasting, log.uid, name, held, log.transaction)
     for each in _to_change(name, own_holds_named(log, name), held) if own else ():
         record(log, terms, Draft("hold" if held else "release", details={"name": each}))
+
+
+def lift_or_place_on_forks(
+    backend: Backend, terms: Terms, uid: bytes, name: str, held: bool, transaction: Transaction
+) -> None:
+    """Changes a hold on forks. It goes into the admin log, where a fork's guard can find it."""
+    names = Holds(backend, transaction).on_forks_of(uid)
+    for each in _to_change(name, going_by(backend.keyrings.latest, name, names), held):
+        kind = "hold_forks" if held else "release_forks"
+        said = {"name": each, "actor": terms.actor, "reason": terms.reason}
+        record_about(open_admin_log(backend, transaction), uid, kind, said)
 
 
 def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *, held: bool) -> str:

@@ -146,7 +146,13 @@ def repeat_policy(backend: Backend, terms: Terms, details: dict[str, Any]) -> No
     fields = {name: getattr(rules, name) for name in ("masks", "require_subject", "expire_after")}
 
     def job(transaction: Transaction) -> None:
-        new = _changed(backend, transaction, stored_rules(backend, transaction), fields)
+        old = stored_rules(backend, transaction)
+        new, now = _changed(backend, transaction, old, fields), _clock(backend, transaction, old)
+        if rules.expire_after is not None and rules.delay_from > now.ago(DELAY):
+            # It was still waiting, and the backup may lack the age that held meanwhile.
+            ages = [rules.until_then, _in_effect(new, now)]
+            longest = None if None in ages else max(filter(None, ages))
+            new = new._replace(delay_from=max(new.delay_from, rules.delay_from), until_then=longest)
         _record(backend, transaction, terms, new)
 
     backend.database.write([backend.admin.lookup], job)
@@ -218,12 +224,8 @@ def expire_due(backend: Backend, limit: int | None = None) -> Erasure | None:
     tells it that a hold was lifted, so fill that first.
     """
     database = backend.database
-    # While the anchor is away, nothing shows that a restore has not dropped a hold.
-    if (
-        backend.anchor.is_behind
-        or backend.anchor.is_late
-        or (latest := _cutoff_now(backend)) is None
-    ):
+    # While the anchor is away or altered, nothing shows that a restore has not dropped a hold.
+    if backend.anchor.may_know_more or (latest := _cutoff_now(backend)) is None:
         return None
     stored, lifted = database.read(partial(_last_sweep, backend))
     sweep, now = stored, times.now()

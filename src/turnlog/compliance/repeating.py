@@ -9,7 +9,8 @@ from functools import partial
 
 from turnlog.compliance import erase
 from turnlog.compliance.guards import REPEATING, Act, set_retention
-from turnlog.compliance.holds import lift_or_place, lift_or_place_on_subject
+from turnlog.compliance.holds import lift_or_place, lift_or_place_on_forks, lift_or_place_on_subject
+from turnlog.compliance.in_quarantine import empty_quarantined, erase_quarantined, hold_quarantined
 from turnlog.compliance.policy import repeat_policy
 from turnlog.compliance.redact import redact_session
 from turnlog.compliance.redact_store import empty_acts, forget_subject
@@ -35,9 +36,9 @@ def repeat(backend: Backend, terms: Terms, act: LedgerAct) -> None:
     """Does what the act did. It raises RefusedError if a hold forbids that now."""
     try:
         _BY_KIND[act.kind](backend, terms, act)
-    except QuarantinedError as error:  # Such a session takes no event, and nothing reads it.
-        if act.kind == "erase" and error.has_key:
-            erase.erase_quarantined(backend, Act(REPEATING, terms, False), act.uid, force=True)
+    except QuarantinedError as error:
+        if error.has_key:
+            _in_quarantine(backend, terms, act)
 
 
 def lift_unnamed(backend: Backend, terms: Terms, acts: Sequence[LedgerAct]) -> None:
@@ -50,6 +51,21 @@ def lift_unnamed(backend: Backend, terms: Terms, acts: Sequence[LedgerAct]) -> N
                 lift_or_place_on_subject(backend, terms, *names, False, transaction)
 
     if unnamed := {each.hash for act in acts if act.unnames for each in act.contents}:
+        backend.database.write([backend.admin.lookup], job)
+
+
+def _in_quarantine(backend: Backend, terms: Terms, act: LedgerAct) -> None:
+    """Repeats an act on a quarantined session. Its id is free already, and no run resumes in it."""
+    repeating = Act(REPEATING, terms, False)
+    if act.kind == "erase":
+        erase_quarantined(backend, repeating, act.uid, force=True)
+    elif act.kind == "redact":
+        empty_quarantined(backend, repeating, act.uid, act.ids)
+    elif act.kind == "hold":
+        hold_quarantined(backend, terms, act.uid)
+    elif act.kind in ("hold_forks", "release_forks") and act.name:
+        change = act.uid, _name(backend, act), act.kind == "hold_forks"
+        job = partial(lift_or_place_on_forks, backend, terms, *change)
         backend.database.write([backend.admin.lookup], job)
 
 
@@ -67,8 +83,7 @@ def _redact(backend: Backend, terms: Terms, act: LedgerAct) -> None:
         events = admin.events_at([-each for each in ids if -each <= admin.head.version])
         return {details["subject"] for details in opened(admin, events) if "subject" in details}
 
-    ids = [each for origin in act.contents for each in origin.ids]
-    repeating = Act(REPEATING, terms, False)
+    ids, repeating = act.ids, Act(REPEATING, terms, False)
     if act.uid != ADMIN_UID:
         if session_id := read_by_uid(backend, act.uid, Log.description).get("session_id"):
             search = ListedSearch(REPLACEMENT, SearchScope(set(ids)))

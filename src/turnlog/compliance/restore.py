@@ -19,7 +19,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.forks import forks_of
 from turnlog.log.log import Log
 from turnlog.log.missing import NOTHING
-from turnlog.log.open import read_by_uid
+from turnlog.log.open import quarantined_uids, read_by_uid
 from turnlog.log.scan import Selection, selected_uids
 from turnlog.proof.anchor.acts import DESTROYING, condensed
 from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
@@ -64,10 +64,14 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
     acts = _with_each_session(whole, standing.missing)
     spared = [act for act in acts if is_spared(act)]
     acts = condensed([act for act in acts if not is_spared(act)])
+    # Nothing lifts a hold in the log of a quarantined session. `erase_quarantined` takes `force`.
+    frozen = backend.database.read(partial(quarantined_uids, whole))
+    stuck = [act for act in acts if act.kind == "release" and act.uid in frozen]
+    acts = [act for act in acts if act not in stuck]
     foreign = {act.hash for act in (*standing.foreign, *standing.declined)}
     told = [
         [_described(whole, act, act.hash in foreign) for act in each]
-        for each in (acts, condensed(spared) + condensed(standing.declined))
+        for each in (acts, condensed(spared) + condensed(standing.declined) + stuck)
     ]
     erased = [act.uid for act in acts if act.kind == "erase"]
     forks = backend.database.read(lambda transaction: forks_of(whole, transaction, erased))
@@ -159,7 +163,7 @@ def _described(backend: Backend, act: LedgerAct, is_foreign: bool) -> Repeated:
         kind=act.kind,
         uid=None if act.uid == ADMIN_UID else act.uid.hex(),
         session_id=session_id,
-        items=sorted(each for origin in act.contents for each in origin.ids),
+        items=sorted(act.ids),
         foreign=is_foreign,
     )
 

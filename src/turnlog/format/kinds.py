@@ -102,6 +102,11 @@ def _refusal(details: dict[str, Any]) -> str:
     return f"{cause} The call was {details['call']}{asker}."
 
 
+def _quarantine_title(details: dict[str, Any]) -> str:
+    done = next((key for key in ("erased", "redacted", "held") if details.get(key)), None)
+    return f"It was {done} in quarantine" if done else "It was quarantined"
+
+
 def _retention(details: dict[str, Any]) -> str:
     age = times.in_words(timedelta(seconds=details["seconds"]))
     lines = [f"The minimum retention is {age}."]
@@ -288,14 +293,13 @@ KINDS = {
     "release_subject": _hold(
         "A legal hold on a person was lifted", of_store=True, names_subject=True
     ),
+    "join_hold": _act("It came under a legal hold on a person", is_internal=True, is_anchored=True),
     "hold_forks": _hold("A legal hold was placed on its forks", "release_forks", of_store=True),
     "release_forks": _hold("A legal hold on its forks was lifted", of_store=True),
     "quarantine": _act(
         "It was quarantined, or erased in quarantine",
-        retitled=lambda details: (
-            "It was erased in quarantine" if details.get("erased") else "It was quarantined"
-        ),
-        structure=("problems", "erased", "force", "passed_retention"),
+        retitled=_quarantine_title,
+        structure=("problems", "erased", "redacted", "held", "force", "passed_retention"),
         hidden=("subject_mark",),
         is_compliance_act=True,
         is_anchored=True,

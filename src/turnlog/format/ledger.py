@@ -25,6 +25,7 @@ class LedgerAct(msgspec.Struct, frozen=True, omit_defaults=True):
     target: str = ""  # the session that an act of the admin log concerns
     name: str = ""  # a hold: the lookup of its name
     subject: str = ""  # a hold on a subject: the subject's lookup
+    sessions: list[str] = []  # and those that it covers, and that a backup may file elsewhere
     frees: bool = False  # an erasure: it freed the id
     kept_actors: list[int] = []  # an erasure: a version by each actor that it kept
     contents: list[Origin] = []  # a redaction: what it changed. A resumption: its pause.
@@ -36,6 +37,11 @@ class LedgerAct(msgspec.Struct, frozen=True, omit_defaults=True):
     def uid(self) -> bytes:
         """The log that the act concerns."""
         return bytes.fromhex(self.target or self.log)
+
+    @property
+    def ids(self) -> list[int]:
+        """The contents that a redaction changed."""
+        return [each for origin in self.contents for each in origin.ids]
 
 
 class LedgerEntry(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 from sqlalchemy import URL
@@ -21,7 +22,7 @@ from turnlog.errors import (
     TamperError,
     what_is_wrong,
 )
-from turnlog.format.events import StoredEvent
+from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.imports import archives, converting, sdk_source
 from turnlog.imports.conversation import Conversation, Notices, SourceRow
 from turnlog.imports.subjects import Subjects
@@ -235,9 +236,15 @@ def _import(
                     raise ConflictError("it has another subject here than the one that you gave")
                 if options.convert:
                     _clear_if_unconverted(log, masked, old, new, options.include_expired)
-                return _write(log, masked, new, options.include_expired)
+                return _write(log, masked, new, options.include_expired, is_held.set)
 
-            return backend.database.write([ref.lookup], write)
+            is_held, locks = Event(), [ref.lookup]
+            if new.subject is not None:  # It may bring a session that is here under a hold.
+                locks.append(backend.admin.lookup)
+            added = backend.database.write(locks, write)
+            if is_held.is_set():
+                backend.anchor.send_act(backend, ADMIN_UID)
+            return added
 
         while True:
             with suppress(MasksChangedError):
@@ -279,7 +286,13 @@ def _clear_if_unconverted(
         record(log, terms, draft)
 
 
-def _write(log: Log, terms: Terms, conversation: Conversation, include_expired: bool) -> int:
+def _write(
+    log: Log,
+    terms: Terms,
+    conversation: Conversation,
+    include_expired: bool,
+    on_held: Callable[[], None],
+) -> int:
     given = {"subject": conversation.subject, "metadata": conversation.metadata or None}
     given, added = {key: value for key, value in given.items() if value is not None}, 0
     for rows in _in_runs(_not_yet_imported(log, conversation, include_expired)):
@@ -295,7 +308,7 @@ def _write(log: Log, terms: Terms, conversation: Conversation, include_expired: 
         log.fresh = {}  # Few of these will be read soon, and all of them may not fit in memory.
     described = log.description() if log.row else {}
     if missing := {key: value for key, value in given.items() if key not in described}:
-        describe(log, terms, Changes(missing, {}, frozenset()))
+        describe(log, terms, Changes(missing, {}, frozenset()), on_held)
     return added
 
 

@@ -224,7 +224,7 @@ def later_time_in(details: dict[str, Any]) -> int:
 
 
 def _obey_policy(log: Log, draft: Draft) -> None:
-    """Masks what its writer has not, and refuses a new session that lacks a required subject."""
+    """Masks what its writer has not, and refuses to leave a session without a required subject."""
     kind = KINDS[draft.kind]
     if kind.of_store or kind.is_compliance_act or kind.hold:
         # A redaction's items are what was stored before, and it may destroy nothing else in them.
@@ -233,6 +233,11 @@ def _obey_policy(log: Log, draft: Draft) -> None:
     _, rules, masking, reading = in_force(log.backend, log.transaction)
     if rules.require_subject and not (log.row or draft.details.get("subject", log.ref.subject)):
         raise _no_subject(draft.kind)
+    is_emptied = draft.kind == "describe" and draft.details.get("subject") == ""
+    if rules.require_subject and is_emptied and log.description().get("subject") != "":
+        raise SubjectError(
+            "The store's policy requires a subject, and an empty one is none. Nothing was recorded."
+        )
     if (mask := masking.named) and draft.masked_with is not masking:
         draft.items = [mask.encoded(item) for item in draft.items]
         draft.details = edited(draft.kind, draft.details, mask.item, mask.data)

@@ -84,6 +84,10 @@ class Anchor(Protocol):
     def is_late(self) -> bool:
         """True if something could not be sent yet."""
 
+    @property
+    def may_know_more(self) -> bool:
+        """True unless the last look showed that the database has every act of the anchor's."""
+
     def keep_up(self, backend: "Backend", *, closing: bool = False) -> None:
         """Compares the database with the anchor, and sends what is due.
 
@@ -97,7 +101,7 @@ class Anchor(Protocol):
 class NoAnchor:
     """Stands for the anchor of a store that is only being made or filled."""
 
-    is_behind = is_late = False
+    is_behind = is_late = may_know_more = False
 
     def keep_up(self, backend: "Backend", *, closing: bool = False) -> None:
         pass

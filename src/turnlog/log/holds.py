@@ -77,6 +77,8 @@ class Holds:
             return []
         lookup = lookup_of(self._keyring, SUBJECT, subject)
         names = {subject, *self._subjects_standing_in.get(lookup, ())}
+        if _STAND_IN.fullmatch(subject):
+            names.update(e for e in held if lookup_of(self._keyring, SUBJECT, e) == lookup)
         return [placed for each in sorted(names) for placed in held.get(each, {}).values()]
 
     def on_forks_of(self, uid: bytes) -> dict[str, Placed]:

@@ -1,6 +1,6 @@
 """Reads and changes what describes a session: its subject and its metadata."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from turnlog import arguments
 from turnlog.errors import HoldError, SubjectError
 from turnlog.format import items, paging, times
 from turnlog.items.masks import Mask
+from turnlog.log.admin import record_act
 from turnlog.log.append import Draft, Terms, file_under_subject, record
 from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.forks import parent
@@ -64,7 +65,12 @@ def masked_changes(backend: Backend, ref: SessionRef, changes: Changes, masks: M
     return changes._replace(replaced=replaced, updated=mask(changes.updated))
 
 
-def describe(log: Log, terms: Terms, changes: Changes) -> int:
+def describe(log: Log, terms: Terms, changes: Changes, on_held: Callable[[], None]) -> int:
+    """Records the changes. For a new subject, the caller also holds the admin log's lock.
+
+    `on_held` is called after the commit, if the new subject has brought the session under a hold.
+    """
+
     def plan() -> Draft | None:
         before = {"metadata": {}, **(log.description() if log.row else {})}
         after = {**before, **changes.replaced}
@@ -75,18 +81,23 @@ def describe(log: Log, terms: Terms, changes: Changes) -> int:
         # What an earlier release stored past the limit may stay, and shrink.
         check_metadata(after["metadata"], or_as_large_as=before["metadata"])
         if log.row and "subject" in changes.replaced:
-            old = before.get("subject")
-            if old not in (None, after["subject"]) and Holds(
-                log.backend, log.transaction
-            ).of_subject(old):
-                raise HoldError(
-                    "The session's subject is under a legal hold, so it cannot be changed. "
-                    "Nothing was recorded."
-                )
-            file_under_subject(log, after["subject"])
+            _change_subject(log, before.get("subject"), after["subject"], on_held)
         return Draft("describe", details=after, header={"describes": True})
 
     return version_after(log, record(log, terms, plan))
+
+
+def _change_subject(log: Log, old: str | None, new: str, on_held: Callable[[], None]) -> None:
+    holds = Holds(log.backend, log.transaction)
+    if old != new and holds.of_subject(old):
+        raise HoldError(
+            "The session's subject is under a legal hold, so it cannot be changed. "
+            "Nothing was recorded."
+        )
+    if old != new and holds.of_subject(new):  # A restore that loses the subject keeps the hold.
+        record_act(log.backend, log.transaction, Terms(), "join_hold", target=log.uid)
+        log.transaction.after_commit.append(on_held)
+    file_under_subject(log, new)
 
 
 def check_metadata(metadata: object, or_as_large_as: object = None) -> None:

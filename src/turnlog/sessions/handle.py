@@ -12,12 +12,14 @@ from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from functools import cache, partial
+from threading import Event
 from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from turnlog import arguments
 from turnlog.errors import InvalidItemError, UnavailableError
 from turnlog.format import times
+from turnlog.format.events import ADMIN_UID
 from turnlog.format.items import decode, decode_items, encode, encode_each
 from turnlog.items.masks import Mask
 from turnlog.log.access import Reading, record_read, record_refusal
@@ -324,8 +326,8 @@ class SessionHandle:
 
     async def describe(self, wanted: describe.Changes, terms: Terms) -> int:
         """Changes the subject or the metadata."""
-        # A new subject could take the session out of a hold, which is in the admin log.
-        held = [self.backend.admin.lookup] if "subject" in wanted.replaced else []
+        # A new subject could take the session into or out of a hold, which is in the admin log.
+        locks = [self.backend.admin.lookup] if "subject" in wanted.replaced else []
 
         async def attempt(masking: Masking) -> int:
             new, masked = wanted, terms.under(masking)
@@ -334,9 +336,14 @@ class SessionHandle:
                     describe.masked_changes, self.backend, self.ref, wanted, masking.mask
                 )
                 new = await self.waiter.call(work)
-            return await self.write(lambda log: describe.describe(log, masked, new), *held)
+            job = partial(describe.describe, terms=masked, changes=new, on_held=is_held.set)
+            return await self.write(job, *locks)
 
-        return await self.under_masks(attempt)
+        is_held = Event()
+        version = await self.under_masks(attempt)
+        if is_held.is_set():
+            await self.waiter.call(partial(self.backend.anchor.send_act, self.backend, ADMIN_UID))
+        return version
 
     # Saved states. A job runs on one of the store's threads, and may run more than once.
 

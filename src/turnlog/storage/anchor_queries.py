@@ -6,8 +6,8 @@ from sqlalchemy import Select, and_, literal_column, select
 
 from turnlog.format.kinds import where
 from turnlog.storage.queries import first, of_session
-from turnlog.storage.query import Query, given
-from turnlog.storage.schema import events, leaves, sessions
+from turnlog.storage.query import Query, constant, given
+from turnlog.storage.schema import events, is_uncommon, leaves, sessions
 
 
 def _anchored_events() -> Select[*tuple[Any, ...]]:
@@ -27,4 +27,17 @@ def _anchored_events() -> Select[*tuple[Any, ...]]:
 
 
 ANCHORED_EVENTS = Query(_anchored_events)
+# Only these can have had another subject.
+DESCRIBED_OF_SUBJECT = Query(
+    lambda: select(sessions.c.uid).where(
+        sessions.c.subject == given("subject"),
+        select(events.c.version)
+        .where(events.c.uid == sessions.c.uid, events.c.version > constant(1))
+        .where(is_uncommon, events.c.kind == literal_column("'describe'"))
+        .exists(),
+    )
+)
+FILED_UNDER = Query(
+    lambda: select(sessions.c.subject).where(of_session(sessions), sessions.c.data_key.is_not(None))
+)
 HAS_A_KEY = Query(lambda: select(sessions.c.data_key.is_not(None)).where(of_session(sessions)))

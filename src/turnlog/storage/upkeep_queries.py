@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Select, and_, func, select
+from sqlalchemy import Select, and_, func, or_, select
 
 from turnlog.storage.queries import first
 from turnlog.storage.query import Query, as_declared, constant, given
@@ -43,7 +43,7 @@ INDEXED_OF_KIND = Query(
 UNINDEXED_KINDS = Query(_unindexed_kinds)
 WITHOUT_SUBJECT = Query(
     lambda: select(func.count()).where(
-        sessions.c.subject.is_(None),
+        or_(sessions.c.subject.is_(None), sessions.c.subject == given("empty")),
         sessions.c.data_key.is_not(None),
         sessions.c.name.is_not(None),  # A quarantined session has none.
         sessions.c.uid != given("admin"),

@@ -254,7 +254,7 @@ class _Look:
                 for kind in _DESTROYING
             )
             frozen = [each for each in admin.events(kinds=["quarantine"]) if each.version > version]
-            return int(count) + sum(bool(each.get("erased")) for each in admin.details(frozen))
+            return int(count) + sum("erased" in e or "redacted" in e for e in admin.details(frozen))
 
         count = self._figures["unscrubbed"] = self._read(job)
         if not count:
@@ -275,7 +275,8 @@ class _Look:
         )
 
     def _subjects(self) -> None:
-        [(count,)] = self._read(lambda tx: tx.rows(upkeep_queries.WITHOUT_SUBJECT, admin=ADMIN_UID))
+        values = {"admin": ADMIN_UID, "empty": self._backend.keyrings.latest.subject_lookup("")}
+        [(count,)] = self._read(lambda tx: tx.rows(upkeep_queries.WITHOUT_SUBJECT, **values))
         self._figures["without_subject"] = count
         if not count:
             return self._say("subjects", "ok", "Every session has a subject.")

@@ -16,7 +16,7 @@ from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.format.kinds import KINDS
 from turnlog.format.ledger import LedgerAct, Origin
 from turnlog.log.backend import Backend
-from turnlog.log.holds import NAME, SUBJECT, lookup_of
+from turnlog.log.holds import NAME, SUBJECT, Holds, lookup_of
 from turnlog.log.log import Log, authentic_event
 from turnlog.log.missing import Missing, Names
 from turnlog.log.open import open_by_uid
@@ -41,11 +41,14 @@ def sealed_acts(
 
 
 def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
-    """Returns the act that an event is, if it is one. Damage may cost it its details."""
+    """Returns the acts that an event stands for. Damage may cost them their details."""
     header, details = event.header, dict[str, Any]()
     with suppress(TamperError):
         [details] = log.details([event])
     kind, more = header.kind, dict[str, Any]()
+    facts = log.uid.hex(), event.version, event.hash.hex(), header.target.hex()
+    if kind == "join_hold":
+        return [LedgerAct(kind, *facts, **each) for each in _joined_holds(log, header.target)]
     if kind == "quarantine":
         if not details.get("erased"):
             return []
@@ -65,10 +68,29 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
         for key, domain in (("name", NAME), ("subject", SUBJECT)):
             if key in details and (key == "name" or KINDS[kind].names_subject):
                 more[key] = lookup_of(log.keyring, domain, details[key]).hex()
+        if kind == "hold_subject" and "subject" in more:
+            of = bytes.fromhex(more["subject"])
+            rows = log.transaction.rows(anchor_queries.DESCRIBED_OF_SUBJECT, subject=of)
+            more["sessions"] = sorted(uid.hex() for (uid,) in rows)
     elif kind in ("policy", "retention"):
-        more = {"settings": {key: details[key] for key in KINDS[kind].structure if key in details}}
-    facts = kind, log.uid.hex(), event.version, event.hash.hex(), header.target.hex()
-    return [LedgerAct(*facts, **more)]
+        keys = *KINDS[kind].structure, *KINDS[kind].hidden
+        more = {"settings": {key: details[key] for key in keys if key in details}}
+    return [LedgerAct(kind, *facts, **more)]
+
+
+def _joined_holds(admin: Log, uid: bytes) -> list[dict[str, Any]]:
+    """Describes each hold on a session's subject. No session can leave one, so none is missed."""
+    keyring, found = admin.keyring, []
+    with suppress(TamperError):
+        log = open_by_uid(admin.backend, admin.transaction, uid, salvage=True)
+        subject = log.description().get("subject")
+        for _, said in Holds(admin.backend, admin.transaction).on_subject(subject):
+            name, on = (
+                lookup_of(keyring, NAME, said["name"]),
+                lookup_of(keyring, SUBJECT, said["subject"]),
+            )
+            found.append({"name": name.hex(), "subject": on.hex(), "sessions": [uid.hex()]})
+    return found
 
 
 def _origins(log: Log, ids: Sequence[int]) -> list[Origin]:
@@ -99,12 +121,14 @@ def lacking(
         return bool(transaction.rows(queries.HOLDS_EVENT, **of))
 
     spared, found = {each for act in acts for each in act.spared}, []
+    seen = set[tuple[str, str]]()
     # A subject's name is only taken out of holds that have been lifted.
     done = spared | {each.hash for act in acts if act.unnames for each in act.contents}
     for act in acts:
-        if act.hash in done or has_event(act.log, act.version, act.hash):
+        is_done = act.hash in done or (act.hash, act.name) in seen
+        if is_done or has_event(act.log, act.version, act.hash):
             continue
-        done.add(act.hash)
+        seen.add((act.hash, act.name))
         if act.uid != ADMIN_UID:
             rows = transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
             if not rows or not (rows[0][0] or act.kind == "reopen"):
@@ -116,6 +140,24 @@ def lacking(
             act = replace(act, contents=held)
         found.append(act)
     return found
+
+
+def with_joined_holds(acts: Sequence[LedgerAct], transaction: Transaction) -> list[LedgerAct]:
+    """Adds a hold for each session that came under a held subject, which the database has lost."""
+    in_force = defaultdict[tuple[str, str], list[LedgerAct]](list)
+    for act in acts:
+        if act.kind == "release_subject":
+            in_force.pop((act.subject, act.name), None)
+        elif act.sessions:
+            in_force[act.subject, act.name].append(act)
+    return [act for act in acts if act.kind != "join_hold"] + [
+        replace(act, kind="hold", target=uid, subject="", sessions=[])
+        for some in in_force.values()
+        for act in some
+        for uid in act.sessions
+        for (filed,) in transaction.rows(anchor_queries.FILED_UNDER, uid=bytes.fromhex(uid))
+        if filed != bytes.fromhex(act.subject)
+    ]
 
 
 def condensed(acts: Sequence[LedgerAct]) -> list[LedgerAct]:

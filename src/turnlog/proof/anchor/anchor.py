@@ -68,6 +68,11 @@ class StoreAnchor:
     def is_late(self) -> bool:
         return bool(self.failure or (self._sight and self._sight.reading.away))
 
+    @property
+    def may_know_more(self) -> bool:
+        is_altered = bool(self._sight and self._sight.reading.standing.altered)
+        return self.is_behind or self.is_late or is_altered
+
     def keep_up(self, backend: Backend, *, closing: bool = False) -> None:
         try:
             if closing or self._needs_a_look(backend):

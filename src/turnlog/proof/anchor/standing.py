@@ -9,7 +9,7 @@ from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.kinds import KINDS
 from turnlog.format.ledger import LedgerAct, LedgerEntry
 from turnlog.log.backend import Backend
-from turnlog.proof.anchor.acts import lacking
+from turnlog.proof.anchor.acts import lacking, with_joined_holds
 from turnlog.proof.anchor.ledger import Ledger
 from turnlog.proof.tree import Tree
 from turnlog.storage.transaction import Transaction
@@ -89,8 +89,9 @@ def with_acts(
         if not (n in releases or act.settings)
         and not (act.name and any(m > n and lifts(each, act) for m, each in releases.items()))
     ]
+    missing = [*(act for act in missing if act.hash in hashes), *taken]
     return standing._replace(
-        missing=(*(act for act in missing if act.hash in hashes), *taken),
+        missing=tuple(read(partial(with_joined_holds, missing))) if missing else (),
         foreign=tuple(taken),
         declined=tuple(act for n, act in enumerate(others) if n in releases or act.settings),
     )

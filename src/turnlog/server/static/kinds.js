@@ -29,6 +29,7 @@ export const KINDS = new Map([
   ["refusal", {"title": "A request was refused", "ofStore": true}],
   ["hold_subject", {"title": "A legal hold was placed on a person", "ofStore": true}],
   ["release_subject", {"title": "A legal hold on a person was lifted", "ofStore": true}],
+  ["join_hold", {"title": "It came under a legal hold on a person", "ofStore": true}],
   ["hold_forks", {"title": "A legal hold was placed on its forks", "ofStore": true}],
   ["release_forks", {"title": "A legal hold on its forks was lifted", "ofStore": true}],
   ["quarantine", {"title": "It was quarantined, or erased in quarantine", "ofStore": true}],
