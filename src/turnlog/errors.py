@@ -29,7 +29,7 @@ class QuarantinedError(TamperError):
 
 
 class WithheldError(QuarantinedError):
-    """The anchor says that the session was erased or redacted, and the database lacks that.
+    """The anchor has an erasure or a redaction that the database lacks, or cannot rule one out.
 
     It is out of use as a quarantined one is, until the restore is on record.
     """
@@ -40,9 +40,9 @@ class WithheldError(QuarantinedError):
         self.has_key = True
         TamperError.__init__(
             self,
-            f"Session {uid.hex()} is withheld: the store's anchor says that it was erased or "
-            "redacted, and this database lacks that, as after a restore. `turnlog status` says "
-            "more. To repeat what is missing, call record_restore().",
+            f"Session {uid.hex()} is withheld: this database is behind its anchor, as after a "
+            "restore, and the session may since have been erased or redacted. `turnlog status` "
+            "says more. To repeat what is missing, call record_restore().",
         )
 
 

@@ -584,6 +584,7 @@ class Restored(str):
 
     repeated: list[Repeated]
     spared: list[Repeated]  # by `keep`, or as a protection was to go and cannot
+    lost: list[Repeated]  # erasures and holds of sessions that are newer than the backup
     forks: list[str]  # of the sessions that were erased, which still hold what they copied
     dry_run: bool
     detached: bool
@@ -593,13 +594,14 @@ class Restored(str):
         checkpoint: str,
         repeated: Iterable[Repeated] = (),
         spared: Iterable[Repeated] = (),
+        lost: Iterable[Repeated] = (),
         *,
         forks: Iterable[str] = (),
         dry_run: bool = False,
         detached: bool = False,
     ) -> Self:
         result = super().__new__(cls, checkpoint)
-        result.repeated, result.spared = list(repeated), list(spared)
+        result.repeated, result.spared, result.lost = list(repeated), list(spared), list(lost)
         result.forks, result.dry_run, result.detached = list(forks), dry_run, detached
         return result
 

@@ -7,7 +7,7 @@ from support import said
 from support.sites import Site, anchor_findings, anchor_problem, texts
 from turnlog import ConflictError, Store, TamperError, UnavailableError, generate_key
 from turnlog.format import paging
-from turnlog.proof.anchor import anchor, shelves
+from turnlog.proof.anchor import anchor, findings, shelves
 
 KEY = generate_key()
 
@@ -30,7 +30,8 @@ def test_an_act_that_a_crash_kept_from_the_anchor_gets_there_later(site, monkeyp
         site.store.erase("chat")
         site.close()
     assert site.open().verify()
-    monkeypatch.setattr(anchor, "_SECONDS_TO_ARRIVE", 0)
+    assert anchor_findings(site.store)[0][0] == "note"  # It may be on its way.
+    monkeypatch.setattr(findings, "_SECONDS_TO_ARRIVE", 0)
     assert "lacks an erasure" in anchor_problem(site.store)
     site.store.upkeep()
     assert is_well(site.store)

@@ -11,6 +11,7 @@ from support.sites import anchor_problem, texts
 from turnlog import (
     ConflictError,
     ErasedError,
+    FormatError,
     HoldError,
     Runner,
     Store,
@@ -130,6 +131,45 @@ def test_a_session_that_an_import_gave_a_held_subject_stays_held(site, tmp_path)
     site.store.import_from(source, session_id="chat", subject="ann")
     site.restore(backup).record_restore()
     assert site.store.session("chat").sync.info().holds == ["default"]
+
+
+def test_sessions_that_are_newer_than_the_backup_are_listed_and_stay_erased(site, tmp_path):
+    def is_refused(store):
+        with pytest.raises(FormatError, match="it was erased here"):
+            store.import_from(source, session_id="erased")
+        return "erased" not in [each.session_id for each in store.sessions()]
+
+    source = tmp_path / "chat.jsonl"
+    source.write_text(json.dumps(said("hello")[0]))
+    site.add("old")
+    backup = site.back_up()
+    site.store.import_from(source, session_id="erased")
+    [erased], held, _ = site.store.erase("erased").erased, site.add("held"), site.add("released")
+    for name in ("held", "released"):
+        site.store.hold(name)
+    site.store.release("released")
+    store = site.restore(backup)
+    assert is_refused(store)
+    lost = [(each.kind, each.uid) for each in store.record_restore().lost]
+    assert lost == [("erase", erased.uid), ("hold", held)]
+    assert store.admin_events()[-1].details["lost_holds"] == [held]
+    assert is_refused(site.open())
+    site.store.copy_to(tmp_path / "new.db", new_keys=True, key=(key := generate_key()))
+    with Store(tmp_path / "new.db", key=key) as successor:
+        assert is_refused(successor)
+        assert successor.import_from(source, session_id="erased", include_erased=True).items == 1
+
+
+def test_status_notes_that_a_restore_has_undone_a_rotation(sqlite_site):
+    def note(store):
+        return [each.remedy for each in store.status().findings if each.part == "key"]
+
+    sqlite_site.add("chat")
+    backup, keys = sqlite_site.back_up(), [generate_key(), sqlite_site.place.key]
+    sqlite_site.open(key=keys).rotate_key()
+    assert note(sqlite_site.store) == [None]
+    sqlite_site.restore(backup, key=keys).record_restore()
+    assert note(sqlite_site.store) == ["Run `turnlog rotate-key` before you drop an older key."]
 
 
 def test_a_hold_on_a_subject_who_has_no_session_is_released_again(sqlite_site):

@@ -22,6 +22,7 @@ from turnlog.log.past import At, head_at
 from turnlog.log.upgrade import migrate_on_opening
 from turnlog.proof.anchor.anchor import anchor_of
 from turnlog.proof.anchor.findings import findings as anchor_findings
+from turnlog.proof.anchor.shelves import Consulted, checked_location
 from turnlog.proof.witnesses import witnessing
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
@@ -42,6 +43,8 @@ from turnlog.upkeep.status import unreadable
 # The command's options offer these.
 CALLS_THAT_DESTROY = guards.DESTRUCTIVE_CALLS
 WITNESS_WAIT_SECONDS = witnessing.WAIT_SECONDS
+
+_NO_ANCHOR_NOW = "The store now has no anchor, so a restore would undo erasures and holds."
 
 
 class StoreAsFound(Store):
@@ -280,5 +283,25 @@ def check_anchor(store: Store) -> None:
             raise UnavailableError(f"{finding.what} {finding.remedy}")
 
 
-def withholds_sessions(store: Store) -> bool:
-    return store._backend.missing.withholds_any
+def only_consulted(anchor: str | None) -> str | None:
+    """Returns an `anchor=` that is compared with the store, and is not remembered or written to."""
+    return None if (location := checked_location(anchor)) is None else Consulted(location)
+
+
+def what_a_restore_hides(store: Store) -> str | None:
+    """Says how the store's answers are affected, if it is behind its anchor."""
+    missing = store._backend.missing
+    if missing.withholds_any:
+        return "Some sessions are withheld, as this database is behind its anchor."
+    if missing.is_incomplete:
+        return "This is an older copy. It may show what was later erased under another anchor."
+    return None
+
+
+def news_of_the_anchor(store: Store) -> list[str]:
+    """Says what this process has changed about the anchor, or has failed to send to it."""
+    anchor = anchor_of(store._backend)
+    news = [f"The anchor is not up to date. {anchor.failure}"] * bool(anchor.failure)
+    if (location := anchor.went_over_to) is not None:
+        news.append(f"The store's anchor is now {location!r}." if location else _NO_ANCHOR_NOW)
+    return news

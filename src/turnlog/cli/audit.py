@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from turnlog import AuditEvent, ErasureRecord
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command, past_damage
@@ -78,7 +79,7 @@ def erasures(context: Context, subject: str) -> None:
         return output.as_json(result)
     for record in (*result.erased, *result.kept):
         _print_erasure(record)
-    if not result.erased and not result.kept:
+    if not (result.erased or result.kept or serving.what_a_restore_hides(store)):
         output.note("No erasure of this subject's sessions is on record, and no refusal of one.")
 
 

@@ -47,8 +47,8 @@ STORE_OPTIONS = [
     click.option(
         "--anchor",
         metavar="FOLDER|URL",
-        help="The anchor: a folder, an s3:// prefix, or `none`. The store remembers it. "
-        "Default: TURNLOG_ANCHOR.",
+        help="The anchor: a folder, an s3:// prefix, or `none`. A command that writes has the "
+        "store remember it. Default: TURNLOG_ANCHOR.",
     ),
     click.option("--read-only", is_flag=True, help="Change nothing, and so record no read."),
 ]
@@ -99,7 +99,9 @@ class Context:
 
     @property
     def anchor(self) -> str | None:
-        return self._options.get("anchor")
+        """Only a command that writes makes the anchor that it is given the store's."""
+        given: str | None = self._options.get("anchor")
+        return given if self.writes else serving.only_consulted(given)
 
     @property
     def keys(self) -> list[Any] | None:
@@ -155,10 +157,10 @@ class Context:
             self._before_destroying = serving.read_a_copy_until_migrated(store)
         if self._destroys and not self._options["dry_run"]:
             serving.count_previews_as_attempts(store)
-        click.get_current_context().call_on_close(partial(self._say_if_unrecorded, store))
+        click.get_current_context().call_on_close(partial(self._say_what_happened, store))
         click.get_current_context().with_resource(store)
-        if serving.withholds_sessions(store):
-            output.note("Some sessions are withheld, as this database is behind its anchor.")
+        if hidden := serving.what_a_restore_hides(store):
+            output.note(hidden)
         if about and not serving.has_sessions(store, about):
             output.note(
                 f"No session has the subject {about!r}. Check its spelling, capitals and spaces. "
@@ -193,7 +195,9 @@ class Context:
         opening = partial(serving.StoreAsFound, self.database, **options)
         return [(name, partial(opening, tenant=name)) for name in names]
 
-    def _say_if_unrecorded(self, store: Store) -> None:
+    def _say_what_happened(self, store: Store) -> None:
+        for news in serving.news_of_the_anchor(store) if self.writes else ():
+            output.note(in_command_terms(news))
         if serving.has_unrecorded_reads(store) or (self._reads and self.read_only):
             output.note("The store is read-only, so nothing was recorded of this read.")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from turnlog import Repeated
+from turnlog.api import serving
 from turnlog.cli import output
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import counted
@@ -24,6 +25,7 @@ _ACTS = {
     "policy": "a change of policy",
     "retention": "a change of the minimum retention",
 }
+_LOST = {"erase": "It had been erased.", "hold": "It was under a legal hold."}
 
 
 @command("record-restore", records=True)
@@ -50,7 +52,8 @@ def record_restore(
     """
     context.writes = not previews
     with checkpoint_file(None if previews else path) as file:
-        result = context.store().record_restore(
+        # A mistyped anchor must not become the store's before it has been checked.
+        result = context.store(anchor=serving.only_consulted(context.anchor)).record_restore(
             keep=keep, detach=detach, force=force, dry_run=previews, **context.who
         )
         verbs = ("Would repeat", "Would spare") if previews else ("Repeated", "Spared")
@@ -58,7 +61,12 @@ def record_restore(
             f"{verb} {_in_words(act)}."
             for verb, acts in zip(verbs, (result.repeated, result.spared), strict=True)
             for act in acts
-        ] or ["The anchor has no act that this database lacks."]
+        ]
+        lines += [
+            f"Session {act.uid} is newer than this database, so it is gone. {_LOST[act.kind]}"
+            for act in result.lost
+        ]
+        lines = lines or ["The anchor has no act to repeat in this database."]
         lines += [
             f"The fork {name} still holds what it copied from one of them." for name in result.forks
         ]

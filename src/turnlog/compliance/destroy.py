@@ -37,7 +37,7 @@ def destroy(backend: Backend, tenant: str, act: Act) -> Destroyed:
         raise UnavailableError(
             f"{sight.reading.away} A restore would bring the tenant back, so nothing was destroyed."
         )
-    holds = backend.missing._replace(withheld=frozenset(), is_destroyed=False)
+    holds = backend.missing._replace(withheld=frozenset(), withholds_all=False)
     whole = backend.missing_only(NOTHING if sight.fence else holds)
     job = partial(_check_and_fence, whole, act)
     try:

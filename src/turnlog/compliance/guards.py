@@ -56,6 +56,11 @@ class DestructionGuard:
 
     def __init__(self, backend: Backend, transaction: Transaction, act: Act) -> None:
         trusted_tree(backend, transaction)
+        if backend.missing.is_incomplete:
+            raise ConflictError(
+                "The store later went on with another anchor, so nothing here says what is under "
+                "a legal hold. Nothing was destroyed; first call record_restore()."
+            )
         self.holds, self._missing = Holds(backend, transaction), backend.missing
         self._retention, self._act = retention(backend, transaction), act
         if act.call == REPEATING:  # The act passed the retention when it was first made.

@@ -23,7 +23,7 @@ from turnlog.log.open import quarantined_uids, read_by_uid
 from turnlog.log.scan import Selection, selected_uids
 from turnlog.proof.anchor.acts import DESTROYING, condensed
 from turnlog.proof.anchor.anchor import StoreAnchor, anchor_of
-from turnlog.proof.anchor.findings import NAME_ONE
+from turnlog.proof.anchor.findings import NAME_ONE, WENT_ON_ELSEWHERE
 from turnlog.proof.anchor.looking import Reading, Sight
 from turnlog.proof.anchor.setting import store_setting
 from turnlog.proof.anchor.shelves import AnchorAwayError
@@ -34,6 +34,10 @@ from turnlog.storage import fence, locks, queries
 from turnlog.storage.transaction import Transaction
 
 _REASON = "Repeated after a restore."
+_WHAT_IS_MISSING = (
+    "which erasures and holds this database lacks. Nothing was changed. To go on without them, "
+    "pass force=True."
+)
 
 
 class RestoreOptions(NamedTuple):
@@ -71,7 +75,7 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
     foreign = {act.hash for act in (*standing.foreign, *standing.declined)}
     told = [
         [_described(whole, act, act.hash in foreign) for act in each]
-        for each in (acts, condensed(spared) + condensed(standing.declined) + stuck)
+        for each in (acts, condensed(spared) + condensed(standing.declined) + stuck, standing.lost)
     ]
     erased = [act.uid for act in acts if act.kind == "erase"]
     forks = backend.database.read(lambda transaction: forks_of(whole, transaction, erased))
@@ -83,7 +87,7 @@ def record_restore(backend: Backend, terms: Terms, options: RestoreOptions) -> R
     if target.away:
         raise AnchorAwayError(f"{target.away} Nothing was changed. {NAME_ONE}")
 
-    checkpoint = _record(whole, terms, spared, options)
+    checkpoint = _record(whole, terms, spared, standing.lost, options)
     terms = replace(terms, reason=terms.reason or _REASON)
     lift_unnamed(whole, terms, acts)
     for act in acts:
@@ -111,17 +115,17 @@ def _check_anchor(backend: Backend, sight: Sight, options: RestoreOptions) -> No
         )
     if options.force:
         return
-    unknown = (
-        "So nothing says which erasures and holds this database lacks, and nothing was changed. To "
-        "go on without them, pass force=True."
-    )
+    unknown = f"So nothing says {_WHAT_IS_MISSING}"
     if away:
         raise UnavailableError(f"{away} {unknown}")
     if standing.altered:
         raise TamperError(f"{standing.altered} {unknown}")
     if standing.was_replaced:
+        raise ConflictError(f"{WENT_ON_ELSEWHERE} Nothing else says {_WHAT_IS_MISSING}")
+    if anchor_of(backend).lookout.is_untried(sight) and not options.detach:
         raise ConflictError(
-            f"The store went on with another anchor, which was not named. {unknown}"
+            f"The anchor {sight.reading.setting.location!r} has no entry of this store, so check "
+            f"its name. If the store never had an anchor, nothing says {_WHAT_IS_MISSING}"
         )
 
 
@@ -172,6 +176,7 @@ def _record(
     backend: Backend,
     terms: Terms,
     spared: Sequence[LedgerAct],
+    lost: Sequence[LedgerAct],
     options: RestoreOptions,
 ) -> Checkpoint:
     """Records the restore and lifts the fence. Returns the first checkpoint of the new origin."""
@@ -183,12 +188,16 @@ def _record(
             "kept": sorted({act.uid.hex() for act in spared}),
             # The destruction of a whole store is one act, which cannot be spared in part.
             "spared": sorted({act.hash for act in spared if act.log != ADMIN_UID.hex()}),
+            "lost_holds": sorted({act.uid.hex() for act in lost if act.kind == "hold"}),
+            # No row here has these ids, so nothing else would keep an import from reviving them.
+            "erased_ids": [[generation, act.lookup] for act in lost if act.lookup],
             "detached": options.detach,
             "forced": options.force,
         }
         details = {"sealed": before.size} | {key: each for key, each in more.items() if each}
         record_act(backend, transaction, terms, "restore", details)
 
+    generation = backend.keyrings.latest.generation
     backend.checkpoints.forget()
     before = backend.database.read(partial(trusted_tree, backend))
     backend.database.write([backend.admin.lookup, locks.FENCE], job)

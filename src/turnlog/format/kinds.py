@@ -328,8 +328,8 @@ KINDS = {
     "scrub": _act("The database's files were scrubbed"),
     "restore": _act(
         "The store was restored from a backup",
-        structure=("sealed", "kept", "detached", "forced"),
-        hidden=("spared",),
+        structure=("sealed", "kept", "lost_holds", "detached", "forced"),
+        hidden=("spared", "erased_ids"),
         is_anchored=True,
     ),
     "upgrade": _act("The store was upgraded", structure=("from", "to", "named")),

@@ -27,6 +27,7 @@ class LedgerAct(msgspec.Struct, frozen=True, omit_defaults=True):
     subject: str = ""  # a hold on a subject: the subject's lookup
     sessions: list[str] = []  # and those that it covers, and that a backup may file elsewhere
     frees: bool = False  # an erasure: it freed the id
+    lookup: str = ""  # an erasure: that of the session's id
     kept_actors: list[int] = []  # an erasure: a version by each actor that it kept
     contents: list[Origin] = []  # a redaction: what it changed. A resumption: its pause.
     unnames: bool = False  # a redaction: it took a subject's name out of the admin log

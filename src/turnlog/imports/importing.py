@@ -29,7 +29,7 @@ from turnlog.imports.subjects import Subjects
 from turnlog.log.append import Terms, holds_given, record
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log, authentic_event
-from turnlog.log.open import open_by_id, open_by_uid
+from turnlog.log.open import open_admin_log, open_by_id, open_by_uid
 from turnlog.log.policy import Masking
 from turnlog.log.stored_policy import MasksChangedError, check_masks
 from turnlog.results import BadRow, Imported, Progress
@@ -66,15 +66,29 @@ class Options(NamedTuple):
 class _FreedIds:
     """Tells whether an id was once that of a session which was erased, or has expired.
 
-    No index has a freed id, but the first event of its session keeps the id's lookup.
+    No index has a freed id, but the first event of its session keeps the id's lookup. If a restore
+    lost that session, the anchor has the lookup, and then the record of the restore.
     """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._count = 0  # of the sessions that had no id when they were last read
         self._uids: set[bytes] = set()
-        self._lookups: set[bytes] = set()
+        self._lookups = set(backend.missing.erased_ids)
         self._damage: str | None = None
+
+    def read_restores(self, transaction: Transaction) -> None:
+        keyring = self._backend.keyrings.latest
+        try:
+            admin = open_admin_log(self._backend, transaction)
+            for details in admin.details(list(admin.events(kinds=["restore"]))):
+                for generation, lookup in details.get("erased_ids", ()):
+                    self._lookups.add(keyring.renewed_since(generation, bytes.fromhex(lookup)))
+        except TamperError as error:
+            self._damage = (
+                "an erased session that the admin log names, and that log is damaged: "
+                f"{what_is_wrong(error)}. Run `turnlog rebuild`"
+            )
 
     def catch_up(self, transaction: Transaction) -> None:
         """Reads the sessions whose ids were freed since the last call, if there are any."""
@@ -91,8 +105,7 @@ class _FreedIds:
         self.catch_up(transaction)
         if self._damage and lookup not in self._lookups:
             raise TamperError(
-                f"it may be the erased {self._damage}. Quarantine that session, or pass "
-                "--include-erased (include_erased=True)"
+                f"it may be {self._damage}, or pass --include-erased (include_erased=True)"
             )
         return lookup in self._lookups
 
@@ -106,7 +119,10 @@ class _FreedIds:
             except QuarantinedError:
                 pass  # Its damage is on record.
             except TamperError as error:
-                self._damage = f"session {uid.hex()}, which is damaged: {what_is_wrong(error)}"
+                self._damage = (
+                    f"the erased session {uid.hex()}, which is damaged: {what_is_wrong(error)}. "
+                    "Quarantine that session"
+                )
 
 
 def import_from(
@@ -124,6 +140,7 @@ def import_from(
     notices = Notices()
     freed = None if options.include_erased else _FreedIds(backend)
     if freed:
+        backend.database.read(freed.read_restores)
         backend.database.read(freed.catch_up)  # so that little is left to read under a lock
     with ExitStack() as stack:
         stack.callback(notices.log)

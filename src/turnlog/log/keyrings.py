@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from turnlog.errors import TamperError, replaced
+from turnlog.errors import TamperError, WrongKeyError, replaced
 from turnlog.keys.keyring import LONE, Keyring
 from turnlog.keys.providers import AwsKmsKey, KeyProvider
 from turnlog.runtime.calls import NoAnswerYet
@@ -33,6 +33,15 @@ class Keyrings:
         """Asks for the key again. With `as_new`, an alias's former keys do not count."""
         self._check_is_ours(rows)
         self._unlock(rows[0], as_new=as_new)
+
+    def opens_with_the_first(self, row: Row) -> bool:
+        """True if the newest master key is enough for a row that the keys together have opened."""
+        if len(masters := self.masters) > 1:
+            try:
+                Keyring.unlock(row[0], row[1:], masters[:1])
+            except WrongKeyError:
+                return False
+        return True
 
     def stored(self, transaction: Reader) -> Keyring:
         """Returns the keyring as this transaction sees it."""

@@ -25,14 +25,16 @@ class Missing(NamedTuple):
     used_pauses: frozenset[tuple[bytes, int]] = frozenset()  # each a uid and a version
     retention: dict[str, Any] | None = None  # the details of the newest change
     policy: dict[str, Any] | None = None  # likewise
-    is_destroyed: bool = False  # The whole store was, so every session is withheld.
+    erased_ids: frozenset[bytes] = frozenset()  # of sessions that are newer than the database
+    is_incomplete: bool = False  # More was done, in a ledger that the database does not know of.
+    withholds_all: bool = False  # for that reason, or as the whole store was destroyed
 
     @property
     def withholds_any(self) -> bool:
-        return bool(self.withheld or self.is_destroyed)
+        return bool(self.withheld or self.withholds_all)
 
     def withholds(self, uid: bytes) -> bool:
-        return uid in self.withheld or (self.is_destroyed and uid != ADMIN_UID)
+        return uid in self.withheld or (self.withholds_all and uid != ADMIN_UID)
 
 
 NOTHING = Missing()

@@ -128,12 +128,17 @@ class _Look:
 
         def ask() -> None:
             try:
-                self._backend.keyrings.unlock_again(rows, as_new=True)
+                keyrings.unlock_again(rows, as_new=True)
+                is_under_the_first.append(keyrings.opens_with_the_first(rows[0]))
             except Exception as error:  # An application's own provider may raise anything.
                 failures.append(error)
 
         rows = self._read(lambda transaction: transaction.rows(queries.STORE))
-        failures: list[Exception] = []
+        keyrings, failures, is_under_the_first = (
+            self._backend.keyrings,
+            list[Exception](),
+            list[bool](),
+        )
         if not Patience(in_all=_SECONDS_FOR_THE_KEY).run(ask):
             failures.append(UnavailableError("The key service does not answer."))
         if failures:
@@ -141,6 +146,9 @@ class _Look:
         elif rows[0][2] is not None:
             what = "A rotation of the key has begun and has not ended."
             self._say("key", "note", what, "If it was cut off, run `turnlog rotate-key` again.")
+        elif not all(is_under_the_first):
+            what = "The store is still under an older key, or a restore has put it back under one."
+            self._say("key", "note", what, "Run `turnlog rotate-key` before you drop an older key.")
         else:
             self._say("key", "ok", "The key opens the store.")
 

@@ -53,9 +53,12 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
         if not details.get("erased"):
             return []
         kind, more = "erase", {"frees": True}
+        with suppress(TamperError):
+            erased = open_by_uid(log.backend, log.transaction, header.target, salvage=True)
+            more["lookup"] = erased.head.lookup.hex()
     elif kind == "erase":
         kept = [start for start, _, _ in details.get("kept_actors", ())]
-        more = {"frees": header.frees, "kept_actors": kept}
+        more = {"frees": header.frees, "lookup": log.head.lookup.hex(), "kept_actors": kept}
     elif kind == "redact":
         more = {"contents": _origins(log, header.replaced), "unnames": "unnames" in details}
     elif kind == "resume":
@@ -142,6 +145,18 @@ def lacking(
     return found
 
 
+def lost_with_their_sessions(
+    acts: Sequence[LedgerAct], transaction: Transaction
+) -> list[LedgerAct]:
+    """Returns the erasures and the standing holds of sessions that the database has never had."""
+    return [
+        act
+        for act in condensed(acts)
+        if act.kind in ("erase", "hold")
+        and not transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
+    ]
+
+
 def with_joined_holds(acts: Sequence[LedgerAct], transaction: Transaction) -> list[LedgerAct]:
     """Adds a hold for each session that came under a held subject, which the database has lost."""
     in_force = defaultdict[tuple[str, str], list[LedgerAct]](list)
@@ -186,7 +201,7 @@ def condensed(acts: Sequence[LedgerAct]) -> list[LedgerAct]:
     return [*releases.values(), *others.values(), *holds.values()]
 
 
-def effect_of(acts: Sequence[LedgerAct]) -> Missing:
+def effect_of(acts: Sequence[LedgerAct], lost: Sequence[LedgerAct]) -> Missing:
     """Works out what has to be refused and honoured until these acts have been repeated."""
 
     def holds(placing: str) -> dict[bytes, Names]:
@@ -216,5 +231,6 @@ def effect_of(acts: Sequence[LedgerAct]) -> Missing:
         used_pauses=frozenset((act.uid, each.version) for act in resumed for each in act.contents),
         retention=newest.get("retention") or None,
         policy=newest.get("policy") or None,
-        is_destroyed="destroy" in newest,
+        erased_ids=frozenset(bytes.fromhex(act.lookup) for act in lost if act.lookup),
+        withholds_all="destroy" in newest,
     )

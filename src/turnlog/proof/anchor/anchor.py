@@ -36,7 +36,6 @@ logger = logging.getLogger("turnlog")
 
 CHECKPOINT_EVERY = 3600  # seconds
 LOOK_EVERY = 60  # seconds, while nothing is due
-_SECONDS_TO_ARRIVE = 5  # An act that is younger may be on its way from another process.
 _NOTE_EVERY = 16  # entries. Noting each would cost every act one more commit.
 _ATTEMPTS = 50  # Each one that fails was beaten by another process's entry.
 
@@ -47,6 +46,7 @@ class StoreAnchor:
         database = backend.database
         self.here = database.read_as_stored(place_of)
         self.lookout = Lookout(self.here, given, shelves)
+        self.went_over_to: str | None = None  # a location, if this process changed the anchor
         self.failure: str | None = None  # why the last entry could not be added
         self._sight: Sight | None = None
         self._number = 0  # of the newest entry that it has seen
@@ -98,10 +98,10 @@ class StoreAnchor:
         is_sound = not (standing.is_behind or standing.altered or standing.is_damaged)
         return is_live and is_sound and not sight.fence and setting.is_home(self.here)
 
-    def why_late(self, backend: Backend, sight: Sight) -> str | None:
-        """Says what the anchor should have by now and lacks, if anything."""
+    def oldest_unsent(self, backend: Backend, sight: Sight) -> int | None:
+        """Returns the time of the first sealed act that the anchor lacks, if it lacks any."""
 
-        def oldest_unsent(transaction: Transaction) -> int | None:
+        def job(transaction: Transaction) -> int | None:
             size = sight.checkpoint.size if sight.checkpoint else 0
             for act in sealed_acts(backend, transaction, held.until if held else 0, size)[0][:1]:
                 log = open_by_uid(backend, transaction, bytes.fromhex(act.log), salvage=True)
@@ -110,12 +110,7 @@ class StoreAnchor:
             return None
 
         held = sight.reading.standing.held
-        if self.failure:
-            return self.failure
-        since = backend.database.read_isolated(oldest_unsent)
-        if since is not None and abs(times.now() - since) > _SECONDS_TO_ARRIVE * 1_000_000:
-            return "The anchor lacks an erasure, a hold or another act, which a restore would undo."
-        return None
+        return backend.database.read_isolated(job)
 
     # Looking
 
@@ -141,7 +136,11 @@ class StoreAnchor:
             logger.error("The database is behind its anchor. `turnlog status` says what to do.")
         has_gone_on = self._sight and standing.number > self._number
         self._number = self._number if sight.reading.away else standing.number
-        missing, had_missed = effect_of(standing.missing), backend.missing
+        missing, had_missed = effect_of(standing.missing, standing.lost), backend.missing
+        if standing.was_replaced:  # Nothing here says what was done under the other anchor.
+            is_live = not sight.is_standby and sight.is_in_place(self.here)
+            withholds_all = missing.withholds_all or is_live
+            missing = missing._replace(is_incomplete=True, withholds_all=withholds_all)
         backend.missing, self._sight = missing, sight
         if missing != had_missed:
             backend.cache.clear()
@@ -189,7 +188,10 @@ class StoreAnchor:
     def _catch_up(self, backend: Backend, *, closing: bool) -> None:
         for _ in range(_ATTEMPTS):
             sight = self.look(backend)
-            if sight.stored is None and self.lookout.given is not None and not sight.old:
+            is_first = sight.stored is None and self.lookout.given is not None
+            if (is_first or sight.old) and not self.lookout.may_adopt:
+                return
+            if is_first and not sight.old:
                 self._remember_the_first(backend, sight)
             if not self.may_add(backend, sight):
                 return
@@ -282,6 +284,8 @@ class StoreAnchor:
         if backend.database.write([backend.admin.lookup], record):
             seal(backend, only=[ADMIN_UID])
             self.mark_the_end(backend, old)
+            self.went_over_to = new.setting.location
+            logger.warning("The store's anchor is now %r.", new.setting.location or "none")
         self._catch_up(backend, closing=True)
 
     def mark_the_end(self, backend: Backend, old: Reading) -> None:

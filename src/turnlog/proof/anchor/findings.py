@@ -18,9 +18,15 @@ from turnlog.proof.anchor.standing import Standing
 from turnlog.results import Finding, Report, store_problem
 from turnlog.storage.fence import BACKUP
 
+_SECONDS_TO_ARRIVE = 5  # An act that is younger may be on its way from another process.
+
 NAME_ONE = (
     "Name a folder or an s3:// prefix with --anchor, TURNLOG_ANCHOR or anchor=. If there is to be "
     "none, say `--anchor none` or anchor=False."
+)
+WENT_ON_ELSEWHERE = (
+    "The store later went on with another anchor, or with none, or under new keys. If it has "
+    "another anchor, name that one."
 )
 _AFTER_A_RESTORE = (
     "If it was restored or has failed over, run `turnlog record-restore --dry-run` to see what is "
@@ -31,6 +37,8 @@ _FOR_A_COPY = (
     "is no fault. To use it beside the live store, run `turnlog record-restore --detach`. Leave "
     "--detach out only if it is to replace the live store."
 )
+_IF_LATE = "Check that it can be written to, and run `turnlog upkeep`."
+_IF_UNTRIED = "Check the name. To make it the store's anchor, run `turnlog init` with it."
 _WORDS = {
     "erase": "erasure",
     "redact": "redaction",
@@ -89,8 +97,12 @@ def findings(backend: Backend) -> list[Finding]:
     if standing.altered:
         remedy = "Find out who can write there. Then name a new anchor, which upkeep fills."
         return found("problem", standing.altered, remedy)
-    is_in_place = sight.stored and sight.stored.place == anchor.here.name
-    if sight.fence and sight.fence.state == BACKUP and is_in_place:
+    if (
+        sight.fence
+        and sight.fence.state == BACKUP
+        and sight.stored
+        and sight.is_in_place(anchor.here)
+    ):
         what = "A backup has been put in the live store's place, and takes no writes yet."
         return found("problem", what, "Run `turnlog record-restore`.")
     if standing.is_behind:
@@ -104,10 +116,16 @@ def findings(backend: Backend) -> list[Finding]:
             "independent."
         )
         return found("problem", what, remedy)
-    if anchor.may_add(backend, sight, even_if_read_only=True) and (
-        late := anchor.why_late(backend, sight)
-    ):
-        return found("problem", late, "Check that it can be written to, and run `turnlog upkeep`.")
+    if anchor.may_add(backend, sight, even_if_read_only=True):
+        if anchor.failure:
+            return found("problem", anchor.failure, _IF_LATE)
+        if anchor.lookout.is_untried(sight) and sight.checkpoint and sight.checkpoint.size:
+            what = f"The store does not use {setting.location!r}, which has none of its entries."
+            return found("problem", what, _IF_UNTRIED)
+        if (since := anchor.oldest_unsent(backend, sight)) is not None:
+            what = "The anchor lacks an erasure, a hold or another act, which a restore would undo."
+            is_late = abs(times.now() - since) > _SECONDS_TO_ARRIVE * 1_000_000
+            return found("problem" if is_late else "note", what, _IF_LATE)
     what = f"The anchor {setting.location!r} has no checkpoint yet, and no act awaits it."
     if newest := standing.newest:
         time = f"{times.to_datetime(newest.time):%Y-%m-%d %H:%M} UTC"
@@ -115,12 +133,15 @@ def findings(backend: Backend) -> list[Finding]:
             f"The anchor {setting.location!r} has every act, and a checkpoint of "
             f"{newest.signed.size:,} events from {time}."
         )
-    shares = _shares_the_disk(anchor, setting.location)
-    return found("ok", what) + shares * found(
-        "note",
-        "The anchor shares the database's disk, so restoring that disk restores both.",
-        "Name one on another disk or in a bucket, with --anchor or anchor=.",
-    )
+    result = found("ok", what)
+    if sight.wanted is not None:
+        what = f"That is the anchor which the store remembers, and not {sight.wanted or 'none'!r}."
+        result += found("note", what, _IF_UNTRIED)
+    if _shares_the_disk(anchor, setting.location):
+        what = "The anchor shares the database's disk, so restoring that disk restores both."
+        remedy = "Name one on another disk or in a bucket, with --anchor or anchor=."
+        result += found("note", what, remedy)
+    return result
 
 
 def verdict(backend: Backend, *, has_a_checkpoint: bool, reads_all: bool) -> Verdict:
@@ -181,7 +202,7 @@ def _remedy(anchor: StoreAnchor, sight: Sight) -> str:
     setting, standing, _ = sight.reading
     remedy = _AFTER_A_RESTORE if setting.is_home(anchor.here) else _FOR_A_COPY
     if standing.was_replaced:
-        return f"The store later went on with another anchor. Name that one. {remedy}"
+        return f"{WENT_ON_ELSEWHERE} {remedy}"
     return remedy
 
 

@@ -14,7 +14,7 @@ from turnlog.format.ledger import LedgerEntry
 from turnlog.log.backend import Backend
 from turnlog.proof.anchor.ledger import Ledger
 from turnlog.proof.anchor.setting import Setting, folder_beside, in_force, stored_setting
-from turnlog.proof.anchor.shelves import NONE, AnchorAwayError, Shelves
+from turnlog.proof.anchor.shelves import NONE, AnchorAwayError, Consulted, Shelves
 from turnlog.proof.anchor.standing import Read, Standing, compare, with_acts
 from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.storage.fence import MOVED, Fence
@@ -50,6 +50,10 @@ class Sight(NamedTuple):
     def is_closed_to_writes(self, backend: Backend) -> bool:
         return bool(backend.database.read_only or self.fence or self.is_standby)
 
+    def is_in_place(self, here: DatabasePlace) -> bool:
+        """True if the database is where the live store was, or cannot remember where that was."""
+        return self.stored is None or self.stored.place == here.name
+
     def lacks_an_anchor(self, backend: Backend) -> bool:
         """True if the store has no anchor, and nobody has said that it is to have none."""
         return self.reading.setting.location is None and not backend.database.in_memory
@@ -59,7 +63,11 @@ class Lookout:
     """Looks for one open store. It writes nothing."""
 
     def __init__(self, here: DatabasePlace, given: str | None, shelves: Shelves) -> None:
-        self.here, self.given, self._shelves = here, given, shelves
+        self.here, self._shelves = here, shelves
+        self.given, self.may_adopt = (
+            None if given is None else str(given),
+            not isinstance(given, Consulted),
+        )
         self._was_obeyed = False  # Once `given` has been, another process's later change stands.
 
     def look(self, backend: Backend, read: Read) -> Sight:
@@ -126,6 +134,13 @@ class Lookout:
             return sight.reading._replace(setting=setting)
         return self.reading(backend, setting, backend.database.read_in_doubt)
 
+    def is_untried(self, sight: Sight) -> bool:
+        """True if nothing shows that the anchor which was named is this store's, and no slip."""
+        is_new = bool(self.given) and (sight.stored is None or sight.old is not None)
+        return is_new and not any(
+            each.standing.number for each in (sight.reading, sight.old) if each
+        )
+
     def ledger(self, backend: Backend, setting: Setting) -> Ledger:
         shelf = self._shelves.at(str(setting.location))
         return Ledger(shelf, setting.ledger, backend.keyrings.latest)
@@ -147,10 +162,11 @@ class Lookout:
                 return sight._replace(reading=given)
         if self._was_obeyed:
             return sight
-        is_read_only = sight.is_closed_to_writes(backend)
+        is_read_only = sight.is_closed_to_writes(backend) or not self.may_adopt
+        is_enough = old.standing.number and not given.standing.is_behind
         # It may be behind the old one, and nothing would ever say so.
         is_blind = old.away and self.given != NONE
-        if old.standing.is_behind or is_blind or (is_read_only and old.standing.number):
+        if old.standing.is_behind or is_blind or (is_read_only and is_enough):
             return sight._replace(wanted=self.given)
         if not (given.standing.number or given.away or old.setting.is_home(self.here)):
             given = Reading(self._apart(backend, given.setting.owned_by(self.here)))

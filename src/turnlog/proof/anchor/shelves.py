@@ -30,8 +30,14 @@ class Shelf(Protocol):
         """Stores a whole file durably. Returns False, and changes nothing, if the name is taken."""
 
 
+class Consulted(str):
+    """A checked location that a store is compared with, and does not take as its anchor."""
+
+
 def checked_location(given: object) -> str | None:
     """Returns the location that `anchor=` or else TURNLOG_ANCHOR names, or None if neither does."""
+    if isinstance(given, Consulted):
+        return given
     if given is None and not (given := os.environ.get("TURNLOG_ANCHOR", "").strip()):
         return None
     if given is False:

@@ -9,7 +9,7 @@ from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.kinds import KINDS
 from turnlog.format.ledger import LedgerAct, LedgerEntry
 from turnlog.log.backend import Backend
-from turnlog.proof.anchor.acts import lacking, with_joined_holds
+from turnlog.proof.anchor.acts import lacking, lost_with_their_sessions, with_joined_holds
 from turnlog.proof.anchor.ledger import Ledger
 from turnlog.proof.tree import Tree
 from turnlog.storage.transaction import Transaction
@@ -26,6 +26,7 @@ class Standing(NamedTuple):
     missing: tuple[LedgerAct, ...] = ()  # of their acts, those that matter here
     foreign: tuple[LedgerAct, ...] = ()  # those of them that another database made, maybe a copy
     declined: tuple[LedgerAct, ...] = ()  # that database's acts which would take a protection away
+    lost: tuple[LedgerAct, ...] = ()  # its own erasures and holds, of sessions that it never had
     altered: str | None = None  # says which entry could not be read
     is_damaged: bool = False  # The database's tree is, so it extends no checkpoint.
 
@@ -92,6 +93,7 @@ def with_acts(
     missing = [*(act for act in missing if act.hash in hashes), *taken]
     return standing._replace(
         missing=tuple(read(partial(with_joined_holds, missing))) if missing else (),
+        lost=tuple(read(partial(lost_with_their_sessions, ours))) if ours else (),
         foreign=tuple(taken),
         declined=tuple(act for n, act in enumerate(others) if n in releases or act.settings),
     )
