@@ -1,10 +1,13 @@
 """A slip in naming an anchor hides no restore, and only what writes changes the anchor."""
 
+import json
 import shutil
+from datetime import timedelta
 
 import pytest
 
-from support import shell
+from support import ROOT, shell
+from support.clocks import Clocks
 from support.sites import anchor_findings, anchor_problem, texts
 from turnlog import ConflictError, Store, TamperError
 
@@ -99,3 +102,51 @@ def test_such_a_backup_can_be_read_in_another_place_and_destroys_nothing(sqlite_
         assert texts(backup, "chat") == ["words of chat"]
         with pytest.raises(ConflictError, match="nothing here says what is under a legal hold"):
             backup.erase("chat")
+
+
+@pytest.mark.parametrize("line", ["show chat", "init"])
+def test_a_copy_of_the_anchor_does_not_hide_a_restore(site, environment, tmp_path, line):
+    site.add("chat")
+    site.store.seal()
+    site.close()
+    backup, mirror = site.back_up(), shutil.copytree(site.anchor, tmp_path / "mirror")
+    shell.run(f"{line} --anchor {mirror}")
+    site.open(anchor=None).erase("chat")
+    assert (str(mirror) in anchor_findings(site.store)[0][1]) == (line == "init")
+    with pytest.raises(TamperError, match="withheld"):
+        texts(site.restore(backup, anchor=None), "chat")
+
+
+def test_a_backup_of_version_0_2_learns_of_an_anchor_that_a_restore_named(tmp_path, monkeypatch):
+    old, path = ROOT / "tests/formats/2", tmp_path / "store.db"
+    monkeypatch.setenv("TURNLOG_KEY", json.loads((old / "keys.json").read_text())["test_key"])
+    shutil.copy(old / "store.sqlite", path)
+    said = shell.run(f"record-restore --db {path} --force --anchor {tmp_path}/named", 0, "stderr")
+    assert f"The store's anchor is now '{tmp_path}/named'." in said
+    shutil.copy(old / "store.sqlite", path)
+    assert "went on with another anchor" in shell.run(f"record-restore --db {path}", 1)
+
+
+def test_the_source_of_a_move_stays_readable_and_follows_a_named_anchor(sqlite_site, tmp_path):
+    for name in ("erased", "stays"):
+        sqlite_site.add(name)
+    sqlite_site.store.copy_to(tmp_path / "moved.db")
+    with Store(tmp_path / "moved.db", key=sqlite_site.place.key, anchor=tmp_path / "next") as moved:
+        moved.erase("erased")
+    assert texts(sqlite_site.open(anchor=None), "stays") == ["words of stays"]
+    source = sqlite_site.open(anchor=tmp_path / "next")
+    assert [each.session_id for each in source.sessions()] == ["stays"]
+    assert [each.kind for each in source.record_restore().repeated] == ["erase"]
+
+
+def test_status_passes_on_a_backup_from_before_a_change_of_anchor(
+    sqlite_site, tmp_path, monkeypatch
+):
+    clocks = Clocks(monkeypatch)
+    sqlite_site.store.set_policy(expire_after=timedelta(days=30), force=True)
+    sqlite_site.add("chat")
+    sqlite_site.store.copy_to(tmp_path / "backup.db", backup=True)
+    sqlite_site.open(anchor=tmp_path / "next")
+    clocks.wait(days=40)
+    with Store(tmp_path / "backup.db", key=sqlite_site.place.key) as backup:
+        assert [each for each in backup.status().findings if each.level == "problem"] == []

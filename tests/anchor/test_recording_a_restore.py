@@ -122,6 +122,18 @@ def test_a_session_that_came_to_a_held_subject_after_the_backup_stays_held(
     assert store.verify()
 
 
+def test_a_session_that_left_a_released_subject_is_not_held_again(sqlite_site):
+    sqlite_site.add("chat")
+    backup, store = sqlite_site.back_up(), sqlite_site.store
+    store.hold_subject("ann")
+    store.session("chat").sync.describe(subject="ann")
+    store.release_subject("ann")
+    store.session("chat").sync.describe(subject="bob")
+    store.erase_subject("ann")
+    sqlite_site.restore(backup).record_restore()
+    assert [*sqlite_site.store.holds()] == []
+
+
 def test_a_session_that_an_import_gave_a_held_subject_stays_held(site, tmp_path):
     source = tmp_path / "chat.jsonl"
     source.write_text(json.dumps(said("hello")[0]))

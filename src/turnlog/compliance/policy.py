@@ -273,7 +273,8 @@ def overdue(backend: Backend) -> int:
         latest = min(latest, then - _longest_retention_since(admin, then))
         return latest, _last_sweep(backend, transaction)[0].farthest, _Released(admin, then)
 
-    if (found := backend.database.read(look)) is None:
+    # Where the holds are not known, neither is what they keep.
+    if backend.missing.is_incomplete or (found := backend.database.read(look)) is None:
         return 0
     latest, farthest, released = found
     old, new = (

@@ -215,9 +215,12 @@ def _take_anchor(
     setting = replace(sent.setting, number=sent.standing.number)
     store = partial(store_setting, backend.keyrings.latest, setting=setting)
     backend.database.write([backend.admin.lookup], store)
-    is_left = old.standing.number and old.setting.location != setting.location
-    if is_left and not (options.detach or sight.fence):
-        anchor.mark_the_end(backend, old)
+    # A backup from before an upgrade looks in the default anchor, even if that has no entry yet.
+    is_left = (old.standing.number or sight.old) and old.setting.location != setting.location
+    if is_left and not options.detach:
+        anchor.went_over_to = setting.location
+        if not sight.fence:
+            anchor.mark_the_end(backend, old)
     anchor.look(backend)
 
 

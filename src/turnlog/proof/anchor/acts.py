@@ -123,12 +123,15 @@ def lacking(
         of = {"uid": bytes.fromhex(uid), "version": version, "mac": mac}
         return bool(transaction.rows(queries.HOLDS_EVENT, **of))
 
-    spared, found = {each for act in acts for each in act.spared}, []
+    spared, found = {each for act in acts for each in act.spared}, list[LedgerAct]()
     seen = set[tuple[str, str]]()
     # A subject's name is only taken out of holds that have been lifted.
     done = spared | {each.hash for act in acts if act.unnames for each in act.contents}
     for act in acts:
         is_done = act.hash in done or (act.hash, act.name) in seen
+        if act.hash in done and act.kind == "release_subject":  # What had joined its hold goes too.
+            joined = "join_hold", act.subject, act.name
+            found = [each for each in found if (each.kind, each.subject, each.name) != joined]
         if is_done or has_event(act.log, act.version, act.hash):
             continue
         seen.add((act.hash, act.name))

@@ -138,7 +138,7 @@ class StoreAnchor:
         self._number = self._number if sight.reading.away else standing.number
         missing, had_missed = effect_of(standing.missing, standing.lost), backend.missing
         if standing.was_replaced:  # Nothing here says what was done under the other anchor.
-            is_live = not sight.is_standby and sight.is_in_place(self.here)
+            is_live = not (sight.is_standby or sight.has_moved) and sight.is_in_place(self.here)
             withholds_all = missing.withholds_all or is_live
             missing = missing._replace(is_incomplete=True, withholds_all=withholds_all)
         backend.missing, self._sight = missing, sight
@@ -188,10 +188,10 @@ class StoreAnchor:
     def _catch_up(self, backend: Backend, *, closing: bool) -> None:
         for _ in range(_ATTEMPTS):
             sight = self.look(backend)
-            is_first = sight.stored is None and self.lookout.given is not None
-            if (is_first or sight.old) and not self.lookout.may_adopt:
+            is_remembered = sight.stored and sight.stored.location == sight.reading.setting.location
+            if not (is_remembered or self.lookout.may_adopt):
                 return
-            if is_first and not sight.old:
+            if sight.stored is None and self.lookout.given is not None and not sight.old:
                 self._remember_the_first(backend, sight)
             if not self.may_add(backend, sight):
                 return

@@ -14,7 +14,7 @@ from turnlog.format.ledger import LedgerEntry
 from turnlog.log.backend import Backend
 from turnlog.proof.anchor.ledger import Ledger
 from turnlog.proof.anchor.setting import Setting, folder_beside, in_force, stored_setting
-from turnlog.proof.anchor.shelves import NONE, AnchorAwayError, Consulted, Shelves
+from turnlog.proof.anchor.shelves import NONE, AnchorAwayError, Consulted, Shelves, is_one_folder
 from turnlog.proof.anchor.standing import Read, Standing, compare, with_acts
 from turnlog.proof.tree import unchecked_checkpoint
 from turnlog.storage.fence import MOVED, Fence
@@ -83,7 +83,8 @@ class Lookout:
         setting = sight.reading.setting
         sight = sight._replace(reading=self.reading(backend, setting, read))
         self._was_obeyed |= bool(sight.stored and self.given == setting.location)
-        if self.given in (None, setting.location, setting.left) or sight.has_moved:
+        is_settled = sight.has_moved and not sight.reading.standing.was_replaced
+        if self.given in (None, setting.location, setting.left) or is_settled:
             return sight
         return self._choose(backend, sight, read)
 
@@ -158,7 +159,11 @@ class Lookout:
                 entries = [*old.standing.lacked, *given.standing.lacked]
                 standing = with_acts(backend, given.standing, entries, [], read)
                 return sight._replace(reading=given._replace(standing=standing))
-            if old.away or old.standing.newest in (None, newest):  # Hosts' paths may differ.
+            # Hosts' paths may differ. A copy of the ledger is another anchor, as the old one stays.
+            is_same = old.standing.newest == newest and is_one_folder(
+                old.setting.location, self.given
+            )
+            if old.away or old.standing.newest is None or is_same:
                 return sight._replace(reading=given)
         if self._was_obeyed:
             return sight

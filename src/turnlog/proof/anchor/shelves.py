@@ -53,6 +53,12 @@ def checked_location(given: object) -> str | None:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def is_one_folder(location: str | None, other: str | None) -> bool:
+    """True if two locations are paths of the same folder."""
+    paths = location or NONE, other or NONE
+    return all(map(os.path.isdir, paths)) and os.path.samefile(*paths)
+
+
 class Shelves(ForkAware):
     """Opens each location once, so that tenants share a client."""
 
