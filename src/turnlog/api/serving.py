@@ -276,7 +276,7 @@ def lacks_an_anchor(store: Store) -> bool:
 
 def check_anchor(store: Store) -> None:
     """Raises unless the store can use its anchor now."""
-    if (backend := store._open()).database.read_only or lacks_an_anchor(store):
+    if (backend := store._open()).database.read_only:
         return
     for finding in anchor_findings(backend):
         if finding.level == "problem":

@@ -41,16 +41,19 @@ def init(context: Context) -> None:
         tenants.create(context.tenant)
     store = context.store(create=True)
     check_is_usable(store)
-    if serving.lacks_an_anchor(store) and sys.stdin.isatty():
+    lacks_one = serving.lacks_an_anchor(store)
+    if lacks_one and sys.stdin.isatty():
         output.note(_WHY_AN_ANCHOR)
         named = click.prompt("The anchor: a folder, an s3:// prefix, or `none`", err=True)
         store = context.store(anchor=named)
-    if serving.lacks_an_anchor(store):
+        lacks_one = serving.lacks_an_anchor(store)
+    if lacks_one:
         output.note(
             f"{_WHY_AN_ANCHOR} Run this again with --anchor and a folder, an s3:// prefix or "
             "`none`. Until then `turnlog status` fails."
         )
-    serving.check_anchor(store)
+    else:
+        serving.check_anchor(store)
     key = store.verifier_key
     context.done({"verifier_key": key}, f"The store is ready. Its verifier key: {key}")
 

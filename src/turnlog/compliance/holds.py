@@ -77,9 +77,9 @@ def set_subject_hold(backend: Backend, terms: Terms, subject: str, name: str, *,
     """Places or lifts a hold on all of a subject's sessions, and returns a checkpoint."""
 
     def job(transaction: Transaction) -> None:
-        keyring, placed = backend.keyrings.latest, Holds(backend, transaction).on_subject(subject)
-        is_here = bool(going_by(keyring, name, [each["name"] for _, each in placed]))
-        _check_against_anchor(backend, lookup_of(keyring, SUBJECT, subject), name, held, is_here)
+        on = lookup_of(backend.keyrings.latest, SUBJECT, subject)
+        is_here = bool(_named_on_subject(backend, transaction, subject, name))
+        _check_against_anchor(backend, on, name, held, is_here)
         lift_or_place_on_subject(backend, terms, subject, name, held, transaction)
 
     backend.database.write([backend.admin.lookup], job)
@@ -90,13 +90,20 @@ def lift_or_place_on_subject(
     backend: Backend, terms: Terms, subject: str, name: str, held: bool, transaction: Transaction
 ) -> None:
     check_not_cut(open_admin_log(backend, transaction), ADMIN_UID)
-    keyring, placed = backend.keyrings.latest, Holds(backend, transaction).on_subject(subject)
-    found = [each for _, each in placed if going_by(keyring, name, [each["name"]])]
+    found = _named_on_subject(backend, transaction, subject, name)
     if held and not found:
         record_act(backend, transaction, terms, "hold_subject", {"subject": subject, "name": name})
     for each in () if held else found:
         lifted = {"subject": each["subject"], "name": each["name"]}
         record_act(backend, transaction, terms, "release_subject", lifted)
+
+
+def _named_on_subject(
+    backend: Backend, transaction: Transaction, subject: str, name: str
+) -> list[dict[str, Any]]:
+    """Returns the details of the database's holds on a subject that go by a name."""
+    placed = Holds(backend, transaction).on_subject(subject)
+    return [each for _, each in placed if going_by(backend.keyrings.latest, name, [each["name"]])]
 
 
 def _to_change(name: str, in_force: list[str], held: bool) -> list[str]:

@@ -22,7 +22,7 @@ from turnlog.log.append import Terms
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, read_by_uid
-from turnlog.log.pinned import ChangedError, PinnedLog, check_holds, pin
+from turnlog.log.pinned import ChangedError, PinnedLog, check_is_whole, pin
 from turnlog.log.scan import Selection, scan
 from turnlog.results import Exported, Progress
 from turnlog.runtime.files import File, open_for_writing
@@ -236,7 +236,7 @@ class Spooled:
         def check(log: Log) -> tuple[_Rendered, ChangedError] | None:
             rendered = by_uid[log.uid]
             try:
-                self.choice.check(check_holds(log, rendered.uid, rendered.head))
+                self.choice.check(check_is_whole(log, rendered.uid, rendered.head))
             except ChangedError as error:
                 return rendered, error
             return None

@@ -131,13 +131,7 @@ def holds_given(log: Log, ids: Sequence[int], given: Sequence[bytes]) -> bool:
     if log.holds_items(ids, given):
         return True
     mask = in_force(log.backend, log.transaction).masking.named
-    if not mask or len(ids) != len(given):
-        return False
-    replaced, stored = log.replacements(ids), log.contents(ids, keep=False)
-    return all(
-        item_id in replaced or items.same_item(mask.encoded(old), item)
-        for item_id, old, item in zip(ids, stored, given, strict=True)
-    )
+    return mask is not None and log.holds_items(ids, given, through=mask.encoded)
 
 
 def append(log: Log, draft: Draft) -> StoredEvent:

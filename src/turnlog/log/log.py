@@ -1,7 +1,7 @@
 """One session's log as one job sees it. All that it returns is authenticated."""
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from hmac import compare_digest
 from itertools import chain, islice
 from operator import attrgetter
@@ -134,11 +134,16 @@ class Log:
             self._unfolded = (pages, self.head.hash), found
         return self._unfolded[1]
 
-    def holds_items(self, ids: Sequence[int], given: Sequence[bytes]) -> bool:
-        """True if `ids` are these items. One that was redacted can no longer be told apart."""
+    def holds_items(
+        self,
+        ids: Sequence[int],
+        given: Sequence[bytes],
+        through: Callable[[bytes], bytes] = lambda stored: stored,
+    ) -> bool:
+        """True if `ids`, put `through` a mask, are these items. A redacted one passes for any."""
         replaced = self.replacements(ids)
         return len(ids) == len(given) and all(
-            item_id in replaced or items.same_item(stored, item)
+            item_id in replaced or items.same_item(through(stored), item)
             for item_id, stored, item in zip(
                 ids, self.contents(ids, keep=False), given, strict=True
             )

@@ -23,7 +23,7 @@ class ChangedError(ConflictError):
     """What was read before must not be mixed with what would be read now."""
 
 
-def check_holds(log: Log, uid: bytes, head: Head) -> Log:
+def check_is_whole(log: Log, uid: bytes, head: Head) -> Log:
     """Returns `log`, or raises ChangedError unless it still holds all that `uid` held at `head`."""
     if log.uid != uid or log.head.erased != head.erased:
         what = "erased"
@@ -56,7 +56,7 @@ class PinnedLog:
 
     def check(self, log: Log) -> Log:
         """Returns `log`, or raises ChangedError if it no longer holds the pinned version whole."""
-        return check_holds(log, self.uid, self.head)
+        return check_is_whole(log, self.uid, self.head)
 
     def read(self, job: Callable[[Log], T]) -> T:
         """Runs `job` in one short read. Its log may have gone on past `self.head`."""

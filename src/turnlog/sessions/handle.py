@@ -209,7 +209,7 @@ class SessionHandle:
         If the writer goes on from a state that the application kept, `resumed_from` gives that
         state's copy of the conversation.
         """
-        given = await self.encode(items, masked=False)
+        given = await self.encode(items)
 
         async def attempt(masking: Masking) -> list[bytes]:
             encoded = await self.mask_items(given) if masking.mask else given
@@ -237,7 +237,7 @@ class SessionHandle:
         self, items: Iterable[object], start: int, stop: int | None, terms: Terms
     ) -> int:
         """Replaces positions `start:stop` with `items`."""
-        given = await self.encode(items, masked=False)
+        given = await self.encode(items)
         return await self._replace("edit", given, start, stop, terms)
 
     async def compact(
@@ -269,7 +269,7 @@ class SessionHandle:
 
         `on_commit` is called even if the caller is cancelled while it waits.
         """
-        kept = await self.encode(summary.kept, masked=False)  # They are stored already.
+        kept = await self.encode(summary.kept)  # They are stored already, so get no mask.
         given = await self._encode_summary(summary.items)
 
         async def attempt(masking: Masking) -> None:
@@ -286,7 +286,7 @@ class SessionHandle:
 
     async def set_items(self, items: Iterable[object], terms: Terms) -> int:
         """Makes the list equal `items`, and stores only the difference."""
-        ref, given = self.ref, await self.encode(items, masked=False)
+        ref, given = self.ref, await self.encode(items)
 
         async def attempt(masking: Masking) -> int:
             wanted = await self.mask_items(given, anywhere=True, are_history=True)
@@ -299,7 +299,7 @@ class SessionHandle:
         self, expected: Iterable[object], items: Iterable[object], terms: Terms
     ) -> int:
         """Replaces the newest items with `items`, if they are the `expected` ones."""
-        old, new = await self.encode(expected, masked=False), await self.encode(items, masked=False)
+        old, new = await self.encode(expected), await self.encode(items)
 
         async def attempt(masking: Masking) -> int:
             lists = old, await self.mask_items(old), await self.mask_items(new)
@@ -439,19 +439,17 @@ class SessionHandle:
         masked: T = await self.waiter.call(partial(self.backend.policy.masked, data))
         return masked
 
-    async def encode(self, items: Iterable[object], *, masked: bool = True) -> list[bytes]:
+    async def encode(self, items: Iterable[object]) -> list[bytes]:
         """Encodes items on the caller's thread, where a generator finds its context and state."""
         encoded: list[bytes] = []
         for item in encode_each(items):
             encoded.append(item)
             if not len(encoded) % _ENCODED_AT_ONCE:
                 await self.waiter.pause()
-        if masked and self.backend.policy.mask:
-            return await self.mask_items(encoded)
         return encoded
 
     async def _encode_summary(self, items: Iterable[object]) -> list[bytes]:
-        if summary := await self.encode(items, masked=False):
+        if summary := await self.encode(items):
             return summary
         raise ValueError("A summary needs at least one item. Nothing was recorded.")
 

@@ -136,7 +136,7 @@ class Recorder:
 
     async def _call(self, request: ModelRequest, masking: Masking) -> int:
         run = self._run
-        sent = await self.handle.encode(request.input, masked=False)
+        sent = await self.handle.encode(request.input)
         encoded = await self.handle.mask_items(sent, are_history=True)
         setup = {key: getattr(request, key) for key in ("instructions", "tools", "settings")}
         kept = await self._masked("setup", setup)
@@ -186,7 +186,7 @@ class Recorder:
         await self.handle.under_masks(partial(self._pause, state))
 
     async def _pause(self, state: PausedState, masking: Masking) -> None:
-        encoded = await self.handle.encode(state.items, masked=False)
+        encoded = await self.handle.encode(state.items)
         encoded = await self.handle.mask_items(encoded, are_history=True)
         masked = await self._masked("pause", state.details())
         if "state" not in masked:

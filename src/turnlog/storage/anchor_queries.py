@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Select, and_, literal_column, select
 
 from turnlog.format.kinds import where
-from turnlog.storage.queries import first, of_session
+from turnlog.storage.queries import first
 from turnlog.storage.query import Query, constant, given
 from turnlog.storage.schema import events, is_uncommon, leaves, sessions
 
@@ -37,7 +37,3 @@ DESCRIBED_OF_SUBJECT = Query(
         .exists(),
     )
 )
-FILED_UNDER = Query(
-    lambda: select(sessions.c.subject).where(of_session(sessions), sessions.c.data_key.is_not(None))
-)
-HAS_A_KEY = Query(lambda: select(sessions.c.data_key.is_not(None)).where(of_session(sessions)))

@@ -134,11 +134,9 @@ class _Look:
                 failures.append(error)
 
         rows = self._read(lambda transaction: transaction.rows(queries.STORE))
-        keyrings, failures, is_under_the_first = (
-            self._backend.keyrings,
-            list[Exception](),
-            list[bool](),
-        )
+        keyrings = self._backend.keyrings
+        failures: list[Exception] = []
+        is_under_the_first: list[bool] = []
         if not Patience(in_all=_SECONDS_FOR_THE_KEY).run(ask):
             failures.append(UnavailableError("The key service does not answer."))
         if failures:

@@ -110,7 +110,7 @@ class SessionHooks:
         """Returns items unmasked if the Runner is looking for a write of its own among them."""
         if not (wanted := private.items_looked_for()) or not await handle.finds_a_mask():
             return stored
-        await handle.encode(wanted)
+        await handle.mask_items(await handle.encode(wanted))
         return handle.unmasked(stored)
 
     async def run_compaction(

@@ -15,12 +15,13 @@ from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID, StoredEvent
 from turnlog.format.kinds import KINDS
 from turnlog.format.ledger import LedgerAct, Origin
+from turnlog.keys.keyring import Keyring
 from turnlog.log.backend import Backend
 from turnlog.log.holds import NAME, SUBJECT, Holds, lookup_of
 from turnlog.log.log import Log, authentic_event
 from turnlog.log.missing import Missing, Names
 from turnlog.log.open import open_by_uid
-from turnlog.storage import anchor_queries, queries
+from turnlog.storage import anchor_queries, audit_queries, queries
 from turnlog.storage.transaction import Transaction
 
 DESTROYING = "erase", "redact"
@@ -68,9 +69,7 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
     elif kind == "restore":
         more = {"spared": details.get("spared", [])}
     elif KINDS[kind].hold:
-        for key, domain in (("name", NAME), ("subject", SUBJECT)):
-            if key in details and (key == "name" or KINDS[kind].names_subject):
-                more[key] = lookup_of(log.keyring, domain, details[key]).hex()
+        more = _lookups(log.keyring, kind, details)
         if kind == "hold_subject" and "subject" in more:
             of = bytes.fromhex(more["subject"])
             rows = log.transaction.rows(anchor_queries.DESCRIBED_OF_SUBJECT, subject=of)
@@ -83,17 +82,26 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
 
 def _joined_holds(admin: Log, uid: bytes) -> list[dict[str, Any]]:
     """Describes each hold on a session's subject. No session can leave one, so none is missed."""
-    keyring, found = admin.keyring, []
     with suppress(TamperError):
         log = open_by_uid(admin.backend, admin.transaction, uid, salvage=True)
-        subject = log.description().get("subject")
-        for _, said in Holds(admin.backend, admin.transaction).on_subject(subject):
-            name, on = (
-                lookup_of(keyring, NAME, said["name"]),
-                lookup_of(keyring, SUBJECT, said["subject"]),
-            )
-            found.append({"name": name.hex(), "subject": on.hex(), "sessions": [uid.hex()]})
-    return found
+        placed = Holds(admin.backend, admin.transaction).on_subject(
+            log.description().get("subject")
+        )
+        return [
+            _lookups(admin.keyring, "hold_subject", said) | {"sessions": [uid.hex()]}
+            for _, said in placed
+        ]
+    return []
+
+
+def _lookups(keyring: Keyring, kind: str, details: dict[str, Any]) -> dict[str, Any]:
+    """Returns what the ledger has in place of a hold's name and subject."""
+    domains = {"name": NAME} | ({"subject": SUBJECT} if KINDS[kind].names_subject else {})
+    return {
+        key: lookup_of(keyring, domain, details[key]).hex()
+        for key, domain in domains.items()
+        if key in details
+    }
 
 
 def _origins(log: Log, ids: Sequence[int]) -> list[Origin]:
@@ -136,8 +144,8 @@ def lacking(
             continue
         seen.add((act.hash, act.name))
         if act.uid != ADMIN_UID:
-            rows = transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
-            if not rows or not (rows[0][0] or act.kind == "reopen"):
+            rows = transaction.rows(audit_queries.SESSION_BYTES, uid=act.uid)
+            if not rows or (rows[0][-1] is None and act.kind != "reopen"):  # It has no key.
                 continue
         if act.kind in ("redact", "resume"):
             held = [e for e in act.contents if not e.hash or has_event(act.log, e.version, e.hash)]
@@ -156,7 +164,7 @@ def lost_with_their_sessions(
         act
         for act in condensed(acts)
         if act.kind in ("erase", "hold")
-        and not transaction.rows(anchor_queries.HAS_A_KEY, uid=act.uid)
+        and not transaction.rows(audit_queries.SESSION_BYTES, uid=act.uid)
     ]
 
 
@@ -173,8 +181,10 @@ def with_joined_holds(acts: Sequence[LedgerAct], transaction: Transaction) -> li
         for some in in_force.values()
         for act in some
         for uid in act.sessions
-        for (filed,) in transaction.rows(anchor_queries.FILED_UNDER, uid=bytes.fromhex(uid))
-        if filed != bytes.fromhex(act.subject)
+        for _, filed, _, key in transaction.rows(
+            audit_queries.SESSION_BYTES, uid=bytes.fromhex(uid)
+        )
+        if key is not None and filed != bytes.fromhex(act.subject)
     ]
 
 

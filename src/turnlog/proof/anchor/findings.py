@@ -97,12 +97,8 @@ def findings(backend: Backend) -> list[Finding]:
     if standing.altered:
         remedy = "Find out who can write there. Then name a new anchor, which upkeep fills."
         return found("problem", standing.altered, remedy)
-    if (
-        sight.fence
-        and sight.fence.state == BACKUP
-        and sight.stored
-        and sight.is_in_place(anchor.here)
-    ):
+    is_a_backup = sight.fence and sight.fence.state == BACKUP
+    if is_a_backup and sight.stored and sight.is_in_place(anchor.here):
         what = "A backup has been put in the live store's place, and takes no writes yet."
         return found("problem", what, "Run `turnlog record-restore`.")
     if standing.is_behind:

@@ -64,10 +64,8 @@ class Lookout:
 
     def __init__(self, here: DatabasePlace, given: str | None, shelves: Shelves) -> None:
         self.here, self._shelves = here, shelves
-        self.given, self.may_adopt = (
-            None if given is None else str(given),
-            not isinstance(given, Consulted),
-        )
+        self.given = None if given is None else str(given)
+        self.may_adopt = not isinstance(given, Consulted)
         self._was_obeyed = False  # Once `given` has been, another process's later change stands.
 
     def look(self, backend: Backend, read: Read) -> Sight:
