@@ -2,6 +2,13 @@
 
 from turnlog.adapters.openai.compactors import Compactor, OpenAICompactor
 from turnlog.api.model_call import ModelCall
+from turnlog.api.recording import (
+    RecordedCall,
+    RecordedTool,
+    Recording,
+    async_http_client,
+    http_client,
+)
 from turnlog.api.runner import Runner
 from turnlog.api.session import Session, SyncSession
 from turnlog.api.store import AsyncStore, Store
@@ -15,6 +22,7 @@ from turnlog.errors import (
     HoldError,
     IncompleteError,
     InvalidItemError,
+    NoSessionError,
     NoTenantError,
     ReadOnlyError,
     SubjectError,
@@ -118,6 +126,7 @@ __all__ = [
     "KeyProvider",
     "Match",
     "ModelCall",
+    "NoSessionError",
     "NoTenantError",
     "OpenAICompactor",
     "PendingCall",
@@ -125,6 +134,9 @@ __all__ = [
     "Problem",
     "ReadOnlyError",
     "Rebuilt",
+    "RecordedCall",
+    "RecordedTool",
+    "Recording",
     "Redacted",
     "Redaction",
     "Repeated",
@@ -154,7 +166,9 @@ __all__ = [
     "VaultKey",
     "Witnessed",
     "WrongKeyError",
+    "async_http_client",
     "generate_key",
+    "http_client",
     "mask_api_keys",
     "mask_cards",
     "mask_emails",

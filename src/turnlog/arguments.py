@@ -1,9 +1,10 @@
 """Checks of the public methods' arguments, made before any work starts."""
 
 import inspect
+import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from types import EllipsisType
 from typing import Any
@@ -66,6 +67,25 @@ def left_out_or_session_id(value: str | int | EllipsisType) -> str | None:
 
 def optional_name(value: object, label: str) -> str | None:
     return None if value is None else name(value, label)
+
+
+def labels(value: object) -> dict[str, Any]:
+    """Checks a run's labels, which map names to texts, numbers and flags."""
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"labels must be a dict, not {type(value).__name__}.")
+    checked = {name(key, "A label's name"): each for key, each in (value or {}).items()}
+    for key, each in checked.items():
+        if not isinstance(each, str | int | float):
+            kind = type(each).__name__
+            raise TypeError(f"The label {key!r} must be a str, a number or a bool, not {kind}.")
+    return checked
+
+
+def wait(value: object) -> float:
+    """Checks how long a run may wait for its session, and returns it in seconds."""
+    if not isinstance(value, int | float) or not value >= 0:
+        raise ValueError("wait must be True, False or a number of seconds.")
+    return math.inf if value is True else value
 
 
 def integer(value: Any, label: str) -> int:

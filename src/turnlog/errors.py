@@ -61,6 +61,10 @@ class SubjectError(TurnlogError):
     """The session does not belong to the handle's subject."""
 
 
+class NoSessionError(TurnlogError):
+    """A recording client has no session to record a request in, so it did not send it."""
+
+
 class ErasedError(TurnlogError):
     """The session was erased."""
 

@@ -1,6 +1,7 @@
 """What calls return. Frozen structs, so that they can gain fields."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
@@ -110,12 +111,17 @@ class Usage(Struct, frozen=True, kw_only=True):
     input_tokens: int = 0
     output_tokens: int = 0
     total_tokens: int = 0
-    cached_tokens: int = 0  # among the input tokens
+    cached_tokens: int = 0  # among the input tokens, read from the provider's cache
+    cache_write_tokens: int = 0  # among the input tokens
     reasoning_tokens: int = 0  # among the output tokens
+    unreported_calls: int = 0  # among the requests, those whose tokens a total lacks
 
     def __add__(self, other: "Usage") -> "Usage":
-        fields = self.__struct_fields__
-        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in fields})
+        names = self.__struct_fields__
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in names})
+
+
+UNREPORTED = Usage(requests=1, unreported_calls=1)  # what a call with no usage adds to a total
 
 
 class Step(Struct, frozen=True, kw_only=True):
@@ -128,15 +134,17 @@ class Step(Struct, frozen=True, kw_only=True):
     name: str | None  # of the model, the tool, the guardrail, or the agent that took over
     call_id: str | None  # of a tool call
     actor: str | None  # who gave or refused an approval
-    text: str | None  # a tool's arguments, an error, or what a guardrail blocked
+    text: str | None  # a tool's arguments, an error, an answer, or what a guardrail blocked
+    reason: str | None  # why an approval was given or refused
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """One call of the Runner, with those that resumed it. `id` is the version that began it."""
+    """One recorded piece of an agent's work. `id` is the version that began it."""
 
     id: int
     agent: str
     actor: str | None
+    labels: dict[str, Any]
     started: datetime
     ended: datetime | None
     outcome: str  # running, completed, paused, guardrail, failed, cancelled or lost
@@ -145,28 +153,64 @@ class Run(Struct, frozen=True, kw_only=True):
     steps: list[Step]
 
 
-class CallRecord(Struct, frozen=True, kw_only=True):
-    """One request to a model, and what came of it. `id` is the version that recorded it."""
+class _MadeWhenRead:
+    """A field that holds its value, or a function that makes the value anew at each reading."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = f"_{name}"
+
+    def __get__(self, record: object, owner: type) -> Any:
+        if record is None:
+            raise AttributeError(self._name)  # so that the field has no default
+        value = vars(record)[self._name]
+        return value() if callable(value) else value
+
+    def __set__(self, record: object, value: object) -> None:
+        vars(record)[self._name] = value
+
+
+def _made_when_read() -> Any:
+    return _MadeWhenRead()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallRecord:
+    """One request to a model, and what came of it. `id` is the version that recorded it.
+
+    Each request repeats the history, so the calls of one reading share what was stored, and a
+    request is put together from that whenever it is asked for.
+    """
 
     id: int
     run: int
     started: datetime
     ended: datetime | None
     agent: str
-    model: str
+    model: str  # that was asked for. Empty if the request named none.
+    response_model: str | None  # that answered
+    api: str | None
     endpoint: str | None
     streamed: bool
-    settings: dict[str, Any]
-    instructions: str | None
-    tools: list[dict[str, Any]]
-    input: list[dict[str, Any]]
+    settings: dict[str, Any] = _made_when_read()
+    instructions: str | None = _made_when_read()
+    tools: list[dict[str, Any]] = _made_when_read()
+    input: list[dict[str, Any]] = _made_when_read()
     output: list[dict[str, Any]]
+    request: dict[str, Any] | None = _made_when_read()
+    response: dict[str, Any] | None = _made_when_read()
     usage: Usage | None
     response_id: str | None
     error: str | None
     partial: str | None  # what the model saw that this record lacks
-    redacted: bool  # whether the request has been changed since, by a redaction
+    redacted: bool = _made_when_read()  # whether a redaction has changed the request since
     masked: bool  # whether the model was sent text that the store's mask keeps out of this record
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            object.__setattr__(self, name, value)
 
 
 class PendingCall(Struct, frozen=True, kw_only=True):

@@ -34,7 +34,8 @@ def graph(saver):
 
 def test_the_subject_and_the_actor_come_from_the_config(store, graph):
     events = store.audit(subject="ann")
-    assert {(each.kind, each.actor) for each in events} == {("state", "bot"), ("result", "bot")}
+    acts = {(each.kind, each.actor) for each in events if each.kind not in ("step", "pause", "end")}
+    assert acts == {("run", "bot"), ("state", "bot"), ("result", "bot")}
     with pytest.raises(SubjectError):
         graph.invoke(ask("whose is it?"), thread(turnlog_subject="bob"))
     assert len(store.audit(kind="refusal")) == 1
@@ -65,7 +66,11 @@ def test_an_access_request_names_channels_and_explains_serialized_values(store, 
     with zipfile.ZipFile(file) as zipped:
         [session] = json.loads(zipped.read("data.json"))["sessions"]
         page = zipped.read("index.html").decode()
-    found = {c["channel"]: c["value"] for e in session["events"] for c in e["details"]["channels"]}
+    found = {
+        c["channel"]: c["value"]
+        for e in session["events"]
+        for c in e["details"].get("channels", ())
+    }
     photo = found["note"].pop("photo")
     assert (photo["serialized"], "base64" in photo["encoding"]) == ("bytes:bWU=", True)
     assert found["note"] == {"born": "1980-02-29", "phone": 447700900123, "at": [[1, "a"]]}

@@ -24,6 +24,7 @@ const turnlogKinds = {
     ["pause", {"title": "The assistant waited for approval", "claim": "pauses"}],
     ["resume", {"title": "The assistant went on", "claim": "takes"}],
     ["end", {"title": "The assistant stopped", "claim": "ends"}],
+    ["late", {"title": "More was recorded for a run that had ended", "claim": "keeps"}],
     ["state", {"title": "The state of the conversation was saved", "claim": "keeps", "ofSavedState": true}],
     ["result", {"title": "The result of a step was saved", "claim": "keeps", "ofSavedState": true}],
     ["prune", {"title": "Earlier states were hidden", "ofSavedState": true}],
@@ -58,6 +59,8 @@ const turnlogKinds = {
     ["approval_asked", "Approval was asked for"],
     ["approval_given", "Approval was given"],
     ["approval_refused", "Approval was refused"],
+    ["approval_answered", "A question was answered"],
+    ["unrecorded", "Some requests to a model were not recorded"],
   ]),
   SETUP_KEYS: ["instructions", "tools", "settings"],
 };

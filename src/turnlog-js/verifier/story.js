@@ -49,6 +49,7 @@ const turnlogStory = (() => {
       const thought = joined([text(item.summary), text(item.content)], "\n");
       return { title: "Assistant's reasoning", text: thought || "[not readable]", tone: "tool" };
     }
+    if (type === "$continued") return { title: "The same message, continued", text: words(item.text), tone: "tool" };
     if (type === "compaction") return { title: "Summary", text: "[encrypted by the model's provider]", tone: "tool" };
     const role = item.role ?? ("content" in item && LANGCHAIN_ROLES.get(type.replace(/MessageChunk$/, "").toLowerCase()));
     if (!SPEAKERS.has(role)) return { title: "Other item", text: words(item), tone: "tool" };
@@ -209,21 +210,31 @@ const turnlogStory = (() => {
       };
     };
 
-    /** The parts of a call's input, with those that it shares with an earlier call. */
-    #parts(version) {
+    /** Where each entry of a call's input is stored. Null if a record that says so is destroyed. */
+    #places(version) {
       const { input, base } = this.#details(version);
       const shared = base ? this.#details(base[0]).input?.slice(0, base[1]) : [];
-      return Array.isArray(input) && shared ? [...shared, ...input] : null;
+      if (!Array.isArray(input) || !shared) return null;
+      const earlier = new Map();
+      const places = [];
+      for (const [source, start, stop] of [...shared, ...input]) {
+        // Only an earlier record can be meant, so no bundle can lead this in a circle.
+        if (source < 0 && !earlier.has(source)) earlier.set(source, -source < version ? this.#places(-source) : null);
+        const copies = source > 0 && listed(this.#details(source).copies).slice(start, stop);
+        const found = source < 0 ? earlier.get(source)?.slice(start, stop)
+          : source === 0 ? this.#ids([[start, stop]]).map((id) => [0, id])
+          : copies.length === stop - start ? copies.map((copy) => [source, copy]) : [[null]];
+        if (!found) return null;
+        for (const place of found) places.push(place);
+      }
+      return places;
     }
 
     #sent(version) {
-      const parts = this.#parts(version);
-      if (!parts) return [{ text: "The record of what was sent has been destroyed.", tone: "warning" }];
-      const blocks = parts.flatMap(([source, start, stop]) => {
-        if (source === 0) return this.#ids([[start, stop]]).map(this.#message);
-        const copies = listed(this.#details(source).copies).slice(start, stop).map(this.#copyIn(source));
-        return copies.length === stop - start ? copies : [{ title: "Destroyed", tone: "warning" }];
-      });
+      const places = this.#places(version);
+      if (!places) return [{ text: "The record of what was sent has been destroyed.", tone: "warning" }];
+      const blocks = places.map(([source, entry]) =>
+        source === null ? { title: "Destroyed", tone: "warning" } : source === 0 ? this.#message(entry) : this.#copyIn(source)(entry));
       return blocks.length ? blocks : [{ text: "No messages." }];
     }
 
@@ -243,9 +254,10 @@ const turnlogStory = (() => {
         const setup = (key) => this.#details(details.setup?.[key])[key];
         const part = (key, title, value) => ({ ...folded(title, words(value ?? "None.")), marks: this.#marks(-details.setup?.[key], "Redacted") });
         const tools = listed(setup("tools"));
-        const shared = this.#marks(-details.base?.[0], "The record that lists the first of these was redacted");
+        const base = details.base?.[0] ?? -listed(details.input).find((part) => part?.[0] < 0)?.[0];
+        const shared = this.#marks(-base, "The record that lists some of these was redacted");
         return {
-          title: joined([KINDS.get(kind).title, words(model)], ": "),
+          title: joined([KINDS.get(kind).title, words(details.asked ?? model)], ": "),
           note: joined([note, agent != null && `agent ${words(agent)}`]),
           marks,
           text: joined([
@@ -254,7 +266,7 @@ const turnlogStory = (() => {
           ], "\n"),
           tone: "user",
           children: () => [
-            part("instructions", "Instructions", setup("instructions")),
+            part("instructions", "Instructions", details.form?.lead ? "They are the first of the messages sent." : setup("instructions")),
             { title: "Messages sent", marks: shared, folded: true, children: () => this.#sent(version) },
             part("tools", `Tools offered (${tools.length})`, tools),
             part("settings", "Settings", setup("settings")),

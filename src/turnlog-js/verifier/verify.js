@@ -14,7 +14,7 @@ const turnlogVerify = (() => {
   const KINDS = new Set(
     ("add pop clear compact edit revert rewind fork describe redact hold release erase " +
       "run setup call reply step pause resume end state result prune " +
-      "view export refusal hold_subject release_subject join_hold hold_forks release_forks " +
+      "late view export refusal hold_subject release_subject join_hold hold_forks release_forks " +
       "retention policy anchor destroy succeed move arrive quarantine reopen restore rotate " +
       "scrub upgrade").split(" "),
   );

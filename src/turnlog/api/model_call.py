@@ -5,20 +5,19 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING
 
-from msgspec.structs import asdict
-
+from turnlog.adapters.http.destinations import unrecorded
 from turnlog.adapters.openai import private
 from turnlog.errors import ErasedError
 from turnlog.log.log import Log
 from turnlog.results import CallRecord
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.runs import reading
+from turnlog.sessions.runs import calls
 
 if TYPE_CHECKING:
     from agents import Model, ModelResponse
 
 
-class ModelCall(CallRecord, frozen=True, kw_only=True, dict=True):
+class ModelCall(CallRecord):
     """One request to a model, and what came of it. `id` is the version that recorded it."""
 
     async def replay(
@@ -28,17 +27,22 @@ class ModelCall(CallRecord, frozen=True, kw_only=True, dict=True):
 
         `drop` leaves out hosted tools and server-side conversations, which are otherwise refused.
         """
+        if self.request is not None:
+            raise ValueError(
+                "replay() sends the calls that turnlog.Runner recorded. This one has the body of "
+                "its request in `request`, which you can send with your own client."
+            )
         private.RUNNER.require()
         from turnlog.adapters.openai.runs.replay import replay
 
         handle, uid = vars(self)["_source"]
 
-        def read_again(log: Log) -> tuple[CallRecord, reading.ModelAddress]:
+        def read_again(log: Log) -> tuple[CallRecord, calls.ModelAddress]:
             """Reads the call as it is now, so that nothing is sent that was destroyed since."""
             if log.uid != uid:
                 raise ErasedError("The session that made this call is gone.")
-            [call] = reading.model_calls(log, None, None, self.id - 1, 1)
-            return call, reading.address_of(log, self.id)
+            [call] = calls.model_calls(log, None, None, self.id - 1, 1)
+            return call, calls.address_of(log, self.id)
 
         call, address = await handle.read(read_again)
         if call.redacted:
@@ -47,10 +51,11 @@ class ModelCall(CallRecord, frozen=True, kw_only=True, dict=True):
                 "saw then.",
                 stacklevel=2,
             )
-        return await replay(handle, call, address, model, drop)
+        with unrecorded():
+            return await replay(handle, call, address, model, drop)
 
 
 def replayable(call: CallRecord, handle: SessionHandle, uid: bytes) -> ModelCall:
-    made = ModelCall(**asdict(call))
-    vars(made)["_source"] = handle, uid
+    made = object.__new__(ModelCall)
+    vars(made).update(vars(call), _source=(handle, uid))
     return made

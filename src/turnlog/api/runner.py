@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from turnlog import arguments
 from turnlog.adapters.openai import private
 from turnlog.api.session import Session
+from turnlog.format.head import LONGEST_CLAIM_SECONDS
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.recorder import Claim
-from turnlog.sessions.runs import claims
+from turnlog.sessions.recorder import Claim, RunTerms
 
 if TYPE_CHECKING:
     from agents import Agent, RunResult, RunResultStreaming, RunState, TResponseInputItem
 
-    from turnlog.adapters.openai.runs.observer import RunOptions
     from turnlog.adapters.openai.runs.running import Running
 
     Input = str | list[TResponseInputItem] | RunState[Any]
@@ -31,7 +29,8 @@ _POSITIONAL = (
 class Runner:
     """Takes the arguments of `agents.Runner`, and these:
 
-    `actor` is who runs it, in place of the session's. `wait` is how many seconds to wait for
+    `actor` is who runs it, in place of the session's. `labels` are kept with the run.
+    `wait` is how many seconds to wait for
     another run on the session to end, or True. If this process dies, the session is free again
     after `claim_seconds`.
     """
@@ -77,12 +76,18 @@ class Runner:
         agent: Agent[Any],
         *,
         approve: Iterable[str] = (),
-        reject: Iterable[str] = (),
+        reject: Iterable[str] | Mapping[str, str | None] = (),
+        reason: str | None = None,
         stream: bool = False,
         **options: Any,
     ) -> Any:
-        """Goes on with the session's paused run, once. `agent` is the one that it began with."""
-        approved, rejected = _call_ids(approve, "approve"), _call_ids(reject, "reject")
+        """Goes on with the session's paused run, once. `agent` is the one that it began with.
+
+        `reject` may map each call id to what the model is told. `reason` is only for the record.
+        """
+        messages = _messages(reject) if isinstance(reject, Mapping) else {}
+        approved = _call_ids(approve, "approve")
+        rejected = _call_ids(list(messages) if isinstance(reject, Mapping) else reject, "reject")
         if both := approved & rejected:
             raise ValueError(f"The call {min(both)!r} is both approved and rejected.")
         if not approved | rejected:
@@ -91,7 +96,8 @@ class Runner:
         from turnlog.adapters.openai.runs.running import resume
 
         decisions = dict.fromkeys(approved, True) | dict.fromkeys(rejected, False)
-        return await resume(handle, agent, decisions, options, own, stream)
+        terms = own._replace(reason=arguments.reason(reason))
+        return await resume(handle, agent, decisions, messages, options, terms, stream)
 
 
 def _running(agent: Agent[Any], input: Input, options: dict[str, Any]) -> Running:
@@ -116,23 +122,28 @@ def _handle(session: object) -> SessionHandle:
     return found._core
 
 
-def _own_options(options: dict[str, Any]) -> RunOptions:
+def _own_options(options: dict[str, Any]) -> RunTerms:
     """Takes our own arguments out of `options`."""
     private.RUNNER.require()
-    from turnlog.adapters.openai.runs.observer import RunOptions
-
-    wait = options.pop("wait", 0)
-    if not isinstance(wait, int | float) or not wait >= 0:
-        raise ValueError("wait must be True, False or a number of seconds.")
-    seconds = arguments.interval(
-        options.pop("claim_seconds", claims.DEFAULT_SECONDS), "claim_seconds"
+    seconds = arguments.interval(options.pop("claim_seconds", Claim().seconds), "claim_seconds")
+    if not 1 <= seconds <= LONGEST_CLAIM_SECONDS:
+        raise ValueError(f"claim_seconds must be from 1 to {LONGEST_CLAIM_SECONDS}.")
+    return RunTerms(
+        arguments.actor(options.pop("actor", None)),
+        arguments.labels(options.pop("labels", None)),
+        Claim(seconds),
+        arguments.wait(options.pop("wait", 0)),
     )
-    if not claims.SHORTEST_SECONDS <= seconds <= claims.LONGEST_SECONDS:
-        raise ValueError(
-            f"claim_seconds must be from {claims.SHORTEST_SECONDS} to {claims.LONGEST_SECONDS}."
+
+
+def _messages(reject: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Refuses a value such as False, which may be meant as "do not reject"."""
+    if not all(isinstance(each, str | None) for each in reject.values()):
+        raise TypeError(
+            "reject must be a list of call ids, or map each to a message for the model. Nothing "
+            "was decided."
         )
-    actor = arguments.actor(options.pop("actor", None))
-    return RunOptions(actor, math.inf if wait is True else wait, Claim(seconds))
+    return dict(reject)
 
 
 def _call_ids(given: Iterable[str], label: str) -> set[str]:

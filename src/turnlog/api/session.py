@@ -11,6 +11,7 @@ from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.adapters.openai.hooks import SessionHooks, with_the_sdks_hooks
 from turnlog.api.model_call import ModelCall, replayable
+from turnlog.api.recording import Recording
 from turnlog.api.telemetry import all_observed
 from turnlog.compliance.redact import redact, redact_item
 from turnlog.items import REPLACEMENT
@@ -23,7 +24,8 @@ from turnlog.sessions import entries, read
 from turnlog.sessions.budget import Budget
 from turnlog.sessions.describe import checked_changes
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.runs import reading
+from turnlog.sessions.recorder import Claim, Recorder, RunTerms, write_notes_on
+from turnlog.sessions.runs import calls, pauses, reading
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings, TResponseInputItem
@@ -291,6 +293,7 @@ class Session:
         handle, matcher = self._core, matcher_for(pattern, ignore_case)
         terms = await handle.terms(actor, reason)
         ref, text = handle.ref, await handle.replacement(replacement)
+        await write_notes_on(handle)
         return await handle.run(lambda: redact(handle.backend, ref, terms, matcher, text, dry_run))
 
     async def redact_item(
@@ -306,6 +309,7 @@ class Session:
         handle, id = self._core, arguments.integer(id, "id")
         terms = await handle.terms(actor, reason)
         ref, text = handle.ref, await handle.replacement(replacement)
+        await write_notes_on(handle)
         return await handle.run(lambda: redact_item(handle.backend, ref, terms, id, text, dry_run))
 
     async def run_compaction(
@@ -357,9 +361,33 @@ class Session:
         old, new = arguments.moment(old, "old"), arguments.optional_moment(new, "new")
         return await self._core.show(lambda log: entries.diff(log, old, new), old, new)
 
+    def record(
+        self,
+        agent: str = "assistant",
+        *,
+        labels: Mapping[str, str | int | float] | None = None,
+        actor: str | None = None,
+        claim: bool = False,
+        wait: float = 0,
+    ) -> Recording:
+        """Returns a run for `with` or `async with`, which records the model calls in its block.
+
+        With `claim`, it keeps other runs out. `wait` is how many seconds to wait for another run's
+        claim to end, or True.
+        """
+        terms = RunTerms(
+            arguments.actor(actor),
+            arguments.labels(labels),
+            Claim() if arguments.flag(claim, "claim") else None,
+            arguments.wait(wait),
+            goes_on_late=True,
+        )
+        return Recording(Recorder(self._core, arguments.name(agent, "agent"), terms))
+
     async def runs(self, after: int = 0, limit: int | None = None) -> list[Run]:
         """Returns the recorded runs whose ids come after `after`, oldest first."""
         after, limit = arguments.natural(after, "after"), arguments.limit(limit)
+        await write_notes_on(self._core)
         return await self._core.show(lambda log: reading.runs(log, after, limit))
 
     async def model_calls(
@@ -373,15 +401,16 @@ class Session:
         """Returns recorded calls: all, those of one run, or the one that made an item."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         of = arguments.optional_natural(item, "item"), arguments.optional_natural(run, "run")
-        uid, calls = await self._core.show(
-            lambda log: (log.uid, reading.model_calls(log, *of, *page))
+        await write_notes_on(self._core)
+        uid, found = await self._core.show(
+            lambda log: (log.uid, calls.model_calls(log, *of, *page))
         )
         handle = self._core.like_this(self.session_id, uid)  # `replay` is async in any case.
-        return [replayable(call, handle, uid) for call in calls]
+        return [replayable(call, handle, uid) for call in found]
 
     async def pending(self) -> list[PendingCall]:
-        """Returns the tool calls that the paused run waits to have approved, if there is one."""
-        return await self._core.show(reading.pending)
+        """Returns the tool calls or the interrupts that a paused run waits to have answered."""
+        return await self._core.show(pauses.pending)
 
 
 def _blocking(
@@ -390,6 +419,16 @@ def _blocking(
     @wraps(method)
     def call(self: SyncSession, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return run_blocking(method(self._session, *args, **kwargs))
+
+    return call
+
+
+def _plain(
+    method: Callable[Concatenate[Session, P], T],
+) -> Callable[Concatenate[SyncSession, P], T]:
+    @wraps(method)
+    def call(self: SyncSession, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(self._session, *args, **kwargs)
 
     return call
 
@@ -407,6 +446,8 @@ class SyncSession:
 
     def close(self) -> None:
         """Does nothing, as `Session.close` does."""
+
+    record = _plain(Session.record)
 
     get_items = _blocking(Session.get_items)
     add_items = _blocking(Session.add_items)

@@ -114,6 +114,7 @@ from turnlog.runtime.files import File
 from turnlog.sessions import read
 from turnlog.sessions.budget import Budget, CountTokens
 from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.recorder import write_last_notes
 from turnlog.storage.connect import Location
 from turnlog.storage.database import Database
 from turnlog.storage.store_state import MALFORMED, stored_fence
@@ -304,6 +305,7 @@ class Store:
         if self._backend.database.is_shared:
             return
         try:
+            write_last_notes(lambda backend: backend is self._backend)
             self._upkeep.close()
         finally:
             self._backend.database.close()

@@ -52,9 +52,12 @@ def observed(method: F) -> F:
     return wrapper  # type: ignore[no-any-return]
 
 
+_NO_WORK = "session", "record"  # These only make an object.
+
+
 def all_observed(front: C) -> C:
     for name, member in list(vars(front).items()):
-        if inspect.isfunction(member) and not name.startswith("_") and name != "session":
+        if inspect.isfunction(member) and not name.startswith("_") and name not in _NO_WORK:
             setattr(front, name, observed(member))
     return front
 

@@ -31,6 +31,7 @@ from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.witnessing import Line, Witnessing
 from turnlog.results import Destroyed
 from turnlog.runtime.forking import ForkAware
+from turnlog.sessions.recorder import write_last_notes
 from turnlog.storage.connect import Location
 from turnlog.storage.database import Database
 from turnlog.storage.fence import COPYING
@@ -150,6 +151,7 @@ class Tenants(TenantsBase, ForkAware):
     def close(self) -> None:
         """Finishes the transactions that are under way, then closes every tenant's store."""
         try:
+            write_last_notes(lambda backend: backend.cache.memory is self._memory)
             self._upkeep.close()
         finally:
             self._place.close()

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from turnlog import ModelCall, Run, Usage
+from turnlog import ModelCall, PendingCall, Run, Usage
 from turnlog.cli import output
 from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command
@@ -14,6 +14,7 @@ from turnlog.cli.output import block, counted, local, say, styled
 from turnlog.format.lines import json_line
 from turnlog.items.cuts import shared_start
 from turnlog.items.display import speaker_and_text
+from turnlog.results import UNREPORTED
 
 _CALLS_AT_ONCE = 50  # Each holds a whole request, so a page of rows could fill the memory.
 _COLOURS = {"completed": "green", "running": "cyan", "paused": "yellow"}
@@ -29,8 +30,8 @@ def runs(context: Context, id: str, after: int, limit: int | None) -> None:
     for run in _pages(session.runs, after, limit):
         count, total = count + 1, total + run.usage
         output.as_json(run) if context.json else _print_run(run)
-        if run.outcome == "paused" and (session.runs(run.id, 1) or not session.pending()):
-            output.note(f"Run {run.id} can no longer be resumed: the session has changed since.")
+        if run.outcome == "paused" and not _still_waits(run, session.pending()):
+            output.note(f"Run {run.id} no longer waits: the session has gone on since.")
     _print_total(context, count, "run", total)
 
 
@@ -44,12 +45,17 @@ def calls(context: Context, id: str, after: int, limit: int | None, **which: Any
     """See what the model saw in each call, and what it said."""
     count, total, previous = 0, Usage(), None
     for call in _pages(partial(context.session(id).model_calls, **which), after, limit):
-        count, total = count + 1, total + (call.usage or Usage())
+        count, total = count + 1, total + (call.usage or UNREPORTED)
         output.as_json(call) if context.json else _print_call(call, previous)
         previous = call
     if not count and which["item"] is not None:
         return output.note(f"No recorded call made item {which['item']}.")
     _print_total(context, count, "call", total)
+
+
+def _still_waits(run: Run, pending: list[PendingCall]) -> bool:
+    asked = {step.call_id for step in run.steps if step.kind == "approval_asked"}
+    return any(each.call_id in asked for each in pending)
 
 
 def _pages(read: Callable[[int, int], list[Any]], after: int, limit: int | None) -> Iterator[Any]:
@@ -68,6 +74,8 @@ def _print_run(run: Run) -> None:
         styled(f"by {run.actor}", fg="cyan") if run.actor else "",
         styled(_tokens(run.usage), dim=True),
     )
+    if run.labels:
+        say(styled(f"    {_line(run.labels)}", dim=True))
     for step in run.steps:
         where = ", ".join(filter(None, [step.agent, step.call_id]))
         say(
@@ -79,15 +87,19 @@ def _print_run(run: Run) -> None:
         )
         if step.text:
             say(block(step.text, "        "))
+        if step.reason:
+            say(block(f"Why: {step.reason}", "        "))
     if run.error:
         say(block(run.error, "    ", fg="red"))
 
 
 def _print_call(call: ModelCall, previous: ModelCall | None) -> None:
     """What repeats the call above it is named, and not printed again."""
+    answered, given = call.response_model, call.input
     say(
         styled(f"call {call.id}", bold=True),
         styled(f"run {call.run}  {call.agent}  {call.model}  {local(call.started)}"),
+        styled(f"answered by {answered}") if answered not in (None, call.model) else "",
         styled(" ".join(filter(None, [call.endpoint, call.response_id])), dim=True),
         styled(_tokens(call.usage), dim=True) if call.usage else "",
     )
@@ -100,11 +112,11 @@ def _print_call(call: ModelCall, previous: ModelCall | None) -> None:
             lines = value if isinstance(value, list) else [value]
             say(styled(f"  {label}:", bold=True))
             say(block("\n".join(map(_line, lines)), "      "))
-    say(styled(f"  input: {counted(len(call.input), 'item')}", bold=True))
-    same = shared_start(call.input, previous.input if previous else ())
+    say(styled(f"  input: {counted(len(given), 'item')}", bold=True))
+    same = shared_start(given, previous.input if previous else ())
     if previous and same:
         say(styled(f"    the first {same:,} as in call {previous.id}", dim=True))
-    _print_items(call.input[same:])
+    _print_items(given[same:])
     say(styled("  output:" if call.ended else "  The call has no end on record.", bold=True))
     _print_items(call.output)
     changed = "The request has been redacted since." if call.redacted else None
@@ -122,13 +134,15 @@ def _print_items(items: list[dict[str, Any]]) -> None:
 def _print_total(context: Context, count: int, noun: str, total: Usage) -> None:
     line = f"{counted(count, noun)}, {counted(total.requests, 'request')}, {_tokens(total)}"
     if not count:
-        output.note(f"No {noun}s. Only turnlog.Runner records them.")
+        output.note(f"No {noun}s. turnlog.Runner, session.record() and graphs record them.")
     else:
         output.note(line) if context.json else say(styled(line, bold=True))
 
 
 def _tokens(usage: Usage) -> str:
     parts = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+    if usage.unreported_calls:
+        parts += f", and unknown for {counted(usage.unreported_calls, 'call')}"
     return f"{counted(usage.total_tokens, 'token')} ({parts})"
 
 

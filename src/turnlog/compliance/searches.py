@@ -22,6 +22,7 @@ from turnlog.log.log import Details, Log
 from turnlog.log.pinned import PinnedLog, Read
 from turnlog.sessions.runs.copies import Copies, without_quotations
 from turnlog.sessions.runs.reading import start_of_runs_at
+from turnlog.sessions.runs.seams import cut_at_seams
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
 
@@ -174,7 +175,13 @@ class TextSearch(ContentSearch):
 
         def rewrite_details(kind: str, version: int, old: Details) -> Details:
             is_reached = self.changes or self.is_for(details_id(version))
-            return edited(kind, old, redactor.item, redactor.data) if is_reached else old
+            if not is_reached:
+                return old
+            old = cut_at_seams(self._matcher, self.replacement, version, old, details_at)
+            return edited(kind, old, redactor.item, redactor.data)
+
+        def details_at(version: int) -> Details:
+            return pinned.read(lambda log: log.details_at(version))
 
         self._rewrite(pinned, ids, rewrite_item)
         self._rewrite_details(pinned, versions, rewrite_details)
@@ -247,18 +254,21 @@ class ItemSearch(ContentSearch):
             self._search_saved_states(pinned, ids, versions, list(named.values()))
         if self.head.counts.get("run"):
             since = pinned.read(partial(_start_of_its_run, min(doomed)))
-            all_since = range(since, versions.stop)
             made_by = {
                 item_id: call
-                for _, details in pinned.details(since - 1)
+                for _, details in pinned.details()
                 for item_id, call in details.get("made_by", ())
             }
-            copies = Copies(old, made_by, self.replacement)
+            others = pinned.contents(each for each in pinned.stored_ids() if each not in doomed)
+            copies = Copies(old, (item for _, item in others), made_by, self.replacement)
 
             def rewrite(kind: str, version: int, old: Details) -> Details:
-                return copies.without(version, old) if kind in RECORD_KINDS else old
+                if kind not in RECORD_KINDS:
+                    return old
+                is_earlier = version < since
+                return copies.without_earlier(old) if is_earlier else copies.without(version, old)
 
-            self._rewrite_details(pinned, all_since, rewrite)
+            self._rewrite_details(pinned, range(1, versions.stop), rewrite)
 
     def _search_saved_states(
         self, pinned: PinnedLog, ids: Sequence[int], versions: range, doomed: list[Any]

@@ -41,7 +41,7 @@ _DATA, _PAGE = 0, 1  # the parts of a session
 _WITHHELD = {"withheld": "instructions or tool definitions"}
 _ERRORS = "__error__"  # the channel to which LangGraph writes the exception of a node
 # Of an event's details, what is about the person. A key that a later kind adds is not shown.
-_THEIR_DETAILS = {"metadata", "text", "agent", "model", "step", "name", "outcome", "to"}
+_THEIR_DETAILS = {"metadata", "text", "agent", "model", "step", "name", "outcome", "to", "labels"}
 _LEFT_OUT = "[the text of an error, which is left out]"
 
 # An `error` in one of these is the item's own. A tool's data may be the person's, and is left.

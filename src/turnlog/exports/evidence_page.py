@@ -19,6 +19,7 @@ from turnlog.log.log import Details, Log
 from turnlog.log.past import head_at
 from turnlog.log.pinned import PinnedLog
 from turnlog.results import Covered, Evidence
+from turnlog.sessions.runs.inputs import parts_of
 
 # These keys of the details are shown in words.
 _IN_WORDS = {"actor", "reason", "copies", "calls", "output", "instructions", "text", "at", "call"}
@@ -46,7 +47,7 @@ class _PageRequest(NamedTuple):
     """What a model saw, by reference. Each call in full would make the page grow quadratically."""
 
     setup: Sequence[tuple[str, int]]  # each with the version that holds it
-    input: Sequence[Sequence[int]]  # the version of some copies, or 0 for items, and their span
+    input: Sequence[Sequence[int]]  # its parts, as they are stored
 
 
 class _PageChange(NamedTuple):
@@ -171,9 +172,8 @@ class _SessionStory:
         )
 
     def _request(self, call: Details) -> _PageRequest:
-        base, shared = call.get("base", (0, 0))
-        start = self._pinned.read(lambda log: log.details_at(base))["input"] if base else []
-        return _PageRequest([*call.get("setup", {}).items()], start[:shared] + call["input"])
+        parts = self._pinned.read(partial(parts_of, details=call)) if "base" in call else None
+        return _PageRequest([*call.get("setup", {}).items()], parts or call["input"])
 
     def _item(self, item_id: int, item: Any, origin: _PageAct | None) -> _PageItem:
         return _PageItem(

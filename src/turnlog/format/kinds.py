@@ -67,6 +67,8 @@ STEPS = {
     "approval_asked": "Approval was asked for",
     "approval_given": "Approval was given",
     "approval_refused": "Approval was refused",
+    "approval_answered": "A question was answered",
+    "unrecorded": "Some requests to a model were not recorded",
 }
 SETUP_KEYS = "instructions", "tools", "settings"
 
@@ -150,7 +152,7 @@ def _keyed(title: str, says: str, **more: Any) -> Kind:
         title,
         says=says.format_map,
         structure=("key",),
-        hidden=("form", "lists", "uses"),
+        hidden=("form", "lists", "uses", "made_by"),
         items=("serialized",),
         of_saved_state=True,
         claim="keeps",
@@ -215,7 +217,7 @@ KINDS = {
     "run": Kind(
         "The assistant began to work",
         says="The agent is {agent}".format_map,
-        structure=("agent",),
+        structure=("agent", "at"),
         claim="takes",
     ),
     "setup": Kind(
@@ -228,17 +230,19 @@ KINDS = {
         "A request was sent to a model",
         says="{agent} called {model}".format_map,
         structure=(
-            *("agent", "model", "model_class", "named", "endpoint"),
+            *("agent", "model", "asked", "model_class", "named", "api", "endpoint"),
             *("streamed", "partial", "within", "masked", "redacted"),
         ),
-        hidden=("input", "base", "setup"),
+        hidden=("input", "base", "number", "setup", "form"),
         items=("copies",),
+        is_read_next=True,
         claim="keeps",
     ),
     "reply": Kind(
         "The model answered",
         says="It answers the request of version {call}".format_map,
-        structure=("call", "at", "usage", "response_id"),
+        structure=("call", "at", "usage", "response_id", "model"),
+        hidden=("echoes",),
         items=("output",),
         claim="keeps",
     ),
@@ -251,7 +255,7 @@ KINDS = {
     ),
     "pause": Kind(
         "The assistant waited for approval",
-        hidden=("input", "state", "pending", "guardrails"),
+        hidden=("input", "number", "state", "after", "void", "pending", "guardrails"),
         items=("copies", "calls"),
         claim="pauses",
     ),
@@ -262,6 +266,7 @@ KINDS = {
         structure=("outcome",),
         claim="ends",
     ),
+    "late": Kind("More was recorded for a run that had ended", claim="keeps"),
     # What a framework keeps beside the list
     "state": _keyed(
         "The state of the conversation was saved", "Its id is {key[1]}", is_read_next=True

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from turnlog.results import AuditEvent
+from turnlog.results import AuditEvent, CallRecord
 
 AUDIT_COLUMNS = [
     *("time", "kind", "actor", "session_id", "subject", "reason", "details", "added", "removed"),
@@ -33,7 +33,7 @@ def json_line(value: Any) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         return msgspec.structs.asdict(value)
-    return value.isoformat()
+    return value.__getstate__() if isinstance(value, CallRecord) else value.isoformat()
 
 
 _encode_json = json.JSONEncoder(default=_plain).encode

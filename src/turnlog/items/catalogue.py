@@ -6,7 +6,9 @@ To add a family, declare it in a module of its own and register it at the end of
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from turnlog.items import anthropic, chat, langchain, other_apis, responses
+from msgspec.structs import replace
+
+from turnlog.items import anthropic, chat, continued, gemini, langchain, other_apis, responses
 from turnlog.items.parts import Item, Part, plain_block
 from turnlog.items.shapes import (
     SERIALIZED,
@@ -52,7 +54,7 @@ class Registry:
         elif content is not None:
             for read in self._block_readers if isinstance(content, dict) else ():
                 if found := read(content):
-                    yield from found
+                    yield from (p if p.speaker else replace(p, speaker=speaker) for p in found)
                     return
             yield plain_block(content, speaker)
 
@@ -97,6 +99,9 @@ def _message(
 
 FAMILIES = Registry()
 FAMILIES.register(
-    responses.FAMILY, chat.FAMILY, anthropic.FAMILY, langchain.FAMILY, other_apis.FAMILY
+    *(
+        each.FAMILY
+        for each in (responses, chat, anthropic, gemini, langchain, other_apis, continued)
+    )
 )
 parts = FAMILIES.parts

@@ -1,6 +1,6 @@
 """The tool calls and results of Vercel's AI SDK, Bedrock and Gemini.
 
-No structure is declared for these, so redaction treats all of such a block as data.
+Only Gemini's have a declared structure, in `gemini.py`. Redaction treats the others as data.
 """
 
 from turnlog.items.parts import Item, Part, call, result

@@ -133,7 +133,8 @@ class Family:
 
     An item is the family's if one of `items` has its tag. `parts` reads it, and may yield nothing
     for an item that is only data. The other fields are for an API that shares the common message,
-    with `role` and `content`. `block_parts` returns nothing for a block that is not the family's.
+    with `role` and `content`. `block_parts` returns nothing for a block that is not the family's,
+    and leaves a part's speaker empty if that is the message's.
     """
 
     items: Sequence[Shape] = ()

@@ -118,7 +118,9 @@ class Walk:
 def _text_of(member: Any, rule: Rule) -> str | None:
     """Returns the text of a list's member, if that is a text part."""
     if isinstance(shape := _chosen(rule, member), Shape) and isinstance(member, dict):
-        member = member.get("text") if shape.tag == "type" and "text" in shape.fields else None
+        member = (
+            member.get("text") if shape.tag in ("type", "text") and "text" in shape.fields else None
+        )
     return member if isinstance(member, str) else None
 
 

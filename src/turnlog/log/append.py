@@ -249,6 +249,10 @@ def _no_subject(kind: str) -> SubjectError:
         remedy = "A fork has the subject of its source, so give that one with describe(subject=)."
     elif KINDS[kind].of_saved_state:
         remedy = "Put turnlog_subject, or the saver's own subject_key, in the run's configurable."
+    elif kind == "run":
+        remedy = (
+            "Pass subject= to store.session(), or put turnlog_subject in a graph's configurable."
+        )
     return SubjectError(
         f"The store's policy requires a subject for a new session. Nothing was recorded. {remedy}"
     )

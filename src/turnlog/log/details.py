@@ -6,9 +6,8 @@ from typing import Any
 from turnlog.format import kinds
 from turnlog.items.shapes import SERIALIZED
 from turnlog.log.log import Details
+from turnlog.wire.answers import without_echoes
 
-# What a paused run loses if it can no longer go on.
-_GO_WITH_THE_CALLS = "state", "texts", "input", "copies"
 _DIGESTS = "tool_invocations"  # the key in its state of each tool call's digest, by the call's id
 
 
@@ -46,11 +45,14 @@ def _with_numbers(old: Any, new: Any) -> Any:
 
 
 def settled(old: Details, new: Details) -> Details:
-    """Takes the digests of changed tool calls out of a paused run's state, or drops the state.
+    """Takes out of a changed record what would betray its old text.
 
-    A digest would betray the old text. The run can go on without those of calls that have ended.
+    That is an answer's other spellings, and the digests of tool calls in a paused run's state. The
+    run can go on without those of calls that have ended, and otherwise its pause is void.
     """
-    if old.get("calls") == new.get("calls"):
+    if "response" in new and old.get("output") != new.get("output"):
+        return new | {"response": without_echoes(new["response"])}
+    if "state" not in new or old.get("calls") == new.get("calls"):
         return new
     pairs = zip(old["calls"], new["calls"], strict=True)
     changed = {before.get("call_id") for before, after in pairs if before != after}
@@ -67,7 +69,5 @@ def settled(old: Details, new: Details) -> Details:
             ended[name] = ended.get(name, True) and value[name].get("completed") is True
         return {name: each for name, each in value.items() if name not in changed}
 
-    state = without_digests(new.get("state"), "")
-    if all(map(ended.get, changed)):
-        return new | {"state": state}
-    return {key: value for key, value in new.items() if key not in _GO_WITH_THE_CALLS}
+    left = new | {"state": without_digests(new["state"], "")}
+    return left if all(map(ended.get, changed)) else left | {"void": True}

@@ -22,6 +22,7 @@ from turnlog.log.pinned import ChangedError, PinnedLog
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.results import Match, Progress
 from turnlog.sessions.entries import Removals, sources
+from turnlog.sessions.runs.seams import matches_at_seams
 
 # The matches in one batch of contents, and how many serialized values in it could not be read.
 _Batch = tuple[list[Match], int]
@@ -166,8 +167,12 @@ def _in_details(
     for each, details in zip(ids, readable, strict=True):
         event, kind = events[each], events[each].header.kind
         skipped += sum(map(has_unreadable_part, serialized_in(kind, details)))
-        match = applies(event, details) and first_match_in(matcher, partial(look, kind, details))
-        if match:
+        if not applies(event, details):
+            continue
+        at_seams = (
+            m for *_, m in matches_at_seams(matcher, event.version, details, log.details_at)
+        )
+        if match := first_match_in(matcher, partial(look, kind, details)) or next(at_seams, None):
             facts = {key: details.get(key) for key in ("actor", "reason")}
             facts |= {"version": event.version, "time": times.to_datetime(event.header.time)}
             item = shown(kind, details)

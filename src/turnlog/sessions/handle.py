@@ -30,13 +30,13 @@ from turnlog.log.open import WrongSubjectError, read_call, read_now, write_call
 from turnlog.log.past import At
 from turnlog.log.policy import Masking
 from turnlog.log.stored_policy import MasksChangedError, check_masks, in_force, mask_for_acts
-from turnlog.results import Branch, Entry, SessionInfo
+from turnlog.results import Branch, Entry, PendingCall, SessionInfo
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions import branches, changes, describe, entries, excerpts, read
 from turnlog.sessions.describe import info
 from turnlog.sessions.excerpts import Excerpt
 from turnlog.sessions.fork import fork
-from turnlog.sessions.runs import reading, resuming
+from turnlog.sessions.runs import pauses, resuming
 from turnlog.sessions.runs.active import active_runs
 from turnlog.sessions.states.reading import SavedStates, StateContent, sessions_with_states
 from turnlog.sessions.states.writing import StateWriter, copy_states, masked_content
@@ -88,6 +88,10 @@ class SessionHandle:
     def lookup(self) -> bytes:
         """The keyed hash of the id. Handles on one session have the same."""
         return self.ref.lookup
+
+    def is_on(self, other: SessionHandle) -> bool:
+        """True if both are on the same session of the same open store."""
+        return self.backend is other.backend and self.lookup == other.lookup
 
     @property
     def seen_uid(self) -> bytes:
@@ -352,7 +356,13 @@ class SessionHandle:
 
     async def write_states(self, job: Callable[[StateWriter], T], terms: Terms) -> T:
         """Runs `job` under the session's lock, and commits all that it saves or nothing."""
-        return await self.write(lambda log: job(StateWriter(log, terms)))
+
+        def after_the_runs_notes(log: Log) -> T:
+            if terms.run:  # They would take the version that a state works out for itself.
+                terms.run.before_write(log)
+            return job(StateWriter(log, terms))
+
+        return await self.write(after_the_runs_notes)
 
     async def copy_states(self, target: SessionHandle, terms: Terms) -> None:
         """Makes a fork that has all the saved states too."""
@@ -392,9 +402,13 @@ class SessionHandle:
 
     # Runs
 
-    async def pause_for(self, decisions: resuming.Decisions) -> reading.Pause:
+    async def pause_for(self, decisions: resuming.Decisions) -> pauses.Pause:
         """Returns the paused run that waits for these decisions, or raises if there is none."""
         return await self.read(lambda log: resuming.pause_for(log, decisions))
+
+    async def pending(self) -> list[PendingCall]:
+        """Returns what paused runs wait for. The read is not put on record."""
+        return await self.read(pauses.pending)
 
     # Encoding and masking
 
@@ -506,7 +520,11 @@ class SessionHandle:
         """Runs `job` on one of the store's threads. `moments` are those that it reads at."""
         backend, ref, database = self.backend, self.ref, self.backend.database
         database.check_open()
-        if (run := active_runs.get().get(ref.lookup)) and not run.has_begun:
+        if (
+            (run := active_runs.get().get(ref.lookup))
+            and run.begins_by_itself
+            and not run.has_begun
+        ):
             await run.begin(self.waiter)
         for moment in moments:
             # An event is stamped before it commits, so a read at a recent time waits for it.

@@ -1,60 +1,58 @@
 """Records one run in its session: its model calls, its steps, and how it ends.
 
-What must be durable before the run goes on is written at once. The rest is noted, and shares the
-run's next commit. `Recorder` is what an adapter calls, and `_OpenRun` does the writing.
+Every adapter records through a `Recorder`, and `open_run.py` does the writing.
 """
 
 from __future__ import annotations
 
-import asyncio
-import threading
-import time
-from collections import deque
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
-from itertools import takewhile
-from operator import attrgetter
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from turnlog.errors import ClosedError, ConflictError, InvalidItemError
+from turnlog.errors import ConflictError, InvalidItemError
 from turnlog.format import items, times
-from turnlog.format.events import StoredEvent, details_id
-from turnlog.format.kinds import without_content
-from turnlog.log.append import Draft, append, extend_claim
-from turnlog.log.details import edited
+from turnlog.format.events import details_id
+from turnlog.log.backend import Backend
 from turnlog.log.log import Details, Log
-from turnlog.log.open import write_call
 from turnlog.log.policy import Masking
-from turnlog.log.stored_policy import check_masks, in_force
-from turnlog.results import Usage
+from turnlog.results import PendingCall, Usage
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.runs import claims, reading
-from turnlog.sessions.runs.active import ActiveRun, active_runs
-from turnlog.sessions.runs.copies import identity
-from turnlog.sessions.runs.reading import ModelAddress, Pause, PausedState
+from turnlog.sessions.open_run import KEEPER, Claim, OpenRun, RunTerms, given
+from turnlog.sessions.runs import pauses
+from turnlog.sessions.runs.active import active_runs
+from turnlog.sessions.runs.calls import ModelAddress
+from turnlog.sessions.runs.pauses import Pause, PausedState, WaitingCall
 from turnlog.sessions.runs.references import refer
-from turnlog.sessions.runs.resuming import Resumption, pause_to_resume
-from turnlog.sessions.writer_memory import WriterMemory
+from turnlog.sessions.runs.resuming import Resumption
+from turnlog.wire.credentials import Credentials
 
-T = TypeVar("T")
-StepKind = Literal["tool_start", "tool_end", "tool_error", "handoff", "approval_asked", "guardrail"]
+__all__ = ["Claim", "ModelAddress", "ModelReply", "ModelRequest", "Recorder", "RunTerms"]
+
+StepKind = Literal[
+    "tool_start",
+    "tool_end",
+    "tool_error",
+    "handoff",
+    "guardrail",
+    "approval_asked",
+    "approval_given",
+    "approval_refused",
+    "approval_answered",
+    "unrecorded",
+]
 RunOutcome = Literal["completed", "failed", "cancelled", "guardrail"]
 
-_POLL_SECONDS = 0.05
-_LONGEST_DEFERRAL = 200_000  # microseconds
-_CALLS_LOOKED_BACK = 50  # for the same agent's last call
-
-
-class Claim(NamedTuple):
-    """Asks to keep other runs out. If the process dies, the session is free after `seconds`."""
-
-    seconds: float = claims.DEFAULT_SECONDS
+# A call's setup is looked for in a few of the last calls, and back to the same agent's last.
+_CALLS_LOOKED_BACK, _CALLS_LOOKED_BACK_AT_MOST = 4, 50
+_FOREIGN = "This agent has a session of its own, so its input and output are not recorded here."
+_LONGEST_ERROR_NAME = 60
 
 
 class ModelRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,60 +65,88 @@ class ModelRequest(msgspec.Struct, frozen=True, kw_only=True):
     tools: Sequence[object] = ()
     settings: dict[str, Any] = {}
     streamed: bool = False
+    asked: str | None = None  # the model in the request, if the framework has another name
+    api: str | None = None
+    form: dict[str, Any] | None = None  # how its parts make up its body, if that is known
     partial: str | None = None  # says what the model saw that the record lacks
     within: Sequence[object] = ()  # the ids of the tool calls that it may be made for
+    is_foreign: bool = False  # Its conversation is another session's, so none of it is stored.
 
 
 class ModelReply(msgspec.Struct, frozen=True, kw_only=True):
     """What came of a request. A stream that was cut has both `output` and `error`."""
 
     output: Sequence[dict[str, Any]] | None = None
+    response: dict[str, Any] | None = None  # the answer without its output
+    echoes: Sequence[str] | None = None  # keys that it had too, with the request's values
     usage: Usage | None = None
     response_id: str | None = None
+    model: str | None = None
     error: str | None = None
 
 
 class Recorder:
-    """Records one run on a handle. `sync` has the methods that wait, for blocking code.
+    """Records one run on a handle. On `blocking`, no coroutine suspends.
 
-    The run begins with `begin`, or with its first use of the session. If another run has the
-    session's claim, it waits for up to `wait` seconds, and then raises ConflictError.
-
-    Runs with no `claim` may overlap, and cannot pause. `observer` is for the adapter's own use.
+    The run begins with `begin`, or with its first write. If another run has the session's claim, it
+    waits for as long as its terms say, and then raises ConflictError. Runs with no claim may
+    overlap.
     """
 
     def __init__(
         self,
         handle: SessionHandle,
         agent: str,
-        *,
-        actor: str | None = None,
-        claim: Claim | None = None,
-        wait: float = 0,
+        terms: RunTerms | None = None,
         resuming: Resumption | None = None,
-        observer: object = None,
     ) -> None:
-        if resuming and not claim:
+        terms = terms or RunTerms()
+        if resuming and not terms.claim:
             raise ValueError("Only a run with a claim can be resumed, or a tool could run twice.")
-        actor = handle.own_terms(actor).actor
-        self._run = _OpenRun(handle, agent, actor, claim, wait, resuming, observer)
+        terms = terms._replace(actor=handle.own_terms(terms.actor).actor)
+        self._run = OpenRun(handle, agent, terms, resuming)
+        self.agent, self.terms = agent, terms
         self.handle = self._run.handle.waiting(ON_THE_LOOP)
+        self.begins_by_itself = self._run.begins_by_itself
+        self._foreign_calls: set[int] = set()
 
     @property
-    def sync(self) -> BlockingRecorder:
+    def blocking(self) -> Recorder:
+        """The same run, whose coroutines block instead of suspending."""
         twin = copy(self)
         twin.handle = self.handle.blocking
-        return BlockingRecorder(twin)
+        return twin
+
+    @property
+    def id(self) -> int | None:
+        """The run's id, once its beginning is stored."""
+        return self._run.id
 
     @property
     def has_ended(self) -> bool:
         return self._run.has_ended
 
+    @property
+    def is_ending(self) -> bool:
+        """True once it was told to end, though that may not be stored yet."""
+        return self._run.is_ending
+
+    def activate(self) -> None:
+        """Makes the session's writes the run's, here and in the tasks that begin here."""
+        active_runs.set({**active_runs.get(), self._run.ref.lookup: self._run})
+
+    def deactivate(self) -> None:
+        """Undoes `activate`. A generator may call it in another context."""
+        runs, lookup = dict(active_runs.get()), self._run.ref.lookup
+        if runs.get(lookup) is self._run:
+            del runs[lookup]
+            active_runs.set(runs | ({lookup: self._run.outer} if self._run.outer else {}))
+
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Makes the session's writes the run's, here and in the tasks that begin here."""
-        others = {key: run for key, run in active_runs.get().items() if run is not self._run}
-        token = active_runs.set({**others, self._run.ref.lookup: self._run})
+        """Activates the run for the length of a block."""
+        token = active_runs.set(active_runs.get())
+        self.activate()
         try:
             yield
         finally:
@@ -128,39 +154,76 @@ class Recorder:
 
     async def begin(self) -> None:
         """Records the beginning and takes the claim, unless that is done."""
-        await self._run.begin(self.handle.waiter)
+        await self._run.begin(self._waiter)
 
     async def call(self, request: ModelRequest) -> int:
         """Commits a request that is about to be sent, and returns the call's id."""
-        return await self.handle.under_masks(partial(self._call, request))
+        if request.is_foreign:
+            request = replace(request, input=[], form=None, partial=_FOREIGN)
+        call = await self.handle.under_masks(partial(self._call, request))
+        if request.is_foreign:
+            self._foreign_calls.add(call)
+        self._run.unanswered.add(call)
+        self._hold_if_ended()
+        return call
 
     async def _call(self, request: ModelRequest, masking: Masking) -> int:
         run = self._run
         sent = await self.handle.encode(request.input)
         encoded = await self.handle.mask_items(sent, are_history=True)
-        setup = {key: getattr(request, key) for key in ("instructions", "tools", "settings")}
+        keys = ("tools", "settings") if request.form else ("instructions", "tools", "settings")
+        setup = {key: getattr(request, key) for key in keys}
         kept = await self._masked("setup", setup)
         pieces = {key: items.encode({key: value}, f"The {key}") for key, value in kept.items()}
-        facts = {"agent": request.agent, "streamed": request.streamed}
-        facts |= _given(request.model._asdict()) | _given({"partial": request.partial})
-        facts |= {"within": list(request.within)} if request.within else {}
+        facts = {"agent": request.agent, "streamed": request.streamed, **request.model._asdict()}
+        facts |= {key: getattr(request, key) for key in ("asked", "api", "form", "partial")}
+        facts = given(facts) | ({"within": list(request.within)} if request.within else {})
         facts |= {"masked": True} if encoded != sent or kept is not setup else {}
 
         def job(log: Log) -> int:
-            recent = _recent_calls(log, request.agent)
-            stored = {key: run.store_once(log, key, piece, recent) for key, piece in pieces.items()}
-            earlier = recent[-1] if recent and recent[-1][1]["agent"] == request.agent else None
+            run.announce_if_late(log)
+            stored = self._store_setup(log, request.agent, pieces)
             left = log.without_destroyed_text(encoded)
-            details = {**facts, "setup": stored, **refer(log, left, earlier)}
+            details = {**facts, "setup": stored, **refer(log, left)}
             details |= {} if left == encoded else {"redacted": True}
             return run.append(log, "call", details, masked_with=masking).version
 
-        return await self._write(job, masking)
+        return await run.write(self._waiter, job, masking)
+
+    def _store_setup(self, log: Log, agent: str, pieces: dict[str, bytes]) -> dict[str, int]:
+        """Returns the version of a `setup` event for each piece, and appends those that are new.
+
+        It compares contents, as a hash of them would outlive a redaction.
+        """
+        found: dict[str, int] = {}
+        calls = log.events(kinds=["call"], newest_first=True, limit=_CALLS_LOOKED_BACK_AT_MOST)
+        has_met_agent = False
+        for count, event in enumerate(calls, 1):
+            call = log.details_at(event.version)
+            for key in pieces.keys() - found.keys() & call["setup"].keys():
+                if log.contents([details_id(call["setup"][key])]) == [pieces[key]]:
+                    found[key] = call["setup"][key]
+            has_met_agent |= call["agent"] == agent
+            if len(found) == len(pieces) or (has_met_agent and count >= _CALLS_LOOKED_BACK):
+                break
+        return {
+            key: found.get(key) or self._run.append(log, "setup", items.decode(piece)).version
+            for key, piece in pieces.items()
+        }
 
     def reply(self, call: int, reply: ModelReply) -> None:
-        """Notes what came of a call. It does not wait."""
+        """Notes what came of a call. It neither waits nor raises, and takes no lock."""
+        if call in self._foreign_calls:  # Its answer goes into that session. An error may quote it.
+            error = reply.error and reply.error.partition(":")[0][:_LONGEST_ERROR_NAME]
+            reply = replace(reply, output=None, response=None, echoes=None, error=error)
         counts = reply.usage and {key: n for key, n in asdict(reply.usage).items() if n}
-        self._run.note("reply", {"call": call, **asdict(reply), "usage": counts})
+        facts = {"call": call, "at": times.now(), "usage": counts}
+        try:
+            self._run.note("reply", asdict(reply) | facts)
+        except InvalidItemError as error:
+            lost = replace(reply, output=None, response=None, echoes=None, error=str(error))
+            self._run.note("reply", asdict(lost) | facts)
+        self._run.unanswered.discard(call)
 
     def step(
         self,
@@ -170,422 +233,147 @@ class Recorder:
         name: str | None = None,
         call_id: str | None = None,
         text: str | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
     ) -> None:
-        """Notes a step. It does not wait, so `flush` before a tool acts."""
-        facts = {"step": kind, "agent": agent, "name": name, "call_id": call_id, "text": text}
-        self._run.note("step", facts)
+        """Notes a step. It does not wait."""
+        facts = {"step": kind, "at": times.now(), "agent": agent, "name": name, "call_id": call_id}
+        self._run.note("step", facts | {"text": text, "actor": actor, "reason": reason})
+        self._hold_if_ended()
+
+    async def start_tool(self, **facts: str | None) -> None:
+        """Commits the step with which a tool starts. If it raises, the tool must not run."""
+        step = {"step": "tool_start", "at": times.now(), **facts}
+        masked = await self._masked("step", given(step))
+        await self._run.write(self._waiter, lambda log: self._run.append(log, "step", masked))
 
     async def flush(self) -> None:
         """Commits what was noted, or raises if the run may not go on."""
-        await self._write(lambda log: None)
+        await self._run.write(self._waiter, lambda log: None)
 
-    async def pause(self, state: PausedState) -> None:
-        """Stores the run's state and gives up the claim. If it raises, the run has not ended."""
+    async def flush_if_ended(self) -> None:
+        """Commits what was noted after the run's end, as no other commit would. It never raises."""
+        if self._run.has_ended and self._run.has_notes:
+            try:
+                await self._run.write_quietly(self._waiter)
+            except Exception as error:
+                self._run.put_off(error)
+
+    async def pause(self, state: PausedState, earlier: Pause | None = None) -> None:
+        """Stores the run's state and gives up the claim. If it raises, the run has not ended.
+
+        `earlier` is the pause that the run went on from, if `state` has all its calls and texts.
+        """
         if not self._run.takes_the_claim:
             raise ValueError("Only a run with a claim can pause, or a tool could run twice.")
-        await self.handle.under_masks(partial(self._pause, state))
+        if not await self.handle.under_masks(partial(self._pause, state, earlier)):
+            await self.handle.under_masks(partial(self._pause, state, None))
 
-    async def _pause(self, state: PausedState, masking: Masking) -> None:
+    async def _pause(self, state: PausedState, earlier: Pause | None, masking: Masking) -> bool:
+        """Returns False if a redaction has changed the earlier pause."""
         encoded = await self.handle.encode(state.items)
         encoded = await self.handle.mask_items(encoded, are_history=True)
-        masked = await self._masked("pause", state.details())
-        if "state" not in masked:
+        masked = await self._masked("pause", state.details(earlier))
+        if "void" in masked:
             raise InvalidItemError(
                 "The store's mask changes the arguments of a tool call that needs approval, so "
                 "the run cannot wait for one, and the tool has not run. Give the tool a reference "
                 "to that data in place of the data, or narrow the mask."
             )
 
-        def job(log: Log) -> None:
-            if "state" not in (left := self._run.memory.details(log, "pause", masked)):
+        def job(log: Log) -> bool:
+            if earlier and earlier.redactions != log.head.redactions:
+                return False
+            if "void" in (left := self._run.memory.details(log, "pause", masked)):
                 raise ConflictError(
                     "A tool call that needs approval has text that was redacted during this run, "
                     "so the run cannot wait for one, and the tool has not run. Begin a new run."
                 )
-            self._run.finish(log, "pause", left | refer(log, log.without_destroyed_text(encoded)))
+            kept = log.without_destroyed_text(encoded)
+            self._run.append(
+                log, "pause", left | refer(log, kept, earlier.version if earlier else 0)
+            )
+            return True
 
-        await self._write(job, masking)
+        return await self._run.write(self._waiter, job, masking)
 
     async def end(self, outcome: RunOutcome, error: str | None = None) -> None:
-        """Records the end and gives up the claim. What the mask refuses is left out."""
-        if not self._run.has_begun:
+        """Records the end and gives up the claim. What the mask refuses is left out.
+
+        It does not raise. If the database is away, the end is written when it is back.
+        """
+        details = {"outcome": outcome, "error": error if outcome == "failed" else None}
+        await self._finish("end", details)
+
+    async def end_after(self, error: BaseException | None, credentials: Credentials) -> None:
+        """Records the end of a run that raised `error`, or nothing."""
+        outcome: RunOutcome = "failed" if isinstance(error, Exception) else "cancelled"
+        await self.end("completed" if error is None else outcome, credentials.explain(error))
+
+    async def end_waiting(self, waiting: Sequence[PendingCall]) -> None:
+        """Ends a run with no claim as paused. Its framework has saved the state by itself."""
+        calls = [{"type": "function_call", "arguments": each.arguments} for each in waiting]
+        listed = [WaitingCall(e.call_id, e.tool, e.agent, n) for n, e in enumerate(waiting)]
+        await self._finish("pause", {"calls": calls, "pending": pauses.listed(listed)})
+
+    async def _finish(self, kind: str, details: Details) -> None:
+        run = self._run
+        if run.begins_by_itself and not run.has_begun:
             return
-        details: Details = {"outcome": outcome}
-        if outcome == "failed":
-            with suppress(Exception):
-                details = await self._masked("end", {**details, "error": error})
-        with suppress(Exception):
-            await self._run.prepare_write(self.handle.waiter)
+        run.note(kind, details)
+        KEEPER.hold(run)
         try:
-            await self._write(lambda log: self._run.finish(log, "end", details))
-        finally:
-            self.abandon()
+            await run.write_quietly(self._waiter)
+        except Exception as error:
+            run.put_off(error)
 
     def abandon(self) -> None:
         """Stops renewing the claim and writing in the background. The run will read as lost."""
-        claims.KEEPER.drop(self._run)
+        self._run.is_ending = True
+        KEEPER.drop(self._run)
+
+    @property
+    def _waiter(self) -> Waiter:
+        return self.handle.waiter
+
+    def _hold_if_ended(self) -> None:
+        if self._run.terms.goes_on_late and self._run.is_ending:
+            KEEPER.hold(self._run)
 
     async def _masked(self, kind: str, details: Details) -> Details:
         if self.handle.has_a_mask:
             details = await self.handle.call(partial(self._run.mask, kind, details))
         return details
 
-    async def _write(self, job: Callable[[Log], T], masked_with: Masking | None = None) -> T:
-        def after_the_notes(log: Log) -> T:
-            if masked_with:
-                check_masks(log, masked_with)
-            log.memory = self._run.memory  # The caller may be within another run.
-            self._run.catch_up(log)
-            return job(log)
 
-        await self._run.prepare_write(self.handle.waiter)
-        return await self.handle.write(after_the_notes)
+def as_text(value: object, *, quoted: bool = False) -> str | None:
+    """Returns the text of a step. Any other value becomes JSON, and with `quoted` a text too."""
 
+    def plain(each: Any) -> Any:
+        return each.model_dump(mode="json") if hasattr(each, "model_dump") else str(each)
 
-class BlockingRecorder:
-    """`Recorder.sync`: the same run, for blocking code. It needs no event loop."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.active, self.reply, self.step = recorder.active, recorder.reply, recorder.step
-
-    def begin(self) -> None:
-        run_blocking(self._recorder.begin())
-
-    def call(self, request: ModelRequest) -> int:
-        return run_blocking(self._recorder.call(request))
-
-    def flush(self) -> None:
-        run_blocking(self._recorder.flush())
-
-    def pause(self, state: PausedState) -> None:
-        run_blocking(self._recorder.pause(state))
-
-    def end(self, outcome: RunOutcome, error: str | None = None) -> None:
-        run_blocking(self._recorder.end(outcome, error))
+    if value is None or (isinstance(value, str) and not quoted):
+        return value
+    try:
+        builtins = msgspec.to_builtins(value, enc_hook=plain, str_keys=True)
+    except (TypeError, ValueError, RecursionError):
+        builtins = str(value)
+    return json.dumps(builtins, ensure_ascii=False)
 
 
-def active_observers() -> dict[bytes, object]:
-    """Returns the `observer` of each run that this task is part of, by lookup, outermost first."""
-    runs = active_runs.get().items()
-    return {lookup: run.observer for lookup, run in runs if isinstance(run, _OpenRun)}
+async def write_notes_on(handle: SessionHandle) -> None:
+    """Commits what this process's runs have noted on a session, so that the next call sees it."""
+    for run in KEEPER.runs():
+        if run.has_notes and run.handle.is_on(handle):
+            with suppress(Exception):  # The run hears of it at its own next write.
+                await run.write_quietly(handle.waiter)
 
 
-class _BusyError(ConflictError):
-    """Another run has the session's claim."""
-
-
-class _Note(msgspec.Struct, eq=False):
-    """A record that waits for the run's next commit."""
-
-    kind: str
-    details: Details
-    is_masked: bool = False
-    masked_with: Masking | None = None
-    event: StoredEvent | None = None  # once a transaction has taken it, which may yet fail
-
-
-class _OpenRun(ActiveRun):
-    """The state of one run, which its recorders, the session's writes and the keeper all share."""
-
-    def __init__(
-        self,
-        handle: SessionHandle,
-        agent: str,
-        actor: str | None,
-        claim: Claim | None,
-        wait: float,
-        resuming: Resumption | None,
-        observer: object,
-    ) -> None:
-        self.memory, self.observer = WriterMemory(), observer
-        self.handle, self.ref = handle.remembering(self.memory), handle.ref
-        self.has_begun = self.has_ended = self._is_anchored = False
-        self.takes_the_claim = claim is not None
-        self._agent, self._actor, self._resuming = agent, actor, resuming
-        self._claim_for = int(claim.seconds * 1_000_000) if claim else 0
-        self._wait, self._deadline = wait, 0.0
-        self._refusal: Exception | None = None
-        # Its first and last events, once a transaction has taken them, which may yet fail.
-        self._first: StoredEvent | None = None
-        self._last: StoredEvent | None = None
-        self._uid = b""
-        self._renewed, self._catching_up = 0, False
-        self._notes: deque[_Note] = deque()
-        self._masking = threading.Lock()
-        self._mask_error: Exception | None = None  # that the run has yet to raise
-        self._answers: dict[object, int] = {}  # the call that gave each item of output
-
-    # Beginning
-
-    async def begin(self, waiter: Waiter) -> None:
-        """Records the beginning. If several tasks try at once, the first write does so."""
-        if self._refusal:
-            raise self._refusal
-        handle = self.handle.waiting(waiter)
-        self._deadline = self._deadline or time.monotonic() + self._wait
-        token = active_runs.set({})
-        try:
-            while not self.has_begun:
-                try:
-                    await handle.write(self._record_beginning)
-                except _BusyError as error:
-                    await self._wait_until_free(handle, error)
-            if self._first and self._first.header.kind == "resume" and not self._is_anchored:
-                # Before the tool runs, or a restore would let the approval be used again.
-                backend = handle.backend
-                await waiter.call(partial(backend.anchor.send_act, backend, self._uid))
-                self._is_anchored = True
-        except Exception as error:
-            self._refusal = error
-            raise
-        finally:
-            active_runs.reset(token)
-
-    async def _wait_until_free(self, handle: SessionHandle, busy: _BusyError) -> None:
-        while (nap := min(self._deadline - time.monotonic(), _POLL_SECONDS)) > 0:
-            if handle.waiter is BLOCKING:
-                time.sleep(nap)
-            else:
-                await asyncio.sleep(nap)
-            if self.has_begun or not await handle.read(lambda log: log.head.is_claimed):
-                return
-        raise ConflictError(str(busy)) from None
-
-    def _record_beginning(self, log: Log) -> None:
-        now = times.now()
-        if not (self.has_begun or _holds(log, self._first)):
-            if self._refusal:
-                raise self._refusal
-            pause = pause_to_resume(log, self._resuming) if self._resuming else None
-            if log.head.is_claimed:
-                raise _BusyError(
-                    "Another run has this session, so this one did not begin. Try again when that "
-                    "has ended, or pass wait=True. If its process died, its claim runs out in "
-                    f"{(log.head.claimed_until - now) / 1e6:.0f} s."
-                )
-            self._first, who = None, _given({"actor": self._actor})
-            kind, details = ("resume", who) if pause else ("run", {"agent": self._agent, **who})
-            self._first = self.append(log, kind, details, self._claim_for and now + self._claim_for)
-            self._uid, self._renewed = log.uid, now
-            if pause:
-                self._go_on_from(log, pause)
-
-        def begun() -> None:
-            if not self.has_begun:
-                self.has_begun = True
-                claims.KEEPER.keep(self)
-
-        log.transaction.after_commit.append(begun)
-
-    def _go_on_from(self, log: Log, pause: Pause) -> None:
-        """Records the decisions, and takes over what the run knew before its pause."""
-        assert self._resuming
-        waiting = {each.call_id: each for each in pause.state.waiting}
-        for call_id, approved in self._resuming.decisions.items():
-            if approved is not None:
-                call = waiting[call_id]
-                step = {"step": "approval_given" if approved else "approval_refused"}
-                facts = {"at": times.now(), "agent": call.agent, "name": call.tool}
-                facts |= {"call_id": call_id, "text": pause.state.arguments_of(call)}
-                self.append(log, "step", _given({**step, **facts, "actor": self._actor}))
-        for call_version, output in pause.answers:
-            self._note_answers(call_version, output)
-        if self._resuming.on_resume:
-            self._resuming.on_resume(pause)
-
-    # Notes, and masking them
-
-    def note(self, kind: str, details: Details) -> None:
-        note = _Note(kind, _plain({**_given(details), "at": times.now()}))
-        if not self.handle.has_a_mask:
-            self._make_ready(note, note.details)
-        self._notes.append(note)
-
-    async def prepare_write(self, waiter: Waiter) -> None:
-        if not self.has_begun:
-            await self.begin(waiter)
-        if not all(note.is_masked for note in list(self._notes)):
-            await waiter.call(self._mask_notes)
-        if error := self._mask_error:
-            self._mask_error = None
-            raise error
-
-    def mask(self, kind: str, details: Details) -> Details:
-        """Blocks, and masks a record. It returns the same object if the mask changes nothing."""
-        handle = self.handle
-        if not (mask := handle.backend.policy.mask):
-            return details
-        mask = mask.sparing(lambda: map(items.decode, handle.stored_items(0)))
-        masked = edited(kind, plain := _plain(details), mask.item, mask.data)
-        return details if masked == plain else masked
-
-    def _mask_notes(self) -> None:
-        with self._masking:
-            for note in [each for each in list(self._notes) if not each.is_masked]:
-                note.masked_with = self.handle.backend.policy.last.masking
-                try:
-                    self._make_ready(note, self.mask(note.kind, note.details))
-                except Exception as error:
-                    self._mask_error = error
-                    self._make_ready(note, without_content(note.kind, note.details))
-
-    def _make_ready(self, note: _Note, details: Details) -> None:
-        if "output" in details:
-            self._note_answers(details["call"], details["output"])
-        note.details, note.is_masked = details, True
-
-    def _note_answers(self, call: int, output: Sequence[dict[str, Any]]) -> None:
-        self._answers.update((key, call) for item in output for key in _keys(item))
-
-    # Writing, on the store's threads
-
-    def append(
-        self,
-        log: Log,
-        kind: str,
-        details: Details,
-        claimed_until: int = 0,
-        masked_with: Masking | None = None,
-    ) -> StoredEvent:
-        """Appends one record. If the run has no claim, the record's header names the run."""
-        draft, version = Draft(kind, details=details), log.head.version + 1
-        draft.claimed_until, draft.masked_with = claimed_until, masked_with
-        if not self.takes_the_claim:
-            run = self._first.version if self._first else version
-            draft.header["operation"] = reading.run_mark(run, version)
-        return append(log, draft)
-
-    def store_once(
-        self, log: Log, key: str, piece: bytes, recent: Sequence[tuple[int, Details]]
-    ) -> int:
-        """Returns the version of a `setup` event that holds `piece`, and appends one if need be.
-
-        It compares contents, as a hash of them would outlive a redaction.
-        """
-        versions: dict[int, None] = {call["setup"][key]: None for _, call in reversed(recent)}
-        for version in versions:
-            if log.contents([details_id(version)]) == [piece]:
-                return version
-        return self.append(log, "setup", items.decode(piece)).version
-
-    def finish(self, log: Log, kind: str, details: Details) -> None:
-        """Appends the run's last record, which gives up its claim if it has one."""
-        self._last = self.append(log, kind, details)
-
-        def ended() -> None:
-            self.has_ended = True
-            claims.KEEPER.drop(self)
-
-        log.transaction.after_commit.append(ended)
-
-    def catch_up(self, log: Log) -> None:
-        """Checks that the run may still write, and appends its notes."""
-        if refusal := self._why_it_may_not_write(log):
-            claims.KEEPER.drop(self)
-            raise ConflictError(refusal)
-        notes = list(takewhile(attrgetter("is_masked"), list(self._notes)))
-        for note in notes:
-            if not _holds(log, note.event):
-                masking = in_force(log.backend, log.transaction).masking
-                # Not left to `append`, as an answer is matched with its item in its masked form.
-                if (mask := masking.named) and note.masked_with is not masking:
-                    self._make_ready(note, edited(note.kind, note.details, mask.item, mask.data))
-                note.event = self.append(log, note.kind, note.details, masked_with=masking)
-
-        def forget() -> None:
-            while self._notes and self._notes[0] in notes:
-                self._notes.popleft()
-
-        log.transaction.after_commit.append(forget)
-
-    def _why_it_may_not_write(self, log: Log) -> str | None:
-        assert self._first
-        if not self.takes_the_claim:
-            if not _holds(log, self._first) or _holds(log, self._last):
-                return (
-                    "This run has ended, or its session was replaced, so it writes nothing more. "
-                    "Begin a new run."
-                )
-        elif (log.uid, log.head.claim) != (self._uid, self._first.version) or (
-            not log.head.is_claimed
-        ):
-            return (
-                "This run has lost its claim on the session, so it writes nothing more. The claim "
-                "was not renewed in time, or the run has ended. Begin a new run."
-            )
-        return None
-
-    def before_write(self, log: Log) -> None:
-        if self._applies_to(log):
-            self.catch_up(log)
-
-    def annotate(self, log: Log, draft: Draft) -> None:
-        if draft.kind == "add" and self._answers and self._applies_to(log):
-            keys = (_keys(items.decode(item)) for item in draft.items)
-            calls = (self._answers.get(exact) or self._answers.get(alike) for exact, alike in keys)
-            if made := [[n, call] for n, call in enumerate(calls, log.head.next_id) if call]:
-                draft.details["made_by"] = made
-
-    def _applies_to(self, log: Log) -> bool:
-        return self.has_begun and not self.has_ended and log.ref.lookup == self.ref.lookup
-
-    # In the background
-
-    def tick(self) -> None:
-        """Starts a write if the claim is due for renewal, or a note has waited too long."""
-        now, oldest = times.now(), next(iter(list(self._notes)), None)
-        renews = self.takes_the_claim and not 0 <= now - self._renewed < self._claim_for // 3
-        is_due = renews or (oldest and now - oldest.details["at"] > _LONGEST_DEFERRAL)
-        if oldest and is_due and not oldest.is_masked and not self._masking.locked():
-            masking = self.handle.backend.database.task_call(self._mask_notes)
-            with suppress(ClosedError):  # A later tick writes them.
-                masking.submit(masking)
-        if self._catching_up or not (renews or (is_due and oldest and oldest.is_masked)):
-            return
-
-        def job(log: Log) -> None:
-            self.catch_up(log)
-            if self.takes_the_claim:
-                extend_claim(log, (started := times.now()) + self._claim_for)
-                log.transaction.after_commit.append(lambda: setattr(self, "_renewed", started))
-
-        # If this fails, the next tick tries again, and the run's own next write raises.
-        call = write_call(self.handle.backend, self.ref, job, self.memory)
-        call.notify = lambda: setattr(self, "_catching_up", False)
-        self._catching_up = True
-        with suppress(ClosedError):
-            call.submit(call)
-
-
-def _holds(log: Log, event: StoredEvent | None) -> bool:
-    return event is not None and log.holds_event(event.version, event.hash)
-
-
-def _given(details: Details) -> Details:
-    return {key: value for key, value in details.items() if value is not None}
-
-
-def _plain(details: Details) -> Details:
-    """Returns a copy that holds only JSON."""
-    plain: Details = items.decode(items.encode(details, "The record of a run"))
-    return plain
-
-
-def _keys(item: dict[str, Any]) -> tuple[object, object]:
-    """Returns an answer's key with its id, and the one without, as the session may not get the id.
-
-    The id tells it from an equal answer of another agent.
-    """
-    alike = identity(item)
-    return (alike, str(item.get("encrypted_content") or item.get("id"))), alike
-
-
-def _recent_calls(log: Log, agent: str) -> list[tuple[int, Details]]:
-    """Returns the newest calls first, as far back as this agent's last."""
-    found: list[tuple[int, Details]] = []
-    for event in log.events(kinds=["call"], newest_first=True, limit=_CALLS_LOOKED_BACK):
-        found.append((event.version, log.details_at(event.version)))
-        if found[-1][1]["agent"] == agent:
-            break
-    return found
+def write_last_notes(is_closing: Callable[[Backend], bool]) -> None:
+    """Blocks, and commits what runs have noted in the stores that are about to close."""
+    for run in KEEPER.runs():
+        if run.has_notes and is_closing(run.handle.backend):
+            try:
+                run_blocking(run.write_quietly(BLOCKING))
+            except Exception as error:
+                run.give_up(error)

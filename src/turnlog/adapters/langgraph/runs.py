@@ -4,15 +4,17 @@ A handle that has seen a session never writes to another under the same id. That
 late write from bringing back a deleted thread, or from landing in its successor.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from turnlog.adapters.http.destinations import GRAPH_RUN
+from turnlog.adapters.langgraph.invocations import Invocation, loop_that_is_starting
 from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
 from turnlog.sessions.writer_memory import WriterMemory
 
-# LangGraph leaves keys with this prefix out of what it stores and streams.
-_RUN, _RUNTIME = "__pregel_turnlog", "__pregel_runtime"
+_RUNTIME = "__pregel_runtime"
 
 
 class _Reads(NamedTuple):
@@ -32,6 +34,21 @@ class GraphRun:
         self.uid = b""  # of the first session that it found under the thread's id
         self.resumes_nothing = False  # It was given Command(resume=...), and found no checkpoint.
         self.last: dict[str, int] = {}  # by namespace, the version of the checkpoint it last had
+        self.invocation: Invocation | None = None
+
+    def begin_record(self, actor: str | None) -> Invocation | None:
+        """Begins the record of an invocation, if the caller is the loop of a new one."""
+        if self.control is None or (self.invocation and self.invocation.is_open):
+            return None
+        if not (found := loop_that_is_starting(self.handle.session_id)):
+            return None
+        self.invocation = Invocation(self.handle, *found, actor)
+        found[0].config["configurable"][GRAPH_RUN] = self  # The saver may have been given a copy.
+        return self.invocation
+
+    def recorded(self) -> AbstractContextManager[None]:
+        """Makes a block's writes those of the invocation, so that they carry its notes."""
+        return self.invocation.recorder.active() if self.invocation else nullcontext()
 
     def recall_reads(self, is_to_write: bool) -> None:
         """Outside a run, takes over what this context has read since it last wrote.
@@ -54,7 +71,7 @@ class GraphRuns:
     def of(self, configurable: dict[str, Any], owner: Owner) -> GraphRun:
         """Returns a call's run. LangGraph's own copy of `configurable` keeps it until it ends."""
         thread = str(configurable["thread_id"])
-        run: GraphRun | None = configurable.get(_RUN)
+        run: GraphRun | None = configurable.get(GRAPH_RUN)
         had = run and self._store.holds(run.handle) and (run.handle.session_id, run.handle.owner)
         if run and had == (thread, owner):
             return run
@@ -67,5 +84,5 @@ class GraphRuns:
         known = self._by_control.get(place) if configurable.get("checkpoint_ns") else None
         if known is None or known.handle.owner != owner:
             known = self._by_control[place] = new
-        configurable[_RUN] = known
+        configurable[GRAPH_RUN] = known
         return known

@@ -49,11 +49,12 @@ class GraphThreads:
     async def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         run, (namespace, name) = self._run(config), _place(config)
         run.recall_reads(is_to_write=False)
-        found = await self._store.waiting(run.handle).read_states(
-            lambda states: reading.find(states, namespace, name)
-        )
+        handle, begun = self._store.waiting(run.handle), run.begin_record(self._actor(config))
+        found = await handle.read_states(lambda states: reading.find(states, namespace, name))
         if found:
             run.last[namespace] = found.version
+            if begun:
+                await begun.note_answers(handle)
         return found.unpack(self._serde) if found else None
 
     async def history(
@@ -122,11 +123,12 @@ class GraphThreads:
         run.recall_reads(is_to_write=True)
         handle = self._store.waiting(run.handle)
         run.uid = run.uid or handle.seen_uid
-        terms = handle.own_terms(_name(config, self._actor_key))
         # The checkpoints that the run may have begun with
         places = {_place(config), (pending.key.group, None), (MAIN_GROUP, None)}
         earlier = partial(reading.stored_values, places)
-        return await handle.save_state(pending.content(), earlier, save, terms)
+        with run.recorded():
+            terms = handle.own_terms(self._actor(config))
+            return await handle.save_state(pending.content(), earlier, save, terms)
 
     async def search(
         self,
@@ -233,6 +235,9 @@ class GraphThreads:
         """Returns whose the thread has to be. A subject of None opens only one that has none."""
         is_given = self._subject_key in config.get("configurable", {})
         return _name(config, self._subject_key) if is_given else ...
+
+    def _actor(self, config: RunnableConfig) -> str | None:
+        return _name(config, self._actor_key)
 
     def _open(self, thread: object) -> SessionHandle:
         if thread is None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from turnlog.adapters.http.destinations import unrecorded
 from turnlog.adapters.openai import private, seen
 from turnlog.adapters.openai.compactors import CompactionRequest, Compactor, Summarize
 from turnlog.adapters.openai.features import sdk_is_loaded
@@ -215,7 +216,8 @@ class Compaction:
             wrapper=wrapper,
             handle=caller.handle,
         )
-        summary = await self._compactor._summarize(request)
+        with unrecorded(but_in=caller.handle):  # Another session's run must not get this history.
+            summary = await self._compactor._summarize(request)
         start, stop = covered[0], covered[-1] + 1
         # Waiting turns go ahead of the summary, where the next compaction need not move them.
         waiting = [whole.items[index] for index in sorted(set(range(start, stop)) - set(covered))]

@@ -9,10 +9,11 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from importlib import import_module
 from operator import attrgetter
+from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -131,6 +132,17 @@ def locals_of(*functions: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
         name = frame.f_code.co_name
         if module.startswith("agents.") and (not functions or name in functions):
             yield name, frame.f_locals
+
+
+def locals_in_tracebacks(
+    errors: Iterable[object], *functions: str
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yields the SDK's functions that the errors were raised through, and their variables."""
+    for error in errors:
+        for frame, _ in walk_tb(getattr(error, "__traceback__", None)):
+            is_the_sdks = frame.f_globals.get("__name__", "").startswith("agents.")
+            if is_the_sdks and frame.f_code.co_name in functions:
+                yield frame.f_code.co_name, frame.f_locals
 
 
 def locals_of_caller(module: str, function: str, depth: int) -> Mapping[str, Any] | None:

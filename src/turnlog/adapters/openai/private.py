@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnlog.adapters.openai.features import (
@@ -16,9 +17,11 @@ from turnlog.adapters.openai.features import (
     Frame,
     Used,
     caught_by_caller,
+    locals_in_tracebacks,
     locals_of,
     locals_of_caller,
 )
+from turnlog.items.parts import plain_text
 
 if TYPE_CHECKING:
     from agents import Agent, Model, ModelProvider, RunConfig, RunState, ToolApprovalItem
@@ -32,6 +35,7 @@ _TURNS = "agents.run_internal.turn_preparation"
 _LOOP = "agents.run_internal.run_loop"
 _SAVING = "agents.run_internal.session_persistence"
 _SESSION = "agents.memory.session"
+_TOOLS = "agents.run_internal.tool_execution"
 _WRAPPER = "agents.memory.openai_responses_compaction_session"
 
 _WHAT_THE_MODEL_SAW = (
@@ -99,6 +103,19 @@ RUNNER = Feature(
     Defined(_DISPATCH, "defer_model_dispatch"),
     Defined("agents.models._persistent_reasoning", "configure_request"),
     Used("agents.items", "_ordered_output"),
+    Frame("agents.models.openai_responses", "_fetch_response", ("response",)),
+    Used("agents.models.openai_responses", "_prompt_owns_model"),
+    Defined("agents.models.fake_id", "FAKE_RESPONSES_ID"),
+    Defined("agents.tool", "_DEFAULT_FAILURE_HANDLED_ATTR"),
+    Defined("agents.mcp._compat", "result_is_error"),
+    Frame("agents.mcp.util", "invoke_mcp_tool", ("context", "result", "tool_output")),
+    Frame("agents.run_internal.tool_actions", "execute", ("action",)),
+    Frame(_TOOLS, "_invoke_tool_and_run_post_invoke", ("real_result", "output_guardrail_result")),
+    Frame(_TOOLS, "_execute_tool_input_guardrails", ("tool_context",)),
+    Frame(_TOOLS, "_execute_tool_output_guardrails", ("tool_context", "real_result")),
+    Used(_TOOLS, "is_rejection"),
+    Frame(_LOOP, "check", ("guard_input",)),
+    Frame(_LOOP, "check_pending_input", ("pending",)),
 )
 # Nothing requires these. Without the first a run is slower. Without the last, redacting one call of
 # an agent destroys the records of its parallel calls too. Without the others a run with a limit
@@ -330,10 +347,108 @@ def whole_output(response: Any) -> list[Any]:
     return list(response._ordered_output())
 
 
-def tool_call_behind_the_run() -> str | None:
-    """Returns the id of the tool call, if the SDK is running an agent as a tool."""
+def context_of_the_turn() -> Any:
+    """Returns the context of the SDK's innermost run. That of an agent as a tool has its call."""
     contexts = (names["context_wrapper"] for _, names in locals_of() if "context_wrapper" in names)
-    return getattr(next(contexts, None), "tool_call_id", None)
+    return next(contexts, None)
+
+
+def is_model_left_to_the_prompt(model: object, prompt: object) -> bool:
+    owns = getattr(model, "_prompt_owns_model", None)
+    return bool(owns and owns(prompt))
+
+
+def real_id(response_id: str | None) -> str | None:
+    """Returns None for the id that the SDK makes up for an answer of another API."""
+    from agents.models.fake_id import FAKE_RESPONSES_ID
+
+    return None if response_id == FAKE_RESPONSES_ID else response_id
+
+
+def overheard(model: Model, heard: list[Any]) -> Model:
+    """Returns the same model, which adds the provider's own answer to `heard`.
+
+    The SDK drops that answer's model, and from other APIs its id.
+    """
+    if not hasattr(type(model), "_fetch_response"):
+        return model
+    twin: Any = object.__new__(_overhearing_class(type(model)))
+    twin.__dict__, twin.turnlog_heard = vars(model), heard
+    return twin  # type: ignore[no-any-return]
+
+
+def refused_answer(error: BaseException) -> list[Any]:
+    """Returns a list with the provider's answer, if the SDK took that for a failure."""
+    fetches = locals_in_tracebacks([error], "_fetch_response")
+    return [names["response"] for _, names in fetches if "response" in names]
+
+
+@cache
+def _overhearing_class(base: Any) -> type:
+    # An override would change what the SDK does, as it asks whether a class has one.
+    def attribute(model: Any, name: str) -> Any:
+        found = base.__getattribute__(model, name)
+
+        async def fetch(*args: Any, **kwargs: Any) -> Any:
+            model.turnlog_heard.append(answer := await found(*args, **kwargs))
+            return answer
+
+        return fetch if name == "_fetch_response" else found
+
+    members = {"__slots__": ("turnlog_heard",), "__getattribute__": attribute}
+    return type(base.__name__, (base,), members | {"__module__": base.__module__})
+
+
+def watch_for_a_timeout(context: Any) -> None:
+    """Lets `has_timed_out` tell. The SDK gives the model a text, and tells no hook."""
+    context.__class__ = _timed_context_class(type(context))  # type: ignore[arg-type]
+    context.turnlog_resets = 0
+
+
+def has_timed_out(context: object) -> bool:
+    """The SDK resets a flag before it invokes a tool, and again unless the tool times out."""
+    return getattr(context, "turnlog_resets", None) == 1
+
+
+@cache
+def _timed_context_class(base: Any) -> type:
+    from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
+
+    def set_attribute(context: Any, name: str, value: object) -> None:
+        if name == _DEFAULT_FAILURE_HANDLED_ATTR and not value:
+            context.turnlog_resets = getattr(context, "turnlog_resets", 0) + 1
+        base.__setattr__(context, name, value)
+
+    return type(base.__name__, (base,), {"__setattr__": set_attribute})
+
+
+def call_that_is_starting() -> Any:
+    """Returns the model's call of the tool that the SDK is about to run, if that is no function."""
+    runs = (each for _, names in locals_of("execute") for each in names.values())
+    return next((each.tool_call for each in runs if hasattr(each, "tool_call")), None)
+
+
+def output_that_a_guardrail_replaced() -> list[Any]:
+    """Returns a list with the tool's own output, if the SDK is ending a tool with another."""
+    for _, names in locals_of("_invoke_tool_and_run_post_invoke"):
+        return [names["real_result"]] * names["output_guardrail_result"].is_rejection
+    return []
+
+
+def what_a_tools_guardrail_checked(errors: Sequence[object]) -> tuple[Any, Any]:
+    """Returns the context of the tool call that a guardrail stopped, and any output that it had."""
+    checks = "_execute_tool_input_guardrails", "_execute_tool_output_guardrails"
+    for _, names in locals_in_tracebacks(errors, *checks):
+        return names["tool_context"], names.get("real_result")
+    return None, None
+
+
+def later_input_that_was_checked(errors: Sequence[object]) -> list[Any] | None:
+    """Returns the live input or the handoff's that a guardrail stopped. None for a run's first."""
+    for function, names in locals_in_tracebacks(errors, "check", "check_pending_input"):
+        found: list[Any] | None = names.get("guard_input" if function == "check" else "pending")
+        return found
+    return None
 
 
 def session_of_the_turn() -> object:
@@ -342,15 +457,20 @@ def session_of_the_turn() -> object:
     return next((names["session"] for _, names in turns), None)
 
 
-def failure_for_the_model() -> tuple[Any, Any, BaseException] | None:
-    """Returns the tool, its own context if it has one, and its error.
+def failure_for_the_model() -> tuple[Any, Any, object] | None:
+    """Returns the tool unless it is an MCP server's, its own context if it has one, and its error.
 
     None unless the SDK has called our caller while it turns that error into the tool's output.
     """
     from agents import ApplyPatchTool, ComputerTool, CustomTool, ShellTool
+    from agents.mcp._compat import result_is_error
 
     if names := locals_of_caller("agents.tool", "_on_handled_error", depth=2):
         return names["function_tool"], names["context"], names["error"]
+    if (names := locals_of_caller("agents.mcp.util", "invoke_mcp_tool", depth=2)) and (
+        "tool_output" in names and result_is_error(names["result"])
+    ):
+        return None, names["context"], plain_text(names["tool_output"])
     if caught := caught_by_caller("agents.run_internal.tool_actions", depth=2):
         error, values = caught
         for each in values:

@@ -6,6 +6,7 @@ The ledger holds nothing that the logs do not, so an anchor can always be brough
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -64,8 +65,9 @@ def _acts(log: Log, event: StoredEvent) -> list[LedgerAct]:
         more = {"contents": _origins(log, header.replaced), "unnames": "unnames" in details}
     elif kind == "resume":
         with suppress(TamperError):
-            pauses = log.events(0, event.version - 1, kinds=["pause"], newest_first=True, limit=1)
-            more = {"contents": [Origin(each.version, each.hash.hex(), []) for each in pauses]}
+            pauses = log.events(0, event.version - 1, kinds=["pause"], newest_first=True)
+            used = islice((each for each in pauses if not each.header.operation), 1)
+            more = {"contents": [Origin(each.version, each.hash.hex(), []) for each in used]}
     elif kind == "restore":
         more = {"spared": details.get("spared", [])}
     elif KINDS[kind].hold:

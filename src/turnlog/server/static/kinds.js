@@ -21,6 +21,7 @@ export const KINDS = new Map([
   ["pause", {"title": "The assistant waited for approval", "claim": "pauses"}],
   ["resume", {"title": "The assistant went on", "claim": "takes"}],
   ["end", {"title": "The assistant stopped", "claim": "ends"}],
+  ["late", {"title": "More was recorded for a run that had ended", "claim": "keeps"}],
   ["state", {"title": "The state of the conversation was saved", "claim": "keeps", "ofSavedState": true}],
   ["result", {"title": "The result of a step was saved", "claim": "keeps", "ofSavedState": true}],
   ["prune", {"title": "Earlier states were hidden", "ofSavedState": true}],

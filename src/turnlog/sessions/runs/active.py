@@ -15,6 +15,7 @@ class ActiveRun(RunOfWrite, ABC):
 
     has_begun: bool
     takes_the_claim: bool
+    begins_by_itself: bool  # If not, its beginning shares its first commit.
     memory: WriterMemory
 
     @abstractmethod

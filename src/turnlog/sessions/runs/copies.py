@@ -1,7 +1,8 @@
 """Tells which parts of a run's records are copies of items that are to be destroyed.
 
-A filter may have trimmed or reworded an item on its way to the model, so copies are known by what
-they keep of it: the id of its tool call, or its opening words.
+A filter may have trimmed or reworded an item on its way to the model, and a client may have given
+it another shape. So copies are known by what they keep of it: the id of its tool call, what it
+says, or its opening words.
 """
 
 import json
@@ -10,29 +11,47 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from turnlog.items import blank
-from turnlog.items.display import speaker_and_text
+from turnlog.items.display import is_internal, speaker_and_text
 from turnlog.items.matcher import Matcher
+from turnlog.items.walk import Walk
 from turnlog.log.details import settled
 from turnlog.log.log import Details
+from turnlog.sessions.runs.likeness import identity, marks, tool_ids
 
 _OPENING = 40  # characters
 _DISTINCTIVE = 12  # A shorter text is not taken as a sign by itself.
-_NAMING_KEYS = {"type", "role", "name", "status", "id", "call_id"}
+_NAMING_KEYS = {"type", "role", "name", "status", "id", "call_id", "speaker"}
+_NESTED_STATE = '"agent_run_state"'  # the key in a paused state of an agent that a tool runs
 
 
 class Copies:
-    """Blanks the copies of the `doomed` items. `made_by` gives the call that made an item."""
+    """Blanks the copies of the `doomed` items, and spares those of the session's `others`.
+
+    `made_by` gives the call that made an item.
+    """
 
     def __init__(
-        self, doomed: Mapping[int, Any], made_by: Mapping[int, int], replacement: str
+        self,
+        doomed: Mapping[int, Any],
+        others: Iterable[Any],
+        made_by: Mapping[int, int],
+        replacement: str,
     ) -> None:
         self._replacement = replacement
-        self._answers = {(made_by.get(each), identity(item)) for each, item in doomed.items()}
+        self._answers = {
+            (made_by.get(each), key)
+            for each, item in doomed.items()
+            for key in (identity(item), *marks(item))
+        }
         self._listed_calls = set(made_by.values())
-        self._tool_items = {_tool_item(item) for item in doomed.values()} - {None}
-        self._call_ids = {each[0] for each in self._tool_items if each}
+        self._makers = {call for call, _ in self._answers}
+        self._marks = {mark for item in doomed.values() for mark in marks(item)}
+        self._spared = {hash(mark) for item in others for mark in marks(item)}
+        self._tool_ids = {mark for item in doomed.values() for mark in tool_ids(item)}
+        self._call_ids = {name for _, name in self._tool_ids}
         self._texts = [t for item in doomed.values() for t in _said(item) if t != replacement]
         self._openings = Matcher(re.compile("|".join(_patterns(self._texts)) or "(?!)"))
+        self._cut = Walk(without_quotations(doomed.values(), replacement), replacement)
         self._nested: set[int] = set()  # calls that a doomed tool call made
 
     def without(self, version: int, details: Details) -> Details:
@@ -42,33 +61,71 @@ class Copies:
         whole = details.get("call", version) in self._nested
         new = dict(details)
         for key in details.keys() & {"copies", "calls", "output"}:
-            new[key] = [
-                blank(item, self._replacement) if whole or self._is_copy(item, details) else item
-                for item in details[key]
-            ]
+            new[key] = [self._item(item, details, whole) for item in details[key]]
         for key in details.keys() & {"text", "error"}:
             if details.get("call_id") in self._call_ids or self._quotes(details[key]):
                 new[key] = self._replacement
-        if isinstance(details.get("instructions"), str):
-            for text in self._texts:
-                if len(text) >= _DISTINCTIVE:
-                    new["instructions"] = new["instructions"].replace(text, self._replacement)
+        for key in details.keys() & {"instructions", "settings", "response"}:
+            new[key] = self._cut.data(details[key])
+        if "response" in new and "output" not in new and new.get("error") != details.get("error"):
+            new["response"] = {}  # It is the body that the error quotes.
         if "state" in details:
             new["texts"] = [self._replacement if self._quotes(t) else t for t in details["texts"]]
             is_doomed = any(call.get("call_id") in self._call_ids for call in details["calls"])
-            if is_doomed and "state" not in settled(details, new):
-                # The call had not ended, so the others may be those of an agent that it started.
-                new["calls"] = [blank(call, self._replacement) for call in details["calls"]]
+            is_nested = _NESTED_STATE in json.dumps(details["state"])
+            if is_doomed and is_nested and "void" in settled(details, new):
+                # The call had not ended, so the rest may be that of an agent which it started.
+                for key in details.keys() & {"copies", "calls"}:
+                    new[key] = [blank(each, self._replacement) for each in details[key]]
+                del new["state"], new["texts"]
         return settled(details, new)
 
+    def without_earlier(self, details: Details) -> Details:
+        """Returns a record from before the items were stored, without its copies of them.
+
+        A request may have been sent before its messages were stored, and later ones refer to it.
+        """
+        new = dict(details)
+        for key in details.keys() & {"copies", "output"}:
+            if details.get("call") not in self._listed_calls:
+                new[key] = [
+                    blank(item, self._replacement) if self._is_the_same(item) else item
+                    for item in details[key]
+                ]
+        return settled(details, new)
+
+    def _item(self, item: Any, details: Details, whole: bool) -> Any:
+        if is_internal(item) and not self._is_the_same(item):  # Other calls share instructions.
+            return self._cut.item(item)
+        return blank(item, self._replacement) if whole or self._is_copy(item, details) else item
+
+    def _is_the_same(self, item: Any) -> bool:
+        """True if the item says what a doomed one does. An id tells equal tool calls apart."""
+        if ids := tool_ids(item):
+            is_another = all(hash(each) in self._spared for each in ids)
+            if is_another or not self._tool_ids.isdisjoint(ids):
+                said = [each for each in marks(item) if each[0] == "text"]
+                return not (self._tool_ids.isdisjoint(ids) and self._marks.isdisjoint(said))
+        return not self._marks.isdisjoint(marks(item))
+
     def _is_copy(self, item: Any, details: Details) -> bool:
-        if details.get("call") in self._listed_calls:  # It goes or stays with the session's item.
-            return (details["call"], identity(item)) in self._answers
-        if (tool_item := _tool_item(item)) is None:
+        own, call = marks(item), details.get("call")
+        if call in self._listed_calls:  # It goes or stays with the session's item.
+            if any((call, key) in self._answers for key in (identity(item), *own)):
+                return True
+            if call not in self._makers:
+                return False
+        elif self._is_the_same(item):
+            return True
+        ids = tool_ids(item)
+        telling = [*ids, *(each for each in own if each[0] == "text")] if ids else own
+        if telling and all(hash(each) in self._spared for each in telling):
+            return False
+        if not ids or len(telling) > len(ids):
             return self._quotes(item)
         whole = (text for text in self._texts if len(text) >= _DISTINCTIVE)
         said = "".join(_strings(item))
-        return tool_item in self._tool_items or any(f in said for t in whole for f in _forms(t))
+        return any(form in said for text in whole for form in _forms(text))
 
     def _quotes(self, value: Any) -> bool:
         for string in _strings(value):
@@ -92,15 +149,6 @@ def without_quotations(doomed: Iterable[Any], replacement: str) -> Callable[[str
         return value
 
     return edit
-
-
-def identity(item: dict[str, Any]) -> tuple[object, ...]:
-    """Returns what stays the same of a model's output on its way into the session."""
-    return str(item.get("type")), str(item.get("call_id")), *speaker_and_text(item)
-
-
-def _tool_item(item: Any) -> tuple[str, str] | None:
-    return (str(item["call_id"]), str(item.get("type"))) if item.get("call_id") else None
 
 
 def _said(item: Any) -> Iterator[str]:

@@ -13,8 +13,8 @@ from turnlog.format.kinds import where
 from turnlog.items.display import speaker_and_text
 from turnlog.log.log import Log
 from turnlog.log.stored_policy import in_force
-from turnlog.sessions.runs import reading
-from turnlog.sessions.runs.reading import Pause
+from turnlog.sessions.runs import pauses
+from turnlog.sessions.runs.pauses import Pause
 from turnlog.sessions.writer_memory import WriterMemory
 
 Decisions = Mapping[str, bool | None]  # by call id. None leaves a call waiting.
@@ -49,7 +49,7 @@ class Resumption(NamedTuple):
 
 def pause_for(log: Log, decisions: Decisions) -> Pause:
     """Returns the paused run that waits for these decisions, or raises if there is none."""
-    pause = reading.pause(log)
+    pause = pauses.pause(log)
     waiting = [each.call_id for each in pause.state.waiting] if pause else []
     for call_id, approved in decisions.items():
         if approved and waiting.count(call_id) > 1:
@@ -59,7 +59,7 @@ def pause_for(log: Log, decisions: Decisions) -> Pause:
             )
     if pause and not (unknown := decisions.keys() - waiting):
         return pause
-    if pause is None or unknown <= reading.asked_before(log):
+    if pause is None or unknown <= pauses.asked_before(log):
         raise ConflictError(_NOT_PAUSED)
     raise ValueError(
         f"No tool call has the id {min(unknown)!r}. Take the ids from session.pending(). "
@@ -73,11 +73,11 @@ def pause_to_resume(log: Log, wanted: Resumption) -> Pause | None:
     None means that the state is sound but no pause is on record for it, so a new run begins.
     """
     decisions, read, kept, _ = wanted
-    pause = reading.pause(log) if decisions else None
+    pause = pauses.pause(log) if decisions else None
     if read and (pause is None or pause.version != read.version):
         raise ConflictError(_NOT_PAUSED)
     if pause is None or {each.call_id for each in pause.state.waiting} != decisions.keys():
-        if decisions and reading.asked_before(log) & decisions.keys():
+        if decisions and pauses.asked_before(log) & decisions.keys():
             raise ConflictError(_NOT_PAUSED)
         if kept:
             _check_against_list(log, kept, decisions)

@@ -173,7 +173,7 @@ def copy_states(source: Log, terms: Terms, ref: SessionRef) -> None:
             _record_pruning(log, terms, hidden, listed)
             continue
         lists = [[new_ids[each] for each in ids] for ids in _referred(old)]
-        left_out = "session_id", "subject", "actor", "reason"
+        left_out = "session_id", "subject", "actor", "reason", "made_by"
         own = {name: value for name, value in details.items() if name not in left_out}
         own["uses"] = list(map(moved, details.get("uses", ())))
         new = source.contents(lacking, keep=False)

@@ -17,9 +17,12 @@ from typing import Any, Protocol
 
 from agents import Agent, Model, ModelResponse, OpenAIResponsesModel, RunConfig
 
+from turnlog.adapters.http.destinations import Destination, Exemption, scope
 from turnlog.adapters.openai import private
-from turnlog.adapters.openai.runs.requests import ModelArguments, answer
+from turnlog.adapters.openai.runs.requests import ModelArguments, answer, answer_of
+from turnlog.adapters.openai.runs.tools import as_item
 from turnlog.sessions.recorder import ModelReply
+from turnlog.wire import answers, streams
 
 
 class ModelListener(Protocol):
@@ -29,7 +32,7 @@ class ModelListener(Protocol):
 
     def answered(self, call: int, reply: ModelReply, error: object = None) -> None: ...
 
-    def tool_fails(self, tool: Any, context: Any, error: BaseException) -> None: ...
+    def tool_fails(self, tool: Any, context: Any, error: object) -> None: ...
 
 
 class RecordedModel:
@@ -39,7 +42,8 @@ class RecordedModel:
         self, real: Model, named: str | None, agent: Agent[Any], run: ModelListener
     ) -> None:
         self.real, self.named, self.agent, self._run = real, named, agent, run
-        self.tool_call = private.tool_call_behind_the_run()
+        self.context = private.context_of_the_turn()
+        self.tool_call: str | None = getattr(self.context, "tool_call_id", None)
         self.session = private.session_of_the_turn()
 
     @property  # type: ignore[misc]
@@ -51,31 +55,49 @@ class RecordedModel:
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         call = await self._run.asking(self, ModelArguments(*args, **kwargs), False)
+        heard: list[Any] = []
         try:
-            private.pass_on_dispatch(self, self.real)
-            response = await self.real.get_response(*args, **kwargs)
+            model = private.overheard(self.real, heard)
+            private.pass_on_dispatch(self, model)
+            with scope(_RecordedRequest()):
+                response = await model.get_response(*args, **kwargs)
         except BaseException as error:
-            self._run.answered(call, ModelReply(), error)
+            self._run.answered(call, answer_of(None, heard or private.refused_answer(error)), error)
             raise
-        output = private.whole_output(response)
-        self._run.answered(call, answer(output, response.usage, response.response_id))
+        self._run.answered(call, answer_of(response, heard))
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         call = await self._run.asking(self, ModelArguments(*args, **kwargs), True)
         heard, stream = _Stream(lambda *end: self._run.answered(call, *end)), None
+        recorded = _RecordedRequest()
         try:
             private.pass_on_dispatch(self, self.real)
-            async for event in (stream := self.real.stream_response(*args, **kwargs)):
+            events = aiter(stream := self.real.stream_response(*args, **kwargs))
+            while True:
+                with scope(recorded):  # Across a yield, it would apply to the stream's reader.
+                    event = await anext(events, None)
+                if event is None:
+                    break
                 heard.hear(event)
                 yield event
         except BaseException as error:
             heard.end(error)
             raise
         finally:
-            heard.end("The stream ended before the response was complete.")
+            heard.end(streams.CUT)
             if close := getattr(stream, "aclose", None):
                 await close()
+
+
+class _RecordedRequest(Exemption):
+    """Lets a recording client skip a model's first request, and its retries."""
+
+    _first: bytes | None = None
+
+    def applies(self, body: bytes, otherwise: Destination | None) -> bool:
+        self._first = self._first or body
+        return body == self._first
 
 
 class _ProxyClass(type):
@@ -102,37 +124,23 @@ class _Stream:
 
     def __init__(self, on_end: Callable[[ModelReply, object], None]) -> None:
         self._on_end: Callable[[ModelReply, object], None] | None = on_end
-        self._response: Any = SimpleNamespace(output=[], usage=None, id=None)
-        self._items: list[Any] = []
-        self._text: list[str] = []
+        self._events: list[Any] = []
 
     def hear(self, event: Any) -> None:
         kind = getattr(event, "type", None)
-        self._response = getattr(event, "response", None) or self._response
-        if kind == "response.output_text.delta":
-            self._text.append(event.delta)
-        elif kind == "response.output_item.done":
-            self._items.append(event.item)
-            if getattr(event.item, "type", None) == "message":
-                self._text.clear()
-        elif kind == "response.completed":
+        if kind in streams.RESPONSE_ENDS and event.response.output:
+            self._events.clear()
+        if hasattr(event, "model_dump"):
+            self._events.append(event)
+        if kind in (*streams.RESPONSE_ENDS, "error", "response.error"):
             self.end(None)
-        elif kind in ("response.failed", "response.incomplete", "error", "response.error"):
-            causes = (getattr(self._response, key, None) for key in ("error", "incomplete_details"))
-            self.end(f"{kind}: {getattr(event, 'message', None) or next(filter(None, causes), '')}")
 
     def end(self, error: object) -> None:
         on_end, self._on_end = self._on_end, None
         if on_end:
-            part = {"type": "output_text", "text": "".join(self._text), "annotations": []}
-            cut = {
-                "type": "message",
-                "role": "assistant",
-                "status": "incomplete",
-                "content": [part],
-            }
-            output = self._response.output or self._items + [cut] * bool(self._text)
-            on_end(answer(output, self._response.usage, self._response.id), error)
+            whole, _ = streams.responses(map(as_item, self._events))
+            reply = answer(whole.get("output") or [], whole)
+            on_end(reply, answers.error_of(whole) if error is None else error)
 
 
 def recording(config: RunConfig, current: Callable[[], ModelListener | None]) -> RunConfig:

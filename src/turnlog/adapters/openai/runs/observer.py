@@ -2,186 +2,112 @@
 
 from __future__ import annotations
 
-import asyncio
-import json
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
-from agents import (
-    Agent,
-    FunctionTool,
-    InputGuardrailTripwireTriggered,
-    OpenAIResponsesCompactionSession,
-    OutputGuardrailTripwireTriggered,
-    RunHooks,
-    ToolInputGuardrailTripwireTriggered,
-    ToolOutputGuardrailTripwireTriggered,
-)
+from agents import Agent, OpenAIResponsesCompactionSession, RunHooks
 from msgspec.structs import replace
-from pydantic_core import to_jsonable_python
 
+from turnlog.adapters.http.destinations import Destination, destinations, scope
 from turnlog.adapters.openai import private
-from turnlog.adapters.openai.runs.credentials import Credentials
+from turnlog.adapters.openai.runs.guardrails import GuardrailSteps
 from turnlog.adapters.openai.runs.models import RecordedModel
 from turnlog.adapters.openai.runs.replay import remember
 from turnlog.adapters.openai.runs.requests import ModelArguments, address_of, describe
+from turnlog.adapters.openai.runs.tools import ToolSteps, key_of
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.recorder import Claim, ModelReply, Recorder, StepKind, active_observers
-from turnlog.sessions.runs.reading import Pause, StartedTool
+from turnlog.sessions.recorder import ModelReply, ModelRequest, Recorder, RunTerms
+from turnlog.sessions.runs.pauses import Pause
 from turnlog.sessions.runs.resuming import Resumption
 
-_TOOL_RESULTS = "tool_input_guardrail_results", "tool_output_guardrail_results"
-_LONGEST_ERROR = 10_000
-_UNSEEN = "This agent has a run_config of its own, so its model calls were not recorded."
-_FOREIGN = "This agent has a session of its own, so its input and output are not recorded here."
+_MEMORY = (
+    "The agent's memory sends this conversation to further models. Those calls are not recorded, "
+    "unless their client is one from turnlog.async_http_client()."
+)
 
 
-class RunOptions(NamedTuple):
-    """The arguments that `turnlog.Runner` takes beyond those of the SDK's."""
-
-    actor: str | None
-    wait: float
-    claim: Claim
-
-
-class Observer:
+class Observer(Destination):
     """One run, with the runs that are nested in it."""
 
     def __init__(
-        self, handle: SessionHandle, agent: str, options: RunOptions, resuming: Resumption | None
+        self, handle: SessionHandle, agent: str, terms: RunTerms, resuming: Resumption | None
     ) -> None:
-        self.recorder = Recorder(
-            handle,
-            agent,
-            actor=options.actor,
-            claim=options.claim,
-            wait=options.wait,
-            resuming=resuming and resuming._replace(on_resume=self._go_on_from),
-            observer=self,
-        )
-        self.results_before_pause = [0, 0]  # of the tools' guardrails
-        self.credentials = Credentials()
+        resuming = resuming and resuming._replace(on_resume=self._go_on_from)
+        super().__init__(Recorder(handle, agent, terms, resuming))
+        self.tools = ToolSteps(self.recorder, self.credentials)
+        self.guardrails = GuardrailSteps(self.recorder)
+        self.last_pause: Pause | None = None  # that it went on from
         self.failure: Exception | None = None  # of a record that had to be written
         self.calls: Counter[str] = Counter()  # that were recorded, by agent
-        self._running: dict[object, StartedTool] = {}
-        self._agents_run_by: dict[object, str | None] = {}
-        self._had_calls: set[object] = set()
-        self._guarded: dict[int, list[Any]] = {}  # tool calls that await a guardrail, by its id
-        self._foreign: dict[int, list[object]] = {}  # calls on another session, with their tools
-        self._tools: dict[int, list[Any]] = {}  # of calls that have no answer yet
+        self._foreign_within: list[object] = []  # tool calls that ran an agent on another session
+        self._asked: dict[int, tuple[RecordedModel, list[Any]]] = {}  # calls with no answer yet
+        self._with_memory: set[str] = set()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Makes the session's writes and the clients' requests the run's."""
+        with self.recorder.active(), scope(self):
+            yield
 
     async def asking(self, model: RecordedModel, request: ModelArguments, streamed: bool) -> int:
         """Records a request that is about to be sent, and returns the call's id."""
+        self.tools.note_decisions()
         name, address = model.agent.name, address_of(model.real, self.credentials, model.named)
-        described = describe(request, name, address, self.credentials)
+        described = describe(request, name, model.real, address, self.credentials)
         remember(self.recorder.handle, address, model.real)
-        within = self._tool_calls_around(model)
-        self._had_calls.update(within)
-        if is_foreign := not self._is_its_session(model.session):
-            described = replace(described, input=[], partial=_FOREIGN)
-        call = await self.recorder.call(replace(described, streamed=streamed, within=within))
-        if is_foreign:
-            self._foreign[call] = within
+        placed = self._placed(replace(described, streamed=streamed), model.tool_call, model.session)
+        call = await self.recorder.call(placed)
         self.calls[name] += 1
-        self._tools[call] = request.tools
+        self._asked[call] = model, [] if placed.is_foreign else request.tools
+        capabilities = getattr(model.agent, "capabilities", ())
+        if name not in self._with_memory and any(getattr(e, "generate", 0) for e in capabilities):
+            self._with_memory.add(name)
+            self.recorder.step("unrecorded", agent=name, name="memory", text=_MEMORY)
         return call
 
     def answered(self, call: int, reply: ModelReply, error: object = None) -> None:
-        if call in self._foreign:  # The answer goes into that session, and an error may quote it.
-            reply = replace(reply, output=None)
-            error = type(error).__name__ if isinstance(error, Exception) else error and "It failed."
-        self.recorder.reply(call, replace(reply, error=self.explain(error)))
-        for tool in self._tools.pop(call):
-            for guardrail in getattr(tool, "tool_input_guardrails", None) or ():
-                calls = [each for each in reply.output or () if each.get("name") == tool.name]
-                self._guarded.setdefault(id(guardrail), []).extend(calls)
+        self.recorder.reply(call, replace(reply, error=self.credentials.explain(error)))
+        model, tools = self._asked.pop(call)
+        self.guardrails.expect_checks(tools, reply.output or ())
+        self.tools.expect_decisions(model.agent, model.context, tools, reply.output or ())
 
-    async def tool_starts(self, context: Any, agent: Agent[Any], tool: Any) -> None:
-        key = _key(context, tool)
-        started = StartedTool(agent.name, tool.name, _call_id(context, tool))
-        text = started.call_id and context.tool_arguments
-        self.recorder.step("tool_start", **started._asdict(), text=text)
-        try:
-            await self.recorder.flush()  # A tool acts only on record, and only within the claim.
-        except Exception as error:
-            self.failure = error
-            raise
-        self._running[key] = started
-        if isinstance(tool, FunctionTool) and (name := private.agent_behind(tool)):
-            self._agents_run_by[key] = name
-        for calls in self._guarded.values():
-            calls[:] = [each for each in calls if each.get("call_id") != key]
+    def tool_fails(self, tool: Any, context: Any, error: object) -> None:
+        self.tools.fails(tool, context, error)
 
-    def waits_within_another_session(self) -> bool:
-        """True if a tool that has not ended runs an agent on a session of its own."""
-        return any(key in self._running for within in self._foreign.values() for key in within)
+    def as_its_own(self, request: ModelRequest) -> ModelRequest:
+        """Places a request that the Runner has not recorded, such as one of a tool's own."""
+        context = private.context_of_the_turn()
+        placed = self._placed(request, _tool_call(context), private.session_of_the_turn())
+        agents = {self.tools.running[key].agent for key in placed.within} - {None}
+        return replace(placed, agent=str(agents.pop())) if len(agents) == 1 else placed
 
-    def _go_on_from(self, pause: Pause) -> None:
-        """Takes over the tools whose agents have paused, as those do not start again."""
-        self._running = {each.call_id: each for each in pause.unfinished}
-        self.results_before_pause = pause.state.guardrails
-
-    def tool_fails(self, tool: Any, context: Any, error: BaseException) -> None:
-        agent = getattr(context, "agent", None)
-        unseen = StartedTool(agent and agent.name, tool.name, _call_id(context, tool))
-        self.tool_ends(_key(context, tool), error, unseen)
-
-    def tool_ends(self, key: object, error: object = None, tool: StartedTool | None = None) -> None:
-        """Notes a tool's end. `tool` stands in for one whose start we were not told of."""
-        is_unseen = self._agents_run_by.pop(key, None) and key not in self._had_calls
-        if tool := self._running.pop(key, tool):
-            text = self.explain(error) or (_UNSEEN if is_unseen else None)
-            kind: StepKind = "tool_end" if error is None else "tool_error"
-            self.recorder.step(kind, **tool._asdict(), text=text)
-
-    def tools_fail(self, error: BaseException) -> None:
-        for key in list(self._running):
-            self.tool_ends(key, error)
-
-    def guardrails_trip(
-        self, outcome: Any, error: object, hooks: RecordingHooks, seen: list[int]
-    ) -> bool:
-        """Notes each that tripped past the `seen` results. True if one stopped the run."""
-        tripped = [
-            each
-            for results, skip in zip(_tool_results(outcome), seen, strict=True)
-            for each in results[skip:]
-            if each.output.behavior["type"] == "reject_content"
-        ]
-        stops = ToolInputGuardrailTripwireTriggered, ToolOutputGuardrailTripwireTriggered
-        for each in [*tripped, *([error] if isinstance(error, stops) else [])]:
-            call = (self._guarded.get(id(each.guardrail)) or [{}]).pop(0)
-            facts = {"call_id": call.get("call_id"), "text": call.get("arguments")}
-            self.recorder.step(
-                "guardrail", agent=hooks.agent, name=each.guardrail.get_name(), **facts
-            )
-        if isinstance(error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered):
-            result = error.guardrail_result
-            blocked = hooks.output if hasattr(result, "agent_output") else hooks.input
-            text = blocked if isinstance(blocked, str | None) else _as_json(blocked)
-            self.recorder.step(
-                "guardrail", agent=hooks.agent, name=result.guardrail.get_name(), text=text
-            )
-            return True
-        return isinstance(error, stops)
-
-    def explain(self, error: object) -> str | None:
-        if isinstance(error, asyncio.CancelledError | GeneratorExit):
-            return "It was cancelled."
-        text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
-        return None if text is None else self.credentials.scrub(str(text))[:_LONGEST_ERROR]
-
-    def _is_its_session(self, session: object) -> bool:
+    def is_of_this_session(self, session: object) -> bool:
         theirs = getattr(unwrapped(session), "_core", None)
         return session is None or getattr(theirs, "lookup", None) == self.recorder.handle.lookup
 
-    def _tool_calls_around(self, model: RecordedModel) -> list[object]:
-        """Returns the tool call that the model is called in, or else all that it may be."""
-        if model.tool_call in self._running:
-            return [model.tool_call]
-        runners = [key for key, agent in self._agents_run_by.items() if agent == model.agent.name]
-        return runners or [key for key in self._running if isinstance(key, str)]
+    def waits_within_another_session(self) -> bool:
+        """True if a tool that has not ended runs an agent on a session of its own."""
+        return any(key in self.tools.running for key in self._foreign_within)
+
+    def _placed(
+        self, request: ModelRequest, tool_call: str | None, session: object
+    ) -> ModelRequest:
+        within = self.tools.calls_around(tool_call, request.agent)
+        if is_foreign := not self.is_of_this_session(session):
+            self._foreign_within += within
+        return replace(request, within=within, is_foreign=is_foreign)
+
+    def _go_on_from(self, pause: Pause) -> None:
+        """Takes over the tools whose agents have paused, as those do not start again."""
+        self.tools.running = {each.call_id: each for each in pause.unfinished}
+        self.last_pause = pause
+
+
+def _tool_call(context: object) -> str | None:
+    return getattr(context, "tool_call_id", None)
 
 
 def unwrapped(session: object) -> object:
@@ -196,8 +122,8 @@ def innermost() -> Observer | None:
 
 def under_way_on(handle: SessionHandle) -> Observer | None:
     """Returns the run on this session that a new one is nested in."""
-    run = active_observers().get(handle.lookup)
-    return run if isinstance(run, Observer) and not run.recorder.has_ended else None
+    run = next((run for run in _active() if run.recorder.handle.lookup == handle.lookup), None)
+    return run if run and not run.recorder.has_ended else None
 
 
 def current() -> Observer | None:
@@ -206,11 +132,7 @@ def current() -> Observer | None:
 
 
 def _active() -> Iterator[Observer]:
-    return (run for run in reversed(active_observers().values()) if isinstance(run, Observer))
-
-
-def count_tool_results(outcome: Any) -> list[int]:
-    return list(map(len, _tool_results(outcome)))
+    return (each for each in destinations() if isinstance(each, Observer))
 
 
 class RecordingHooks(RunHooks[Any]):
@@ -248,30 +170,31 @@ class RecordingHooks(RunHooks[Any]):
     async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         await self._theirs.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
         self.agent = to_agent.name
+        self._run.tools.note_decisions()
         self._run.recorder.step("handoff", agent=from_agent.name, name=to_agent.name)
 
-    async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+    # The SDK runs a hook in a task of its own, so these two look at its stack before it does.
+
+    @property
+    def on_tool_start(self) -> Any:
+        return partial(self._tool_starts, private.call_that_is_starting())
+
+    def on_tool_end(
+        self, context: Any, agent: Agent[Any], tool: Any, result: Any
+    ) -> Coroutine[Any, Any, None]:
+        run, failure = self._run, None
+        if private.has_timed_out(context):
+            failure = f"It timed out after {tool.timeout_seconds:g} seconds."
+        if replaced := private.output_that_a_guardrail_replaced():
+            run.guardrails.replaces_output(_tool_call(context), replaced[0], result)
+        run.tools.ends(key_of(context, tool), failure)
+        return self._theirs.on_tool_end(context, agent, tool, result)
+
+    async def _tool_starts(self, call: Any, context: Any, agent: Agent[Any], tool: Any) -> None:
         await self._theirs.on_tool_start(context, agent, tool)
-        await self._run.tool_starts(context, agent, tool)
-
-    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: Any) -> None:
-        self._run.tool_ends(_key(context, tool))
-        await self._theirs.on_tool_end(context, agent, tool, result)
-
-
-def _call_id(context: Any, tool: Any) -> str | None:
-    """Returns the tool's call id. Some tools get the run's context, which may be another's."""
-    return context.tool_call_id if getattr(context, "tool_name", None) == tool.name else None
-
-
-def _key(context: Any, tool: Any) -> object:
-    """Identifies a running tool. Only function tools run beside another call of themselves."""
-    return (isinstance(tool, FunctionTool) and _call_id(context, tool)) or id(tool)
-
-
-def _tool_results(outcome: Any) -> list[list[Any]]:
-    return [getattr(outcome, name, []) for name in _TOOL_RESULTS]
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
+        try:  # A tool acts only on record, and only within the claim.
+            await self._run.tools.starts(context, agent, tool, call)
+        except Exception as error:
+            self._run.failure = error
+            raise
+        self._run.guardrails.passes(key_of(context, tool))

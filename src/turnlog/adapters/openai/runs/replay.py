@@ -15,11 +15,12 @@ from agents import (
 )
 from openai import OpenAIError
 
-from turnlog.adapters.openai.runs.credentials import OMITTED, Credentials
-from turnlog.adapters.openai.runs.requests import SERVER_SIDE, address_of, server_side
+from turnlog.adapters.openai.runs.requests import address_of
 from turnlog.results import CallRecord
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.runs.reading import ModelAddress
+from turnlog.sessions.recorder import ModelAddress
+from turnlog.wire.credentials import OMITTED, Credentials
+from turnlog.wire.requests import SERVER_SIDE, kept_by_the_provider
 
 _MODELS_KEPT = 256  # for each store
 
@@ -44,12 +45,13 @@ async def replay(
     drop: bool,
 ) -> ModelResponse:
     settings = _without_omitted(call.settings)
-    functions = [tool for tool in call.tools if _is_function(tool)]
+    tools = call.tools
+    functions = [tool for tool in tools if _is_function(tool)]
     extras = [e for key in ("extra_args", "extra_body") if isinstance(e := settings.get(key), dict)]
     refused = [
-        *(f"the tool {tool.get('type')}" for tool in call.tools if tool not in functions),
+        *(f"the tool {tool.get('type')}" for tool in tools if tool not in functions),
         *("tools in its extra settings" for extra in extras if extra.get("tools")),
-        *server_side(settings),
+        *kept_by_the_provider(settings, ()),
     ]
     if refused and not drop:
         raise ValueError(

@@ -1,5 +1,7 @@
 """A request to a model, and its answer, as they are recorded."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agents import (
@@ -7,18 +9,21 @@ from agents import (
     FunctionTool,
     Handoff,
     Model,
+    ModelResponse,
     ModelSettings,
     Tool,
     UserError,
 )
+from pydantic_core import to_jsonable_python
 
 from turnlog.adapters.openai import private
-from turnlog.adapters.openai.runs.credentials import Credentials
-from turnlog.results import Usage
-from turnlog.sessions.recorder import ModelReply, ModelRequest
-from turnlog.sessions.runs.reading import ModelAddress
+from turnlog.adapters.openai.runs.tools import as_item
+from turnlog.sessions.recorder import ModelAddress, ModelReply, ModelRequest
+from turnlog.wire import answers
+from turnlog.wire.credentials import Credentials
+from turnlog.wire.requests import SERVER_SIDE, kept_by_the_provider
 
-SERVER_SIDE = "previous_response_id", "conversation_id", "conversation", "prompt"
+_REPLACEABLE = "instructions", "input", "messages", "tools"  # by a request's extra settings
 
 
 class ModelArguments(NamedTuple):
@@ -46,10 +51,15 @@ def address_of(model: Model, credentials: Credentials, named: str | None = None)
 
 
 def describe(
-    request: ModelArguments, agent: str, address: ModelAddress, credentials: Credentials
+    request: ModelArguments,
+    agent: str,
+    sender: Model,
+    address: ModelAddress,
+    credentials: Credentials,
 ) -> ModelRequest:
     """Returns a request as it is recorded, with no credentials."""
     model, given = address.model, request.input
+    given = [{"role": "user", "content": given}] if isinstance(given, str) else given
     settings = credentials.leave_out(request.model_settings)
     settings.pop("retry", None)  # The Runner acts on it, and each attempt is a call.
     for key in SERVER_SIDE:
@@ -58,18 +68,27 @@ def describe(
     if (schema := request.output_schema) and not schema.is_plain_text():
         strict = schema.is_strict_json_schema()
         settings["output_schema"] = {"schema": schema.json_schema(), "strict": strict}
-    lacks = [f"what the provider keeps under {key}" for key in server_side(settings)]
+    lacks = [
+        f"what the provider keeps under {key}" for key in kept_by_the_provider(settings, given)
+    ]
     try:
         tools = _tools(request, model)
     except UserError:  # Another kind of model may take what the Responses API does not.
         tools = [_plain(tool) for tool in request.tools] + _tools(request._replace(tools=[]), model)
         if not all(isinstance(tool, FunctionTool) for tool in request.tools):
             lacks.append("the definitions of tools that are not functions")
+    extra = {k: v for key in ("extra_args", "extra_body") for k, v in _object(settings.get(key))}
+    lacks += [
+        f"its final {key}, which its extra settings replace" for key in _REPLACEABLE if key in extra
+    ]
+    is_unnamed = private.is_model_left_to_the_prompt(sender, request.prompt)
+    asked = str(extra.get("model", "" if is_unnamed else model))
     private.add_implied_tools(tools, request.model_settings, request.input)
     return ModelRequest(
         agent=agent,
         model=address,
-        input=[{"role": "user", "content": given}] if isinstance(given, str) else given,
+        asked=asked if asked != model else None,
+        input=given,
         instructions=request.system_instructions,
         # A function's parameters may well be called `token`, and hold no credential.
         tools=[t if t["type"] in _DEFINED_HERE else credentials.leave_out(t) for t in tools],
@@ -78,23 +97,37 @@ def describe(
     )
 
 
-def server_side(settings: dict[str, Any]) -> list[str]:
-    places = settings, settings.get("extra_args"), settings.get("extra_body")
-    return [key for key in SERVER_SIDE if any(isinstance(p, dict) and p.get(key) for p in places)]
+def answer(output: list[Any], provided: dict[str, Any]) -> ModelReply:
+    """Returns a reply as it is recorded. `provided` has the answer's `id`, `model` and `usage`."""
+    items = list(map(as_item, output))
+    ids = (_provider_data(each).get("response_id") for each in items)
+    return ModelReply(
+        output=items,
+        usage=answers.usage_of(provided),
+        response_id=private.real_id(answers.id_of(provided)) or next(filter(None, ids), None),
+        model=answers.model_of(provided),
+    )
 
 
-def answer(output: list[Any], usage: Any, response_id: str | None) -> ModelReply:
-    """Returns a reply as it is recorded. `usage` may be the SDK's or the API's."""
-    counts = {"requests": 1}
-    for owner, names in (
-        (usage, ("input_tokens", "output_tokens", "total_tokens")),
-        (getattr(usage, "input_tokens_details", None), ("cached_tokens",)),
-        (getattr(usage, "output_tokens_details", None), ("reasoning_tokens",)),
-    ):
-        counts |= {name: count for name in names if (count := getattr(owner, name, 0))}
-    options = {"mode": "json", "exclude_unset": True, "by_alias": True, "warnings": False}
-    items = [each if isinstance(each, dict) else each.model_dump(**options) for each in output]
-    return ModelReply(output=items, usage=Usage(**counts), response_id=response_id)
+def answer_of(response: ModelResponse | None, heard: list[Any]) -> ModelReply:
+    """Returns the reply of a call, which failed if it has no `response`.
+
+    `heard` has the provider's own answer, if the model let that be seen.
+    """
+    own = as_item(heard[-1]) if heard and hasattr(heard[-1], "model_dump") else {}
+    if response is None:
+        return answer(own.get("output") or [], own) if own else ModelReply()
+    counts = to_jsonable_python(replace(response.usage, request_usage_entries=[]), fallback=str)
+    provided = {"id": response.response_id or own.get("id"), "model": own.get("model")}
+    return answer(private.whole_output(response), provided | {"usage": counts})
+
+
+def _provider_data(item: dict[str, Any]) -> dict[str, Any]:
+    return dict(_object(item.get("provider_data")))
+
+
+def _object(value: object) -> Iterable[tuple[str, Any]]:
+    return value.items() if isinstance(value, dict) else ()
 
 
 _DEFINED_HERE = "function", "namespace", "custom"

@@ -5,20 +5,24 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import agents
-from agents import Agent, RunContextWrapper, RunHooks, RunResultStreaming, RunState
+from agents import Agent, RunConfig, RunContextWrapper, RunHooks, RunResultStreaming, RunState
 
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs import models, observer
-from turnlog.adapters.openai.runs.observer import Observer, RecordingHooks, RunOptions
+from turnlog.adapters.openai.runs.guardrails import count_tool_results
+from turnlog.adapters.openai.runs.observer import Observer, RecordingHooks
 from turnlog.adapters.openai.runs.state import as_kept, put_together, taken_apart
 from turnlog.errors import InvalidItemError
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.runs.reading import Pause, PausedState
+from turnlog.sessions.recorder import RunTerms, as_text
+from turnlog.sessions.runs.pauses import Pause, PausedState
 from turnlog.sessions.runs.resuming import Decisions, RedactedMeanwhileError, Resumption
+from turnlog.wire.credentials import Credentials
 
 logger = logging.getLogger("turnlog")
 
@@ -34,7 +38,7 @@ class Running:
         agent: Agent[Any],
         input: Any,
         options: dict[str, Any],
-        terms: RunOptions,
+        terms: RunTerms,
         pause: Pause | None = None,
     ) -> None:
         models.check_the_sdk()
@@ -56,7 +60,8 @@ class Running:
             context = (
                 context if isinstance(context, RunContextWrapper) else RunContextWrapper(context)
             )
-            terms = terms._replace(actor=handle.own_terms(terms.actor, context=context).actor)
+            actor = handle.own_terms(terms.actor, context=context).actor
+            terms = terms._replace(actor=actor, labels=_labels(config) | terms.labels)
             resuming = _resumption(input, pause) if isinstance(input, RunState) else None
             self._run = Observer(handle, agent.name, terms, resuming)
         blockable = None if isinstance(input, RunState) else input
@@ -64,7 +69,7 @@ class Running:
         self._options: dict[str, Any] = options | {"run_config": self._config, "hooks": self._hooks}
 
     async def run(self) -> Any:
-        with self._run.recorder.active():
+        with self._run.active():
             try:
                 await self._run.recorder.begin()
                 result = await agents.Runner.run(self._agent, self._input, **self._options)
@@ -78,7 +83,7 @@ class Running:
         return private.run_on_the_sdks_loop(self.run)
 
     def run_streamed(self) -> RunResultStreaming:
-        with self._run.recorder.active():
+        with self._run.active():
             result = agents.Runner.run_streamed(self._agent, self._input, **self._options)
             loop = result.run_loop_task
             assert loop
@@ -97,38 +102,43 @@ class Running:
         try:
             await loop
         except BaseException as error:
-            await self._end(result, private.streams_error(result) or error)
+            await self._end(result, private.streams_error(result) or error, error)
             raise
         failure = private.streams_error(result)
         waits = result.interruptions or result.checkpoint_reason
         stopped = not (failure or self._hooks.has_output or waits)
         await self._end(result, asyncio.CancelledError() if stopped else failure)
 
-    async def _end(self, outcome: Any, error: BaseException | None) -> None:
-        """Records how the run ended. Only a pause raises if it cannot be recorded."""
+    async def _end(self, outcome: Any, error: BaseException | None, cause: object = None) -> None:
+        """Records how the run ended. Only a pause raises if it cannot be recorded.
+
+        `cause` is what the task of a stream raised, which may differ from what the stream does.
+        """
         run, is_paused = self._run, error is None and bool(outcome.interruptions)
-        recorder, seen = run.recorder, [0, 0] if self._is_nested else run.results_before_pause
+        recorder, hooks, earlier = run.recorder, self._hooks, run.last_pause
+        seen = earlier.state.guardrails if earlier and not self._is_nested else [0, 0]
         try:
-            was_stopped = run.guardrails_trip(outcome, error, self._hooks, seen)
+            run.tools.note_decisions()
+            is_of_the_output = isinstance(error, agents.OutputGuardrailTripwireTriggered)
+            checked = hooks.output if is_of_the_output else hooks.input
+            was_stopped = run.guardrails.note_trips(
+                outcome, [error, cause], hooks.agent, checked, seen
+            )
             for each in outcome.interruptions if is_paused else ():
-                facts = {"agent": each.agent.name, "name": each.name, "call_id": each.call_id}
-                recorder.step("approval_asked", **facts, text=each.arguments)
+                run.tools.note_approval("approval_asked", each, None)
             if self._is_nested:
                 return
             if error:
-                run.tools_fail(error)
+                run.tools.all_fail(error)
             if is_paused:
-                await recorder.pause(_paused_state(outcome, run))
-            elif isinstance(error, Exception) and not was_stopped:
-                await recorder.end("failed", run.explain(error))
+                await recorder.pause(_paused_state(outcome, run), earlier)
+            elif was_stopped:
+                await recorder.end("guardrail")
             else:
-                await recorder.end(
-                    "guardrail" if was_stopped else "cancelled" if error else "completed"
-                )
+                await recorder.end_after(error, run.credentials)
         except Exception as failure:
             if is_paused:
-                with suppress(Exception):
-                    await recorder.end("failed", run.explain(failure))
+                await recorder.end_after(failure, run.credentials)
                 raise
             logger.warning("A run's end was not recorded, so it reads as lost: %s", failure)
         finally:
@@ -155,16 +165,19 @@ async def resume(
     handle: SessionHandle,
     agent: Agent[Any],
     decisions: Decisions,
+    messages: Mapping[str, str | None],
     options: dict[str, Any],
-    terms: RunOptions,
+    terms: RunTerms,
     stream: bool,
 ) -> Any:
     while True:
         pause = await handle.pause_for(decisions)
         state = await _load(agent, pause, options.get("context"))
         for waiting in state.get_interruptions():
-            if waiting.call_id and waiting.call_id in decisions:
-                (state.approve if decisions[waiting.call_id] else state.reject)(waiting)
+            if decisions.get(call_id := str(waiting.call_id)):
+                state.approve(waiting)
+            elif call_id in decisions:
+                state.reject(waiting, rejection_message=messages.get(call_id))
         running = Running(handle, agent, state, options, terms, pause)
         with suppress(RedactedMeanwhileError):
             return await (running.claim_and_stream() if stream else running.run())
@@ -195,4 +208,20 @@ def _paused_state(result: Any, run: Observer) -> PausedState:
             "its approval: the paused state would copy that session's history into this one. The "
             "tool has not run. Give that agent no session, or run it with turnlog.Runner."
         )
-    return taken_apart(result, run.credentials, observer.count_tool_results(result))
+    earlier = run.last_pause and run.last_pause.state
+    return taken_apart(result, run.credentials, count_tool_results(result), earlier)
+
+
+def _labels(config: RunConfig) -> dict[str, Any]:
+    """Returns the labels that the SDK has for a run, in its configuration or a trace around it."""
+    trace = agents.get_current_trace()
+    traced = (trace and trace.export()) or {}
+    found: dict[str, Any] = {**(traced.get("metadata") or {}), **(config.trace_metadata or {})}
+    for key in ("workflow_name", "group_id"):
+        named = (getattr(config, key), traced.get(key), found.get(key))
+        found[key] = next(
+            (each for each in named if each and each != getattr(RunConfig, key)), None
+        )
+    plain = {k: v if isinstance(v, int | float) else as_text(v) for k, v in found.items()}
+    labels: dict[str, Any] = Credentials().leave_out(plain)
+    return {key: value for key, value in labels.items() if value is not None}

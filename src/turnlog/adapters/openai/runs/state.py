@@ -5,18 +5,20 @@ as any record's are, and its tool calls apart from them. Any other value is `tex
 known to be structure. The state keeps a marker in the place of each.
 """
 
+import json
 import re
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
 from agents import RunState
 
-from turnlog.adapters.openai.runs.credentials import Credentials
 from turnlog.adapters.openai.seen import saved_form
-from turnlog.sessions.runs.reading import PausedState, WaitingCall
+from turnlog.sessions.runs.patches import MARKER
+from turnlog.sessions.runs.pauses import PausedState, WaitingCall
 from turnlog.sessions.runs.resuming import KeptState, unanswered
+from turnlog.wire.credentials import Credentials
 
-_MARKER = "$turnlog"
 _ITEM_KEYS = {"raw_item", "tool_call", "output", "original_input", "pending_input", "items"}
 _DATA_KEYS = {
     *("outputInfo", "output_info", "agentOutput", "tool_input", "custom_data", "metadata"),
@@ -28,9 +30,14 @@ _STRUCTURE_KEYS = re.compile(
 )
 
 
-def taken_apart(result: Any, credentials: Credentials, guardrails: list[int]) -> PausedState:
-    """Returns the state of a run whose `result` has interruptions."""
-    parts = _StateParts(result.to_state(), credentials)
+def taken_apart(
+    result: Any, credentials: Credentials, guardrails: list[int], earlier: PausedState | None
+) -> PausedState:
+    """Returns the state of a run whose `result` has interruptions.
+
+    What it had at an `earlier` pause keeps its index, so that little of the state differs.
+    """
+    parts = _StateParts(result.to_state(), credentials, earlier)
     waiting = [
         WaitingCall(e.call_id, e.name, e.agent.name, parts.index_of_call(e.call_id, e.arguments))
         for e in result.interruptions
@@ -54,25 +61,44 @@ def as_kept(state: RunState[Any]) -> KeptState:
 
 
 class _StateParts:
-    def __init__(self, state: RunState[Any], credentials: Credentials) -> None:
+    def __init__(
+        self, state: RunState[Any], credentials: Credentials, earlier: PausedState | None
+    ) -> None:
         self._credentials = credentials
-        self.items: list[Any] = []
-        self.calls: list[Any] = []
-        self.texts: list[Any] = []
         saved = state.to_json(context_serializer=lambda _: {})
         history = saved["original_input"]
-        if isinstance(history, list):
-            self.items += history
-            saved["original_input"] = None
-        self._history = len(self.items)
-        self.state = self._take(saved, "")
-        if isinstance(history, list):
-            self.state["original_input"] = {_MARKER: ["history", self._history]}
+        self.items: list[Any] = list(history) if isinstance(history, list) else []
+        self.calls: list[Any] = []
+        self.texts: list[Any] = []
+        self._indexes: dict[tuple[str, str], int] = {}
+        count = len(self.items)
+        if earlier:
+            self._take_over(earlier, saved, {each.call_id for each in state.get_interruptions()})
+        self.state = self._take(saved | {"original_input": None} if count else saved, "")
+        if count:
+            self.state["original_input"] = {MARKER: ["history", count]}
+
+    def _take_over(self, earlier: PausedState, saved: dict[str, Any], waiting: set[Any]) -> None:
+        """A call is stored again until it has ended, so that its digest always lies beside it."""
+        unended = {*_unended(earlier.structure), *_unended(saved), *waiting}
+        before = earlier.structure.get("original_input")
+        kind, count = before[MARKER] if isinstance(before, dict) else ("", 0)
+        if kind == "history" and count == len(self.items):
+            self._add_all("items", earlier.items[count:], set())
+        self._add_all("calls", earlier.calls, unended | {e.call_id for e in earlier.waiting})
+        self._add_all("texts", earlier.texts, set())
+
+    def _add_all(self, place: str, values: list[Any], not_shared: set[object]) -> None:
+        listed = getattr(self, place)
+        for value in values:
+            if not (not_shared and _call_id(value) in not_shared):
+                self._indexes[_key(place, value)] = len(listed)
+            listed.append(value)
 
     def index_of_call(self, call_id: str | None, arguments: str | None) -> int:
         """Finds a call by its arguments too, as some providers give several the same id."""
         found = [n for n, call in enumerate(self.calls) if _call_id(call) == call_id]
-        return max(found, key=lambda n: self.calls[n].get("arguments") == arguments)
+        return max(found, key=lambda n: (self.calls[n].get("arguments") == arguments, n))
 
     def _take(self, value: Any, key: str, *, is_data: bool = False) -> Any:
         if is_data or key in _DATA_KEYS:
@@ -98,10 +124,27 @@ class _StateParts:
         }
 
     def _mark(self, place: str, value: Any) -> dict[str, Any]:
-        values, start = getattr(self, place), self._history if place == "items" else 0
-        if value not in values[start:]:
+        values = getattr(self, place)
+        if (index := self._indexes.setdefault(_key(place, value), len(values))) == len(values):
             values.append(value)
-        return {_MARKER: [place, values.index(value, start)]}
+        return {MARKER: [place, index]}
+
+
+def _key(place: str, value: Any) -> tuple[str, str]:
+    return place, json.dumps(value, sort_keys=True, default=repr)
+
+
+def _unended(value: Any) -> Iterator[object]:
+    """Yields the ids of the tool calls in a state that have not ended."""
+    if isinstance(value, dict):
+        if isinstance(invocations := value.get("tool_invocations"), dict):
+            ended = {
+                k for k, v in invocations.items() if isinstance(v, dict) and v.get("completed")
+            }
+            yield from invocations.keys() - ended
+        value = list(value.values())
+    for each in value if isinstance(value, list) else ():
+        yield from _unended(each)
 
 
 def put_together(paused: PausedState) -> dict[str, Any]:
@@ -114,8 +157,8 @@ def put_together(paused: PausedState) -> dict[str, Any]:
             return list(map(fill, value))
         if not isinstance(value, dict):
             return value
-        if _MARKER in value:
-            place, index = value[_MARKER]
+        if MARKER in value:
+            place, index = value[MARKER]
             return items[:index] if place == "history" else deepcopy(places[place][index])
         return {key: fill(each) for key, each in value.items()}
 

@@ -10,16 +10,20 @@ from turnlog import ConflictError, ErasedError, Store, Usage, generate_key
 from turnlog.api.adapting import store_handle
 from turnlog.format import times
 from turnlog.runtime.calls import run_blocking
-from turnlog.sessions.recorder import Claim, ModelReply, ModelRequest, Recorder
-from turnlog.sessions.runs.reading import ModelAddress, PausedState, WaitingCall, start_of_runs_at
+from turnlog.sessions.recorder import (
+    Claim,
+    ModelAddress,
+    ModelReply,
+    ModelRequest,
+    Recorder,
+    RunTerms,
+)
+from turnlog.sessions.runs.pauses import PausedState, WaitingCall
+from turnlog.sessions.runs.reading import start_of_runs_at
 from turnlog.sessions.runs.resuming import Resumption
 
 WITH_NO_FRAMEWORK = """
 import asyncio, sys, turnlog
-from turnlog.api.adapting import store_handle
-from turnlog.sessions.handle import run_blocking
-from turnlog.sessions.runs.reading import ModelAddress
-from turnlog.sessions.recorder import Claim, ModelReply, ModelRequest, Recorder
 
 def no_loop(*arguments):
     raise AssertionError("An event loop was made.")
@@ -27,30 +31,21 @@ def no_loop(*arguments):
 asyncio.BaseEventLoop.__init__ = no_loop
 question, answer = {"role": "user", "content": "Where?"}, {"role": "assistant", "content": "Leeds"}
 
-def answer_once(handle, claim):
-    run = Recorder(handle, "support", claim=claim).sync
-    with run.active():
-        run_blocking(handle.add([question], handle.own_terms()))
-        model = ModelAddress("small", "Client")
-        call = run.call(ModelRequest(agent="support", model=model, input=[question]))
-        run.reply(call, ModelReply(output=[answer], usage=turnlog.Usage(requests=1)))
-        run.step("tool_start", name="track", call_id="t1", text="{}")
-        run.flush()
-        run.step("tool_end", name="track", call_id="t1")
-        run_blocking(handle.add([answer], handle.own_terms()))
-    run.end("completed")
-
 with turnlog.Store(":memory:", key=turnlog.generate_key()) as store:
-    claim = Claim() if sys.argv[1] == "claimed" else None
-    answer_once(store_handle(store).blocking.open("chat", actor="ann"), claim)
-    chat = store.session("chat").sync
+    chat = store.session("chat", actor="ann").sync
+    with chat.record("support", claim=sys.argv[1] == "claimed") as run:
+        chat.add_items([question])
+        with run.call(model="small", input=[question]) as call:
+            call.answer(output="Leeds", usage=turnlog.Usage(input_tokens=3, output_tokens=1))
+        with run.tool("track", {}, call_id="t1"):
+            chat.add_items([answer])
     [run], [call] = chat.runs(), chat.model_calls(item=chat.entries()[-1].id)
     assert (run.agent, run.actor, run.outcome) == ("support", "ann", "completed")
     assert [step.kind for step in run.steps] == ["model_call", "tool_start", "tool_end"]
-    assert (call.run, call.model, call.usage.requests) == (run.id, "small", 1)
+    assert (call.run, call.model, call.usage.total_tokens) == (run.id, "small", 4)
     assert (call.input, call.output) == ([question], [answer])
     assert store.verify().ok
-print(sorted({"agents", "openai", "langgraph", "langchain_core"} & sys.modules.keys()))
+print(sorted({"agents", "openai", "langgraph", "langchain_core", "httpx2"} & sys.modules.keys()))
 """
 PAUSED = PausedState(
     {"turn": 1}, said("a"), [{"call_id": "t1", "arguments": "{}"}], [],
@@ -67,8 +62,22 @@ def handle_of(store):
     return store_handle(store).blocking.open("chat")
 
 
-def begun(store, agent, **options):
-    run = Recorder(handle_of(store), agent, **options).sync
+class Blocking:
+    """A recorder whose methods give their results, and not coroutines."""
+
+    def __init__(self, recorder):
+        self._recorder = recorder.blocking
+
+    def __getattr__(self, name):
+        def method(*arguments, **options):
+            result = getattr(self._recorder, name)(*arguments, **options)
+            return run_blocking(result) if asyncio.iscoroutine(result) else result
+
+        return method
+
+
+def begun(store, agent, resuming=None, **terms):
+    run = Blocking(Recorder(handle_of(store), agent, RunTerms(**terms), resuming))
     run.begin()
     return run
 
@@ -255,8 +264,8 @@ def test_a_blocking_run_is_masked(place):
 
 @pytest.mark.parametrize("claim", [None, Claim()])
 async def test_tasks_that_use_the_session_at_once_begin_one_run(store, claim):
-    run = Recorder(store_handle(store).open("chat"), "support", claim=claim)
+    run = Recorder(store_handle(store).open("chat"), "support", RunTerms(claim=claim))
     with run.active():
         await asyncio.gather(run.begin(), store.session("chat").count(), run.call(request("1")))
-    run.sync.end("completed")
+    await run.end("completed")
     assert outcomes(store) == [("support", "completed")]

@@ -2,20 +2,20 @@
 
 import dataclasses
 import re
+from asyncio import CancelledError
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
-
-from pydantic import BaseModel
 
 OMITTED = "[omitted]"
 
 _ALL_VALUES = re.compile(r"(.*_)?(headers|query|query_params)")
 _CREDENTIAL = re.compile(
-    r"authorization|secret|passw|credential|cookie|(^|[_-])(auth|token|apikey)$"
-    r"|(api|access|private|subscription)[_-]?key",
+    r"authorization|authentication|connection_?string|secret|passw|credential|cookie"
+    r"|(^|[_-])(auth|token|apikey)$|(api|access|private|subscription)[_-]?key",
     re.IGNORECASE,
 )
+_LONGEST_ERROR = 10_000
 _SHORTEST = 6  # A shorter value, such as a header's "true", would be found in any text.
 
 
@@ -27,12 +27,16 @@ class Credentials:
 
     def leave_out(self, value: Any, key: str = "") -> Any:
         """Returns `value` as JSON, without credentials and objects such as clients."""
-        if isinstance(value, BaseModel):
+        if hasattr(value, "model_dump"):
             value = value.model_dump(mode="json", exclude_unset=True)
         elif dataclasses.is_dataclass(value):
             fields = ((each.name, getattr(value, each.name)) for each in dataclasses.fields(value))
             value = {name: each for name, each in fields if each is not None}
-        if value is None or (key and _CREDENTIAL.search(key)):
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict) and _is_a_schema(key, value):
+            return value
+        if key and _CREDENTIAL.search(key):
             return value and self.omit(value)
         if isinstance(value, Mapping):
             if _ALL_VALUES.fullmatch(key):
@@ -46,6 +50,17 @@ class Credentials:
             return self._url(value)
         return value if isinstance(value, str | int | float) else OMITTED
 
+    def note_headers(self, headers: Mapping[str, str]) -> None:
+        """Remembers the credentials among a request's headers, which are never recorded."""
+        self.omit([value for name, value in headers.items() if _CREDENTIAL.search(name)])
+
+    def explain(self, error: object) -> str | None:
+        """Returns an exception or a text as an error is recorded."""
+        if isinstance(error, CancelledError | GeneratorExit):
+            return "It was cancelled."
+        text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error
+        return None if text is None else self.scrub(str(text))[:_LONGEST_ERROR]
+
     def omit(self, value: Any) -> str:
         if isinstance(value, str):
             whole_and_token = value, *value.split()[-1:]  # as in "Bearer token"
@@ -56,7 +71,7 @@ class Credentials:
         return OMITTED
 
     def scrub(self, text: str) -> str:
-        for secret in sorted(self._seen, key=len, reverse=True):
+        for secret in sorted(self._seen.copy(), key=len, reverse=True):
             text = text.replace(secret, OMITTED)
         return text
 
@@ -65,7 +80,17 @@ class Credentials:
             parts = urlsplit(url)
         except ValueError:
             return self.omit(url)
+        if not parts.query and "@" not in parts.netloc:
+            return url
         user, _, host = parts.netloc.rpartition("@")
         self.omit([*user.split(":"), *unquote(user).split(":")])
         query = [(name, self.omit(value)) for name, value in parse_qsl(parts.query, True)]
         return parts._replace(netloc=host, query=urlencode(query, safe="[]")).geturl()
+
+
+def _is_a_schema(key: str, value: dict[str, Any]) -> bool:
+    """A function's parameters or an answer's fields may be called `token`, and hold no secret."""
+    is_typed = str(value.get("type")).lower() == "object"
+    return key.lower().endswith("schema") or (
+        is_typed and isinstance(value.get("properties"), dict)
+    )

@@ -1,0 +1,1 @@
+"""Records model calls in the HTTP client, whichever framework makes them."""

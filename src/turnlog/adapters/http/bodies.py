@@ -1,0 +1,56 @@
+"""Makes the records of a request's body and of its answer, with no credentials."""
+
+from typing import Any
+
+from turnlog.sessions.recorder import ModelAddress, ModelReply, ModelRequest
+from turnlog.wire import answers, requests
+from turnlog.wire.credentials import Credentials
+
+
+class CallBodies:
+    """The bodies of one call. `model` names the model if the request does not."""
+
+    def __init__(
+        self, body: dict[str, Any], agent: str, model: str | None, credentials: Credentials
+    ) -> None:
+        self._credentials, parts = credentials, requests.taken_apart(body)
+        tools, settings = credentials.leave_out(parts.tools), credentials.leave_out(parts.settings)
+        kept = settings | {"tools": tools}
+        self._had_credentials = [key for key in kept if key in body and kept[key] != body[key]]
+        self._echoed = {"instructions": body.get("instructions"), "tools": tools}
+        kept_elsewhere = requests.kept_by_the_provider(parts.settings, parts.input)
+        lacks = [f"what the provider keeps under {key}" for key in kept_elsewhere]
+        lacks += ["the answer, which is fetched later"] * (body.get("background") is True)
+        self.request = ModelRequest(
+            agent=agent,
+            model=ModelAddress(parts.model or model or ""),
+            input=parts.input,
+            tools=tools,
+            settings=settings,
+            streamed=bool(body.get("stream")),
+            form=parts.form,
+            partial=f"The record lacks {', and '.join(lacks)}." if lacks else None,
+        )
+
+    def reply(self, answer: answers.Answer, error: object = None) -> ModelReply:
+        """Returns the record of an answer. The Responses API repeats parts of the request in it."""
+        output, rest = answers.taken_apart(answer)
+        rest |= self._credentials.leave_out(
+            {k: rest[k] for k in self._had_credentials if k in rest}
+        )
+        echoes = [
+            key
+            for key, value in self._echoed.items()
+            if value
+            and isinstance(value, list if key == "tools" else str)
+            and rest.get(key) == value
+        ]
+        return ModelReply(
+            output=output or None,
+            response={key: value for key, value in rest.items() if key not in echoes},
+            echoes=echoes or None,
+            usage=answers.usage_of(answer),
+            response_id=answers.id_of(answer),
+            model=answers.model_of(answer),
+            error=self._credentials.explain(answers.error_of(answer) if error is None else error),
+        )

@@ -1,0 +1,206 @@
+"""Finds the run that a request to a model belongs to, from the context in which it is made.
+
+A block of code opens a `Scope`, which the tasks and threads that copy its context inherit. A graph
+opens none, and is found through LangChain's own context. The innermost of them wins.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+from turnlog.errors import NoSessionError
+from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.recorder import ModelRequest, Recorder
+from turnlog.wire.credentials import Credentials
+
+# In a graph's `configurable`. LangGraph leaves keys with this prefix out of what it stores.
+GRAPH_RUN = "__pregel_turnlog"
+
+_GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_USE_BOUND = "use a client from run.http_client() or run.async_http_client()"
+
+
+class Destination:
+    """A run that takes the calls of recording clients."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.credentials = Credentials()  # that its requests had, as its errors may quote them
+
+    @property
+    def is_open(self) -> bool:
+        return not self.recorder.is_ending
+
+    def as_its_own(self, request: ModelRequest) -> ModelRequest:
+        """Returns the request with what only the run knows, such as the tool that makes it."""
+        return request
+
+
+class Exemption:
+    """Lets requests go unrecorded, unless they would be recorded in the session `but_in`."""
+
+    def __init__(self, but_in: SessionHandle | None = None) -> None:
+        self._but_in = but_in
+
+    def applies(self, body: bytes, otherwise: Destination | None) -> bool:
+        if self._but_in is None or otherwise is None or not otherwise.is_open:
+            return True
+        return not otherwise.recorder.handle.is_on(self._but_in)
+
+
+class Scope:
+    """Gives the requests that are made within it to a destination, or exempts them."""
+
+    def __init__(self, target: Destination | Exemption, owner: FrameType | None = None) -> None:
+        """`owner` is the frame of the `with` statement, if that may be a generator's."""
+        self.target, self.graph = target, _graph_run()
+        self.generator = _generator_of(owner)
+        self.is_in_a_generator, self.home = self.generator is not None, _task_or_thread()
+        self.around = _visible_scopes()
+
+    def enter(self) -> None:
+        _scopes.set((*(each for each in _scopes.get() if not each.is_left_behind), self))
+
+    def leave(self) -> None:
+        """Closes the scope. A generator may do so in another context than it entered in."""
+        self.generator = None
+        _scopes.set(tuple(each for each in _scopes.get() if each is not self))
+
+    @property
+    def is_left_behind(self) -> bool:
+        return self.is_in_a_generator and self.generator is None and self.home == _task_or_thread()
+
+
+_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("turnlog_scopes", default=())
+
+
+@contextmanager
+def scope(target: Destination | Exemption) -> Iterator[None]:
+    """Opens a scope for a block that does not yield."""
+    (opened := Scope(target)).enter()
+    try:
+        yield
+    finally:
+        opened.leave()
+
+
+def unrecorded(but_in: SessionHandle | None = None) -> AbstractContextManager[None]:
+    """Opens a scope whose requests need no session."""
+    return scope(Exemption(but_in))
+
+
+def destinations() -> Iterator[Destination]:
+    """Yields the runs whose scopes the caller is in, innermost first."""
+    return (e.target for e in reversed(_visible_scopes()) if isinstance(e.target, Destination))
+
+
+def destination_of(body: bytes, bound: Destination | None) -> Destination | None:
+    """Returns where a request is to be recorded, or None if it is exempt.
+
+    `bound` is the run that its client was made for. If it has nowhere to go, this raises.
+    """
+    graph, found, exemptions = _graph_run(), None, list[Exemption]()
+    visible = _visible_scopes()
+    for each in reversed(visible):
+        if graph and each.graph is not graph:  # The graph was invoked within it.
+            break
+        if isinstance(each.target, Destination):
+            found = each
+            break
+        exemptions.append(each.target)
+    destination = bound or (found.target if found else graph and graph.invocation)
+    assert not isinstance(destination, Exemption)
+    if any(each.applies(body, destination) for each in exemptions):
+        return None
+    if bound:
+        return bound
+    if destination is None:
+        raise NoSessionError(
+            "This request to a model has no session to be recorded in, so it was not sent. Make it "
+            "within `with session.record():`, under turnlog.Runner, or in a graph whose "
+            "checkpointer is TurnlogSaver. A new thread, a generator, and a stream that is read "
+            f'after its block are outside the block: {_USE_BOUND}. Pass unrecorded="send" to a '
+            "client whose requests may go unrecorded."
+        )
+    if not destination.is_open:
+        raise NoSessionError(
+            "This request to a model comes from a task that has outlived its run, so it was not "
+            f"sent. Wait for the task within the run's block, or {_USE_BOUND}."
+        )
+    if found and _has_a_rival(found, visible):
+        raise NoSessionError(
+            "Several generators have a session.record() block open here, so it is not clear whose "
+            f"request this is, and it was not sent. In a generator, {_USE_BOUND}."
+        )
+    return destination
+
+
+def _visible_scopes() -> list[Scope]:
+    """Returns the scopes that apply to the caller, outermost first.
+
+    What a generator sets in its context stays set while its caller has control. So its scope
+    applies only while it runs, and then no scope does that was opened beside it.
+    """
+    scopes = list(_scopes.get())
+    if not any(each.is_in_a_generator for each in scopes):
+        return scopes
+    stack, here = set(_frames()), _task_or_thread()
+    running = [each for each in scopes if each.generator in stack]
+    return [
+        each
+        for each in scopes
+        if not (each.is_in_a_generator and each.home == here and each not in running)
+        and all(other is each or other in each.around or each in other.around for other in running)
+    ]
+
+
+def _has_a_rival(found: Scope, visible: list[Scope]) -> bool:
+    """True if the caller, a task, may have been started by another generator than `found`'s."""
+    others = (each for each in visible if each is not found and each not in found.around)
+    return found.is_in_a_generator and any(each.generator for each in others)
+
+
+def _generator_of(frame: FrameType | None) -> FrameType | None:
+    """Returns the frame if it is a generator's. A context manager's counts as its user's."""
+
+    def is_contextlib(each: FrameType | None) -> bool:
+        return each is not None and each.f_globals.get("__name__") == "contextlib"
+
+    while frame:
+        is_a_generator = bool(frame.f_code.co_flags & _GENERATORS)
+        if not (is_contextlib(frame) or (is_a_generator and is_contextlib(frame.f_back))):
+            return frame if is_a_generator else None
+        frame = frame.f_back
+    return None
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _task_or_thread() -> int:
+    with suppress(RuntimeError):
+        return id(asyncio.current_task())
+    return threading.get_ident()
+
+
+def graph_config() -> dict[str, Any]:
+    """Returns the config of the graph's node that the caller runs in, without importing a graph."""
+    module = sys.modules.get("langchain_core.runnables.config")
+    variable = getattr(module, "var_child_runnable_config", None)
+    return (variable and variable.get()) or {}
+
+
+def _graph_run() -> Any:
+    return graph_config().get("configurable", {}).get(GRAPH_RUN)

@@ -1,0 +1,248 @@
+"""Recording from any stack: the HTTP clients, and the run that `Session.record` gives."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Coroutine, Iterable, Mapping
+from contextvars import ContextVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from turnlog import arguments
+from turnlog.adapters.http.bodies import CallBodies
+from turnlog.adapters.http.destinations import Destination, Scope
+from turnlog.errors import InvalidItemError
+from turnlog.format import items
+from turnlog.results import Usage
+from turnlog.runtime.calls import run_blocking
+from turnlog.sessions.recorder import ModelReply, ModelRequest, Recorder, as_text
+
+if TYPE_CHECKING:
+    import httpx2
+
+Unrecorded = Literal["refuse", "send"]
+
+_tools: ContextVar[tuple[RecordedTool, ...]] = ContextVar("turnlog_tools", default=())
+
+
+def http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.Client:
+    """Returns an HTTP client that records each request to a model in the run that makes it.
+
+    A request that belongs to no run raises NoSessionError, unless `unrecorded` is "send". The other
+    options are those of `httpx2.Client`.
+    """
+    from turnlog.adapters.http.clients import RecordingClient
+
+    return RecordingClient(None, _sends(unrecorded), **options)
+
+
+def async_http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.AsyncClient:
+    """Returns the same as `http_client`, for async code."""
+    from turnlog.adapters.http.clients import AsyncRecordingClient
+
+    return AsyncRecordingClient(None, _sends(unrecorded), **options)
+
+
+def _sends(unrecorded: object) -> bool:
+    if unrecorded not in ("refuse", "send"):
+        raise ValueError('unrecorded must be "refuse" or "send".')
+    return unrecorded == "send"
+
+
+class _BlocksRun(Destination):
+    def as_its_own(self, request: ModelRequest) -> ModelRequest:
+        own = (tool for tool in _tools.get() if tool._run is self)
+        return replace(request, within=[tool._call_id for tool in own if tool._call_id])
+
+
+class _Block:
+    """A context manager for both `with` and `async with`, which can be entered once."""
+
+    _was_entered = False
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __enter__(self) -> Self:
+        run_blocking(self._enter_once(self._recorder.blocking, sys._getframe(1)))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        run_blocking(self._exit(self._recorder.blocking, error))
+
+    async def __aenter__(self) -> Self:
+        await self._enter_once(self._recorder, sys._getframe(1))
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._exit(self._recorder, error)
+
+    def _enter_once(self, recorder: Recorder, owner: FrameType) -> Coroutine[Any, Any, None]:
+        if self._was_entered:
+            raise RuntimeError("This block has been entered before. Make a new one for each use.")
+        self._was_entered = True
+        return self._enter(recorder, owner)
+
+    async def _enter(self, recorder: Recorder, owner: FrameType) -> None:
+        raise NotImplementedError
+
+    async def _exit(self, recorder: Recorder, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+
+class Recording(_Block):
+    """A run, from `Session.record`. Within its block, the recording clients' calls are its own."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._destination = _BlocksRun(recorder)
+
+    @property
+    def id(self) -> int | None:
+        """The id that the run has in `Session.runs`, or None until something of it is stored."""
+        return self._recorder.id
+
+    def http_client(self, **options: Any) -> httpx2.Client:
+        """Returns a client that records in this run from any thread, and after its block too."""
+        from turnlog.adapters.http.clients import RecordingClient
+
+        return RecordingClient(self._begun(), False, **options)
+
+    def async_http_client(self, **options: Any) -> httpx2.AsyncClient:
+        """Returns the same as `http_client`, for async code."""
+        from turnlog.adapters.http.clients import AsyncRecordingClient
+
+        return AsyncRecordingClient(self._begun(), False, **options)
+
+    def call(
+        self,
+        request: Mapping[str, Any] | str | bytes | None = None,
+        *,
+        model: str | None = None,
+        **fields: Any,
+    ) -> RecordedCall:
+        """Returns a block that records a call by hand. Send the request within it.
+
+        Give the request's body as `request`, or its fields, such as `messages` or `input`,
+        `system` or `instructions`, and `tools`.
+        """
+        named = {} if model is None or request is not None else {"model": model}
+        body = _as_object({} if request is None else request, "The request")
+        body |= _as_object(named | fields, "The request")
+        model = arguments.optional_text(model, "model") or body.get("modelId")
+        return RecordedCall(self._begun(), body, model if isinstance(model, str) else None)
+
+    def tool(
+        self, name: str, arguments: object = None, *, call_id: str | None = None
+    ) -> RecordedTool:
+        """Returns a block that records a tool's start and its end. Run the tool within it.
+
+        `call_id` is the id that the model gave the tool call.
+        """
+        return RecordedTool(self._begun(), name, arguments, call_id)
+
+    def _begun(self) -> Destination:
+        if not self._was_entered:
+            raise RuntimeError("The run has not begun. Write `with session.record() as run:`.")
+        return self._destination
+
+    async def _enter(self, recorder: Recorder, owner: FrameType) -> None:
+        try:
+            if recorder.begins_by_itself:
+                await recorder.begin()
+        except BaseException:  # A write that is cancelled has still taken the claim.
+            await recorder.end("cancelled")
+            raise
+        self._scope = Scope(self._destination, owner)
+        self._scope.enter()
+        recorder.activate()
+
+    async def _exit(self, recorder: Recorder, error: BaseException | None) -> None:
+        self._scope.leave()
+        recorder.deactivate()
+        await recorder.end_after(error, self._destination.credentials)
+
+
+class RecordedCall(_Block):
+    """A call that is recorded by hand. Its request is on record when the block begins."""
+
+    def __init__(self, destination: Destination, body: dict[str, Any], model: str | None) -> None:
+        super().__init__(destination.recorder)
+        self._destination, self._reply = destination, ModelReply()
+        self._bodies = CallBodies(body, self._recorder.agent, model, destination.credentials)
+
+    def answer(
+        self,
+        response: object = None,
+        *,
+        output: str | Iterable[object] | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        """Gives the record the model's whole `response`, or only its `output` and `usage`."""
+        reply = ModelReply()
+        if response is not None:
+            if output is not None:
+                raise TypeError("Give the whole response or its output, and not both.")
+            reply = self._bodies.reply(_as_object(response, "The response"))
+        elif isinstance(output, str):
+            reply = ModelReply(output=[{"role": "assistant", "content": output}])
+        elif output is not None:
+            reply = ModelReply(output=items.decode_items(items.encode_items(output)))
+        if not isinstance(usage, Usage | None):
+            raise TypeError(f"usage must be a turnlog.Usage, not {type(usage).__name__}.")
+        if usage:
+            total = usage.total_tokens or usage.input_tokens + usage.output_tokens
+            reply = replace(reply, usage=replace(usage, requests=1, total_tokens=total))
+        self._reply = reply
+
+    async def _enter(self, recorder: Recorder, owner: FrameType) -> None:
+        self._id = await recorder.call(self._destination.as_its_own(self._bodies.request))
+
+    async def _exit(self, recorder: Recorder, error: BaseException | None) -> None:
+        cause = self._destination.credentials.explain(error) or self._reply.error
+        recorder.reply(self._id, replace(self._reply, error=cause))
+        await recorder.flush_if_ended()
+
+
+class RecordedTool(_Block):
+    """A tool that is recorded by hand. Its start is on record when the block begins."""
+
+    def __init__(self, run: Destination, name: str, given: object, call_id: str | None) -> None:
+        super().__init__(run.recorder)
+        self._run, self._call_id = run, arguments.optional_text(call_id, "call_id")
+        self._facts = {"name": arguments.name(name, "name"), "call_id": self._call_id}
+        self._facts["agent"], self._arguments = run.recorder.agent, as_text(given)
+
+    async def _enter(self, recorder: Recorder, owner: FrameType) -> None:
+        await recorder.start_tool(**self._facts, text=self._arguments)
+        _tools.set((*_tools.get(), self))
+
+    async def _exit(self, recorder: Recorder, error: BaseException | None) -> None:
+        _tools.set(tuple(each for each in _tools.get() if each is not self))
+        text = self._run.credentials.explain(error)
+        recorder.step("tool_end" if error is None else "tool_error", **self._facts, text=text)
+        await recorder.flush_if_ended()
+
+
+def _as_object(value: object, label: str) -> dict[str, Any]:
+    """Returns a body as it would be sent, with any binary data in base64."""
+
+    def dumped(each: Any) -> Any:
+        if hasattr(each, "model_dump"):
+            return each.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        if isinstance(each, Mapping):
+            return dict(each)
+        raise TypeError(f"it holds a value of type {type(each).__name__}")
+
+    try:
+        if isinstance(value, str | bytes):
+            value = json.loads(value)
+        found = msgspec.to_builtins(value, enc_hook=dumped)
+    except (TypeError, ValueError) as error:
+        raise InvalidItemError(f"{label} is not JSON: {error}. Nothing was recorded.") from None
+    body: dict[str, Any] = items.decode(items.encode(found, label))
+    return body
