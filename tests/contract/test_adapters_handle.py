@@ -32,10 +32,11 @@ def test_no_adapter_takes_a_part_of_the_log_from_a_module_that_happens_to_import
 
 
 def test_no_adapter_runs_a_job_of_its_own_on_the_log():
+    not_handles = "reading", "request", "weakref"
     used = {
         (file, node.attr)
         for file, node in nodes()
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "reading"
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in not_handles
     }
     assert ("threads.py", "write_states") in used
     below = "read", "show", "write", "backend", "ref", "waiter", "_log", "_backend"

@@ -1,4 +1,3 @@
-import ast
 import inspect
 import re
 
@@ -9,16 +8,17 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message
 import command_reference
 import turnlog
 from support import ROOT, python
+from support.manual import examples, run_example
 from turnlog.cli.main import TASKS, main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+# tests/recording runs these examples, against a mock of the providers.
+RUN_HERE = [page for page in PAGES if examples(page) and page.name != "recording.md"]
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
 async def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TURNLOG_KEY", turnlog.generate_key())
@@ -27,11 +27,8 @@ async def test_the_examples_run(page, tmp_path, monkeypatch):
         for n in range(100)
     )
     names = {"agent": Agent(name="Support", model=ScriptedModel(steps))}
-    for number, code in enumerate(examples(page), 1):
-        label = f"{page.name}, example {number}"
-        result = eval(compile(code, label, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-        if inspect.iscoroutine(result):
-            await result
+    for code in examples(page):
+        await run_example(code, page, names)
 
 
 def test_the_reference_names_the_whole_api():
@@ -40,6 +37,7 @@ def test_the_reference_names_the_whole_api():
     public = set(turnlog.__all__)
     for name in turnlog.__all__:
         public |= set(getattr(getattr(turnlog, name), "__struct_fields__", ()))
+        public |= set(getattr(getattr(turnlog, name), "__dataclass_fields__", ()))
     for front in (turnlog.Store, turnlog.Session):
         for name, method in inspect.getmembers(front, inspect.isfunction):
             if not name.startswith("_"):

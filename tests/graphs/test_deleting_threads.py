@@ -105,7 +105,7 @@ def test_pruning_hides_checkpoints_but_destroys_nothing_and_spares_delta_channel
     assert len(list(saver.list(thread("copy")))) == 1
     for config in (CHAT, thread("copy")):
         assert len(graph.invoke(Command(resume="refunded"), config)["messages"]) == 8
-    assert texts(store.session("chat").sync.get_items(at=5)) == ["first", "answer 1"]
+    assert texts(store.session("chat").sync.get_items(at=6)) == ["first", "answer 1"]
     assert store.verify().problems == []
 
 

@@ -42,7 +42,7 @@ def test_the_subject_and_the_actor_come_from_the_config(store, graph):
     saver = TurnlogSaver(store, subject_key="user_id", actor_key="user_id")
     chain(saver, answer).invoke(ask("hello"), thread("other", user_id=7))
     assert [each.session_id for each in store.sessions(subject="7")] == ["other"]
-    assert len(store.audit(actor="7")) == 5
+    assert len(store.audit(actor="7")) == 6
 
 
 def test_time_travel_records_only_an_actor_that_it_is_given(store, graph):

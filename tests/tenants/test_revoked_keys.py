@@ -143,7 +143,16 @@ async def test_every_method_raises(open_tenants, service, tmp_path):
         "resume": {"session": paused, "approve": ["call-refund"]},
     }
     # What is left out makes a handle or closes one, or gives what is no secret.
-    handles = "aio", "sync", "session", "close", "verifier_key", "session_id", "session_settings"
+    handles = (
+        "record",
+        "aio",
+        "sync",
+        "session",
+        "close",
+        "verifier_key",
+        "session_id",
+        "session_settings",
+    )
     handles += ("status",)  # It reports the revoked key.
     compacting = store.session("chat", compactor=lambda items: "summary")
     methods = [

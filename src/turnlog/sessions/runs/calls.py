@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from turnlog.errors import damaged
@@ -53,13 +54,13 @@ def model_calls(
     replies: dict[int, Details] = {}
     chosen, known = {event.version for event in wanted}, set(firsts)
     late = reading.late_events(log, set(map(run_of, wanted)))
-    found = [*reading.until_their_runs_end(log, wanted), *late]
-    for event in found:
-        if event.header.kind == "run" and event.version not in known:
+    answers_at = {}
+    for event in chain(reading.until_their_runs_end(log, wanted), late):
+        if event.header.kind == "reply":
+            answers_at[event.version] = event
+        elif event.header.kind == "run" and event.version not in known:
             raise damaged(f"event {event.version} is filed under another kind", log.uid)
-    for event, details in reading.with_details(
-        log, [*wanted, *(each for each in found if each.header.kind == "reply")]
-    ):
+    for event, details in reading.with_details(log, [*wanted, *answers_at.values()]):
         if event.version in chosen:
             calls[event.version] = {k: v for k, v in details.items() if k != "copies"}
         elif details["call"] in chosen:

@@ -12,6 +12,7 @@ from turnlog.sessions.recorder import Recorder, StepKind
 from turnlog.sessions.runs.pauses import StartedTool, arguments_of
 from turnlog.wire.credentials import Credentials
 
+_CALL_TYPES = {"shell": "shell_call", "apply_patch": "apply_patch_call"}
 _UNSEEN = "This agent has a run_config of its own, so its model calls were not recorded."
 
 
@@ -127,4 +128,4 @@ def _is_call_of(tool: Any, item: dict[str, Any]) -> bool:
         return is_its and item.get("type") == "mcp_approval_request"
     if item.get("type") == "custom_tool_call":
         return bool(item.get("name") == tool.name and item.get("call_id"))
-    return item.get("type") == f"{tool.type}_call" and bool(item.get("call_id"))
+    return item.get("type") == _CALL_TYPES.get(tool.type) and bool(item.get("call_id"))
