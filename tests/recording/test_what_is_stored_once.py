@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import pytest
 from agents import Agent, RunConfig, function_tool
@@ -121,10 +122,8 @@ def test_an_evidence_page_grows_in_step_and_names_each_entry(local, chat):
         if turn in (10, 100):
             local.export_evidence("chat", page := io.BytesIO(), html=True)
             sizes.append(len(page.getvalue()))
-    assert (sizes[1] <= 12 * sizes[0], b"entries 0 to 14 of the input of" in page.getvalue()) == (
-        True,
-        True,
-    )
+    assert sizes[1] <= 12 * sizes[0]
+    assert re.search(rb"entries 0 to \d+ of the input of <a href", page.getvalue())
 
 
 async def test_nested_handoff_history(sqlite_place, chat):

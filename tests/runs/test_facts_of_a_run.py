@@ -293,7 +293,11 @@ async def test_a_recording_client_adds_only_the_calls_that_the_runner_lacks(
     calls, sent = await chat.model_calls(), api.model_requests[1:]
     assert [call.input for call in calls] == list(map(mock_openai.sent, sent))
     assert [call.request for call in calls] == [None, sent[1], sent[2], None, sent[4], None]
-    assert await texts_of(chat, "tool_end") == [None, None]
+    assert (await texts_of(chat, "tool_end"), await texts_of(chat, "unrecorded")) == (
+        [None] * 2,
+        [],
+    )
+    assert [call.agent for call in calls[1:5]] == ["Support", "Plain", "Support", "Billing"]
     await calls[0].replay()
     with pytest.raises(ValueError, match="your own client"):
         await calls[1].replay()
@@ -334,4 +338,20 @@ async def test_a_run_says_that_an_agents_memory_calls_further_models(api, model,
         run_config=config,
     )
     assert (len(api.model_requests), len(await chat.model_calls())) == (2, 1)
-    assert ["further models" in text for text in await texts_of(chat, "unrecorded")] == [True]
+    assert ["not recorded" in text for text in await texts_of(chat, "unrecorded")] == [True]
+
+
+@pytest.mark.parametrize("runner", [agents.Runner, Runner], ids=["sdk", "turnlog"])
+async def test_a_run_says_if_a_guardrail_ran_an_agent_unrecorded(
+    api, model, streamed, chat, runner
+):
+    @input_guardrail(run_in_parallel=False)
+    async def judged(context, agent, given):
+        script(api, ToolCall("track", {"order": "A1"}))
+        await run(support(model, name="Judge"), given, streamed=streamed, runner=runner)
+        return GuardrailFunctionOutput(None, False)
+
+    await run(support(model, input_guardrails=[judged]), "Hi", session=chat, streamed=streamed)
+    [recorded], is_ours = await chat.runs(), runner is Runner
+    assert [s.agent for s in recorded.steps if s.kind == "unrecorded"] == ["Judge"] * (not is_ours)
+    assert (len(api.model_requests), len(await chat.model_calls())) == (3, 3 if is_ours else 1)

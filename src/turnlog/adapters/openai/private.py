@@ -7,9 +7,10 @@ installed SDK lacks the name. To use another, add a line to its feature. The tes
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from turnlog.adapters.openai.features import (
     Defined,
@@ -85,8 +86,9 @@ SDKS_WRAPPER = Feature(
 RUNNER = Feature(
     "turnlog.Runner",
     Frame(_TURNS, "get_model", ("agent", "run_config")),
-    Frame(_LOOP, "get_new_response", ("session",)),
-    Frame(_LOOP, "run_single_turn_streamed", ("session",)),
+    Frame(_LOOP, "get_new_response", ("session", "run_config", "public_agent")),
+    Frame(_LOOP, "run_single_turn_streamed", ("session", "run_config", "public_agent")),
+    Defined("agents.usage", "_span_usage_scopes"),
     Frame("agents.tool", "_on_handled_error", ("function_tool", "error", "context")),
     Defined(_PROVIDERS, "_normalize_run_config_for_runner"),
     Defined(_PROVIDERS, "_close_runner_owned_model_provider"),
@@ -451,10 +453,43 @@ def later_input_that_was_checked(errors: Sequence[object]) -> list[Any] | None:
     return None
 
 
-def session_of_the_turn() -> object:
-    """Returns the session of the run that the SDK is picking a model for, if it is."""
-    turns = locals_of("get_new_response", "run_single_turn_streamed")
-    return next((names["session"] for _, names in turns), None)
+class Turn(NamedTuple):
+    """The turn of a run that the SDK is at."""
+
+    session: object
+    config: RunConfig
+    agent: str
+
+
+def current_turn() -> Turn | None:
+    for _, names in locals_of("get_new_response", "run_single_turn_streamed"):
+        return Turn(names["session"], names["run_config"], names["public_agent"].name)
+    return None
+
+
+class _Listening(WeakValueDictionary[int, Any]):
+    def __init__(self, tell: Callable[[], None]) -> None:
+        super().__init__()
+        self._tell = tell
+
+    def get(self, key: int, default: Any = None) -> Any:
+        self._tell()
+        return super().get(key, default)
+
+
+@contextmanager
+def told_of_usage(tell: Callable[[], None]) -> Iterator[None]:
+    """Calls `tell` whenever a run of the SDK within the block counts a model's usage.
+
+    That includes runs that have none of our hooks or configuration.
+    """
+    from agents.usage import _span_usage_scopes
+
+    token = _span_usage_scopes.set((*_span_usage_scopes.get(), _Listening(tell)))
+    try:
+        yield
+    finally:
+        _span_usage_scopes.reset(token)
 
 
 def failure_for_the_model() -> tuple[Any, Any, object] | None:

@@ -44,7 +44,7 @@ class RecordedModel:
         self.real, self.named, self.agent, self._run = real, named, agent, run
         self.context = private.context_of_the_turn()
         self.tool_call: str | None = getattr(self.context, "tool_call_id", None)
-        self.session = private.session_of_the_turn()
+        self.turn = private.current_turn()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -23,9 +23,9 @@ from turnlog.sessions.recorder import ModelReply, ModelRequest, Recorder, RunTer
 from turnlog.sessions.runs.pauses import Pause
 from turnlog.sessions.runs.resuming import Resumption
 
-_MEMORY = (
-    "The agent's memory sends this conversation to further models. Those calls are not recorded, "
-    "unless their client is one from turnlog.async_http_client()."
+_UNRECORDED = (
+    "The SDK's own Runner ran this agent within the run, as for a guardrail or a sandbox's memory, "
+    "so its model calls were not recorded. A client from turnlog.async_http_client() records them."
 )
 
 
@@ -44,12 +44,12 @@ class Observer(Destination):
         self.calls: Counter[str] = Counter()  # that were recorded, by agent
         self._foreign_within: list[object] = []  # tool calls that ran an agent on another session
         self._asked: dict[int, tuple[RecordedModel, list[Any]]] = {}  # calls with no answer yet
-        self._with_memory: set[str] = set()
+        self._accounted_for: list[private.Turn] = []  # of runs that have no recording proxy
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """Makes the session's writes and the clients' requests the run's."""
-        with self.recorder.active(), scope(self):
+        with self.recorder.active(), scope(self), private.told_of_usage(self._note_if_unrecorded):
             yield
 
     async def asking(self, model: RecordedModel, request: ModelArguments, streamed: bool) -> int:
@@ -58,14 +58,10 @@ class Observer(Destination):
         name, address = model.agent.name, address_of(model.real, self.credentials, model.named)
         described = describe(request, name, model.real, address, self.credentials)
         remember(self.recorder.handle, address, model.real)
-        placed = self._placed(replace(described, streamed=streamed), model.tool_call, model.session)
+        placed = self._placed(replace(described, streamed=streamed), model.tool_call, model.turn)
         call = await self.recorder.call(placed)
         self.calls[name] += 1
         self._asked[call] = model, [] if placed.is_foreign else request.tools
-        capabilities = getattr(model.agent, "capabilities", ())
-        if name not in self._with_memory and any(getattr(e, "generate", 0) for e in capabilities):
-            self._with_memory.add(name)
-            self.recorder.step("unrecorded", agent=name, name="memory", text=_MEMORY)
         return call
 
     def answered(self, call: int, reply: ModelReply, error: object = None) -> None:
@@ -79,12 +75,29 @@ class Observer(Destination):
 
     def as_its_own(self, request: ModelRequest) -> ModelRequest:
         """Places a request that the Runner has not recorded, such as one of a tool's own."""
-        context = private.context_of_the_turn()
-        placed = self._placed(request, _tool_call(context), private.session_of_the_turn())
+        turn = private.current_turn()
+        placed = self._placed(request, _tool_call(private.context_of_the_turn()), turn)
+        if turn:
+            self._account_for(turn)
+            return replace(placed, agent=turn.agent)
         agents = {self.tools.running[key].agent for key in placed.within} - {None}
         return replace(placed, agent=str(agents.pop())) if len(agents) == 1 else placed
 
-    def is_of_this_session(self, session: object) -> bool:
+    def _note_if_unrecorded(self) -> None:
+        """Notes a step if an answer has just come to a run whose calls nothing records."""
+        if (turn := private.current_turn()) and not hasattr(turn.config, "is_recording"):
+            is_of_a_tool = self.tools.runs_an_agent(_tool_call(private.context_of_the_turn()))
+            if self._account_for(turn) and not is_of_a_tool:  # Its last step says so.
+                self.recorder.step("unrecorded", agent=turn.agent, text=_UNRECORDED)
+
+    def _account_for(self, turn: private.Turn) -> bool:
+        """Remembers a turn's agent and run, and returns True if they are new."""
+        if any(e.config is turn.config and e.agent == turn.agent for e in self._accounted_for):
+            return False
+        self._accounted_for.append(turn)
+        return True
+
+    def _is_its_session(self, session: object) -> bool:
         theirs = getattr(unwrapped(session), "_core", None)
         return session is None or getattr(theirs, "lookup", None) == self.recorder.handle.lookup
 
@@ -93,10 +106,10 @@ class Observer(Destination):
         return any(key in self.tools.running for key in self._foreign_within)
 
     def _placed(
-        self, request: ModelRequest, tool_call: str | None, session: object
+        self, request: ModelRequest, tool_call: str | None, turn: private.Turn | None
     ) -> ModelRequest:
         within = self.tools.calls_around(tool_call, request.agent)
-        if is_foreign := not self.is_of_this_session(session):
+        if is_foreign := not self._is_its_session(turn and turn.session):
             self._foreign_within += within
         return replace(request, within=within, is_foreign=is_foreign)
 

@@ -69,6 +69,9 @@ class ToolSteps:
         for key in list(self.running):
             self.ends(key, error)
 
+    def runs_an_agent(self, tool_call: str | None) -> bool:
+        return tool_call in self._agents_run_by
+
     def calls_around(self, tool_call: str | None, agent: str) -> list[object]:
         """Returns the tool call that a model is called in, or else all that it may be."""
         runners = [key for key, name in self._agents_run_by.items() if name == agent]
