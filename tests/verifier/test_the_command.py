@@ -39,7 +39,7 @@ def test_each_request_is_shown_with_the_input_that_python_reads(ticket, store, e
     for number in range(6):
         session = store.session("ticket-981")
         asyncio.run(Runner.run(agent, f"Question {number}", session=session, run_config=config))
-    assert rb"\"base\":" in export("ticket-981", "shared.jsonl").read_bytes()
+    assert b"[[-" in export("ticket-981", "shared.jsonl").read_bytes()
 
     (tmp_path / "key").write_text(f"{store.verifier_key}\r\n", encoding="utf-8-sig")
     shown = command(export("ticket-981"), tmp_path / "key", "--show").stdout

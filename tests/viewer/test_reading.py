@@ -239,12 +239,39 @@ def test_an_answer_opens_what_the_model_saw(recorded, viewer):
         ["My old question"]
     )
     expect(region("region", name="Answer")).to_contain_text("I have refunded it.")
-    for text in ("Be brief.", "name: refund", "tokens in"):
+    for text in ("Be brief.", "name: refund", "None is on record"):
         expect(viewer.main).to_contain_text(text)
     viewer.look("call")
     recorded.redact("old answer")
     expect(viewer.main).to_contain_text("redacted afterwards")
     expect(viewer.main).not_to_contain_text("old answer")
+
+
+def test_a_request_in_another_apis_shape_reads_as_a_conversation(store, viewer):
+    chat = store.session("gemini").sync
+    request = {
+        "systemInstruction": {"parts": [{"text": "Be brief."}]},
+        "tools": [{"functionDeclarations": [{"name": "track"}]}],
+        "contents": [
+            {"role": "user", "parts": [{"text": "Where is A1?"}]},
+            {"role": "model", "parts": [{"functionCall": {"name": "track", "args": {"id": "A1"}}}]},
+            {"role": "user", "parts": [{"functionResponse": {"name": "track", "response": {}}}]},
+        ],
+    }
+    answer = {"role": "model", "parts": [{"text": "In Leeds."}]}
+    with chat.record() as run:
+        chat.add_items(said("Where is A1?"))
+        with run.call(request, model="flash") as call:
+            facts = {"modelVersion": "flash-002", "usageMetadata": {"promptTokenCount": 9}}
+            call.answer({"candidates": [{"content": answer}], **facts})
+        chat.add_items(said("In Leeds.", role="assistant"))
+    viewer.visit(chat)
+    viewer.follow("What the model saw", viewer.messages.last)
+    sent = viewer.page.get_by_role("region", name="Sent").locator("article")
+    expect(sent).to_contain_text(["Where is A1?", "Called the tool", "Result"])
+    for text in ("Be brief.", "flash-002", "9 tokens in", "Left out: nothing", "In Leeds."):
+        expect(viewer.main).to_contain_text(text)
+    viewer.look("call-of-gemini")
 
 
 def test_damaged_messages_are_marked_in_what_the_model_saw(recorded, viewer, damage):
