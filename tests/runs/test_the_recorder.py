@@ -49,7 +49,7 @@ print(sorted({"agents", "openai", "langgraph", "langchain_core", "httpx2"} & sys
 """
 PAUSED = PausedState(
     {"turn": 1}, said("a"), [{"call_id": "t1", "arguments": "{}"}], [],
-    [WaitingCall("t1", "refund", "clerk", 0)], [0, 0],
+    [WaitingCall("t1", "refund", "clerk", 0)],
 )  # fmt: skip
 
 

@@ -15,6 +15,8 @@ const turnlogStory = (() => {
   const LANGCHAIN_ROLES = new Map(Object.entries({ human: "user", ai: "assistant", system: "system", tool: "tool" }));
   // A saved state is told among the changes, as it may change the list.
   const isOfRun = (kind) => Boolean(KINDS.get(kind)?.claim) && !KINDS.get(kind).ofSavedState;
+  // No request has more, so a record that claims to is not followed.
+  const MOST_ENTRIES = 2_000_000;
   // What a terminal obeys, and what reorders the text around it.
   const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\p{Cs}]/gu;
 
@@ -224,7 +226,7 @@ const turnlogStory = (() => {
         const found = source < 0 ? earlier.get(source)?.slice(start, stop)
           : source === 0 ? this.#ids([[start, stop]]).map((id) => [0, id])
           : copies.length === stop - start ? copies.map((copy) => [source, copy]) : [[null]];
-        if (!found) return null;
+        if (!found || places.length + found.length > MOST_ENTRIES) return null;
         for (const place of found) places.push(place);
       }
       return places;

@@ -157,6 +157,7 @@ class Recording(_Block):
         except BaseException:  # A write that is cancelled has still taken the claim.
             await recorder.end("cancelled")
             raise
+        recorder.hold()
         self._scope = Scope(self._destination, owner)
         self._scope.enter()
         recorder.activate()
@@ -205,7 +206,8 @@ class RecordedCall(_Block):
     async def _exit(self, recorder: Recorder, error: BaseException | None) -> None:
         cause = self._destination.credentials.explain(error) or self._reply.error
         recorder.reply(self._id, replace(self._reply, error=cause))
-        await recorder.flush_if_ended()
+        if not isinstance(error, GeneratorExit):
+            await recorder.flush_if_ended()
 
 
 class RecordedTool(_Block):
@@ -225,7 +227,8 @@ class RecordedTool(_Block):
         _tools.set(tuple(each for each in _tools.get() if each is not self))
         text = self._run.credentials.explain(error)
         recorder.step("tool_end" if error is None else "tool_error", **self._facts, text=text)
-        await recorder.flush_if_ended()
+        if not isinstance(error, GeneratorExit):
+            await recorder.flush_if_ended()
 
 
 def _as_object(value: object, label: str) -> dict[str, Any]:

@@ -410,6 +410,7 @@ class Session:
 
     async def pending(self) -> list[PendingCall]:
         """Returns the tool calls or the interrupts that a paused run waits to have answered."""
+        await write_notes_on(self._core)
         return await self._core.show(pauses.pending)
 
 

@@ -20,9 +20,10 @@ from turnlog.items.walk import Walk
 from turnlog.log.details import edited, serialized_in
 from turnlog.log.log import Details, Log
 from turnlog.log.pinned import PinnedLog, Read
-from turnlog.sessions.runs.copies import Copies, without_quotations
+from turnlog.sessions.runs.copies import Copies
+from turnlog.sessions.runs.quotations import without_quotations
 from turnlog.sessions.runs.reading import start_of_runs_at
-from turnlog.sessions.runs.seams import cut_at_seams
+from turnlog.sessions.runs.seams import Seams, Share, without_shares
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
 
@@ -56,6 +57,7 @@ class ContentSearch:
         self.summary_copies: dict[int, bytes] = {}  # records that hold one, with it blanked
         self.unreadable: list[int] = []  # items and details with a part that cannot be searched
         self.is_in_an_id = False  # The text is where redaction has to leave it.
+        self._shares: dict[int, frozenset[Share]] = {}  # of matches across pieces, by version
         self._wanted = self._scope.ids  # with the summaries that covered them
 
     def again(self, scope: SearchScope) -> Self:
@@ -70,7 +72,7 @@ class ContentSearch:
         other = copy(self)
         other.changes, other.summaries = dict(self.changes), dict(self.summaries)
         other.summary_copies = dict(self.summary_copies)
-        other.unreadable = list(self.unreadable)
+        other.unreadable, other._shares = list(self.unreadable), dict(self._shares)  # noqa: SLF001
         return other
 
     def is_for(self, content_id: int) -> bool:
@@ -141,6 +143,33 @@ class ContentSearch:
             if (blanked := edited(kind, new, without_summary, lambda data: data)) != new:
                 self.summary_copies[content_id] = encode_redacted(blanked)
 
+    def _rewrite_records(
+        self,
+        pinned: PinnedLog,
+        versions: range,
+        matcher: Matcher,
+        rewrite: Callable[[str, int, Details], Details],
+    ) -> None:
+        """Rewrites details, and also cuts each match that runs across the pieces of a message."""
+        seams = Seams(matcher, lambda version: pinned.read(lambda log: log.details_at(version)))
+        changed: set[int] = set()
+
+        def collecting(kind: str, version: int, old: Details) -> Details:
+            for found in seams.matches(version, old):
+                for holder, share in found.shares:
+                    self._shares[holder] = self._shares.get(holder, frozenset()) | {share}
+                    changed.add(holder)
+            return cutting(kind, version, old)
+
+        def cutting(kind: str, version: int, old: Details) -> Details:
+            shares = self._shares.get(version)
+            left = without_shares(old, shares, self.replacement) if shares else old
+            return rewrite(kind, version, left)
+
+        self._rewrite_details(pinned, versions, collecting)
+        for version in sorted(changed):
+            self._rewrite_details(pinned, range(version, version + 1), cutting)
+
     def _compactions(self, pinned: PinnedLog) -> list[_Compaction]:
         return [
             (event.item_ids, spans.ids(event.header.splice.removed))
@@ -175,35 +204,44 @@ class TextSearch(ContentSearch):
 
         def rewrite_details(kind: str, version: int, old: Details) -> Details:
             is_reached = self.changes or self.is_for(details_id(version))
-            if not is_reached:
-                return old
-            old = cut_at_seams(self._matcher, self.replacement, version, old, details_at)
-            return edited(kind, old, redactor.item, redactor.data)
-
-        def details_at(version: int) -> Details:
-            return pinned.read(lambda log: log.details_at(version))
+            return edited(kind, old, redactor.item, redactor.data) if is_reached else old
 
         self._rewrite(pinned, ids, rewrite_item)
-        self._rewrite_details(pinned, versions, rewrite_details)
+        if self.changes or scope.ids is None:
+            self._rewrite_records(pinned, versions, self._matcher, rewrite_details)
+        else:
+            self._rewrite_details(pinned, versions, rewrite_details)
         self.is_in_an_id |= redactor.has_left_an_id
 
 
 class DetailsSearch(ContentSearch):
-    """Blanks all that users wrote in one event's details, or only its serialized values."""
+    """Blanks all that users wrote in one event's details, or only its serialized values.
+
+    The messages of a call or a reply go from the other records too.
+    """
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         def rewrite(kind: str, _: int, old: Details) -> Details:
             # A program goes on from the values beside them, and a text redaction reaches those.
             if serialized := serialized_in(kind, old):
                 return old | {"serialized": list(map(item, serialized))}
-            return edited(kind, old, item, partial(_emptied, self.replacement))
+            if kind in ("call", "reply"):
+                messages.extend(old.get("copies") or old.get("output") or ())
+            return _all_emptied(kind, old, self.replacement)
 
-        item = partial(blank, replacement=self.replacement)
+        def of_the_others(kind: str, version: int, old: Details) -> Details:
+            is_another = kind in ("call", "reply") and not self.is_for(details_id(version))
+            return copies.without_equals(old) if is_another else old
+
+        item, messages = partial(blank, replacement=self.replacement), list[Any]()
         self._wanted = (self._scope.ids or ()) if self._scope.is_traced else ()
         for version in map(details_id, self._wanted):
             if version >= versions.stop:
                 raise ValueError(f"The session has no event {version}. Take the id from a Match.")
-            self._rewrite_details(pinned, range(max(version, versions.start), version + 1), rewrite)
+            self._rewrite_details(pinned, range(version, version + 1), rewrite)
+        if messages:
+            copies = Copies(dict(enumerate(messages)), (), {}, self.replacement)
+            self._rewrite_details(pinned, versions, of_the_others)
 
 
 class ListedSearch(ContentSearch):
@@ -213,7 +251,7 @@ class ListedSearch(ContentSearch):
         def rewrite(kind: str, version: int, old: Details) -> Details:
             if KINDS[kind].of_saved_state:  # A program goes on from its structure.
                 return edited(kind, old, item, walk.data)
-            return edited(kind, old, item, partial(_emptied, self.replacement))
+            return _all_emptied(kind, old, self.replacement)
 
         item = partial(blank, replacement=self.replacement)
         walk = Walk(lambda text: text and self.replacement, self.replacement)
@@ -221,6 +259,12 @@ class ListedSearch(ContentSearch):
         for version in sorted(map(details_id, self._scope.ids or ())):
             if version in versions:
                 self._rewrite_details(pinned, range(version, version + 1), rewrite)
+
+
+def _all_emptied(kind: str, details: Details, replacement: str) -> Details:
+    """Returns details with none of their content. No pause can then go on from their state."""
+    item, data = partial(blank, replacement=replacement), partial(_emptied, replacement)
+    return {k: v for k, v in edited(kind, details, item, data).items() if k != "state"}
 
 
 def _emptied(replacement: str, value: Any) -> Any:
@@ -265,10 +309,11 @@ class ItemSearch(ContentSearch):
             def rewrite(kind: str, version: int, old: Details) -> Details:
                 if kind not in RECORD_KINDS:
                     return old
+                # A request may have been sent before its messages were stored.
                 is_earlier = version < since
-                return copies.without_earlier(old) if is_earlier else copies.without(version, old)
+                return copies.without_equals(old) if is_earlier else copies.without(version, old)
 
-            self._rewrite_details(pinned, range(1, versions.stop), rewrite)
+            self._rewrite_records(pinned, range(1, versions.stop), copies.quotations, rewrite)
 
     def _search_saved_states(
         self, pinned: PinnedLog, ids: Sequence[int], versions: range, doomed: list[Any]

@@ -34,6 +34,7 @@ from turnlog.queries.audit import Question, whole_answer
 from turnlog.results import Event, Problem
 from turnlog.sessions import read
 from turnlog.sessions.entries import Removals, provenance
+from turnlog.sessions.runs.likeness import id_of
 
 Record = dict[str, Any]
 
@@ -191,6 +192,9 @@ class AccessArchive(ExportFormat):
         if self._internal:
             return item
         if not is_internal(item):
+            # A request may have a copy of it that does not say so. Records come after the items.
+            errors = (part for part in parts(item) if part.is_error and id_of(part))
+            self._failed_calls.update(name for e in errors for name in (id_of(e), e.name) if name)
             shown = _without_errors(item, self._failed_calls)
             return {"withheld": "the text of an error"} if shown is None else shown
         digest = sha256(repr(speaker_and_text(item)).encode()).digest()
@@ -302,16 +306,18 @@ def _failed_outputs(item: Record, failed: Collection[str]) -> list[Any]:
         part.content
         for form in filter(None, (item, as_chat_message(item), as_a_result))
         for part in parts(form)
-        if part.kind == "result" and (part.is_error or part.call_id in failed)
+        if part.kind == "result" and (part.is_error or (id_of(part) or part.call_id) in failed)
     ]
 
 
 def _own_failed_calls(log: Log) -> set[str]:
+    """Returns the ids of the failed calls, and their tools' names for results that have no id."""
     return {
-        step["call_id"]
+        step[key]
         for steps in paging.batched(log.events(kinds=["step"]), paging.ROWS)
         for step in log.details(steps)
-        if step.get("step") == "tool_error" and "call_id" in step
+        for key in ("call_id", "name")
+        if step.get("step") == "tool_error" and key in step
     }
 
 

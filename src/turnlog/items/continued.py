@@ -1,11 +1,14 @@
 """A long message in pieces, so that a record stores only what the message has gained.
 
-A summary at a handoff, or a prompt that holds a transcript, repeats the one before it and adds a
-few lines. The message keeps the first piece of its text, and each other piece is an item.
+A summary at a handoff, or a prompt that holds a transcript, repeats the one before it and adds to
+its end. The message keeps the first piece of its text, and each other piece is an item.
 """
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
+from operator import eq
 from typing import Any
 
 from turnlog.items.parts import INTERNAL_SPEAKERS, Item, Part, ReadContent
@@ -16,6 +19,7 @@ SHARED_AT_LEAST = 500  # characters, for a text to be cut
 ENCODED_OPENING = b'{"type":"$continued",'
 
 _TYPE = "$continued"
+_ESCAPE = re.compile(r"\\.")
 _SPEAKERS = "user assistant model system developer"
 
 
@@ -25,14 +29,21 @@ def is_piece(item: Any) -> bool:
 
 def piece(message: Item, text: str, follows: Sequence[int]) -> Item:
     """Returns a later piece of a message. `follows` is where the piece before it is stored."""
-    return {"type": _TYPE, "speaker": message["role"], "text": text, "follows": list(follows)}
+    return {
+        "type": _TYPE,
+        "speaker": message.get("role", "user"),
+        "text": text,
+        "follows": list(follows),
+    }
 
 
 def text_of(item: Any) -> str | None:
     """Returns the text that a message or a piece ends with, if it may be continued."""
     if is_piece(item):
         text = item.get("text")
-    elif isinstance(item, dict) and item.get("role") in _SPEAKERS.split():
+    elif (
+        isinstance(item, dict) and item.get("role", "parts" in item and "user") in _SPEAKERS.split()
+    ):
         text = item.get("content", item.get("parts"))
         if isinstance(text, list) and text and isinstance(text[-1], dict):
             text = text[-1].get("text")
@@ -52,19 +63,35 @@ def with_text(item: Item, text: str) -> Item:
 def cut(text: str, earlier: Sequence[str]) -> tuple[int, list[str]] | None:
     """Returns how many of an earlier text's pieces `text` begins with, and its other pieces.
 
-    None if the two share too little. A piece ends with a line, so no escape is cut in two.
+    None if the two share too little.
     """
-    count = done = 0
-    while count < len(earlier) and earlier[count][-1:] == "\n":
-        if not text.startswith(earlier[count], done):
+    ends = [0]
+    for each in earlier:
+        if not text.startswith(each, ends[-1]):
             break
-        count, done = count + 1, done + len(earlier[count])
-    rest = text[done:]
-    lines = zip(rest.split("\n")[:-1], "".join(earlier[count:]).split("\n"), strict=False)
-    shared = sum(len(new) + 1 for new, _ in takewhile(lambda pair: pair[0] == pair[1], lines))
-    if done + shared < SHARED_AT_LEAST:
+        ends.append(ends[-1] + len(each))
+    rest = "".join(earlier[len(ends) - 1 :])
+    same = sum(takewhile(bool, map(eq, islice(text, ends[-1], None), rest)))
+    shared = _last_seam(text, ends[-1] + same)
+    if shared < SHARED_AT_LEAST:
         return None
-    return count, [each for each in (rest[:shared], rest[shared:]) if each]
+    count = bisect_right(ends, shared) - 1
+    while count and _last_seam(text, ends[count]) != ends[count]:
+        count -= 1
+    return count, [each for each in (text[ends[count] : shared], text[shared:]) if each]
+
+
+def _last_seam(text: str, stop: int) -> int:
+    """Returns the last place up to `stop` at which a text may be cut.
+
+    That is between words and outside quotes, or else after a line, as a piece that began within a
+    quoted value would hide what its escapes stand for.
+    """
+    line = text.rfind("\n", 0, stop) + 1
+    while stop > line and not (text[stop - 1] == " " or text[stop : stop + 1] in " ,\n"):
+        stop -= 1
+    is_in_quotes = _ESCAPE.sub("", text[line:stop]).count('"') % 2
+    return line if is_in_quotes or text[stop - 1 : stop] == "\\" else stop
 
 
 def joined(entries: Iterable[Any]) -> Iterator[list[Any]]:

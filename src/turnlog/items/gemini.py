@@ -8,6 +8,7 @@ from turnlog.items.shapes import (
     FLAG,
     ID,
     LINK,
+    NUMBER,
     OBJECT,
     TEXT,
     Family,
@@ -20,6 +21,8 @@ from turnlog.items.shapes import (
     label,
     typed,
 )
+
+CHUNKS = "$chunks"  # in a record: the lengths of the chunks that a message was sent in
 
 _NOTE = {"text": Put.REPLACEMENT}
 _ANY_PART: dict[str, Rule] = {"thought": FLAG, "thoughtSignature": ENCRYPTED}
@@ -42,8 +45,8 @@ _PART = OneOf(
 
 
 def _parts(item: Item, read_content: ReadContent) -> list[Part]:
-    role = item["role"]
-    return message_parts(item, "assistant" if role == "model" else role, read_content)
+    role, said = item["role"], {key: each for key, each in item.items() if key != CHUNKS}
+    return message_parts(said, "assistant" if role == "model" else role, read_content)
 
 
 def _block_parts(block: Item) -> list[Part]:
@@ -66,7 +69,7 @@ def _block_parts(block: Item) -> list[Part]:
 FAMILY = Family(
     items=[
         Shape(
-            {"role": label("user model"), "parts": Many(_PART, "each")},
+            {"role": label("user model"), "parts": Many(_PART, "each"), CHUNKS: Many(NUMBER)},
             tag="role",
             needs={"parts": [_NOTE]},
         )

@@ -44,6 +44,8 @@ def typed(text: str) -> "Matcher | None":
 class Matcher:
     """Finds the matches of a regular expression."""
 
+    length = 0  # about that of its longest match, where that is known
+
     def __init__(self, regex: re.Pattern[str]) -> None:
         self._regex = regex
 
@@ -108,6 +110,7 @@ class Literal(Matcher):
         if not self._folded.strip():
             raise ValueError("pattern is empty or blank, so it would match nearly everything.")
         super().__init__(self._compile(""))
+        self.length = len(text)
 
     def spans(self, text: str) -> Iterator[Span]:
         return self._spans(self._regex, text)

@@ -57,6 +57,7 @@ def result(block: Item, call_id: object, pairing: Pairing = "required") -> Part:
     output = block[key] if key else other_fields(block)
     is_error = (
         bool(block.get("is_error") or block.get("error"))
+        or (isinstance(block.get("response"), dict) and bool(block["response"].get("error")))
         or block.get("status") in ("error", "failed")
         or (isinstance(output, str) and output.startswith(_SDK_ERRORS))
         or (isinstance(output, dict) and str(output.get("type")).endswith("_error"))

@@ -22,7 +22,7 @@ from turnlog.log.pinned import ChangedError, PinnedLog
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
 from turnlog.results import Match, Progress
 from turnlog.sessions.entries import Removals, sources
-from turnlog.sessions.runs.seams import matches_at_seams
+from turnlog.sessions.runs.seams import Seams
 
 # The matches in one batch of contents, and how many serialized values in it could not be read.
 _Batch = tuple[list[Match], int]
@@ -161,7 +161,7 @@ def _in_details(
     def look(kind: str, details: Details, walk: Walk) -> object:
         return edited(kind, details, walk.item, walk.data)
 
-    matches, skipped = [], 0
+    matches, skipped, seams = [], 0, Seams(matcher, log.details_at)
     # A session whose key is damaged is named when its own turn comes.
     readable = opened_past_damage(log, [events[each] for each in ids], lambda *_: None)
     for each, details in zip(ids, readable, strict=True):
@@ -169,9 +169,7 @@ def _in_details(
         skipped += sum(map(has_unreadable_part, serialized_in(kind, details)))
         if not applies(event, details):
             continue
-        at_seams = (
-            m for *_, m in matches_at_seams(matcher, event.version, details, log.details_at)
-        )
+        at_seams = (found.match for found in seams.matches(event.version, details))
         if match := first_match_in(matcher, partial(look, kind, details)) or next(at_seams, None):
             facts = {key: details.get(key) for key in ("actor", "reason")}
             facts |= {"version": event.version, "time": times.to_datetime(event.header.time)}

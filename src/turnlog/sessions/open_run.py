@@ -120,7 +120,7 @@ class OpenRun(ActiveRun):
 
     @property
     def is_settled(self) -> bool:
-        return not (self.unanswered or self._notes)
+        return self.has_ended and not (self.unanswered or self._notes)
 
     # Beginning
 
@@ -171,9 +171,7 @@ class OpenRun(ActiveRun):
             if self._refusal:
                 raise self._refusal
             pause = pause_to_resume(log, self.resuming) if self.resuming else None
-            outer = None if self.takes_the_claim else self.outer
-            is_within = isinstance(outer, OpenRun) and outer.holds_the_claim(log)
-            if log.head.is_claimed and not is_within:
+            if self._is_kept_out(log):
                 raise _BusyError(
                     "Another run has this session, so this one did not begin. Try again when that "
                     "has ended, or pass wait=True. If its process died, its claim runs out in "
@@ -195,6 +193,12 @@ class OpenRun(ActiveRun):
                 KEEPER.keep(self)
 
         log.transaction.after_commit.append(begun)
+
+    def _is_kept_out(self, log: Log) -> bool:
+        outer = None if self.takes_the_claim else self.outer
+        return log.head.is_claimed and not (
+            isinstance(outer, OpenRun) and outer.holds_the_claim(log)
+        )
 
     def holds_the_claim(self, log: Log) -> bool:
         """True if the session's claim is that of this run, or of one that this is within."""
@@ -329,7 +333,10 @@ class OpenRun(ActiveRun):
     def catch_up(self, log: Log) -> None:
         """Begins the run if need be, checks that it may still write, and appends its notes."""
         if not self.has_begun:
-            self._record_beginning(log)
+            try:
+                self._record_beginning(log)
+            except _BusyError as error:
+                raise ConflictError(str(error)) from None
         if refusal := self._why_it_may_not_write(log):
             KEEPER.drop(self)
             raise ConflictError(refusal)
@@ -382,7 +389,8 @@ class OpenRun(ActiveRun):
 
     def _applies_to(self, log: Log) -> bool:
         may_begin = not self.begins_by_itself and self._is_written_masked
-        is_open = (self.has_begun or may_begin) and not self.has_ended
+        may_write = self.has_begun or (may_begin and not self._is_kept_out(log))
+        is_open = may_write and not self.has_ended
         return is_open and log.ref.lookup == self.ref.lookup
 
     # In the background
@@ -392,9 +400,11 @@ class OpenRun(ActiveRun):
         now, oldest = times.now(), next(iter(list(self._notes)), None)
         has_a_claim = self.takes_the_claim and not self.has_ended
         renews = has_a_claim and not 0 <= now - self._renewed < self._claim_for // 3
-        is_due = renews or (oldest and now - oldest.made > _LONGEST_DEFERRAL)
+        has_waited = oldest and self.has_begun and now - oldest.made > _LONGEST_DEFERRAL
+        is_due = renews or has_waited or (oldest and self.is_ending)
         if oldest and is_due and not oldest.is_masked and not self._masking.locked():
             masking = self.handle.backend.database.task_call(self._mask_notes)
+            masking.notify = lambda: None
             try:  # A later tick writes them.
                 masking.submit(masking)
             except ClosedError as error:
@@ -425,9 +435,13 @@ class OpenRun(ActiveRun):
         """Stops writing in the background, and says so if no later call of the run would raise."""
         KEEPER.drop(self)
         if self._notes and self.is_ending:
-            lost = "last records were" if self.has_ended else "end was"
-            reads = "" if self.has_ended else ", so it reads as lost"
-            logger.warning("A run's %s not recorded%s: %s", lost, reads, safe_to_log(error))
+            if not self.has_begun:
+                lost = "A run was not recorded"
+            elif self.has_ended:
+                lost = "A run's last records were not stored"
+            else:
+                lost = "A run's end was not recorded, so it reads as lost"
+            logger.warning("%s: %s", lost, safe_to_log(error))
 
     def put_off(self, error: Exception) -> None:
         """Leaves the run's end to the background, if it may still be written there."""

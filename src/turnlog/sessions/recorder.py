@@ -51,7 +51,7 @@ RunOutcome = Literal["completed", "failed", "cancelled", "guardrail"]
 
 # A call's setup is looked for in a few of the last calls, and back to the same agent's last.
 _CALLS_LOOKED_BACK, _CALLS_LOOKED_BACK_AT_MOST = 4, 50
-_FOREIGN = "This agent has a session of its own, so its input and output are not recorded here."
+_FOREIGN = "This agent has a session of its own, or may have, so its input and output are left out."
 _LONGEST_ERROR_NAME = 60
 
 
@@ -236,10 +236,9 @@ class Recorder:
         actor: str | None = None,
         reason: str | None = None,
     ) -> None:
-        """Notes a step. It does not wait."""
+        """Notes a step. It does not wait, and takes no lock."""
         facts = {"step": kind, "at": times.now(), "agent": agent, "name": name, "call_id": call_id}
         self._run.note("step", facts | {"text": text, "actor": actor, "reason": reason})
-        self._hold_if_ended()
 
     async def start_tool(self, **facts: str | None) -> None:
         """Commits the step with which a tool starts. If it raises, the tool must not run."""
@@ -247,13 +246,10 @@ class Recorder:
         masked = await self._masked("step", given(step))
         await self._run.write(self._waiter, lambda log: self._run.append(log, "step", masked))
 
-    async def flush(self) -> None:
-        """Commits what was noted, or raises if the run may not go on."""
-        await self._run.write(self._waiter, lambda log: None)
-
     async def flush_if_ended(self) -> None:
         """Commits what was noted after the run's end, as no other commit would. It never raises."""
         if self._run.has_ended and self._run.has_notes:
+            KEEPER.hold(self._run)
             try:
                 await self._run.write_quietly(self._waiter)
             except Exception as error:
@@ -297,30 +293,41 @@ class Recorder:
 
         return await self._run.write(self._waiter, job, masking)
 
-    async def end(self, outcome: RunOutcome, error: str | None = None) -> None:
+    def hold(self) -> None:
+        """Has the run looked after until it has ended, so that it may be ended without `waits`."""
+        KEEPER.hold(self._run)
+
+    async def end(self, outcome: RunOutcome, error: str | None = None, waits: bool = True) -> None:
         """Records the end and gives up the claim. What the mask refuses is left out.
 
         It does not raise. If the database is away, the end is written when it is back.
+        Unless it `waits`, it takes no lock, so a finalizer may call it on a run that is held.
         """
         details = {"outcome": outcome, "error": error if outcome == "failed" else None}
-        await self._finish("end", details)
+        await self._finish("end", details, waits)
 
     async def end_after(self, error: BaseException | None, credentials: Credentials) -> None:
-        """Records the end of a run that raised `error`, or nothing."""
-        outcome: RunOutcome = "failed" if isinstance(error, Exception) else "cancelled"
-        await self.end("completed" if error is None else outcome, credentials.explain(error))
+        """Records the end of a run that raised `error`, or nothing.
 
-    async def end_waiting(self, waiting: Sequence[PendingCall]) -> None:
+        A generator may be closed by the garbage collector, on any thread, so that does not wait.
+        """
+        outcome: RunOutcome = "failed" if isinstance(error, Exception) else "cancelled"
+        waits = not isinstance(error, GeneratorExit)
+        await self.end("completed" if error is None else outcome, credentials.explain(error), waits)
+
+    async def end_waiting(self, waiting: Sequence[PendingCall], waits: bool) -> None:
         """Ends a run with no claim as paused. Its framework has saved the state by itself."""
         calls = [{"type": "function_call", "arguments": each.arguments} for each in waiting]
         listed = [WaitingCall(e.call_id, e.tool, e.agent, n) for n, e in enumerate(waiting)]
-        await self._finish("pause", {"calls": calls, "pending": pauses.listed(listed)})
+        await self._finish("pause", {"calls": calls, "pending": pauses.listed(listed)}, waits)
 
-    async def _finish(self, kind: str, details: Details) -> None:
+    async def _finish(self, kind: str, details: Details, waits: bool) -> None:
         run = self._run
         if run.begins_by_itself and not run.has_begun:
             return
         run.note(kind, details)
+        if not waits:
+            return
         KEEPER.hold(run)
         try:
             await run.write_quietly(self._waiter)

@@ -10,9 +10,13 @@ from turnlog.results import Usage
 
 Answer = dict[str, Any]
 
+OUTPUT_KEYS = frozenset(["choices", "candidates", "output", "content"])
+
 # These spell an answer's text again, in pieces that no search could match.
 _ECHOES = frozenset(["logprobs", "logprobsResult", "groundingSupports", "output_text"])
 _TAKEN = True  # stands where output was. No redaction or mask changes it.
+_WHOLE = "$answer"
+_KNOWN_KEYS = OUTPUT_KEYS | {"promptFeedback", "error"}
 _CHECKPOINT = "reasoning_deadline_exceeded"  # A model that stops for this reason has not failed.
 
 
@@ -30,11 +34,15 @@ def taken_apart(answer: Answer) -> tuple[list[Item], Answer]:
         return listed, rest | {"output": _TAKEN}
     if isinstance(rest.get("content"), list):  # Anthropic's answer is itself the message.
         return [{"role": "assistant", "content": rest["content"]}], rest | {"content": _TAKEN}
+    if answer and _KNOWN_KEYS.isdisjoint(answer):  # Any part of it may be what the model said.
+        return [rest], {_WHOLE: _TAKEN}
     return [], rest
 
 
 def put_together(output: list[Item], rest: Answer) -> Answer:
     """Returns the answer that `taken_apart` was given."""
+    if output and [*rest.values()] == [_TAKEN] and rest.keys().isdisjoint(_KNOWN_KEYS):
+        return output[0]
     if rest.get("output") is _TAKEN:
         return rest | {"output": output}
     if rest.get("content") is _TAKEN and output:

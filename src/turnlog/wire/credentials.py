@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from asyncio import CancelledError
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -11,10 +11,11 @@ OMITTED = "[omitted]"
 
 _ALL_VALUES = re.compile(r"(.*_)?(headers|query|query_params)")
 _CREDENTIAL = re.compile(
-    r"authorization|authentication|connection_?string|secret|passw|credential|cookie"
-    r"|(^|[_-])(auth|token|apikey)$|(api|access|private|subscription)[_-]?key",
+    r"authorization|authentication|connection_?string|secret(?!ar)|passw|credential|cookie"
+    r"|(^|[_-])(auth|(?<!stop_)(?<![be]os_)(?<!pad_)token|apikey)$|(api|access|private|subscription)[_-]?key",
     re.IGNORECASE,
 )
+_PLAIN_QUERIES = "alt", "api-version"  # Gemini's and Azure's
 _LONGEST_ERROR = 10_000
 _SHORTEST = 6  # A shorter value, such as a header's "true", would be found in any text.
 
@@ -50,6 +51,26 @@ class Credentials:
             return self._url(value)
         return value if isinstance(value, str | int | float) else OMITTED
 
+    def leave_out_of_tools(self, tools: Iterable[Any]) -> list[Any]:
+        """Returns tools without the credentials of hosted ones. The caller's own have none."""
+        return [each if _is_a_function(each) else self.leave_out(each) for each in tools]
+
+    def leave_out_of_input(self, given: Iterable[Any]) -> list[Any]:
+        """Returns an input without the credentials of any tools that its items define."""
+        return [
+            each | {"tools": self.leave_out_of_tools(each["tools"])}
+            if isinstance(each, dict) and isinstance(each.get("tools"), list)
+            else each
+            for each in given
+        ]
+
+    def scrub_values(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.scrub_values(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self.scrub_values, value))
+        return self.scrub(value) if isinstance(value, str) else value
+
     def note_headers(self, headers: Mapping[str, str]) -> None:
         """Remembers the credentials among a request's headers, which are never recorded."""
         self.omit([value for name, value in headers.items() if _CREDENTIAL.search(name)])
@@ -84,13 +105,20 @@ class Credentials:
             return url
         user, _, host = parts.netloc.rpartition("@")
         self.omit([*user.split(":"), *unquote(user).split(":")])
-        query = [(name, self.omit(value)) for name, value in parse_qsl(parts.query, True)]
+        query = [
+            (k, v if k in _PLAIN_QUERIES else self.omit(v)) for k, v in parse_qsl(parts.query, True)
+        ]
         return parts._replace(netloc=host, query=urlencode(query, safe="[]")).geturl()
+
+
+def _is_a_function(tool: Any) -> bool:
+    if not isinstance(tool, dict):
+        return False
+    is_declared = tool.keys() & {"input_schema", "toolSpec"} or [*tool] == ["functionDeclarations"]
+    return tool.get("type") in ("function", "namespace", "custom") or bool(is_declared)
 
 
 def _is_a_schema(key: str, value: dict[str, Any]) -> bool:
     """A function's parameters or an answer's fields may be called `token`, and hold no secret."""
-    is_typed = str(value.get("type")).lower() == "object"
-    return key.lower().endswith("schema") or (
-        is_typed and isinstance(value.get("properties"), dict)
-    )
+    has_fields = isinstance(value.get("properties", value.get("$defs")), dict)
+    return has_fields or key.lower().endswith("schema")

@@ -1,10 +1,13 @@
 """Takes the body of a request apart for its record, and puts it together again."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from turnlog.items.display import speaker_and_text
 from turnlog.items.parts import INTERNAL_SPEAKERS, Item
+from turnlog.wire import chunks
 
 # Says under which key of the body each part was, and in which shape. It holds no content.
 Form = dict[str, Any]
@@ -12,6 +15,7 @@ Form = dict[str, Any]
 SERVER_SIDE = "previous_response_id", "conversation_id", "conversation", "prompt", "cachedContent"
 
 _INPUT_KEYS = "input", "messages", "contents"
+_TEXT_KEYS = "prompt", "inputText", "inputs", "message"  # of models that are recorded by hand
 _INSTRUCTION_KEYS = "instructions", "system", "systemInstruction", "system_instruction"
 
 
@@ -27,17 +31,19 @@ def taken_apart(body: dict[str, Any]) -> RequestParts:
     """Returns a body's parts. A value in an unknown shape stays among the settings."""
     rest, form = dict(body), Form()
     given: list[Item] = []
-    if key := next((key for key in _INPUT_KEYS if _is_input(rest.get(key))), None):
+    keys = [key for key in _INPUT_KEYS if _is_input(rest.get(key))]
+    keys += [key for key in _TEXT_KEYS if isinstance(rest.get(key), str)]
+    for key in keys[:1]:
         form["input"], value = key, rest.pop(key)
         if isinstance(value, str):
             given, form["single"] = [{"role": "user", "content": value}], "text"
         elif isinstance(value, dict):
             given, form["single"] = [value], "item"
         else:
-            given = value
-    if key := next((key for key in _INSTRUCTION_KEYS if rest.get(key) is not None), None):
-        value = rest.pop(key)
-        form |= {"instructions": key, "lead": 1}
+            given = list(chunks.merged(value))
+    if name := next((key for key in _INSTRUCTION_KEYS if rest.get(key) is not None), None):
+        value = rest.pop(name)
+        form |= {"instructions": name, "lead": 1}
         if isinstance(value, dict) and value.get("role", "user") in ("user", "system", "model"):
             form["role"] = value.get("role")
             given = [value | {"role": "system"}, *given]
@@ -51,12 +57,15 @@ def taken_apart(body: dict[str, Any]) -> RequestParts:
         form["model"], model = "model", rest.pop("model")
     if _are_items(rest.get("tools")):
         form["tools"], tools = "tools", rest.pop("tools")
+    elif isinstance(config := rest.get("toolConfig"), dict) and _are_items(config.get("tools")):
+        form["tools"], tools = "toolConfig", config["tools"]  # Bedrock's
+        rest["toolConfig"] = {key: each for key, each in config.items() if key != "tools"}
     return RequestParts(model, given, tools or [], rest, form)
 
 
 def put_together(parts: RequestParts) -> dict[str, Any]:
     """Returns the body that the parts were taken from."""
-    form, given, body = parts.form, parts.input, dict(parts.settings)
+    form, given, body = parts.form, list(chunks.as_sent(parts.input)), dict(parts.settings)
     if "model" in form:
         body = {"model": parts.model, **body}
     if "instructions" in form:
@@ -70,6 +79,8 @@ def put_together(parts: RequestParts) -> dict[str, Any]:
         body[form["input"]] = given[0].get("content")
     elif "input" in form:
         body[form["input"]] = given[0] if "single" in form else given
+    if form.get("tools") == "toolConfig":
+        return body | {"toolConfig": body.get("toolConfig", {}) | {"tools": parts.tools}}
     return body | ({"tools": parts.tools} if "tools" in form else {})
 
 
@@ -83,6 +94,17 @@ def kept_by_the_provider(settings: dict[str, Any], given: Sequence[object]) -> l
     places = settings, settings.get("extra_args"), settings.get("extra_body")
     keys = [key for key in SERVER_SIDE if any(isinstance(p, dict) and p.get(key) for p in places)]
     return keys + ["item_reference"] * any(map(_is_a_reference, given))
+
+
+def model_in(body: bytes) -> str | None:
+    """Returns the model that an encoded body names, if it can be read and names one."""
+    with suppress(ValueError, AttributeError):
+        return str(json.loads(body).get("model") or "") or None
+    return None
+
+
+def note_of_what_is_lacking(lacks: Sequence[str]) -> str | None:
+    return f"The record lacks {', and '.join(lacks)}." if lacks else None
 
 
 def _is_a_reference(item: object) -> bool:

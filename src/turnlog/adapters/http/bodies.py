@@ -14,7 +14,8 @@ class CallBodies:
         self, body: dict[str, Any], agent: str, model: str | None, credentials: Credentials
     ) -> None:
         self._credentials, parts = credentials, requests.taken_apart(body)
-        tools, settings = credentials.leave_out(parts.tools), credentials.leave_out(parts.settings)
+        tools = credentials.leave_out_of_tools(parts.tools)
+        settings = credentials.leave_out(parts.settings)
         kept = settings | {"tools": tools}
         self._had_credentials = [key for key in kept if key in body and kept[key] != body[key]]
         self._echoed = {"instructions": body.get("instructions"), "tools": tools}
@@ -24,20 +25,25 @@ class CallBodies:
         self.request = ModelRequest(
             agent=agent,
             model=ModelAddress(parts.model or model or ""),
-            input=parts.input,
+            input=credentials.leave_out_of_input(parts.input),
             tools=tools,
             settings=settings,
             streamed=bool(body.get("stream")),
             form=parts.form,
-            partial=f"The record lacks {', and '.join(lacks)}." if lacks else None,
+            partial=requests.note_of_what_is_lacking(lacks),
         )
 
     def reply(self, answer: answers.Answer, error: object = None) -> ModelReply:
         """Returns the record of an answer. The Responses API repeats parts of the request in it."""
-        output, rest = answers.taken_apart(answer)
-        rest |= self._credentials.leave_out(
-            {k: rest[k] for k in self._had_credentials if k in rest}
-        )
+        credentials = self._credentials
+        if error is not None and answers.OUTPUT_KEYS.isdisjoint(answer):
+            # It may quote the request.
+            output, rest = list[Any](), credentials.scrub_values(answer)
+        else:
+            output, rest = answers.taken_apart(answer)
+        rest |= credentials.leave_out({k: rest[k] for k in self._had_credentials if k in rest})
+        if "error" in rest:
+            rest["error"] = credentials.scrub_values(rest["error"])
         echoes = [
             key
             for key, value in self._echoed.items()

@@ -18,7 +18,7 @@ from typing import Any
 
 from turnlog.errors import NoSessionError
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.recorder import ModelRequest, Recorder
+from turnlog.sessions.recorder import ModelRequest, Recorder, RunTerms
 from turnlog.wire.credentials import Credentials
 
 # In a graph's `configurable`. LangGraph leaves keys with this prefix out of what it stores.
@@ -61,7 +61,7 @@ class Scope:
 
     def __init__(self, target: Destination | Exemption, owner: FrameType | None = None) -> None:
         """`owner` is the frame of the `with` statement, if that may be a generator's."""
-        self.target, self.graph = target, _graph_run()
+        self.target, self.graph = target, _invocation()
         self.generator = _generator_of(owner)
         self.is_in_a_generator, self.home = self.generator is not None, _task_or_thread()
         self.around = _visible_scopes()
@@ -72,7 +72,8 @@ class Scope:
     def leave(self) -> None:
         """Closes the scope. A generator may do so in another context than it entered in."""
         self.generator = None
-        _scopes.set(tuple(each for each in _scopes.get() if each is not self))
+        if self in (scopes := _scopes.get()):
+            _scopes.set(tuple(each for each in scopes if each is not self))
 
     @property
     def is_left_behind(self) -> bool:
@@ -107,7 +108,7 @@ def destination_of(body: bytes, bound: Destination | None) -> Destination | None
 
     `bound` is the run that its client was made for. If it has nowhere to go, this raises.
     """
-    graph, found, exemptions = _graph_run(), None, list[Exemption]()
+    graph, found, exemptions = _invocation(), None, list[Exemption]()
     visible = _visible_scopes()
     for each in reversed(visible):
         if graph and each.graph is not graph:  # The graph was invoked within it.
@@ -116,7 +117,7 @@ def destination_of(body: bytes, bound: Destination | None) -> Destination | None
             found = each
             break
         exemptions.append(each.target)
-    destination = bound or (found.target if found else graph and graph.invocation)
+    destination = bound or (found.target if found else graph)
     assert not isinstance(destination, Exemption)
     if any(each.applies(body, destination) for each in exemptions):
         return None
@@ -135,10 +136,11 @@ def destination_of(body: bytes, bound: Destination | None) -> Destination | None
             "This request to a model comes from a task that has outlived its run, so it was not "
             f"sent. Wait for the task within the run's block, or {_USE_BOUND}."
         )
-    if found and _has_a_rival(found, visible):
+    if found and _may_be_anothers(found, visible):
         raise NoSessionError(
-            "Several generators have a session.record() block open here, so it is not clear whose "
-            f"request this is, and it was not sent. In a generator, {_USE_BOUND}."
+            "A generator has a session.record() block open beside another session's run, and this "
+            "request to a model comes from a task that either may have started, so it was not "
+            f"sent. In the generator, {_USE_BOUND}, and close it before other work goes on."
         )
     return destination
 
@@ -162,10 +164,20 @@ def _visible_scopes() -> list[Scope]:
     ]
 
 
-def _has_a_rival(found: Scope, visible: list[Scope]) -> bool:
-    """True if the caller, a task, may have been started by another generator than `found`'s."""
-    others = (each for each in visible if each is not found and each not in found.around)
-    return found.is_in_a_generator and any(each.generator for each in others)
+def _may_be_anothers(found: Scope, visible: list[Scope]) -> bool:
+    """True if the caller is a task that a generator may have started, or else its reader."""
+    stack = set(_frames()) if any(each.generator for each in visible) else set()
+    doubtful = [each for each in visible if each.generator and each.generator not in stack]
+    if found in doubtful:
+        rivals = [found.graph, *(each.target for each in visible)]
+    else:
+        rivals = [each.target for each in doubtful if each not in found.around]
+    assert isinstance(found.target, Destination)
+    handle = found.target.recorder.handle
+    return any(
+        isinstance(each, Destination) and each.is_open and not each.recorder.handle.is_on(handle)
+        for each in rivals
+    )
 
 
 def _generator_of(frame: FrameType | None) -> FrameType | None:
@@ -176,7 +188,8 @@ def _generator_of(frame: FrameType | None) -> FrameType | None:
 
     while frame:
         is_a_generator = bool(frame.f_code.co_flags & _GENERATORS)
-        if not (is_contextlib(frame) or (is_a_generator and is_contextlib(frame.f_back))):
+        is_entering = frame.f_code.co_name in ("__enter__", "__aenter__") or is_contextlib(frame)
+        if not (is_entering or (is_a_generator and is_contextlib(frame.f_back))):
             return frame if is_a_generator else None
         frame = frame.f_back
     return None
@@ -202,5 +215,24 @@ def graph_config() -> dict[str, Any]:
     return (variable and variable.get()) or {}
 
 
-def _graph_run() -> Any:
-    return graph_config().get("configurable", {}).get(GRAPH_RUN)
+def _invocation() -> Destination | None:
+    """Returns the run of the graph that the caller is in.
+
+    A graph with a thread of its own elsewhere has only the callbacks of the graph around it.
+    """
+    config = graph_config()
+    handlers = getattr(config.get("callbacks"), "inheritable_handlers", ())
+    holders = config.get("configurable", {}).get(GRAPH_RUN), *handlers
+    found = (getattr(each, "invocation", None) for each in holders)
+    return next((each for each in found if isinstance(each, Destination)), None)
+
+
+def with_what_is_around(terms: RunTerms, handle: SessionHandle) -> RunTerms:
+    """Returns a run's terms with the actor and the labels of a run around it on its session."""
+    for each in destinations():
+        if each.is_open and each.recorder.handle.is_on(handle):
+            around = each.recorder.terms
+            return terms._replace(
+                actor=terms.actor or around.actor, labels=around.labels | terms.labels
+            )
+    return terms

@@ -54,6 +54,7 @@ class Exchange:
     def note_head(self, response: httpx2.Response) -> None:
         """Notes the status, and the body if it has been read already."""
         self._status = response.status_code
+        self._credentials.note_headers(response.request.headers)  # with those of `auth=`
         try:
             self._chunks.append(response.content)
         except httpx2.ResponseNotRead:

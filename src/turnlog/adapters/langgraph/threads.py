@@ -29,6 +29,7 @@ from turnlog.adapters.langgraph.values import Packer
 from turnlog.adapters.langgraph.writing import PendingCheckpoint, PendingWrites
 from turnlog.errors import ConflictError, ErasedError
 from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
+from turnlog.sessions.recorder import write_notes_on
 from turnlog.sessions.states.reading import MAIN_GROUP, SavedStates, StateContent, StateKey
 from turnlog.sessions.states.writing import StateWriter
 
@@ -50,12 +51,15 @@ class GraphThreads:
         run, (namespace, name) = self._run(config), _place(config)
         run.recall_reads(is_to_write=False)
         handle, begun = self._store.waiting(run.handle), run.begin_record(self._actor(config))
+        if begun:  # The last invocation may have left its end to the background.
+            await write_notes_on(handle)
         found = await handle.read_states(lambda states: reading.find(states, namespace, name))
-        if found:
-            run.last[namespace] = found.version
-            if begun:
-                await begun.note_answers(handle)
-        return found.unpack(self._serde) if found else None
+        if not found:
+            return None
+        run.last[namespace], saved = found.version, found.unpack(self._serde)
+        if begun:
+            await begun.note_answers(handle, saved)
+        return saved
 
     async def history(
         self, config: RunnableConfig, channels: Sequence[str]
@@ -99,6 +103,8 @@ class GraphThreads:
         key = StateKey(namespace, arguments.text(name, "checkpoint_id"))
         if run.control is not None and not namespace and not run.last:
             run.resumes_nothing |= any(channel == RESUME for channel, _ in writes)
+        if run.invocation and path and any(channel == RESUME for channel, _ in writes):
+            run.invocation.note_an_answer_was_taken()
         pending = PendingWrites(self._packer(), key)
         pending.add(writes, task, path)
         await self._save(run, config, pending)

@@ -113,8 +113,11 @@ RUNNER = Feature(
     Frame("agents.mcp.util", "invoke_mcp_tool", ("context", "result", "tool_output")),
     Frame("agents.run_internal.tool_actions", "execute", ("action",)),
     Frame(_TOOLS, "_invoke_tool_and_run_post_invoke", ("real_result", "output_guardrail_result")),
-    Frame(_TOOLS, "_execute_tool_input_guardrails", ("tool_context",)),
-    Frame(_TOOLS, "_execute_tool_output_guardrails", ("tool_context", "real_result")),
+    Frame(_TOOLS, "_run_single_tool", ("self", "tool_context", "result", "e")),
+    Used(_TOOLS, "tool_input_guardrail_results"),
+    Used(_TOOLS, "tool_output_guardrail_results"),
+    Frame(_TOOLS, "_execute_tool_output_guardrails", ("real_result",)),
+    Defined(_DISPATCH, "get_model_run_owner"),
     Used(_TOOLS, "is_rejection"),
     Frame(_LOOP, "check", ("guard_input",)),
     Frame(_LOOP, "check_pending_input", ("pending",)),
@@ -437,12 +440,36 @@ def output_that_a_guardrail_replaced() -> list[Any]:
     return []
 
 
-def what_a_tools_guardrail_checked(errors: Sequence[object]) -> tuple[Any, Any]:
-    """Returns the context of the tool call that a guardrail stopped, and any output that it had."""
-    checks = "_execute_tool_input_guardrails", "_execute_tool_output_guardrails"
-    for _, names in locals_in_tracebacks(errors, *checks):
-        return names["tool_context"], names.get("real_result")
-    return None, None
+class FinishedCall(NamedTuple):
+    """A call of a function tool that the SDK has dealt with."""
+
+    context: Any
+    outcome: object  # what the model is given, or the error that is raised
+    input_checks: list[Any]  # the results of the guardrails of all the calls of that answer
+    output_checks: list[Any]
+
+
+def call_that_has_finished() -> FinishedCall | None:
+    """Returns that call, if the SDK has called our caller just after it."""
+    names = locals_of_caller(_TOOLS, "_run_single_tool", depth=2) or {}
+    if "result" not in names and "e" not in names:
+        return None
+    calls, outcome = names["self"], names.get("e", names.get("result"))
+    checks = calls.tool_input_guardrail_results, calls.tool_output_guardrail_results
+    return FinishedCall(names["tool_context"], outcome, *checks)
+
+
+def output_that_was_stopped(error: object) -> object:
+    """Returns the tool's output for which a guardrail raised the error."""
+    checks = locals_in_tracebacks([error], "_execute_tool_output_guardrails")
+    return next((names["real_result"] for _, names in checks), None)
+
+
+def is_within_a_model_call() -> bool:
+    """True if the SDK is calling a model, also from a task in which its stack cannot be seen."""
+    from agents.models._run_context import get_model_run_owner
+
+    return get_model_run_owner() is not None
 
 
 def later_input_that_was_checked(errors: Sequence[object]) -> list[Any] | None:

@@ -14,7 +14,7 @@ from turnlog.results import CallRecord
 from turnlog.sessions.runs import reading
 from turnlog.sessions.runs.inputs import Inputs
 from turnlog.sessions.runs.reading import marked_run
-from turnlog.wire import answers, requests
+from turnlog.wire import answers, chunks, requests
 
 
 class ModelAddress(NamedTuple):
@@ -104,7 +104,7 @@ class _StoredRequests:
         return instructions
 
     def input(self, call: int) -> list[Any]:
-        return self._inputs.items(call, self._lead(call))
+        return list(chunks.as_sent(self._inputs.items(call, self._lead(call))))
 
     def request(self, call: int) -> dict[str, Any] | None:
         details = self._calls[call]

@@ -16,7 +16,7 @@ _TICK_SECONDS = 0.1
 class Kept(Protocol):
     @property
     def is_settled(self) -> bool:
-        """True if it has nothing to write, and waits for no answer."""
+        """True if it has ended, has nothing to write, and waits for no answer."""
 
     def tick(self) -> None:
         """Starts a write if one is due. It neither waits nor raises."""

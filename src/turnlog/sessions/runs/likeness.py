@@ -1,15 +1,19 @@
 """Recognises one message in the shapes that different APIs and frameworks give it."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from turnlog.items import texts_of
 from turnlog.items.catalogue import parts
 from turnlog.items.display import speaker_and_text
-from turnlog.items.parts import Item, Part, plain_text
+from turnlog.items.parts import Item, Part, as_list, plain_text
 
 Mark = tuple[str, ...]
+
+_FILE = re.compile(r"(?P<url>https?://\S+)|(?:data:[^,]*,)?(?P<data>[A-Za-z0-9+/=]{40,})")
 
 
 class Answers:
@@ -49,21 +53,41 @@ def _exact(item: Item) -> object:
 def marks(item: Item) -> list[Mark]:
     """Returns what an item keeps in any shape, the most telling first.
 
-    That is the id of each tool call and result, then their contents, and then its text.
+    That is the id of each tool call and result, then their contents, and then its text and files.
     """
     found = parts(item)
-    return [*tool_ids(item), *filter(None, map(_content_mark, found)), *_text_mark(found)]
+    return [*tool_ids(item), *filter(None, map(_content_mark, found)), *_said(item, found)]
+
+
+def telling_marks(item: Item) -> set[Mark]:
+    """Returns the marks that tell an item from any other. Equal tool calls differ by their ids."""
+    ids = tool_ids(item)
+    return {*ids, *_said(item, parts(item))} if ids else set(marks(item))
+
+
+def blocks_of(item: Item) -> list[Item]:
+    """Returns a message for each block, if a message is just several of those."""
+    key = "content" if "content" in item else "parts"
+    if "role" not in item or item.get("tool_calls") or item.get("tool_call_id"):
+        return []
+    blocks = as_list(item.get(key))
+    return [{"role": item["role"], key: [each]} for each in blocks] if len(blocks) > 1 else []
+
+
+def arguments_mark(tool: object, arguments: object) -> Mark:
+    return "arguments", str(tool), _canonical(arguments)
 
 
 def tool_ids(item: Item) -> list[Mark]:
     """Returns the kind and the id of each tool call or result in an item."""
-    found: list[Mark] = [(part.kind, name) for part in parts(item) if (name := _id_of(part))]
+    found: list[Mark] = [(part.kind, name) for part in parts(item) if (name := id_of(part))]
     if not found and item.get("call_id"):
         return [(str(item.get("type")), str(item["call_id"]))]
     return found
 
 
-def _id_of(part: Part) -> str | None:
+def id_of(part: Part) -> str | None:
+    """Returns the id of a tool call or of its result, if it has one."""
     if part.kind not in ("call", "result"):
         return None
     if part.call_id and part.call_id == part.name:  # Gemini pairs them by the tool's name.
@@ -74,7 +98,7 @@ def _id_of(part: Part) -> str | None:
 
 def _content_mark(part: Part) -> Mark | None:
     if part.kind == "call":
-        return "arguments", str(part.name), _canonical(part.content)
+        return arguments_mark(part.name, part.content)
     if part.kind == "result":
         content = _parsed(part.content)
         # Gemini takes only an object, so frameworks wrap a result in one.
@@ -82,6 +106,13 @@ def _content_mark(part: Part) -> Mark | None:
             content = _parsed(*content.values())
         return "output", _canonical(content)
     return None
+
+
+def _said(item: Item, found: Sequence[Part]) -> Iterator[Mark]:
+    yield from _text_mark(found)
+    if any(part.kind == "media" for part in found):
+        files = filter(None, map(_FILE.fullmatch, texts_of(item)))
+        yield from (("file", each["url"] or each["data"]) for each in files)
 
 
 def _text_mark(found: Sequence[Part]) -> Iterator[Mark]:

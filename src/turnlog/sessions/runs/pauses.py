@@ -36,7 +36,6 @@ class PausedState(NamedTuple):
     calls: list[Any]
     texts: list[Any]
     waiting: list[WaitingCall]
-    guardrails: list[int]  # how many results of each kind of guardrail the run has had
 
     def details(self, earlier: "Pause | None" = None) -> Details:
         """Returns the details of its `pause` event, apart from the items.
@@ -52,7 +51,7 @@ class PausedState(NamedTuple):
                 "calls": self.calls[known:],
                 "texts": self.texts[len(earlier.state.texts) :],
             }
-        return stored | {"pending": listed(self.waiting, known), "guardrails": self.guardrails}
+        return stored | {"pending": listed(self.waiting, known)}
 
     def arguments_of(self, waiting: WaitingCall) -> str:
         return arguments_of(self.calls[waiting.call_index])
@@ -123,7 +122,7 @@ def pause(log: Log) -> Pause | None:
         for each in last["pending"]
     ]
     given = Inputs(log, [version]).items(version)
-    state = PausedState(structure or {}, given, calls, texts, waiting, last["guardrails"])
+    state = PausedState(structure or {}, given, calls, texts, waiting)
     agent = log.details_at(first)["agent"]
     return Pause(version, agent, log.head.redactions, state, answers, [*started.values()])
 

@@ -3,44 +3,74 @@
 The pieces may lie in different records, so no walk through one record would see it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from turnlog.items import TextMatch, continued
-from turnlog.items.matcher import Matcher
+from turnlog.items.matcher import Matcher, Span
 from turnlog.log.log import Details
 
-ReadDetails = Callable[[int], Details]  # by version
+Share = tuple[int, Span]  # the index of a piece among a record's copies, and a part of its text
+
+_REACH = 2000  # characters before a piece, beside the length of a literal
+_RECORDS_KEPT = 64
 
 
-def matches_at_seams(
-    matcher: Matcher, version: int, details: Details, read: ReadDetails
-) -> Iterator[tuple[int, int, TextMatch]]:
-    """Yields the index of each piece in a record that a match runs into, and that match.
-
-    The number between them is where the piece begins in the match's text.
-    """
-    for index, each in enumerate(details.get("copies", ())):
-        if continued.is_piece(each) and len(follows := each.get("follows", ())) == 2:
-            holder = details if follows[0] == version else read(follows[0])
-            before = continued.text_of(holder["copies"][follows[1]]) or ""
-            text = before + (continued.text_of(each) or "")
-            for start, stop in matcher.spans(text):
-                if start < len(before) < stop:
-                    yield index, len(before), TextMatch(text, start, stop)
+class SeamMatch(NamedTuple):
+    match: TextMatch
+    shares: list[tuple[int, Share]]  # each with the version of its record
 
 
-def cut_at_seams(
-    matcher: Matcher, replacement: str, version: int, details: Details, read: ReadDetails
-) -> Details:
-    """Returns a record without its share of each such match."""
-    if not (found := list(matches_at_seams(matcher, version, details, read))):
-        return details
-    copies = list(details["copies"])
-    for index, seam, (_, start, stop) in reversed(found):
-        text = continued.text_of(copies[index]) or ""
-        copies[index] = continued.with_text(copies[index], replacement + text[stop - seam :])
-        source, before = copies[index]["follows"]
-        if source == version:
-            text = continued.text_of(copies[before]) or ""
-            copies[before] = continued.with_text(copies[before], text[:start])
+class Seams:
+    """Searches the seams of one session's records. `read` gives the details at a version."""
+
+    def __init__(self, matcher: Matcher, read: Callable[[int], Details]) -> None:
+        self._matcher, self._read = matcher, lru_cache(_RECORDS_KEPT)(read)
+
+    def matches(self, version: int, details: Details) -> Iterator[SeamMatch]:
+        """Yields each match that begins before one of a record's pieces, and runs into it."""
+        for index, each in enumerate(details.get("copies", ())):
+            if not continued.is_piece(each):
+                continue
+            pieces = [*self._back_from(version, index)][::-1]
+            text = "".join(piece for _, _, piece in pieces)
+            seam = len(text) - len(pieces[-1][2])
+            for start, stop in self._matcher.spans(text):
+                if start < seam < stop:
+                    yield SeamMatch(TextMatch(text, start, stop), [*_shares(pieces, start, stop)])
+
+    def _back_from(self, version: int, index: int) -> Iterator[tuple[int, int, str]]:
+        """Yields a piece, and as many before it as a match can reach, each with its place."""
+        left = None
+        while left is None or left > 0:
+            piece = self._read(version)["copies"][index]
+            yield version, index, (text := continued.text_of(piece) or "")
+            left = _REACH + 2 * self._matcher.length if left is None else left - len(text)
+            if not continued.is_piece(piece) or len(piece.get("follows", ())) != 2:
+                return
+            version, index = piece["follows"]
+
+
+def _shares(
+    pieces: Iterable[tuple[int, int, str]], start: int, stop: int
+) -> Iterator[tuple[int, Share]]:
+    for version, index, text in pieces:
+        if start < len(text) and stop > 0:
+            yield version, (index, (max(start, 0), min(stop, len(text))))
+        start, stop = start - len(text), stop - len(text)
+
+
+def without_shares(details: Details, shares: Iterable[Share], replacement: str) -> Details:
+    """Returns a record with the replacement in place of its shares of such matches."""
+    copies, cut_from = list(details["copies"]), dict[int, int]()
+    for index, (start, stop) in sorted(shares, key=lambda each: each[1][1], reverse=True):
+        text, limit = continued.text_of(copies[index]) or "", cut_from.get(index)
+        if limit is None or stop <= limit:
+            copies[index] = continued.with_text(
+                copies[index], text[:start] + replacement + text[stop:]
+            )
+        elif start < limit:  # It overlaps a share that is gone.
+            copies[index] = continued.with_text(copies[index], text[:start] + text[limit:])
+        cut_from[index] = start if limit is None else min(start, limit)
     return details | {"copies": copies}

@@ -3,7 +3,8 @@
 The SDK has no public place for that: a provider is not asked for a model that an agent holds as an
 instance, and hooks are told of no retry, no setting and no agent that is used as a tool. So the
 run's configuration, which such agents inherit, answers the one function that picks the model.
-Hooks are not told that a tool has failed either, but the configuration is asked how to trace that.
+Hooks are not told that a tool has failed or was blocked either, but the configuration is asked how
+to trace that.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.requests import ModelArguments, answer, answer_of
 from turnlog.adapters.openai.runs.tools import as_item
 from turnlog.sessions.recorder import ModelReply
-from turnlog.wire import answers, streams
+from turnlog.wire import answers, requests, streams
 
 
 class ModelListener(Protocol):
@@ -33,6 +34,8 @@ class ModelListener(Protocol):
     def answered(self, call: int, reply: ModelReply, error: object = None) -> None: ...
 
     def tool_fails(self, tool: Any, context: Any, error: object) -> None: ...
+
+    def tool_call_finishes(self, finished: private.FinishedCall) -> None: ...
 
 
 class RecordedModel:
@@ -54,12 +57,12 @@ class RecordedModel:
         return getattr(self.real, name)
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        call = await self._run.asking(self, ModelArguments(*args, **kwargs), False)
+        call = await self._run.asking(self, request := ModelArguments(*args, **kwargs), False)
         heard: list[Any] = []
         try:
             model = private.overheard(self.real, heard)
             private.pass_on_dispatch(self, model)
-            with scope(_RecordedRequest()):
+            with scope(_RecordedRequest(self.real, request)):
                 response = await model.get_response(*args, **kwargs)
         except BaseException as error:
             self._run.answered(call, answer_of(None, heard or private.refused_answer(error)), error)
@@ -68,9 +71,9 @@ class RecordedModel:
         return response
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        call = await self._run.asking(self, ModelArguments(*args, **kwargs), True)
+        call = await self._run.asking(self, request := ModelArguments(*args, **kwargs), True)
         heard, stream = _Stream(lambda *end: self._run.answered(call, *end)), None
-        recorded = _RecordedRequest()
+        recorded = _RecordedRequest(self.real, request)
         try:
             private.pass_on_dispatch(self, self.real)
             events = aiter(stream := self.real.stream_response(*args, **kwargs))
@@ -91,13 +94,24 @@ class RecordedModel:
 
 
 class _RecordedRequest(Exemption):
-    """Lets a recording client skip a model's first request, and its retries."""
+    """Lets a recording client skip the request that the Runner has recorded, and its retries.
 
-    _first: bytes | None = None
+    That is the model's first. A model may ask another before it, such as a router.
+    """
+
+    def __init__(self, model: Model, request: ModelArguments) -> None:
+        name, extra = getattr(model, "model", None), request.model_settings.extra_body
+        is_named = isinstance(name, str) and not (isinstance(extra, dict) and "model" in extra)
+        self._name = str(name) if is_named else None
+        self._body: bytes | None = None
 
     def applies(self, body: bytes, otherwise: Destination | None) -> bool:
-        self._first = self._first or body
-        return body == self._first
+        if self._body is None:
+            asked = self._name and requests.model_in(body)
+            if self._name and asked and not self._name.endswith(asked):  # as in "openai/gpt-5"
+                return False
+            self._body = body
+        return body == self._body
 
 
 class _ProxyClass(type):
@@ -190,6 +204,8 @@ def _recording_class(base: Any, current: Callable[[], ModelListener | None]) -> 
     def trace_include_sensitive_data(config: RunConfig) -> Any:
         if (failure := private.failure_for_the_model()) and (run := current()):
             run.tool_fails(*failure)
+        elif (finished := private.call_that_has_finished()) and (run := current()):
+            run.tool_call_finishes(finished)
         return vars(config)["trace_include_sensitive_data"]
 
     def field(get: Callable[[RunConfig], Any]) -> property:

@@ -67,11 +67,15 @@ class Observer(Destination):
     def answered(self, call: int, reply: ModelReply, error: object = None) -> None:
         self.recorder.reply(call, replace(reply, error=self.credentials.explain(error)))
         model, tools = self._asked.pop(call)
-        self.guardrails.expect_checks(tools, reply.output or ())
         self.tools.expect_decisions(model.agent, model.context, tools, reply.output or ())
 
     def tool_fails(self, tool: Any, context: Any, error: object) -> None:
+        if agent := private.agent_behind(tool):  # Its guardrails' errors reach only the tool.
+            self.guardrails.note_an_agents([error], agent, context.tool_arguments, None)
         self.tools.fails(tool, context, error)
+
+    def tool_call_finishes(self, finished: private.FinishedCall) -> None:
+        self.guardrails.note_a_tools(finished)
 
     def as_its_own(self, request: ModelRequest) -> ModelRequest:
         """Places a request that the Runner has not recorded, such as one of a tool's own."""
@@ -80,6 +84,8 @@ class Observer(Destination):
         if turn:
             self._account_for(turn)
             return replace(placed, agent=turn.agent)
+        if private.is_within_a_model_call():  # With a timeout, its session cannot be seen.
+            placed = replace(placed, is_foreign=True)
         agents = {self.tools.running[key].agent for key in placed.within} - {None}
         return replace(placed, agent=str(agents.pop())) if len(agents) == 1 else placed
 
@@ -130,7 +136,10 @@ def unwrapped(session: object) -> object:
 
 def innermost() -> Observer | None:
     """Returns the run that a new one is nested in."""
-    return next((run for run in _active() if not run.recorder.has_ended), None)
+    inner = next((each for each in destinations() if each.is_open), None)
+    run = next((run for run in _active() if not run.recorder.has_ended), None)
+    is_hidden = run and inner and not inner.recorder.handle.is_on(run.recorder.handle)
+    return None if is_hidden else run
 
 
 def under_way_on(handle: SessionHandle) -> Observer | None:
@@ -199,7 +208,7 @@ class RecordingHooks(RunHooks[Any]):
         if private.has_timed_out(context):
             failure = f"It timed out after {tool.timeout_seconds:g} seconds."
         if replaced := private.output_that_a_guardrail_replaced():
-            run.guardrails.replaces_output(_tool_call(context), replaced[0], result)
+            run.guardrails.replaces_output(_tool_call(context), replaced[0])
         run.tools.ends(key_of(context, tool), failure)
         return self._theirs.on_tool_end(context, agent, tool, result)
 
@@ -210,4 +219,3 @@ class RecordingHooks(RunHooks[Any]):
         except Exception as error:
             self._run.failure = error
             raise
-        self._run.guardrails.passes(key_of(context, tool))

@@ -21,7 +21,7 @@ from turnlog.adapters.openai.runs.tools import as_item
 from turnlog.sessions.recorder import ModelAddress, ModelReply, ModelRequest
 from turnlog.wire import answers
 from turnlog.wire.credentials import Credentials
-from turnlog.wire.requests import SERVER_SIDE, kept_by_the_provider
+from turnlog.wire.requests import SERVER_SIDE, kept_by_the_provider, note_of_what_is_lacking
 
 _REPLACEABLE = "instructions", "input", "messages", "tools"  # by a request's extra settings
 
@@ -88,12 +88,11 @@ def describe(
         agent=agent,
         model=address,
         asked=asked if asked != model else None,
-        input=given,
+        input=credentials.leave_out_of_input(given),
         instructions=request.system_instructions,
-        # A function's parameters may well be called `token`, and hold no credential.
-        tools=[t if t["type"] in _DEFINED_HERE else credentials.leave_out(t) for t in tools],
+        tools=credentials.leave_out_of_tools(tools),
         settings=settings,
-        partial=f"The record lacks {', and '.join(lacks)}." if lacks else None,
+        partial=note_of_what_is_lacking(lacks),
     )
 
 
@@ -128,9 +127,6 @@ def _provider_data(item: dict[str, Any]) -> dict[str, Any]:
 
 def _object(value: object) -> Iterable[tuple[str, Any]]:
     return value.items() if isinstance(value, dict) else ()
-
-
-_DEFINED_HERE = "function", "namespace", "custom"
 
 
 def _tools(request: ModelArguments, model: str) -> list[Any]:

@@ -12,9 +12,10 @@ from typing import Any
 import agents
 from agents import Agent, RunConfig, RunContextWrapper, RunHooks, RunResultStreaming, RunState
 
+from turnlog.adapters.http.destinations import with_what_is_around
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs import models, observer
-from turnlog.adapters.openai.runs.guardrails import count_tool_results
+from turnlog.adapters.openai.runs.guardrails import STOPS
 from turnlog.adapters.openai.runs.observer import Observer, RecordingHooks
 from turnlog.adapters.openai.runs.state import as_kept, put_together, taken_apart
 from turnlog.errors import InvalidItemError
@@ -60,8 +61,10 @@ class Running:
             context = (
                 context if isinstance(context, RunContextWrapper) else RunContextWrapper(context)
             )
+            terms = terms._replace(labels=_labels(config) | terms.labels)
+            terms = with_what_is_around(terms, handle)
             actor = handle.own_terms(terms.actor, context=context).actor
-            terms = terms._replace(actor=actor, labels=_labels(config) | terms.labels)
+            terms = terms._replace(actor=actor)
             resuming = _resumption(input, pause) if isinstance(input, RunState) else None
             self._run = Observer(handle, agent.name, terms, resuming)
         blockable = None if isinstance(input, RunState) else input
@@ -116,14 +119,9 @@ class Running:
         """
         run, is_paused = self._run, error is None and bool(outcome.interruptions)
         recorder, hooks, earlier = run.recorder, self._hooks, run.last_pause
-        seen = earlier.state.guardrails if earlier and not self._is_nested else [0, 0]
         try:
             run.tools.note_decisions()
-            is_of_the_output = isinstance(error, agents.OutputGuardrailTripwireTriggered)
-            checked = hooks.output if is_of_the_output else hooks.input
-            was_stopped = run.guardrails.note_trips(
-                outcome, [error, cause], hooks.agent, checked, seen
-            )
+            run.guardrails.note_an_agents([error, cause], hooks.agent, hooks.input, hooks.output)
             for each in outcome.interruptions if is_paused else ():
                 run.tools.note_approval("approval_asked", each, None)
             if self._is_nested:
@@ -132,7 +130,7 @@ class Running:
                 run.tools.all_fail(error)
             if is_paused:
                 await recorder.pause(_paused_state(outcome, run), earlier)
-            elif was_stopped:
+            elif isinstance(error, STOPS):
                 await recorder.end("guardrail")
             else:
                 await recorder.end_after(error, run.credentials)
@@ -209,7 +207,7 @@ def _paused_state(result: Any, run: Observer) -> PausedState:
             "tool has not run. Give that agent no session, or run it with turnlog.Runner."
         )
     earlier = run.last_pause and run.last_pause.state
-    return taken_apart(result, run.credentials, count_tool_results(result), earlier)
+    return taken_apart(result, run.credentials, earlier)
 
 
 def _labels(config: RunConfig) -> dict[str, Any]:

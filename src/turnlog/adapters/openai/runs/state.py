@@ -30,9 +30,7 @@ _STRUCTURE_KEYS = re.compile(
 )
 
 
-def taken_apart(
-    result: Any, credentials: Credentials, guardrails: list[int], earlier: PausedState | None
-) -> PausedState:
+def taken_apart(result: Any, credentials: Credentials, earlier: PausedState | None) -> PausedState:
     """Returns the state of a run whose `result` has interruptions.
 
     What it had at an `earlier` pause keeps its index, so that little of the state differs.
@@ -42,7 +40,7 @@ def taken_apart(
         WaitingCall(e.call_id, e.name, e.agent.name, parts.index_of_call(e.call_id, e.arguments))
         for e in result.interruptions
     ]
-    return PausedState(parts.state, parts.items, parts.calls, parts.texts, waiting, guardrails)
+    return PausedState(parts.state, parts.items, parts.calls, parts.texts, waiting)
 
 
 def as_kept(state: RunState[Any]) -> KeptState:
