@@ -122,3 +122,15 @@ def test_its_tenants_open_and_a_statement_of_destruction_verifies(tmp_path):
         assert tenants["Acme é"].session("chat").sync.get_items() == said("of a tenant")
     destroyed = verify_statement(KEYS["statement"], KEYS["statement_key"])
     assert (destroyed.tenant, destroyed.reason) == ("gone", "contract ended")
+
+
+def test_a_call_that_shares_parts_with_its_base_has_its_whole_input(sqlite_place, monkeypatch):
+    """No call of the samples has so many parts that it shares any."""
+    chat = sqlite_place.open().session("chat").sync
+    chat.add_items(said("a", "b", "c"))
+    stored = {"input": [[0, 0, 1], [0, 2, 3], [0, 1, 2]]}
+    monkeypatch.setattr("turnlog.sessions.recorder.refer", lambda *_: stored)
+    for _ in range(2):
+        with chat.record() as run, run.call(model="m", input=[]):
+            stored = {"base": [chat.model_calls()[0].id, 2], "input": [[0, 0, 1]]}
+    assert [call.input for call in chat.model_calls()] == [said(*"acb"), said(*"aca")]

@@ -264,3 +264,40 @@ async def test_a_compactor_needs_no_session(provider, chat_client, local, within
         await chat.run_compaction({"force": True})
     assert await chat.get_items() == said("This is answer 1.")
     assert (len(asked(chat)), asked(other)) == (within == "its run", [])
+
+
+@pytest.mark.parametrize("asker", ["the generator", "its reader"])
+async def test_a_task_beside_another_sessions_generator_is_refused(
+    provider, chat_client, local, asker
+):
+    async def replies():
+        async with local.session("a").record():
+            yield
+            yield await asyncio.create_task(chat_client.ask_async("a"))
+
+    stream = replies()
+    if asker == "the generator":
+        await anext(stream)
+    async with local.session("b").record():
+        if asker == "its reader":
+            await anext(stream)
+        asking = asyncio.create_task(chat_client.ask_async("b")) if asker == "its reader" else None
+        with pytest.raises(NoSessionError, match="either may have started"):
+            await (asking or anext(stream))
+    await stream.aclose()
+    assert provider.received == []
+
+
+def test_a_generator_that_is_collected_does_not_wait_for_the_database(sqlite_place, caplog):
+    chat = sqlite_place.open(timeout=30).session("chat")
+
+    def replies():
+        with chat.record() as run, run.tool("think", None):
+            yield
+
+    next(stream := replies())
+    with sqlite_place.engine.connect() as other:  # as if the collector ran within a write
+        other.exec_driver_sql("BEGIN IMMEDIATE")
+        del stream
+    eventually(lambda: chat.sync.runs()[0].outcome == "cancelled")
+    assert "wait until" not in caplog.text

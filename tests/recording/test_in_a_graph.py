@@ -3,10 +3,12 @@
 import io
 import json
 import zipfile
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
@@ -281,3 +283,65 @@ def test_a_copy_of_a_thread_has_no_calls(provider, model, saver, local):
     saver.copy_thread("chat", "copy")
     copy = local.session("copy").sync
     assert (copy.runs(), copy.model_calls(item=copy.entries()[-1].id)) == ([], [])
+
+
+def asking(*questions):
+    return [lambda state, each=each: {"note": interrupt(each)} for each in questions]
+
+
+def answers_in(run):
+    return [(step.kind, step.text) for step in run.steps if step.actor]
+
+
+def test_an_answer_that_no_interrupt_takes_is_no_step(saver, chat):
+    graph = chain(saver, *asking("first?", "second?"))
+    first = graph.invoke(ask("Go"), CHAT)["__interrupt__"][0].id
+    for given in (True, {first: True}, False, True):
+        graph.invoke(Command(resume=given), CHAT)
+    assert list(map(answers_in, chat.sync.runs())) == [
+        [],
+        [("approval_given", "true")],
+        [],
+        [("approval_refused", "false")],
+        [],
+    ]
+
+
+def test_an_answer_after_an_update_is_a_step(saver, chat):
+    graph = chain(saver, *asking("Sure?"))
+    graph.invoke(ask("Go"), CHAT)
+    graph.update_state(CHAT, {"note": "changed"}, as_node=START)
+    graph.invoke(Command(resume=True), CHAT)
+    assert answers_in(chat.sync.runs()[-1]) == [("approval_given", "true")]
+
+
+@pytest.mark.parametrize(
+    ("decision", "kind"), [("approve", "approval_given"), ("reject", "approval_refused")]
+)
+def test_a_decision_for_langchains_middleware_is_a_yes_or_a_no(
+    provider, model, saver, chat, decision, kind
+):
+    script(provider, ToolCall("find", {"what": "A1"}))
+    asks = HumanInTheLoopMiddleware({"find": True})
+    graph = create_agent(model, [find], middleware=[asks], checkpointer=saver)
+    graph.invoke(ask("Where is A1?"), CHAT)
+    graph.invoke(Command(resume={"decisions": [{"type": decision}]}), CHAT)
+    assert [each for each, _ in answers_in(chat.sync.runs()[-1])] == [kind]
+
+
+def test_an_interrupt_waits_when_the_reader_leaves_the_stream_at_it(saver, chat):
+    for update in (stream := chain(saver, *asking("Sure?")).stream(ask("Go"), CHAT)):
+        if "__interrupt__" in update:
+            stream.close()
+    assert [each.arguments for each in chat.sync.pending()] == ['"Sure?"']
+
+
+def test_a_breakpoint_after_the_last_node_is_no_pause(saver, chat):
+    chain(saver, answer).invoke(ask("Go"), CHAT, interrupt_after="*")
+    assert (chat.sync.runs()[0].outcome, chat.sync.pending()) == ("completed", [])
+
+
+def test_a_result_that_only_looks_like_an_error_is_none(saver, chat):
+    declined = tool("pay", description="Pays.")(lambda: SimpleNamespace(status="error"))
+    chain(saver, lambda state: {"note": declined.invoke({}).status}).invoke(ask("Go"), CHAT)
+    assert steps(chat.sync.runs()[0]) == [("tool_start", "pay"), ("tool_end", "pay")]

@@ -237,3 +237,26 @@ def test_a_call_is_a_plain_value_to_its_reader(provider, chat_client, chat):
     assert (first.input, second.input) == (said("Hi"), said("Hi", "And?"))
     assert pickle.loads(pickle.dumps(first)) == copy.deepcopy(first) == first != second
     assert msgspec.to_builtins(second)["request"] == provider.received[1]
+
+
+def test_what_only_sounds_like_a_credential_stays(chat):
+    example = {"query": {"a": "b"}, "page_token": "abcdefg"}
+    tool = {"name": "f", "input_schema": {}, "input_examples": [example]}
+    body = {"tools": [tool], "eos_token": "</s>", "metadata": {"secretary": "Ann"}}
+    with answering(lambda _: httpx2.Response(200, json={})) as http, chat.record():
+        http.post("/v1/messages", json=body)
+    assert chat.sync.model_calls()[0].request == body
+
+
+@pytest.mark.parametrize("status", [200, 401])
+async def test_a_credential_is_left_out_of_an_input_and_of_an_error(chat, status):
+    def sign(request):
+        request.headers["authorization"] = "Bearer Quokka-1"
+        return request
+
+    tools = [{"type": "mcp", "server_label": "x", "authorization": "Quokka-2"}]
+    refusal = httpx2.Response(status, json={"error": {"message": "Quokka-1 is no key"}})
+    with answering(lambda _: refusal) as http, chat.record():
+        body = {"input": [{"type": "additional_tools", "tools": tools}]}
+        http.post("/v1/responses", json=body, auth=sign)
+    assert ("Quokka" in await all_stored(chat), "no key" in await all_stored(chat)) == (False, True)

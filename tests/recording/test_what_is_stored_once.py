@@ -55,6 +55,9 @@ HABITS = {
     "two agents": lambda turn: [{"messages": history(turn)}, {"contents": history(turn, "gemini")}],
     "a retry": lambda turn: [{"messages": history(turn)}] * 3,
     "one text": lambda turn: [{"input": as_one_text(turn)}],
+    "one line of JSON": lambda turn: [{"input": f"History: {json.dumps(history(turn))}"}],
+    "one line of words": lambda turn: [{"prompt": as_one_text(turn).replace("\n", " ")}],
+    "no role": lambda turn: [{"contents": [{"parts": [{"text": as_one_text(turn)}]}]}],
     "in the instructions": lambda turn: [{"instructions": as_one_text(turn), "input": "Go on"}],
     "two growing texts": lambda turn: [
         {"input": said(as_one_text(turn), f"Again:\n{as_one_text(turn)}")}

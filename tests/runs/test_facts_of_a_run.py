@@ -355,3 +355,20 @@ async def test_a_run_says_if_a_guardrail_ran_an_agent_unrecorded(
     [recorded], is_ours = await chat.runs(), runner is Runner
     assert [s.agent for s in recorded.steps if s.kind == "unrecorded"] == ["Judge"] * (not is_ours)
     assert (len(api.model_requests), len(await chat.model_calls())) == (3, 3 if is_ours else 1)
+
+
+async def test_a_call_that_a_model_class_makes_for_itself_is_recorded(api, recording, chat):
+    class Routed(OpenAIResponsesModel):
+        async def get_response(self, *given, **named):
+            await recording.chat.completions.create(model="router", messages=said("Which?"))
+            return await super().get_response(*given, **named)
+
+    await run(support(Routed("gpt-4.1", recording)), "Hi", session=chat)
+    assert [call.model for call in await chat.model_calls()] == ["gpt-4.1", "router"]
+
+
+async def test_a_run_has_the_labels_of_a_block_around_it(api, model, chat):
+    async with chat.record(labels={"prompt": "v7", "who": "block"}):
+        await run(support(model), "Hi", session=chat, labels={"who": "run"})
+    [recorded] = [each for each in await chat.runs() if each.steps]
+    assert recorded.labels == {"prompt": "v7", "who": "run"}

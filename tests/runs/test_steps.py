@@ -104,7 +104,8 @@ async def test_a_tools_guardrail_is_a_step(api, model, streamed, chat, stops):
     [recorded] = await chat.runs()
     assert recorded.outcome == ("guardrail" if stops else "completed")
     assert steps(recorded) == [("guardrail", "only_ours")]
-    assert recorded.steps[-1].text == '{"order": "A1"}'
+    assert [step.kind for step in recorded.steps][:2] == ["model_call", "guardrail"]
+    assert recorded.steps[1].text == '{"order": "A1"}'
 
 
 async def test_too_many_turns_is_a_failure(api, model, streamed, chat):
