@@ -1,6 +1,7 @@
 """`redact_item` reaches an item however a request has repeated it, and takes little else."""
 
 import io
+import json
 import zipfile
 
 import pytest
@@ -136,3 +137,42 @@ def test_an_access_export_has_no_error_of_a_tool(local, chat, api):
     local.export_subject("ann", archive := io.BytesIO())
     text = zipfile.ZipFile(archive).read("data.json").decode()
     assert ("Quokka" in text, "Try later." in text) == (False, True)
+
+
+@pytest.mark.parametrize("role", ["user", "system"])
+@pytest.mark.parametrize("quote", [lambda text: text.replace("\n", "\n> "), repr])
+async def test_a_quotation_with_other_line_breaks_is_cut_to_its_end(chat, role, quote):
+    await chat.add_items(said(doomed := "Dear team, please help me with my parcel.\nI am Quokka."))
+    for text in ("Dear team, hello", "Dear team, bye", doomed):
+        record(chat, {"messages": said(f"{RULES}They wrote: {quote(text)}", role=role)})
+    await chat.redact_item(0)
+    assert "Quokka" not in await all_stored(chat)
+
+
+async def test_a_chunk_that_the_list_has_as_an_item(chat):
+    def history(*texts):
+        return [{"role": "model", "parts": [{"text": each}]} for each in texts]
+
+    await chat.add_items(sent := history("Her PIN is 12", "3456", "78, yes."))
+    record(chat, {"contents": sent})
+    await chat.redact_item(1)
+    assert await requests(chat) == [
+        {"contents": history("Her PIN is 12", "[redacted]", "78, yes.")}
+    ]
+
+
+async def test_a_message_with_no_role_stays_one_when_its_first_piece_goes(chat):
+    for text in ("a\n", "a\nb\n", "a\nb\nc\n"):
+        record(chat, {"contents": [{"parts": [{"text": RULES + text}]}]})
+    for call in (await chat.model_calls())[:2]:
+        await chat.redact_item(-call.id)
+    assert [len(each["contents"]) for each in await requests(chat)] == [1] * 3
+
+
+@pytest.mark.parametrize("before", ['A 5" disk: {"name": ', 'ame": ', 'say"hi!" and '])
+async def test_a_stray_quote_hides_no_escaped_text(chat, before):
+    for name in ("Zoé Smith", "Zoé Quokka"):
+        await chat.add_items(said(text := before + json.dumps(name)))
+        record(chat, {"input": RULES + text})
+    await chat.redact("Zoé Quokka")
+    assert "Quokka" not in await all_stored(chat)

@@ -301,3 +301,33 @@ def test_a_generator_that_is_collected_does_not_wait_for_the_database(sqlite_pla
         del stream
     eventually(lambda: chat.sync.runs()[0].outcome == "cancelled")
     assert "wait until" not in caplog.text
+
+
+@pytest.mark.parametrize("claim", [False, True])
+def test_a_generator_that_is_closed_frees_its_claim(chat_client, chat, claim):
+    def replies():
+        with chat.record(claim=True):
+            yield
+
+    next(stream := replies()), stream.close()
+    with chat.record(claim=claim):
+        chat_client.ask("next")
+    assert [run.outcome for run in chat.sync.runs()] == ["cancelled", "completed"]
+
+
+async def test_a_generator_keeps_its_block_when_each_step_is_a_task(chat_client, local):
+    async def helper():
+        async with local.session("c").record():
+            await chat_client.ask_async("c")
+
+    async def replies():
+        async with local.session("a").record():
+            yield
+            yield await chat_client.ask_async("a"), await helper()
+
+    async with local.session("b").record():
+        stream = replies()
+        for _ in range(3):
+            await asyncio.ensure_future(anext(stream, None))
+        await chat_client.ask_async("b")
+    assert [asked(local.session(name)) for name in "abc"] == [["a"], ["b"], ["c"]]

@@ -1,5 +1,6 @@
 """A graph on TurnlogSaver records its runs with no other code."""
 
+import asyncio
 import io
 import json
 import zipfile
@@ -15,13 +16,14 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from support import said
+from support import eventually, said
 from support.clients import APIS, as_json
 from support.graphs import agent, answer, ask, chain, find, refund, thread
 from support.mock_openai import ToolCall
 from support.runs import all_stored, steps
 from turnlog import NoSessionError, UnavailableError
 from turnlog.langgraph import TurnlogSaver
+from turnlog.sessions.open_run import KEEPER
 
 CHAT = thread(turnlog_subject="ann", turnlog_actor="ann")
 
@@ -345,3 +347,16 @@ def test_a_result_that_only_looks_like_an_error_is_none(saver, chat):
     declined = tool("pay", description="Pays.")(lambda: SimpleNamespace(status="error"))
     chain(saver, lambda state: {"note": declined.invoke({}).status}).invoke(ask("Go"), CHAT)
     assert steps(chat.sync.runs()[0]) == [("tool_start", "pay"), ("tool_end", "pay")]
+
+
+async def test_an_invocation_that_is_cancelled_at_once_is_let_go(saver, chat, caplog):
+    graph = chain(saver, answer)
+    await graph.ainvoke(ask("Hello"), CHAT)
+    for delay in range(30):
+        task = asyncio.create_task(graph.ainvoke(ask("Hello"), CHAT))
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+    assert "AttributeError" not in caplog.text
+    eventually(lambda: not any(run.handle.is_on(chat._core) for run in KEEPER.runs()))

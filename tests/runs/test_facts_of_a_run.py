@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import agents
 import pytest
@@ -372,3 +373,14 @@ async def test_a_run_has_the_labels_of_a_block_around_it(api, model, chat):
         await run(support(model), "Hi", session=chat, labels={"who": "run"})
     [recorded] = [each for each in await chat.runs() if each.steps]
     assert recorded.labels == {"prompt": "v7", "who": "run"}
+
+
+@pytest.mark.parametrize("options", [{}, {"failure_error_function": None}], ids=["told", "raised"])
+async def test_the_guardrail_of_a_tools_agent_has_that_agents_input(api, model, chat, options):
+    trips = input_guardrail(lambda *_: GuardrailFunctionOutput(None, True), run_in_parallel=False)
+    tool = support(model, name="Inner", input_guardrails=[trips]).as_tool("inner", "", **options)
+    script(api, ToolCall("inner", {"input": "rude"}))
+    with suppress(agents.InputGuardrailTripwireTriggered):
+        await run(support(model, tools=[tool]), "Hello", session=chat)
+    [step] = [each for each in (await chat.runs())[0].steps if each.kind == "guardrail"]
+    assert (step.agent, step.text) == ("Inner", '{"input": "rude"}')

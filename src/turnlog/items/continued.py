@@ -4,7 +4,6 @@ A summary at a handoff, or a prompt that holds a transcript, repeats the one bef
 its end. The message keeps the first piece of its text, and each other piece is an item.
 """
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, takewhile
@@ -13,13 +12,13 @@ from typing import Any
 
 from turnlog.items.parts import INTERNAL_SPEAKERS, Item, Part, ReadContent
 from turnlog.items.shapes import NUMBER, TEXT, Family, Many, label, typed
+from turnlog.items.text import ends_within_quotes
 
 SHARED_AT_LEAST = 500  # characters, for a text to be cut
 
 ENCODED_OPENING = b'{"type":"$continued",'
 
 _TYPE = "$continued"
-_ESCAPE = re.compile(r"\\.")
 _SPEAKERS = "user assistant model system developer"
 
 
@@ -41,9 +40,7 @@ def text_of(item: Any) -> str | None:
     """Returns the text that a message or a piece ends with, if it may be continued."""
     if is_piece(item):
         text = item.get("text")
-    elif (
-        isinstance(item, dict) and item.get("role", "parts" in item and "user") in _SPEAKERS.split()
-    ):
+    elif isinstance(item, dict) and item.get("role", item.get("type", "user")) in _SPEAKERS.split():
         text = item.get("content", item.get("parts"))
         if isinstance(text, list) and text and isinstance(text[-1], dict):
             text = text[-1].get("text")
@@ -90,8 +87,7 @@ def _last_seam(text: str, stop: int) -> int:
     line = text.rfind("\n", 0, stop) + 1
     while stop > line and not (text[stop - 1] == " " or text[stop : stop + 1] in " ,\n"):
         stop -= 1
-    is_in_quotes = _ESCAPE.sub("", text[line:stop]).count('"') % 2
-    return line if is_in_quotes or text[stop - 1 : stop] == "\\" else stop
+    return line if ends_within_quotes(text[line:stop]) or text[stop - 1 : stop] == "\\" else stop
 
 
 def joined(entries: Iterable[Any]) -> Iterator[list[Any]]:

@@ -11,9 +11,10 @@ _ESCAPES = re.compile(rf"\\u[dD][89abAB][0-9a-fA-F]{{2}}\\u[dD][c-fC-F][0-9a-fA-
 _PYTHONS_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*+\\['xU]")
 _NUMBER = "-?[0-9][0-9.eE+-]*"
 # The closing quote is optional, because tools' outputs are often cut short. An apostrophe in a
-# word opens nothing.
+# word opens nothing, and neither does an inch mark, after which the next quote plainly opens.
+_STRAY = r'(?<=\w)"[^"\\]*+(?<=[\s{\[(:,=])"'
 _STRING = re.compile(
-    r"""(?P<bytes>(?<!\w)b)?(?:"(?P<double>(?:[^"\\]++|\\.)*+)"?"""
+    rf"""(?P<bytes>(?<!\w)b)?(?:(?(bytes)|(?!{_STRAY}))"(?P<double>(?:[^"\\]++|\\.)*+)"?"""
     r"""|(?(bytes)|(?<!\w))'(?P<single>(?:[^'\\\n]++|\\.)*+)'?)""",
     re.DOTALL,
 )
@@ -87,8 +88,16 @@ def _rewrite_value(
         quoted = repr(edited)
     else:
         quoted = _quote(edited)
-    is_closed = match.end() > max(match.end("single"), match.end("double"))
-    return quoted if is_closed else quoted[:-1], edited
+    return quoted if _is_closed(match) else quoted[:-1], edited
+
+
+def _is_closed(string: re.Match[str]) -> bool:
+    return string.end() > max(string.end("single"), string.end("double"))
+
+
+def ends_within_quotes(line: str) -> bool:
+    """True if the line breaks off in a quoted value."""
+    return not all(map(_is_closed, _STRING.finditer(line)))
 
 
 def renamed(key: str, edit: Edit, old: Container[str], new: Collection[str]) -> str | None:

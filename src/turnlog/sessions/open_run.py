@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter
@@ -132,7 +133,7 @@ class OpenRun(ActiveRun):
         self._deadline = self._deadline or time.monotonic() + self.terms.wait
         token = active_runs.set({})
         try:
-            await self._mask_what_was_written(handle)
+            await self._prepare_beginning(handle)
             while not self.has_begun:
                 try:
                     await handle.write(self._record_beginning)
@@ -149,7 +150,13 @@ class OpenRun(ActiveRun):
         finally:
             active_runs.reset(token)
 
-    async def _mask_what_was_written(self, handle: SessionHandle) -> None:
+    async def _prepare_beginning(self, handle: SessionHandle) -> None:
+        """Masks the labels, and frees a claim whose run has left its end to the background."""
+        for run in () if self.has_begun else KEEPER.runs():
+            is_in_the_way = run.takes_the_claim and run.has_begun and run.is_ending
+            if is_in_the_way and run.has_notes and run.handle.is_on(handle):
+                with suppress(Exception):
+                    await run.write_quietly(handle.waiter)
         if not self._is_written_masked:
             masked = {key: await handle.masked(each) for key, each in self._written.items()}
             if not self._is_written_masked:
@@ -236,7 +243,7 @@ class OpenRun(ActiveRun):
     async def prepare_write(self, waiter: Waiter) -> None:
         if not self.has_begun and self.begins_by_itself:
             await self.begin(waiter)
-        await self._mask_what_was_written(self.handle.waiting(waiter))
+        await self._prepare_beginning(self.handle.waiting(waiter))
         if not all(note.is_masked for note in list(self._notes)):
             await waiter.call(self._mask_notes)
         if error := self._mask_error:
@@ -288,7 +295,7 @@ class OpenRun(ActiveRun):
     async def write_quietly(self, waiter: Waiter) -> None:
         """Commits the notes. If a mask refused one, the run's next write raises that error."""
         handle = self.handle.waiting(waiter)
-        await self._mask_what_was_written(handle)
+        await self._prepare_beginning(handle)
         if not all(note.is_masked for note in list(self._notes)):
             await waiter.call(self._mask_notes)
         await waiter.wait(write_call(handle.backend, self.ref, self.catch_up, self.memory))

@@ -13,8 +13,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import count
+from operator import attrgetter
 from types import FrameType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from turnlog.errors import NoSessionError
 from turnlog.sessions.handle import SessionHandle
@@ -64,13 +67,20 @@ class Scope:
         self.target, self.graph = target, _invocation()
         self.generator = _generator_of(owner)
         self.is_in_a_generator, self.home = self.generator is not None, _task_or_thread()
-        self.around = _visible_scopes()
+        self.around, self.number = _visible_scopes(), next(_numbers)
 
     def enter(self) -> None:
         _scopes.set((*(each for each in _scopes.get() if not each.is_left_behind), self))
+        if self.generator:
+            _of_generators[id(self.generator)] = self
 
     def leave(self) -> None:
         """Closes the scope. A generator may do so in another context than it entered in."""
+        if self.generator:
+            _of_generators.pop(id(self.generator), None)
+            for each in self.around:
+                if each.generator is self.generator:
+                    _of_generators[id(self.generator)] = each
         self.generator = None
         if self in (scopes := _scopes.get()):
             _scopes.set(tuple(each for each in scopes if each is not self))
@@ -81,6 +91,9 @@ class Scope:
 
 
 _scopes: ContextVar[tuple[Scope, ...]] = ContextVar("turnlog_scopes", default=())
+# The innermost scope of each generator, by its frame, as its steps may run in other contexts.
+_of_generators = WeakValueDictionary[int, Scope]()
+_numbers = count()
 
 
 @contextmanager
@@ -152,9 +165,11 @@ def _visible_scopes() -> list[Scope]:
     applies only while it runs, and then no scope does that was opened beside it.
     """
     scopes = list(_scopes.get())
-    if not any(each.is_in_a_generator for each in scopes):
+    if not (_of_generators or any(each.is_in_a_generator for each in scopes)):
         return scopes
     stack, here = set(_frames()), _task_or_thread()
+    stepped = filter(None, (_of_generators.get(id(frame)) for frame in stack))
+    scopes = sorted({*scopes, *stepped}, key=attrgetter("number"))
     running = [each for each in scopes if each.generator in stack]
     return [
         each

@@ -156,9 +156,10 @@ def loop_that_is_starting(thread: str) -> tuple[Any, str] | None:
 def _waiting(loop: Any, agent: str, is_at_a_stop: bool) -> list[PendingCall]:
     """Returns the interrupts that have no answer, or else the breakpoint that the graph is at."""
     names = {task_id: task.name for task_id, task in getattr(loop, "tasks", {}).items()}
+    writes = getattr(loop, "checkpoint_pending_writes", ())  # A cancelled loop may have none yet.
     found = {
         call_id: (names.get(task_id, ""), as_text(asked, quoted=True) or "null")
-        for call_id, (task_id, asked) in _unanswered(loop.checkpoint_pending_writes).items()
+        for call_id, (task_id, asked) in _unanswered(writes).items()
     }
     if is_at_a_stop and names and not found:
         found = {_BREAKPOINT + loop.checkpoint["id"]: (", ".join(names.values()), "null")}

@@ -11,6 +11,7 @@ from typing import Any
 
 from turnlog.items import blank
 from turnlog.items.display import is_internal
+from turnlog.items.gemini import CHUNKS
 from turnlog.items.parts import Item
 from turnlog.log.details import settled
 from turnlog.log.log import Details
@@ -24,6 +25,7 @@ from turnlog.sessions.runs.likeness import (
     tool_ids,
 )
 from turnlog.sessions.runs.quotations import Quotations
+from turnlog.wire import chunks
 
 _NESTED_STATE = '"agent_run_state"'  # the key in a paused state of an agent that a tool runs
 
@@ -104,6 +106,11 @@ class Copies:
             return self._blank(item)
         if own and all(hash(each) in self._spared for each in own):
             return item
+        if CHUNKS in item:  # The session may have each chunk as an item.
+            sent = list(chunks.as_sent([item]))
+            if (left := [self._item(each, None, False) for each in sent]) != sent:
+                merged, *more = chunks.merged(left)
+                item = self._blank(item) if more else merged
         if blocks := blocks_of(item):
             left = [self._item(each, None, quotations_too) for each in blocks]
             return item if left == blocks else _of_blocks(item, left)

@@ -13,6 +13,7 @@ from turnlog.items.parts import Item
 
 _OPENING = 40  # characters
 _DISTINCTIVE = 12  # A shorter text is not taken as a sign by itself.
+_ESCAPE_OR_WORD = re.compile(r"\\[nrt]|(\w+)")
 _NAMING_KEYS = {"type", "role", "name", "status", "id", "call_id", "speaker"}
 
 
@@ -36,9 +37,7 @@ class Quotations(Matcher):
         done = 0
         for start, _ in super().spans(text):
             if start >= done:
-                done = start + max(
-                    shared_start(text[start : start + len(f)], f) for f in self._forms
-                )
+                done = max(_end_of_quotation(text, start, form) for form in self._forms)
                 yield start, done
 
     def are_in(self, value: Any) -> bool:
@@ -76,6 +75,22 @@ def without_quotations(doomed: Iterable[Any], replacement: str) -> Callable[[str
         return value
 
     return edit
+
+
+def _end_of_quotation(text: str, start: int, quoted: str) -> int:
+    """Returns how far `text` follows `quoted`. What stands between their words may differ."""
+    stop = start + shared_start(text[start : start + len(quoted)], quoted)
+    if stop - start < min(len(quoted), _OPENING) or stop - start == len(quoted):
+        return stop
+    for ours, theirs in zip(_words(text, start), _words(quoted, 0), strict=False):
+        if not theirs[0].startswith(ours[0]):
+            break
+        stop = max(stop, ours.end())
+    return stop
+
+
+def _words(text: str, start: int) -> Iterator[re.Match[str]]:
+    return (each for each in _ESCAPE_OR_WORD.finditer(text, start) if each[1])
 
 
 def _said(item: Any) -> Iterator[str]:

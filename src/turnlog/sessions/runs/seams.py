@@ -4,7 +4,7 @@ The pieces may lie in different records, so no walk through one record would see
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from turnlog.items import TextMatch, continued
@@ -27,6 +27,7 @@ class Seams:
 
     def __init__(self, matcher: Matcher, read: Callable[[int], Details]) -> None:
         self._matcher, self._read = matcher, lru_cache(_RECORDS_KEPT)(read)
+        self._piece = cache(self._read_piece)
 
     def matches(self, version: int, details: Details) -> Iterator[SeamMatch]:
         """Yields each match that begins before one of a record's pieces, and runs into it."""
@@ -44,12 +45,17 @@ class Seams:
         """Yields a piece, and as many before it as a match can reach, each with its place."""
         left = None
         while left is None or left > 0:
-            piece = self._read(version)["copies"][index]
-            yield version, index, (text := continued.text_of(piece) or "")
+            text, follows = self._piece(version, index)
+            yield version, index, text
             left = _REACH + 2 * self._matcher.length if left is None else left - len(text)
-            if not continued.is_piece(piece) or len(piece.get("follows", ())) != 2:
+            if len(follows) != 2:
                 return
-            version, index = piece["follows"]
+            version, index = follows
+
+    def _read_piece(self, version: int, index: int) -> tuple[str, list[int]]:
+        piece = self._read(version)["copies"][index]
+        follows = piece.get("follows", []) if continued.is_piece(piece) else []
+        return continued.text_of(piece) or "", follows
 
 
 def _shares(

@@ -43,6 +43,10 @@ class GuardrailSteps:
         def note(cause: Any, text: str | None) -> None:
             self._note(cause, cause.guardrail, context.agent.name, text, context.tool_call_id)
 
+        if isinstance(finished.outcome, _OF_AN_AGENT):  # that the tool ran
+            agent = finished.outcome.run_data and finished.outcome.run_data.last_agent
+            name = (agent or context.agent).name
+            return self.note_an_agents([finished.outcome], name, context.tool_arguments, None)
         if isinstance(finished.outcome, _OF_A_TOOL):
             is_input = isinstance(finished.outcome, ToolInputGuardrailTripwireTriggered)
             blocked = private.output_that_was_stopped(finished.outcome)
