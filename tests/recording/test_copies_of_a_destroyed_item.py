@@ -176,3 +176,10 @@ async def test_a_stray_quote_hides_no_escaped_text(chat, before):
         record(chat, {"input": RULES + text})
     await chat.redact("Zoé Quokka")
     assert "Quokka" not in await all_stored(chat)
+
+
+async def test_a_short_item_is_cut_from_a_prompt_in_a_script_without_spaces(chat):
+    await chat.add_items(said("我叫张伟"))
+    record(chat, {"input": "用户说我叫张伟请回答"})
+    await chat.redact_item(0)
+    assert await requests(chat) == [{"input": "用户说[redacted]请回答"}]

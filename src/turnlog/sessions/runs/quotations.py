@@ -27,7 +27,7 @@ class Quotations(Matcher):
         super().__init__(_any_of(re.escape(form[:_OPENING]) for form in self._forms))
         self.length = max(map(len, self._forms), default=0)
         short = (form for text in texts if len(text) < _DISTINCTIVE for form in _forms(text))
-        self._words = Matcher(_any_of(rf"(?<!\w){re.escape(form)}(?!\w)" for form in short))
+        self._words = Matcher(_any_of(map(_as_a_word, short)))
         whole = Matcher(_any_of(map(re.escape, self._forms)))
         self._replacement = replacement
         self.cut_whole, self.cut = (Redactor(each, replacement).item for each in (whole, self))
@@ -111,6 +111,12 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         for each in value:
             yield from _strings(each)
+
+
+def _as_a_word(text: str) -> str:
+    """Thai, Chinese and Japanese have no spaces, so their letters do not make a word longer."""
+    letter = r"[^\W\u0e00-\u0eff\u2e80-\u9fff]" if len(text) > 1 else r"\w"
+    return f"(?<!{letter}){re.escape(text)}(?!{letter})"
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
