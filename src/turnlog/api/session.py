@@ -24,7 +24,8 @@ from turnlog.sessions import entries, read
 from turnlog.sessions.budget import Budget
 from turnlog.sessions.describe import checked_changes
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.recorder import Claim, Recorder, RunTerms, write_notes_on
+from turnlog.sessions.open_run import write_notes_on
+from turnlog.sessions.recorder import Claim, Recorder, RunTerms
 from turnlog.sessions.runs import calls, pauses, reading
 
 if TYPE_CHECKING:

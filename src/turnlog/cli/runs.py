@@ -12,8 +12,8 @@ from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command
 from turnlog.cli.output import block, counted, local, say, styled
 from turnlog.format.lines import json_line
-from turnlog.items.cuts import shared_start
 from turnlog.items.display import speaker_and_text
+from turnlog.items.text import shared_start
 from turnlog.results import UNREPORTED
 
 _CALLS_AT_ONCE = 50  # Each holds a whole request, so a page of rows could fill the memory.

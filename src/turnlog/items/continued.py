@@ -6,13 +6,12 @@ its end. The message keeps the first piece of its text, and each other piece is 
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, takewhile
-from operator import eq
+from itertools import islice
 from typing import Any
 
 from turnlog.items.parts import INTERNAL_SPEAKERS, Item, Part, ReadContent
 from turnlog.items.shapes import NUMBER, TEXT, Family, Many, label, typed
-from turnlog.items.text import ends_within_quotes
+from turnlog.items.text import ends_within_quotes, shared_start
 
 SHARED_AT_LEAST = 500  # characters, for a text to be cut
 
@@ -68,7 +67,7 @@ def cut(text: str, earlier: Sequence[str]) -> tuple[int, list[str]] | None:
             break
         ends.append(ends[-1] + len(each))
     rest = "".join(earlier[len(ends) - 1 :])
-    same = sum(takewhile(bool, map(eq, islice(text, ends[-1], None), rest)))
+    same = shared_start(islice(text, ends[-1], None), rest)
     shared = _last_seam(text, ends[-1] + same)
     if shared < SHARED_AT_LEAST:
         return None

@@ -10,15 +10,14 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby, islice, takewhile
-from operator import eq
+from itertools import groupby, islice
 from typing import Any
 
 from turnlog.items import REPLACEMENT, Redactor
 from turnlog.items.matcher import Matcher, Span
 from turnlog.items.serialized import texts_in
 from turnlog.items.shapes import SERIALIZED
-from turnlog.items.text import unescaped
+from turnlog.items.text import shared_start, unescaped
 
 _TOKEN = re.compile(r"[A-Za-z]+|\S")
 _SHORT = 3  # characters. A whole text such as "no" or "2" turns up elsewhere by chance.
@@ -182,11 +181,6 @@ def _lost(old: str, new: str) -> list[Span]:
     lost = [[word.span() for word in words] for is_lost, words in runs if is_lost]
     alone = [(start, stop) for words in lost for start, stop in words if stop - start > _SHORT]
     return [(words[0][0], words[-1][1]) for words in lost] + alone
-
-
-def shared_start(first: Iterable[object], second: Iterable[object]) -> int:
-    """Counts the characters or items with which the two begin alike."""
-    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def _gaps(old: str, kept: list[str]) -> list[Span] | None:

@@ -2,7 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Iterable
+from itertools import takewhile
+from operator import eq
+from typing import Any
 
 Edit = Callable[[str], str]
 
@@ -98,6 +101,20 @@ def _is_closed(string: re.Match[str]) -> bool:
 def ends_within_quotes(line: str) -> bool:
     """True if the line breaks off in a quoted value."""
     return not all(map(_is_closed, _STRING.finditer(line)))
+
+
+def edit_values(value: Any, edit: Edit) -> Any:
+    """Returns JSON with `edit` applied to each string value as it stands. Keys stay."""
+    if isinstance(value, dict):
+        return {key: edit_values(each, edit) for key, each in value.items()}
+    if isinstance(value, list):
+        return [edit_values(each, edit) for each in value]
+    return edit(value) if isinstance(value, str) else value
+
+
+def shared_start(first: Iterable[object], second: Iterable[object]) -> int:
+    """Counts the characters or items with which the two begin alike."""
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def renamed(key: str, edit: Edit, old: Container[str], new: Collection[str]) -> str | None:

@@ -7,7 +7,7 @@ from itertools import islice
 from operator import eq
 from typing import TypeVar
 
-from turnlog.items.cuts import shared_start
+from turnlog.items.text import shared_start
 
 T = TypeVar("T")
 Pair = tuple[int, int]  # an index into the old list, and one into the new

@@ -152,11 +152,8 @@ class OpenRun(ActiveRun):
 
     async def _prepare_beginning(self, handle: SessionHandle) -> None:
         """Masks the labels, and frees a claim whose run has left its end to the background."""
-        for run in () if self.has_begun else KEEPER.runs():
-            is_in_the_way = run.takes_the_claim and run.has_begun and run.is_ending
-            if is_in_the_way and run.has_notes and run.handle.is_on(handle):
-                with suppress(Exception):
-                    await run.write_quietly(handle.waiter)
+        if not self.has_begun:
+            await write_notes_on(handle, _is_giving_up_a_claim)
         if not self._is_written_masked:
             masked = {key: await handle.masked(each) for key, each in self._written.items()}
             if not self._is_written_masked:
@@ -243,12 +240,15 @@ class OpenRun(ActiveRun):
     async def prepare_write(self, waiter: Waiter) -> None:
         if not self.has_begun and self.begins_by_itself:
             await self.begin(waiter)
-        await self._prepare_beginning(self.handle.waiting(waiter))
-        if not all(note.is_masked for note in list(self._notes)):
-            await waiter.call(self._mask_notes)
+        await self._prepare_notes(waiter)
         if error := self._mask_error:
             self._mask_error = None
             raise error
+
+    async def _prepare_notes(self, waiter: Waiter) -> None:
+        await self._prepare_beginning(self.handle.waiting(waiter))
+        if not all(note.is_masked for note in list(self._notes)):
+            await waiter.call(self._mask_notes)
 
     def mask(self, kind: str, details: Details) -> Details:
         """Blocks, and masks a record. It returns the same object if the mask changes nothing."""
@@ -294,11 +294,8 @@ class OpenRun(ActiveRun):
 
     async def write_quietly(self, waiter: Waiter) -> None:
         """Commits the notes. If a mask refused one, the run's next write raises that error."""
-        handle = self.handle.waiting(waiter)
-        await self._prepare_beginning(handle)
-        if not all(note.is_masked for note in list(self._notes)):
-            await waiter.call(self._mask_notes)
-        await waiter.wait(write_call(handle.backend, self.ref, self.catch_up, self.memory))
+        await self._prepare_notes(waiter)
+        await waiter.wait(write_call(self.handle.backend, self.ref, self.catch_up, self.memory))
 
     def append(
         self,
@@ -460,6 +457,20 @@ class OpenRun(ActiveRun):
 KEEPER = Keeper[OpenRun]()
 
 _NOTHING_WAITS: dict[str, Details] = {"pause": {"pending": [], "calls": []}}
+
+
+async def write_notes_on(
+    handle: SessionHandle, only: Callable[[OpenRun], bool] = lambda run: True
+) -> None:
+    """Commits what this process's runs have noted on a session, so that the next call sees it."""
+    for run in KEEPER.runs():
+        if run.has_notes and only(run) and run.handle.is_on(handle):
+            with suppress(Exception):  # The run hears of it at its own next write.
+                await run.write_quietly(handle.waiter)
+
+
+def _is_giving_up_a_claim(run: OpenRun) -> bool:
+    return run.takes_the_claim and run.has_begun and run.is_ending
 
 
 def _may_pass(error: Exception) -> bool:

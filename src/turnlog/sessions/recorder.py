@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from typing import Any, Literal
@@ -249,11 +249,7 @@ class Recorder:
     async def flush_if_ended(self) -> None:
         """Commits what was noted after the run's end, as no other commit would. It never raises."""
         if self._run.has_ended and self._run.has_notes:
-            KEEPER.hold(self._run)
-            try:
-                await self._run.write_quietly(self._waiter)
-            except Exception as error:
-                self._run.put_off(error)
+            await self._write_or_put_off()
 
     async def pause(self, state: PausedState, earlier: Pause | None = None) -> None:
         """Stores the run's state and gives up the claim. If it raises, the run has not ended.
@@ -326,13 +322,15 @@ class Recorder:
         if run.begins_by_itself and not run.has_begun:
             return
         run.note(kind, details)
-        if not waits:
-            return
-        KEEPER.hold(run)
+        if waits:
+            await self._write_or_put_off()
+
+    async def _write_or_put_off(self) -> None:
+        self.hold()
         try:
-            await run.write_quietly(self._waiter)
+            await self._run.write_quietly(self._waiter)
         except Exception as error:
-            run.put_off(error)
+            self._run.put_off(error)
 
     def abandon(self) -> None:
         """Stops renewing the claim and writing in the background. The run will read as lost."""
@@ -366,14 +364,6 @@ def as_text(value: object, *, quoted: bool = False) -> str | None:
     except (TypeError, ValueError, RecursionError):
         builtins = str(value)
     return json.dumps(builtins, ensure_ascii=False)
-
-
-async def write_notes_on(handle: SessionHandle) -> None:
-    """Commits what this process's runs have noted on a session, so that the next call sees it."""
-    for run in KEEPER.runs():
-        if run.has_notes and run.handle.is_on(handle):
-            with suppress(Exception):  # The run hears of it at its own next write.
-                await run.write_quietly(handle.waiter)
 
 
 def write_last_notes(is_closing: Callable[[Backend], bool]) -> None:

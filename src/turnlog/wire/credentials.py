@@ -64,13 +64,6 @@ class Credentials:
             for each in given
         ]
 
-    def scrub_values(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self.scrub_values(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return list(map(self.scrub_values, value))
-        return self.scrub(value) if isinstance(value, str) else value
-
     def note_headers(self, headers: Mapping[str, str]) -> None:
         """Remembers the credentials among a request's headers, which are never recorded."""
         self.omit([value for name, value in headers.items() if _CREDENTIAL.search(name)])

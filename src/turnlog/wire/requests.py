@@ -103,7 +103,12 @@ def model_in(body: bytes) -> str | None:
     return None
 
 
-def note_of_what_is_lacking(lacks: Sequence[str]) -> str | None:
+def note_of_what_is_lacking(
+    settings: dict[str, Any], given: Sequence[object], more: Sequence[str]
+) -> str | None:
+    """Says that a record lacks what the provider keeps, and `more`."""
+    kept = (f"what the provider keeps under {key}" for key in kept_by_the_provider(settings, given))
+    lacks = [*kept, *more]
     return f"The record lacks {', and '.join(lacks)}." if lacks else None
 
 

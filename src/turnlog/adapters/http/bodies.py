@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from turnlog.items.text import edit_values
 from turnlog.sessions.recorder import ModelAddress, ModelReply, ModelRequest
 from turnlog.wire import answers, requests
 from turnlog.wire.credentials import Credentials
@@ -19,9 +20,7 @@ class CallBodies:
         kept = settings | {"tools": tools}
         self._had_credentials = [key for key in kept if key in body and kept[key] != body[key]]
         self._echoed = {"instructions": body.get("instructions"), "tools": tools}
-        kept_elsewhere = requests.kept_by_the_provider(parts.settings, parts.input)
-        lacks = [f"what the provider keeps under {key}" for key in kept_elsewhere]
-        lacks += ["the answer, which is fetched later"] * (body.get("background") is True)
+        lacks = ["the answer, which is fetched later"] * (body.get("background") is True)
         self.request = ModelRequest(
             agent=agent,
             model=ModelAddress(parts.model or model or ""),
@@ -30,7 +29,7 @@ class CallBodies:
             settings=settings,
             streamed=bool(body.get("stream")),
             form=parts.form,
-            partial=requests.note_of_what_is_lacking(lacks),
+            partial=requests.note_of_what_is_lacking(parts.settings, parts.input, lacks),
         )
 
     def reply(self, answer: answers.Answer, error: object = None) -> ModelReply:
@@ -38,12 +37,12 @@ class CallBodies:
         credentials = self._credentials
         if error is not None and answers.OUTPUT_KEYS.isdisjoint(answer):
             # It may quote the request.
-            output, rest = list[Any](), credentials.scrub_values(answer)
+            output, rest = list[Any](), edit_values(answer, credentials.scrub)
         else:
             output, rest = answers.taken_apart(answer)
         rest |= credentials.leave_out({k: rest[k] for k in self._had_credentials if k in rest})
         if "error" in rest:
-            rest["error"] = credentials.scrub_values(rest["error"])
+            rest["error"] = edit_values(rest["error"], credentials.scrub)
         echoes = [
             key
             for key, value in self._echoed.items()

@@ -65,9 +65,9 @@ class Exchange:
         self._chunks.append(chunk)
         return b"".join(self._chunks[-2:]).rstrip().endswith(f"\ndata: {_DONE}".encode())
 
-    async def finish(self, error: BaseException | None = None) -> None:
+    async def finish(self) -> None:
         """Notes the answer. If the run has ended, no later commit would take it, so this does."""
-        self.note_answer(error)
+        self.note_answer()
         await self._recorder.flush_if_ended()
 
     def note_answer(self, error: BaseException | None = None) -> None:

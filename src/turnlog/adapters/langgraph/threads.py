@@ -29,7 +29,7 @@ from turnlog.adapters.langgraph.values import Packer
 from turnlog.adapters.langgraph.writing import PendingCheckpoint, PendingWrites
 from turnlog.errors import ConflictError, ErasedError
 from turnlog.sessions.handle import Owner, SessionHandle, StoreHandle
-from turnlog.sessions.recorder import write_notes_on
+from turnlog.sessions.open_run import write_notes_on
 from turnlog.sessions.states.reading import MAIN_GROUP, SavedStates, StateContent, StateKey
 from turnlog.sessions.states.writing import StateWriter
 

@@ -65,5 +65,6 @@ def _left_out(log: Log, call: CallRecord) -> list[int]:
 
 def _gist(item: dict[str, Any] | None) -> list[object]:
     """Returns what an item says. Some APIs give a tool call no id."""
-    said = [each for each in marks(item) if each not in tool_ids(item)] if item else []
+    ids = tool_ids(item) if item else []
+    said = [each for each in marks(item) if each not in ids] if item else []
     return [*said] or [repr(item and speaker_and_parts(item))]

@@ -56,13 +56,14 @@ def marks(item: Item) -> list[Mark]:
     That is the id of each tool call and result, then their contents, and then its text and files.
     """
     found = parts(item)
-    return [*tool_ids(item), *filter(None, map(_content_mark, found)), *_said(item, found)]
+    return [*_tool_ids(item, found), *filter(None, map(_content_mark, found)), *_said(item, found)]
 
 
 def telling_marks(item: Item) -> set[Mark]:
     """Returns the marks that tell an item from any other. Equal tool calls differ by their ids."""
-    ids = tool_ids(item)
-    return {*ids, *_said(item, parts(item))} if ids else set(marks(item))
+    found = parts(item)
+    of_tools = _tool_ids(item, found) or filter(None, map(_content_mark, found))
+    return {*of_tools, *_said(item, found)}
 
 
 def blocks_of(item: Item) -> list[Item]:
@@ -80,10 +81,14 @@ def arguments_mark(tool: object, arguments: object) -> Mark:
 
 def tool_ids(item: Item) -> list[Mark]:
     """Returns the kind and the id of each tool call or result in an item."""
-    found: list[Mark] = [(part.kind, name) for part in parts(item) if (name := id_of(part))]
-    if not found and item.get("call_id"):
+    return _tool_ids(item, parts(item))
+
+
+def _tool_ids(item: Item, found: Sequence[Part]) -> list[Mark]:
+    ids: list[Mark] = [(part.kind, name) for part in found if (name := id_of(part))]
+    if not ids and item.get("call_id"):
         return [(str(item.get("type")), str(item["call_id"]))]
-    return found
+    return ids
 
 
 def id_of(part: Part) -> str | None:

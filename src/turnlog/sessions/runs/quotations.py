@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from turnlog.items import Redactor
-from turnlog.items.cuts import shared_start
 from turnlog.items.display import speaker_and_text
 from turnlog.items.matcher import Matcher, Span
 from turnlog.items.parts import Item
+from turnlog.items.text import edit_values, shared_start
 
 _OPENING = 40  # characters
 _DISTINCTIVE = 12  # A shorter text is not taken as a sign by itself.
@@ -52,11 +52,7 @@ class Quotations(Matcher):
 
     def cut_from_values(self, value: Any) -> Any:
         """Returns data without the distinctive texts. Its keys stay."""
-        if isinstance(value, dict):
-            return {key: self.cut_from_values(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return list(map(self.cut_from_values, value))
-        return self.replace(value, self._replacement) if isinstance(value, str) else value
+        return edit_values(value, lambda text: self.replace(text, self._replacement))
 
     def _is_a_part(self, string: str) -> bool:
         opening = string[:_OPENING].rstrip(". …")

@@ -9,7 +9,7 @@ from turnlog.errors import damaged
 from turnlog.format import items, spans
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.spans import Span
-from turnlog.items.cuts import shared_start
+from turnlog.items.text import shared_start
 from turnlog.log.backend import Backend, Owner
 from turnlog.log.log import Details, Log
 from turnlog.log.open import belongs_to

@@ -12,8 +12,8 @@ from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.framing import integer
 from turnlog.format.kinds import KEYED_KINDS
 from turnlog.format.spans import Span
-from turnlog.items.cuts import shared_start
 from turnlog.items.masks import Mask
+from turnlog.items.text import shared_start
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import SessionRef
 from turnlog.log.details import edited

@@ -46,7 +46,6 @@ class RecordedModel:
     ) -> None:
         self.real, self.named, self.agent, self._run = real, named, agent, run
         self.context = private.context_of_the_turn()
-        self.tool_call: str | None = getattr(self.context, "tool_call_id", None)
         self.turn = private.current_turn()
 
     @property  # type: ignore[misc]

@@ -58,7 +58,7 @@ class Observer(Destination):
         name, address = model.agent.name, address_of(model.real, self.credentials, model.named)
         described = describe(request, name, model.real, address, self.credentials)
         remember(self.recorder.handle, address, model.real)
-        placed = self._placed(replace(described, streamed=streamed), model.tool_call, model.turn)
+        placed = self._placed(replace(described, streamed=streamed), model.context, model.turn)
         call = await self.recorder.call(placed)
         self.calls[name] += 1
         self._asked[call] = model, [] if placed.is_foreign else request.tools
@@ -80,7 +80,7 @@ class Observer(Destination):
     def as_its_own(self, request: ModelRequest) -> ModelRequest:
         """Places a request that the Runner has not recorded, such as one of a tool's own."""
         turn = private.current_turn()
-        placed = self._placed(request, _tool_call(private.context_of_the_turn()), turn)
+        placed = self._placed(request, private.context_of_the_turn(), turn)
         if turn:
             self._account_for(turn)
             return replace(placed, agent=turn.agent)
@@ -112,9 +112,9 @@ class Observer(Destination):
         return any(key in self.tools.running for key in self._foreign_within)
 
     def _placed(
-        self, request: ModelRequest, tool_call: str | None, turn: private.Turn | None
+        self, request: ModelRequest, context: object, turn: private.Turn | None
     ) -> ModelRequest:
-        within = self.tools.calls_around(tool_call, request.agent)
+        within = self.tools.calls_around(_tool_call(context), request.agent)
         if is_foreign := not self._is_its_session(turn and turn.session):
             self._foreign_within += within
         return replace(request, within=within, is_foreign=is_foreign)

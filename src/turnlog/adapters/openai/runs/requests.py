@@ -21,7 +21,7 @@ from turnlog.adapters.openai.runs.tools import as_item
 from turnlog.sessions.recorder import ModelAddress, ModelReply, ModelRequest
 from turnlog.wire import answers
 from turnlog.wire.credentials import Credentials
-from turnlog.wire.requests import SERVER_SIDE, kept_by_the_provider, note_of_what_is_lacking
+from turnlog.wire.requests import SERVER_SIDE, note_of_what_is_lacking
 
 _REPLACEABLE = "instructions", "input", "messages", "tools"  # by a request's extra settings
 
@@ -68,9 +68,7 @@ def describe(
     if (schema := request.output_schema) and not schema.is_plain_text():
         strict = schema.is_strict_json_schema()
         settings["output_schema"] = {"schema": schema.json_schema(), "strict": strict}
-    lacks = [
-        f"what the provider keeps under {key}" for key in kept_by_the_provider(settings, given)
-    ]
+    lacks: list[str] = []
     try:
         tools = _tools(request, model)
     except UserError:  # Another kind of model may take what the Responses API does not.
@@ -92,7 +90,7 @@ def describe(
         instructions=request.system_instructions,
         tools=credentials.leave_out_of_tools(tools),
         settings=settings,
-        partial=note_of_what_is_lacking(lacks),
+        partial=note_of_what_is_lacking(settings, given, lacks),
     )
 
 
