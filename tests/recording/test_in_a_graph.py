@@ -360,3 +360,4 @@ async def test_an_invocation_that_is_cancelled_at_once_is_let_go(saver, chat, ca
         await asyncio.gather(task, return_exceptions=True)
     assert "AttributeError" not in caplog.text
     eventually(lambda: not any(run.handle.is_on(chat._core) for run in KEEPER.runs()))
+    assert {run.outcome for run in await chat.runs()} <= {"completed", "cancelled"}

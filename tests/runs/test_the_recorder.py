@@ -21,6 +21,7 @@ from turnlog.sessions.recorder import (
 from turnlog.sessions.runs.pauses import PausedState, WaitingCall
 from turnlog.sessions.runs.reading import start_of_runs_at
 from turnlog.sessions.runs.resuming import Resumption
+from turnlog.wire.credentials import Credentials
 
 WITH_NO_FRAMEWORK = """
 import asyncio, sys, turnlog
@@ -269,3 +270,14 @@ async def test_tasks_that_use_the_session_at_once_begin_one_run(store, claim):
         await asyncio.gather(run.begin(), store.session("chat").count(), run.call(request("1")))
     await run.end("completed")
     assert outcomes(store) == [("support", "completed")]
+
+
+@pytest.mark.parametrize("writes", [False, True])
+async def test_a_run_that_stored_nothing_ends_only_if_a_write_still_begins_it(sqlite_place, writes):
+    chat = sqlite_place.open().session("chat")
+    recorder = Recorder(chat._core, "graph")
+    with recorder.active():
+        recorder.end_if_begun(asyncio.CancelledError(), Credentials())
+        if writes:
+            await chat.add_items(said("late"))
+    assert [run.outcome for run in await chat.runs()] == ["cancelled"] * writes

@@ -107,6 +107,7 @@ class OpenRun(ActiveRun):
         self._uid = b""
         self._renewed, self._catching_up = 0, False
         self._notes: deque[_Note] = deque()
+        self._end_if_begun: list[Details] = []  # Whoever takes it notes it.
         self._masking = threading.Lock()
         self._mask_error: Exception | None = None  # that the run has yet to raise
         self._answers = Answers()
@@ -195,8 +196,20 @@ class OpenRun(ActiveRun):
             if not self.has_begun:
                 self.has_begun = True
                 KEEPER.keep(self)
+                self._take_the_end()
 
         log.transaction.after_commit.append(begun)
+
+    def end_if_begun(self, details: Details) -> None:
+        """Keeps an end for the case that a write which is under way still begins the run."""
+        self._end_if_begun.append(details)
+        if self.has_begun:
+            self._take_the_end()
+
+    def _take_the_end(self) -> None:
+        with suppress(IndexError):
+            self.note("end", self._end_if_begun.pop())
+            KEEPER.hold(self)
 
     def _is_kept_out(self, log: Log) -> bool:
         outer = None if self.takes_the_claim else self.outer

@@ -299,17 +299,20 @@ class Recorder:
         It does not raise. If the database is away, the end is written when it is back.
         Unless it `waits`, it takes no lock, so a finalizer may call it on a run that is held.
         """
-        details = {"outcome": outcome, "error": error if outcome == "failed" else None}
-        await self._finish("end", details, waits)
+        await self._finish("end", _ending(outcome, error), waits)
 
     async def end_after(self, error: BaseException | None, credentials: Credentials) -> None:
         """Records the end of a run that raised `error`, or nothing.
 
         A generator may be closed by the garbage collector, on any thread, so that does not wait.
         """
-        outcome: RunOutcome = "failed" if isinstance(error, Exception) else "cancelled"
         waits = not isinstance(error, GeneratorExit)
-        await self.end("completed" if error is None else outcome, credentials.explain(error), waits)
+        await self.end(_outcome_of(error), credentials.explain(error), waits)
+
+    def end_if_begun(self, error: BaseException | None, credentials: Credentials) -> None:
+        """Leaves no record of a run that has stored nothing, unless a write still begins it."""
+        self.abandon()
+        self._run.end_if_begun(_ending(_outcome_of(error), credentials.explain(error)))
 
     async def end_waiting(self, waiting: Sequence[PendingCall], waits: bool) -> None:
         """Ends a run with no claim as paused. Its framework has saved the state by itself."""
@@ -349,6 +352,16 @@ class Recorder:
         if self.handle.has_a_mask:
             details = await self.handle.call(partial(self._run.mask, kind, details))
         return details
+
+
+def _outcome_of(error: BaseException | None) -> RunOutcome:
+    if error is None:
+        return "completed"
+    return "failed" if isinstance(error, Exception) else "cancelled"
+
+
+def _ending(outcome: RunOutcome, error: str | None) -> Details:
+    return {"outcome": outcome, "error": error if outcome == "failed" else None}
 
 
 def as_text(value: object, *, quoted: bool = False) -> str | None:

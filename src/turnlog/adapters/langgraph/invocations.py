@@ -117,7 +117,7 @@ class Invocation(Destination):
                 recorder.step("approval_asked", **facts, text=each.arguments)
             run_blocking(recorder.end_waiting(waiting, not isinstance(error, GeneratorExit)))
         elif recorder.id is None and not isinstance(error, GeneratorExit):
-            recorder.abandon()
+            recorder.end_if_begun(error, self.credentials)
         elif isinstance(error, GraphBubbleUp):
             outcome: RunOutcome = "cancelled" if isinstance(error, GraphDrained) else "completed"
             run_blocking(recorder.end(outcome))
