@@ -13,7 +13,7 @@ const turnlogVerify = (() => {
   const LIMITS = { firstLine: 4 * MiB, line: 192 * MiB, pageLine: 8192, blanks: 100, sessions: 10000 };
   const KINDS = new Set(
     ("add pop clear compact edit revert rewind fork describe redact hold release erase " +
-      "run setup call reply step pause resume end state result prune " +
+      "run setup call reply step pause resume end state result prune values shared " +
       "late view export refusal hold_subject release_subject join_hold hold_forks release_forks " +
       "retention policy anchor destroy succeed move arrive quarantine reopen restore rotate " +
       "scrub upgrade").split(" "),

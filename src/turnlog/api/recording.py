@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Coroutine, Iterable, Mapping
-from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -14,19 +13,18 @@ from msgspec.structs import replace
 
 from turnlog import arguments
 from turnlog.adapters.http.bodies import CallBodies
-from turnlog.adapters.http.destinations import Destination, Scope
+from turnlog.adapters.http.destinations import Destination, RunningTool, Scope, ToolRun
 from turnlog.errors import InvalidItemError
 from turnlog.format import items
 from turnlog.results import Usage
 from turnlog.runtime.calls import run_blocking
-from turnlog.sessions.recorder import ModelReply, ModelRequest, Recorder, as_text
+from turnlog.sessions.handle import SessionHandle
+from turnlog.sessions.recorder import ModelReply, Recorder, RunTerms, as_text
 
 if TYPE_CHECKING:
     import httpx2
 
 Unrecorded = Literal["refuse", "send"]
-
-_tools: ContextVar[tuple[RecordedTool, ...]] = ContextVar("turnlog_tools", default=())
 
 
 def http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.Client:
@@ -51,12 +49,6 @@ def _sends(unrecorded: object) -> bool:
     if unrecorded not in ("refuse", "send"):
         raise ValueError('unrecorded must be "refuse" or "send".')
     return unrecorded == "send"
-
-
-class _BlocksRun(Destination):
-    def as_its_own(self, request: ModelRequest) -> ModelRequest:
-        own = (tool for tool in _tools.get() if tool._run is self)
-        return replace(request, within=[tool._call_id for tool in own if tool._call_id])
 
 
 class _Block:
@@ -99,7 +91,7 @@ class Recording(_Block):
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder)
-        self._destination = _BlocksRun(recorder)
+        self._destination = ToolRun(recorder)
 
     @property
     def id(self) -> int | None:
@@ -168,6 +160,24 @@ class Recording(_Block):
         await recorder.end_after(error, self._destination.credentials)
 
 
+class Runs:
+    """Where the runs of a conversation are recorded, whose list a framework keeps by itself.
+
+    Given this as its `session`, `turnlog.Runner` neither reads the list nor keeps other runs out.
+    """
+
+    def __init__(self, handle: SessionHandle, actor: str | None) -> None:
+        self._core = handle.like_this(handle.session_id, handle.seen_uid)
+        self._core.actor, self._core.memory = actor, handle.memory
+
+    def record(
+        self, agent: str = "assistant", *, labels: Mapping[str, str | int | float] | None = None
+    ) -> Recording:
+        """Returns a run for `with` or `async with`, as `Session.record` does."""
+        terms = RunTerms(labels=arguments.labels(labels), goes_on_late=True)
+        return Recording(Recorder(self._core, arguments.name(agent, "agent"), terms))
+
+
 class RecordedCall(_Block):
     """A call that is recorded by hand. Its request is on record when the block begins."""
 
@@ -215,18 +225,15 @@ class RecordedTool(_Block):
 
     def __init__(self, run: Destination, name: str, given: object, call_id: str | None) -> None:
         super().__init__(run.recorder)
-        self._run, self._call_id = run, arguments.optional_text(call_id, "call_id")
-        self._facts = {"name": arguments.name(name, "name"), "call_id": self._call_id}
-        self._facts["agent"], self._arguments = run.recorder.agent, as_text(given)
+        call_id, name = arguments.optional_text(call_id, "call_id"), arguments.name(name, "name")
+        self._tool = RunningTool(run, run.recorder.agent, name, call_id)
+        self._arguments = as_text(given)
 
     async def _enter(self, recorder: Recorder, owner: FrameType) -> None:
-        await recorder.start_tool(**self._facts, text=self._arguments)
-        _tools.set((*_tools.get(), self))
+        await self._tool.start(self._arguments, recorder)
 
     async def _exit(self, recorder: Recorder, error: BaseException | None) -> None:
-        _tools.set(tuple(each for each in _tools.get() if each is not self))
-        text = self._run.credentials.explain(error)
-        recorder.step("tool_end" if error is None else "tool_error", **self._facts, text=text)
+        self._tool.end(error)
         if not isinstance(error, GeneratorExit):
             await recorder.flush_if_ended()
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from turnlog import arguments
 from turnlog.adapters.openai import private
+from turnlog.api.recording import Runs
 from turnlog.api.session import Session
 from turnlog.format.head import LONGEST_CLAIM_SECONDS
 from turnlog.sessions.handle import SessionHandle
@@ -105,6 +106,9 @@ def _running(agent: Agent[Any], input: Input, options: dict[str, Any]) -> Runnin
     from turnlog.adapters.openai.runs.observer import innermost
     from turnlog.adapters.openai.runs.running import Running
 
+    if isinstance(session, Runs):
+        options["session"] = None
+        return Running(session._core, agent, input, options, own._replace(claim=None))
     handle = None if session is None and innermost() else _handle(session)
     return Running(handle, agent, input, options, own)
 

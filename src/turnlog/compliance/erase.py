@@ -142,7 +142,7 @@ def expire(
         return head.last_change <= latest or times.is_future(head.last_change)
 
     def if_due(log: Log) -> _Candidate | None:
-        if not is_due(log.head):
+        if not is_due(log.head) or never_expires(log):
             return None
         [(filed_under, *_)] = log.rows(audit_queries.SESSION_BYTES)
         return _Candidate(log.uid, filed_under)
@@ -170,7 +170,16 @@ def expire_chosen(
     is_due: Callable[[Log], bool],
 ) -> Erasure:
     """Erases those of the sessions, each a uid and a lookup, that are due under their locks."""
-    return _erase_all(backend, act, Keeper(None), map(_Candidate._make, sessions), is_due, None)
+
+    def verdict(log: Log) -> bool:
+        return not never_expires(log) and is_due(log)
+
+    return _erase_all(backend, act, Keeper(None), map(_Candidate._make, sessions), verdict, None)
+
+
+def never_expires(log: Log) -> bool:
+    """True for an application's own state, which is no conversation and is nobody's."""
+    return log.head.is_shared and not log.head.count and "subject" not in log.description()
 
 
 def reopen(backend: Backend, ref: SessionRef, terms: Terms) -> None:
@@ -295,7 +304,8 @@ def _sealed(backend: Backend, erased: Sequence[Erased], act: Act) -> str | None:
 def _erase(log: Log, act: Act, allowed: dict[str, Any], kept_actors: Runs) -> Erased:
     """Destroys one session that the guard has passed, and appends its `erase` event."""
     description, transaction = log.description(), log.transaction
-    frees = act.frees or act.call == "expire"
+    # No application knows the id of shared state, so none could reopen it for a person who returns.
+    frees = act.frees or act.call == "expire" or log.head.is_shared
     assert log.uid != ADMIN_UID
     if not act.dry_run:
         draft, terms = Draft("erase", header={"frees": frees}), _lasting(act.terms, log)

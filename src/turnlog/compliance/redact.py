@@ -53,7 +53,7 @@ from turnlog.log.past import head_at
 from turnlog.log.pinned import ChangedError
 from turnlog.proof.seal import covering, seal_destruction
 from turnlog.results import Kept, Redacted, Redaction
-from turnlog.sessions.states.writing import copied_ids
+from turnlog.sessions.states.copying import copied_ids
 from turnlog.storage import locks
 from turnlog.storage.transaction import Transaction
 

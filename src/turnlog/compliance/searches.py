@@ -14,15 +14,18 @@ from turnlog.format.events import details_id
 from turnlog.format.head import Head
 from turnlog.format.kinds import KEYED_KINDS, KINDS, RECORD_KINDS
 from turnlog.items import Redactor, blank, has_unreadable_part, is_opaque_summary
+from turnlog.items.catalogue import FAMILIES
 from turnlog.items.display import speaker_and_text
+from turnlog.items.langchain import LIST_MEMBERS
 from turnlog.items.matcher import Matcher
+from turnlog.items.shapes import SERIALIZED
 from turnlog.items.walk import Walk
 from turnlog.log.details import edited, serialized_in
 from turnlog.log.log import Details, Log
 from turnlog.log.pinned import PinnedLog, Read
 from turnlog.sessions.runs.copies import Copies
 from turnlog.sessions.runs.quotations import without_quotations
-from turnlog.sessions.runs.reading import start_of_runs_at
+from turnlog.sessions.runs.reading import runs_that_led_to, start_of_runs_at
 from turnlog.sessions.runs.seams import Seams, Share, without_shares
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
@@ -287,6 +290,8 @@ class ItemSearch(ContentSearch):
         self._wanted = doomed = _with_copies_and_summaries(pinned, named, self._compactions(pinned))
         if not doomed:
             return
+        if self.head.has_values:
+            doomed |= _kept_again(pinned, named)
         old = dict(pinned.contents(sorted(doomed)))
         self._originals = self._originals or list(old.values())
         self._rewrite(
@@ -294,7 +299,7 @@ class ItemSearch(ContentSearch):
             ids,
             lambda each, item: blank(item, self.replacement) if each in doomed else item,
         )
-        if self.head.follows_a_saved_state:
+        if self.head.follows_a_saved_state or self.head.has_values:
             self._search_saved_states(pinned, ids, versions, list(named.values()))
         if self.head.counts.get("run"):
             since = pinned.read(partial(_start_of_its_run, min(doomed)))
@@ -320,14 +325,18 @@ class ItemSearch(ContentSearch):
     ) -> None:
         """Blanks what a framework stored again of these messages, or copied into other values."""
         walk = Walk(without_quotations(doomed, self.replacement), self.replacement)
+        # A framework's title is in the metadata too.
+        kinds = KEYED_KINDS | ({"describe"} if self.head.has_values else set())
         messages = [(each["id"], speaker_and_text(each)) for each in doomed if each.get("id")]
 
         def unless_a_copy(_: int, item: Any) -> Any:
+            if item.get("type") in (LIST_MEMBERS, SERIALIZED):  # a part of a long value
+                return walk.item(item)
             is_copy = (item.get("id"), speaker_and_text(item)) in messages
             return blank(item, self.replacement) if is_copy else item
 
         def rewrite(kind: str, _: int, old: Details) -> Details:
-            return edited(kind, old, walk.item, walk.data) if kind in KEYED_KINDS else old
+            return edited(kind, old, walk.item, walk.data) if kind in kinds else old
 
         self._rewrite(pinned, ids, unless_a_copy)
         self._rewrite_details(pinned, versions, rewrite)
@@ -344,6 +353,17 @@ def _with_copies_and_summaries(
     return _with_summaries(doomed, compactions)
 
 
+def _kept_again(pinned: PinnedLog, named: dict[int, Any]) -> set[int]:
+    """Returns a framework's other versions of these items, and the summaries that it made later."""
+    names = [(each.get("type"), each["id"]) for each in named.values() if "id" in each]
+    return {
+        item_id
+        for item_id, item in pinned.contents(pinned.stored_ids())
+        if (item.get("type"), item.get("id")) in names
+        or (item_id > min(named) and FAMILIES.of(item).summary_in(item))
+    }
+
+
 def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[int]:
     """Adds the summaries that covered any of `ids`, as they can quote or paraphrase them."""
     for summary, covered in compactions:
@@ -354,7 +374,8 @@ def _with_summaries(ids: set[int], compactions: Sequence[_Compaction]) -> set[in
 
 def _start_of_its_run(item_id: int, log: Log) -> int:
     """Returns the first version at which a run's record can hold a copy of the item."""
-    return start_of_runs_at(log, log.origins([item_id])[0].version)
+    start = start_of_runs_at(log, log.origins([item_id])[0].version)
+    return min([start, *runs_that_led_to(log, item_id)])
 
 
 def encode_redacted(value: object) -> bytes:

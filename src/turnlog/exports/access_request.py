@@ -19,7 +19,7 @@ from turnlog.format import items, kinds, paging, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.lines import json_line
 from turnlog.items.catalogue import parts
-from turnlog.items.display import is_internal, speaker_and_text
+from turnlog.items.display import is_internal, public, speaker_and_text
 from turnlog.items.langchain import as_chat_message
 from turnlog.items.shapes import SERIALIZED
 from turnlog.keys.spool import Spool
@@ -35,6 +35,7 @@ from turnlog.results import Event, Problem
 from turnlog.sessions import read
 from turnlog.sessions.entries import Removals, provenance
 from turnlog.sessions.runs.likeness import id_of
+from turnlog.sessions.states.values import Values
 
 Record = dict[str, Any]
 
@@ -48,6 +49,7 @@ _LEFT_OUT = "[the text of an error, which is left out]"
 # An `error` in one of these is the item's own. A tool's data may be the person's, and is left.
 _HOLDING_BLOCKS = "content", "invalid_tool_calls", "data", "kwargs"
 _MESSAGES = "[messages, which are given with the others of this conversation]"
+_MEMBERS = "[earlier members of this list, which are given with the messages]"
 _ENCODING = "The name of a format of LangGraph's serializer, a colon, and the value in base64."
 
 
@@ -191,7 +193,7 @@ class AccessArchive(ExportFormat):
         """
         if self._internal:
             return item
-        if not is_internal(item):
+        if not is_internal(item := public(item)):
             # A request may have a copy of it that does not say so. Records come after the items.
             errors = (part for part in parts(item) if part.is_error and id_of(part))
             self._failed_calls.update(name for e in errors for name in (id_of(e), e.name) if name)
@@ -322,10 +324,14 @@ def _own_failed_calls(log: Log) -> set[str]:
 
 
 def _channels(details: dict[str, Any]) -> list[dict[str, Any]]:
-    """Returns a LangGraph record's values by channel, as docs/format.md describes them.
+    """Returns the values of a framework's record by name, as docs/format.md describes them.
 
     A value that did not change is in an earlier record.
     """
+
+    if "framework" in details:
+        _, texts, state = Values.in_details(details)
+        return [{"channel": k, "value": v} for k, v in (*texts.items(), *state.items())]
 
     def value(node: Any) -> Any:
         match node:
@@ -342,6 +348,8 @@ def _channels(details: dict[str, Any]) -> list[dict[str, Any]]:
                 pairs = [list(map(value, pair)) for pair in nodes]
                 keys = {key for key, _ in pairs if isinstance(key, str)}
                 return dict(pairs) if len(keys) == len(pairs) else pairs
+            case ["members", _, rest]:
+                return [_MEMBERS, *value(rest)]
             case ["send", name, argument, _]:
                 return {"to": name, "argument": value(argument)}
             case ["interrupt", _, question, _]:

@@ -5,7 +5,7 @@ from msgspec.structs import astuple
 
 from turnlog.format import replacements, spans, times
 from turnlog.format.events import DIGEST_BYTES, StoredEvent
-from turnlog.format.kinds import COMMON_KINDS, KINDS
+from turnlog.format.kinds import COMMON_KINDS, KINDS, SHARED, VALUES
 from turnlog.format.replacements import ReplacementPage, Replacements
 from turnlog.format.spans import LoadPages, Part
 from turnlog.format.versions import NewerFormatError
@@ -56,6 +56,16 @@ class Head(msgspec.Struct, frozen=True, array_like=True, forbid_unknown_fields=T
     def follows_a_saved_state(self) -> bool:
         """True if a framework's saved states decide the list, so that nothing else may."""
         return "state" in self.counts
+
+    @property
+    def has_values(self) -> bool:
+        """True if a framework keeps values beside the list, as it does for a conversation."""
+        return VALUES in self.counts or self.is_shared
+
+    @property
+    def is_shared(self) -> bool:
+        """True if it holds the state that a person's or an application's conversations share."""
+        return SHARED in self.counts
 
     @property
     def is_claimed(self) -> bool:

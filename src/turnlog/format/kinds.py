@@ -22,6 +22,8 @@ LATER_TIME = "later_time"
 PRIVATE = "private"
 # Stands for an actor who is the session's own subject, where the name would outlast an erasure.
 THE_SUBJECT = "(subject)"
+# The kinds that hold a framework's values: of one conversation, and of many.
+VALUES, SHARED = "values", "shared"
 
 
 class Kind(NamedTuple):
@@ -152,11 +154,22 @@ def _keyed(title: str, says: str, **more: Any) -> Kind:
         title,
         says=says.format_map,
         structure=("key",),
-        hidden=("form", "lists", "uses", "made_by"),
+        hidden=("form", "lists", "uses", "made_by", "original_times", "original_actors"),
         items=("serialized",),
         of_saved_state=True,
         claim="keeps",
         **more,
+    )
+
+
+def _values(title: str) -> Kind:
+    return Kind(
+        title,
+        structure=("framework",),
+        hidden=("form", "names", "number", "follows"),
+        is_read_next=True,
+        of_saved_state=True,
+        claim="keeps",
     )
 
 
@@ -278,6 +291,8 @@ KINDS = {
         hidden=("number",),
         of_saved_state=True,
     ),
+    VALUES: _values("The conversation's details were saved"),
+    SHARED: _values("State that conversations share was saved"),
     # In the admin log
     "export": _act("It was exported", structure=("what", "version")),
     "view": _act(

@@ -111,7 +111,8 @@ def blank(item: Item, replacement: str) -> Item:
 def is_opaque_summary(item: Item) -> bool:
     """True for a summary that only the model can read, which has to be destroyed whole."""
     shape = FAMILIES.item.choose(item)
-    return isinstance(shape, Shape) and shape.opaque_summary
+    is_declared = isinstance(shape, Shape) and shape.opaque_summary
+    return is_declared or FAMILIES.of(item).summary_in(item) == "opaque"
 
 
 def has_unreadable_part(item: Item) -> bool:

@@ -8,7 +8,18 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from turnlog.items import anthropic, chat, continued, gemini, langchain, other_apis, responses
+from turnlog.items import (
+    adk,
+    anthropic,
+    chat,
+    chatkit,
+    continued,
+    gemini,
+    langchain,
+    other_apis,
+    pydantic_ai,
+    responses,
+)
 from turnlog.items.parts import Item, Part, plain_block
 from turnlog.items.shapes import (
     SERIALIZED,
@@ -38,10 +49,13 @@ class Registry:
     def unregister(self, family: Family) -> None:
         self._use([each for each in self._families if each is not family])
 
+    def of(self, item: Item) -> Family:
+        """Returns an item's family. LangChain's also takes shared messages and unknown items."""
+        return self._by_shape.get(id(self.item.choose(item)), langchain.FAMILY)
+
     def parts(self, item: Item) -> list[Part]:
         """Returns what an item says, in order. Any JSON object has at least one part."""
-        # LangChain's reader also takes the messages that several APIs share, and unknown items.
-        read = self._readers.get(id(self.item.choose(item)), langchain.parts)
+        read = self.of(item).parts or langchain.parts
         if found := list(read(item, self._content_parts)):
             return found
         rest = {key: value for key, value in item.items() if key != "type"}
@@ -60,7 +74,7 @@ class Registry:
 
     def _use(self, families: Sequence[Family]) -> None:
         self._families = families
-        self._readers = {id(s): each.parts for each in families if each.parts for s in each.items}
+        self._by_shape = {id(shape): each for each in families for shape in each.items}
         self._block_readers = [each.block_parts for each in families if each.block_parts]
         self.item = _any_item(families)
 
@@ -102,6 +116,8 @@ FAMILIES.register(
     *(
         each.FAMILY
         for each in (responses, chat, anthropic, gemini, langchain, other_apis, continued)
-    )
+    ),
+    *(each.FAMILY for each in (chatkit, pydantic_ai, adk)),
+    langchain.GRAPH_VALUES,
 )
 parts = FAMILIES.parts

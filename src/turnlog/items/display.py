@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from turnlog.items.catalogue import parts
+from turnlog.items.catalogue import FAMILIES, parts
 from turnlog.items.parts import Item, Part, plain_text, unsaid
 
 # What stands in place of the speaker, for an item that is not a message.
@@ -31,6 +31,11 @@ def is_internal(item: Item) -> bool:
     return any(part.is_internal for part in parts(item))
 
 
+def public(item: Item) -> Item:
+    """Returns the item without what is the application's own, where that can be taken out."""
+    return FAMILIES.of(item).public(item)
+
+
 def speaker_and_text(item: Item) -> tuple[str, str]:
     """Returns a label for the item, and all that it says as plain text.
 
@@ -48,6 +53,8 @@ def _text(part: Part) -> str:
     text = plain_text(part.content)
     if part.kind == "call":
         text = f"{part.name}({text})"
+    elif part.kind == "setting":
+        text = f"[{part.name}] {text}"
     elif part.kind == "reasoning":
         text = text or "[not readable]"
     if rest := unsaid(part):

@@ -26,6 +26,8 @@ from turnlog.items.shapes import (
     typed,
 )
 
+LIST_MEMBERS = "list_members"  # the type of an item that holds a part of a graph's long list
+
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _NOTE = {"type": "text", "text": Put.REPLACEMENT}
 # A blanked message keeps all its fields, so that it is still the same item once it is loaded.
@@ -129,6 +131,8 @@ def tool_block(block: Any) -> str | None:
                 return part.kind
     return None
 
+
+GRAPH_VALUES = Family(items=[typed(LIST_MEMBERS, {"members": Data([], keeps_numbers=True)})])
 
 FAMILY = Family(
     parts=parts,

@@ -23,9 +23,12 @@ _SDK_ERRORS = "An error occurred while running the tool", "An error occurred whi
 
 
 class Part(msgspec.Struct, frozen=True):
-    """One thing that an item says. A message always has a `speech` part, which may be empty."""
+    """One thing that an item says. A message always has a `speech` part, which may be empty.
 
-    kind: Literal["speech", "reasoning", "media", "call", "result", "note", "data"]
+    A `setting` is data that a framework keeps within a message, and that nobody said.
+    """
+
+    kind: Literal["speech", "reasoning", "media", "call", "result", "note", "data", "setting"]
     speaker: str  # "user", "assistant", "tool", "system", or a family's own word
     content: Any = ""  # a text, a call's arguments, a result's output, or other data
     name: str | None = None  # of a tool, or of a type of data
@@ -80,6 +83,14 @@ def plain_block(block: Any, speaker: str) -> Part:
     if key := _text_key(block):
         return Part("speech", speaker, block[key])
     return Part("data", speaker, block, kind)
+
+
+def file_block(media_type: str, data: object, url: object) -> Item:
+    """Returns a block for `plain_block`, from a file's base64 in either alphabet or its URL."""
+    if isinstance(data, str):
+        url = f"data:{media_type};base64,{data.replace('-', '+').replace('_', '/')}"
+    medium = next((each for each in ("image", "audio") if media_type.startswith(each)), "file")
+    return {"type": medium, "url": url}
 
 
 def stored_image(block: Item, may_be_bare: bool) -> str | None:

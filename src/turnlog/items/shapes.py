@@ -26,6 +26,7 @@ class Data:
     """Content. Only the key above it is structure."""
 
     blank: Any
+    keeps_numbers: bool = False  # A program goes on from it, so an edited number becomes 0.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Verbatim:
 
     form: re.Pattern[str]
     blank: Any
+    is_searched: bool = True  # Search finds it if it outlasts blanking, as an id does.
 
     def fits(self, value: Any) -> bool:
         return isinstance(value, str) and self.form.fullmatch(value) is not None
@@ -53,8 +55,10 @@ class Verbatim:
 class Number:
     """A position, size or score. A longer number might be a phone's or a card's, and is data."""
 
+    is_a_time: bool = False  # It counts the seconds since 1970, and blanking leaves it.
+
     def fits(self, value: Any) -> bool:
-        return isinstance(value, int | float) and abs(value) < 10**7
+        return isinstance(value, int | float) and abs(value) < 10 ** (10 if self.is_a_time else 7)
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,11 @@ class Shape:
     tag: str | None = None  # The field by which `OneOf` knows this shape.
     blank: Any = Put.ITSELF  # What stands in for it, unless it is blanked field by field.
     needs: Mapping[str, Any] = field(default_factory=dict)  # Blanking fills these if they are null.
-    echoes: tuple[str, ...] = ()  # Lists that repeat its text, and are emptied if it changes.
+    echoes: tuple[str, ...] = ()  # Fields that repeat its text, and are emptied if it changes.
     whole: bool = False  # It would be refused if edited, so a match blanks all of it.
     ties: bool = False  # It is a call or a result, which another item refers to.
     opaque_summary: bool = False
+    text_key: str | None = None  # It is a text part of a message, with its text under this key.
 
 
 class OneOf:
@@ -135,6 +140,9 @@ class Family:
     for an item that is only data. The other fields are for an API that shares the common message,
     with `role` and `content`. `block_parts` returns nothing for a block that is not the family's,
     and leaves a part's speaker empty if that is the message's.
+
+    `public` returns an item without what is the application's own, such as its instructions.
+    `summary_in` says what kind of summary of earlier messages a framework has put in an item.
     """
 
     items: Sequence[Shape] = ()
@@ -144,6 +152,8 @@ class Family:
     assistant_fields: Mapping[str, Rule] = field(default_factory=dict)
     assistant_blocks: Sequence[Shape] = ()
     block_parts: Callable[[Item], list[Part]] | None = None
+    public: Callable[[Item], Item] = lambda item: item
+    summary_in: Callable[[Item], Literal["readable", "opaque"] | None] = lambda item: None
 
 
 def label(words: str) -> Label:
@@ -164,11 +174,19 @@ JSON_TEXT = Data("{}")
 OBJECT = Data({})
 LIST = Data([])
 EXTRA = Data(Put.NOTHING)
+STATE = Data({}, keeps_numbers=True)
 NUMBER = Number()
 FLAG = Label((False, True))
 # Applications choose their own tool names and call ids, and both ends have to stay equal.
 LINK = Verbatim(re.compile(".*", re.DOTALL), Put.ITSELF)
 ID = Verbatim(re.compile(r"[\w.:/-]*", re.ASCII), Put.ITSELF)
+# One of a framework's own words, of which each release has more.
+WORD = Verbatim(re.compile(r"[A-Za-z][\w.-]{0,60}", re.ASCII), Put.ITSELF, is_searched=False)
+# A time or a duration in ISO 8601.
+TIME = Verbatim(
+    re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+|-?P[\d.YMDTHS]+"), Put.ITSELF, is_searched=False
+)
+URL_SAFE_BASE64 = Verbatim(re.compile(r"[\w+/=\r\n-]*", re.ASCII), Put.NOTHING)
 ENCRYPTED = Verbatim(re.compile(r"[\w+/=.:\n-]*", re.ASCII), Put.NOTHING)
 BASE64 = Verbatim(
     re.compile(r"(data:[\w.+/-]*(;[\w-]+=[\w-]+)*;base64,)?[A-Za-z0-9+/=\r\n]*", re.ASCII),

@@ -112,6 +112,19 @@ def edit_values(value: Any, edit: Edit) -> Any:
     return edit(value) if isinstance(value, str) else value
 
 
+def with_numbers(old: Any, new: Any) -> Any:
+    """Turns a number that was edited into 0 and not text, as a program goes on from the state."""
+    if old == new:
+        return new
+    if isinstance(old, int | float) and isinstance(new, str):
+        return type(old)()
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(with_numbers, old, new))
+    if isinstance(old, dict) and isinstance(new, dict) and len(old) == len(new):
+        return dict(zip(new, map(with_numbers, old.values(), new.values()), strict=True))
+    return new
+
+
 def shared_start(first: Iterable[object], second: Iterable[object]) -> int:
     """Counts the characters or items with which the two begin alike."""
     return sum(takewhile(bool, map(eq, first, second)))

@@ -23,7 +23,7 @@ from turnlog.items.shapes import (
     Shape,
     Verbatim,
 )
-from turnlog.items.text import Edit, renamed, rewrite
+from turnlog.items.text import Edit, renamed, rewrite, with_numbers
 
 
 class Walk:
@@ -70,8 +70,10 @@ class Walk:
         rule = _chosen(rule, value)
         if value is None or isinstance(value, bool):
             return value
+        if isinstance(rule, Data) and rule.keeps_numbers:
+            return with_numbers(value, self.data(value))
         if isinstance(rule, (Label, Verbatim, Number)) and rule.fits(value):
-            if isinstance(rule, Verbatim) and rule.blank is Put.ITSELF:
+            if isinstance(rule, Verbatim) and rule.blank is Put.ITSELF and rule.is_searched:
                 self._see_link(value)
             return self._serialized(value) if rule is SERIALIZED_VALUE else value
         if isinstance(value, str):
@@ -97,7 +99,8 @@ class Walk:
         if (shape.whole or shape.echoes) and edited != value:
             if shape.whole:
                 return blank(value, shape, self._replacement)
-            edited |= {key: [] for key in shape.echoes if edited.get(key)}
+            echoes = (key for key in shape.echoes if edited.get(key))
+            edited |= {key: {} if isinstance(edited[key], dict) else [] for key in echoes}
         return edited
 
     def _parts(self, members: list[Any], rule: Rule) -> list[Any]:
@@ -110,18 +113,23 @@ class Walk:
         edited = list(members)
         for (n, old), new in zip(texts.items(), self._across([*texts.values()]), strict=True):
             if new != old:
-                is_bare = isinstance(members[n], str)
-                edited[n] = new if is_bare else _without_tokens(members[n]) | {"text": new}
+                key = _text_key(members[n], rule)
+                edited[n] = _without_tokens(members[n]) | {key: new} if key else new
         return edited
 
 
 def _text_of(member: Any, rule: Rule) -> str | None:
     """Returns the text of a list's member, if that is a text part."""
+    text = member.get(key) if (key := _text_key(member, rule)) else member
+    return text if isinstance(text, str) else None
+
+
+def _text_key(member: Any, rule: Rule) -> str | None:
     if isinstance(shape := _chosen(rule, member), Shape) and isinstance(member, dict):
-        member = (
-            member.get("text") if shape.tag in ("type", "text") and "text" in shape.fields else None
+        return (
+            "text" if shape.tag in ("type", "text") and "text" in shape.fields else shape.text_key
         )
-    return member if isinstance(member, str) else None
+    return None
 
 
 def _without_tokens(value: Any) -> Any:
@@ -165,8 +173,8 @@ def blank(value: Any, rule: Rule, replacement: str) -> Any:
             return value if label.fits(value) else label.values[0]
         case Verbatim(blank=Put.ITSELF) as link:
             return value if link.fits(value) else replacement
-        case Number():
-            return 0
+        case Number() as number:
+            return value if number.is_a_time and number.fits(value) else 0
         case Many() as many:
             return _blank_list(value, many, replacement)
         case Shape(blank=Put.ITSELF) as shape:

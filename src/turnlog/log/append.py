@@ -23,7 +23,7 @@ from turnlog.format.events import (
     event_hash,
 )
 from turnlog.format.head import Head, apply, encode_head, has_snapshot
-from turnlog.format.kinds import KINDS, LATER_TIME
+from turnlog.format.kinds import KINDS, LATER_TIME, SHARED, VALUES
 from turnlog.format.versions import EVENT_FORMAT, LAYOUT
 from turnlog.keys.ciphers import DataKey, new_key
 from turnlog.keys.keyring import Keyring
@@ -34,6 +34,10 @@ from turnlog.log.policy import Masking
 from turnlog.log.stored_policy import check_masks, in_force, masked_act
 from turnlog.storage import queries
 from turnlog.storage.transaction import Transaction
+
+
+class OperationUsedError(ConflictError):
+    """An operation id was used for another change."""
 
 
 class Draft(msgspec.Struct, gc=False):
@@ -100,7 +104,7 @@ def record(
             if earlier.header.call != lookups["call"] or (
                 given is not None and not holds_given(log, ids_of_given(log, earlier), given)
             ):
-                raise ConflictError(
+                raise OperationUsedError(
                     f"This operation_id was used for another change, at version {earlier.version}. "
                     "Give each change an id of its own."
                 )
@@ -225,7 +229,9 @@ def _obey_policy(log: Log, draft: Draft) -> None:
         draft.details = masked_act(log, draft.kind, draft.details)
         return
     _, rules, masking, reading = in_force(log.backend, log.transaction)
-    if rules.require_subject and not (log.row or draft.details.get("subject", log.ref.subject)):
+    is_nobodys = draft.kind == SHARED and log.ref.subject is None
+    has_a_subject = log.row or draft.details.get("subject", log.ref.subject)
+    if rules.require_subject and not (has_a_subject or is_nobodys):
         raise _no_subject(draft.kind)
     is_emptied = draft.kind == "describe" and draft.details.get("subject") == ""
     if rules.require_subject and is_emptied and log.description().get("subject") != "":
@@ -247,6 +253,8 @@ def _no_subject(kind: str) -> SubjectError:
     remedy = "Pass subject= to store.session(), or subject in a request to the server."
     if kind == "fork":
         remedy = "A fork has the subject of its source, so give that one with describe(subject=)."
+    elif kind in (VALUES, SHARED):
+        remedy = "Give pydantic-ai a scope, and ADK a user_id that is not empty."
     elif KINDS[kind].of_saved_state:
         remedy = "Put turnlog_subject, or the saver's own subject_key, in the run's configurable."
     elif kind == "run":

@@ -5,6 +5,7 @@ from typing import Any
 
 from turnlog.format import kinds
 from turnlog.items.shapes import SERIALIZED
+from turnlog.items.text import with_numbers
 from turnlog.log.log import Details
 from turnlog.wire.answers import without_echoes
 
@@ -27,21 +28,8 @@ def edited(
         else:
             new[key] = data(value)
         if declared.of_saved_state:
-            new[key] = _with_numbers(value, new[key])
+            new[key] = with_numbers(value, new[key])
     return settled(details, new)
-
-
-def _with_numbers(old: Any, new: Any) -> Any:
-    """Turns a number that was edited into 0 and not text, as a program goes on from the state."""
-    if old == new:
-        return new
-    if isinstance(old, int | float) and isinstance(new, str):
-        return type(old)()
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(_with_numbers, old, new))
-    if isinstance(old, dict) and isinstance(new, dict) and len(old) == len(new):
-        return dict(zip(new, map(_with_numbers, old.values(), new.values()), strict=True))
-    return new
 
 
 def settled(old: Details, new: Details) -> Details:

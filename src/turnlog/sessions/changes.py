@@ -43,6 +43,11 @@ def clear(log: Log, terms: Terms) -> None:
     record(log, terms, lambda: replacing(log, "clear", 0, log.head.count), ("clear",))
 
 
+def cut_back(log: Log, terms: Terms, count: int) -> None:
+    """Leaves the first `count` items, as a rewind does."""
+    record(log, terms, lambda: replacing(log, "rewind", count, log.head.count))
+
+
 def replace(
     log: Log, terms: Terms, kind: str, new: Sequence[bytes], start: int, stop: int | None
 ) -> int:

@@ -10,8 +10,7 @@ from turnlog.log.backend import SessionRef
 from turnlog.log.log import Log
 from turnlog.log.open import open_by_id
 from turnlog.log.past import At, head_at
-from turnlog.sessions.entries import provenance
-from turnlog.sessions.read import is_a_fork
+from turnlog.sessions.entries import sources
 
 
 def fork(
@@ -20,11 +19,13 @@ def fork(
     ref: SessionRef,
     at: At | None,
     metadata: bool,
-    later: Sequence[int] | None = None,
+    count: int | None = None,
+    redacted: Sequence[int] = (),
 ) -> Log:
     """Creates the session `ref` with a copy of the list. The caller locks both sessions.
 
-    With `later` it starts empty, and the caller goes on to store those items in that order.
+    It takes only the first `count` items, and has the subject of `ref` if that names one. A caller
+    that goes on to copy more items gives the ids that the `redacted` ones among those will have.
     """
     # With no subject, so that an id in use is a conflict whoever has it.
     copy = open_by_id(source.backend, source.transaction, SessionRef(ref.lookup, ref.session_id))
@@ -32,29 +33,29 @@ def fork(
     if copy.row:
         raise ConflictError("A session with the new id exists. Fork to an id that is not in use.")
     head = head_at(source, at)
-    ids = source.all_ids(head) if later is None else []
+    ids = source.ids(0, head.count if count is None else count, head)
     contents = source.contents(ids)
     draft = Draft("fork", Splice(0, [], [(0, len(contents))] if contents else []), contents)
     if source.row:
         taken = ("subject", "metadata") if metadata else ("subject",)
         draft.details |= {key: each for key, each in source.description().items() if key in taken}
-        draft.details |= _where_from(source, ids)
-        if later:
-            draft.details["redacted"] = _where_from(source, later)["redacted"]
+        draft.details |= {} if ref.subject is None else {"subject": ref.subject}
+        draft.details |= where_from(source, ids)
+        draft.details["redacted"] += redacted
         draft.details["origin"] = {"uid": source.uid.hex(), "version": head.version}
         draft.header["origin"] = source.keyring.origin_lookup(source.uid)
     record(copy, terms, draft)
     return copy
 
 
-def _where_from(source: Log, ids: Sequence[int]) -> dict[str, Any]:
+def where_from(source: Log, ids: Sequence[int]) -> dict[str, Any]:
     """Returns the items' origins. A copy of a copy keeps the time and the actor of the first."""
-    facts = list(provenance(source, ids))
-    forked = is_a_fork(source.head)
+    found = [("original_actors" in details, each) for _, details, each in sources(source, ids)]
+    facts = [each for _, each in found]
     return {
         "original_times": [(each["original_time"] or each["time"]).isoformat() for each in facts],
         "original_actors": [
-            each["original_actor" if forked and each["version"] == 1 else "actor"] for each in facts
+            e["original_actor" if is_a_copy else "actor"] for is_a_copy, e in found
         ],
         "summaries": [index for index, each in enumerate(facts) if each["summary"]],
         "redacted": [index for index, each in enumerate(facts) if each["redacted"]],

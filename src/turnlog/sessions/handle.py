@@ -26,9 +26,10 @@ from turnlog.log.access import Reading, record_read, record_refusal
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend, Owner
 from turnlog.log.log import Log
-from turnlog.log.open import WrongSubjectError, read_call, read_now, write_call
+from turnlog.log.open import WrongSubjectError, belongs_to, read_call, read_now, write_call
 from turnlog.log.past import At
 from turnlog.log.policy import Masking
+from turnlog.log.scan import Selection, scan, stop_at_damage
 from turnlog.log.stored_policy import MasksChangedError, check_masks, in_force, mask_for_acts
 from turnlog.results import Branch, Entry, PendingCall, SessionInfo
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
@@ -38,8 +39,9 @@ from turnlog.sessions.excerpts import Excerpt
 from turnlog.sessions.fork import fork
 from turnlog.sessions.runs import pauses, resuming
 from turnlog.sessions.runs.active import active_runs
-from turnlog.sessions.states.reading import SavedStates, StateContent, sessions_with_states
-from turnlog.sessions.states.writing import StateWriter, copy_states, masked_content
+from turnlog.sessions.states.copying import copy_states
+from turnlog.sessions.states.reading import SavedStates, StateContent
+from turnlog.sessions.states.writing import StateWriter, masked_content
 from turnlog.sessions.writer_memory import WriterMemory
 
 __all__ = ["Owner", "SessionHandle", "StoreHandle", "Terms", "run_blocking"]
@@ -623,11 +625,33 @@ class StoreHandle:
         """True if the handle is on a session of this store."""
         return handle.backend is self._backend
 
+    async def scan(self, owner: Owner, job: Callable[[Log], T | None]) -> list[T]:
+        """Returns what `job` gives for each session of an owner, or with `...` of the store."""
+
+        def if_theirs(log: Log) -> T | None:
+            is_theirs = not log.head.erased and (owner is ... or belongs_to(log, owner))
+            return job(log) if is_theirs else None
+
+        return await self._scan(Selection(None if owner is ... else owner), if_theirs)
+
+    async def erased_lookups(self) -> set[bytes]:
+        """Returns the `lookup` that each erased session had, also if its id is free again."""
+        return set(await self._scan(Selection(state="without_key"), lambda log: log.head.lookup))
+
+    async def _scan(self, selection: Selection, job: Callable[[Log], T | None]) -> list[T]:
+        backend = self._backend
+        backend.database.check_open()
+        call = backend.database.task_call(lambda: [*scan(backend, selection, job, stop_at_damage)])
+        found: list[T] = await self._waiter.run(call)
+        return found
+
     async def with_saved_states(self, owner: Owner = ...) -> list[SessionHandle]:
         """Returns a handle on each session that has saved states. It goes through the store."""
-        self._backend.database.check_open()
-        call = self._backend.database.task_call(lambda: sessions_with_states(self._backend, owner))
-        return [self.open(session_id, owner) for session_id in await self._waiter.run(call)]
+
+        def its_id(log: Log) -> str | None:
+            return log.description()["session_id"] if log.head.follows_a_saved_state else None
+
+        return [self.open(session_id, owner) for session_id in await self.scan(owner, its_id)]
 
     async def erase(self, handle: SessionHandle, terms: Terms) -> None:
         """Erases a session and frees its id. Under a legal hold, it raises HoldError."""

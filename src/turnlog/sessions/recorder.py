@@ -316,6 +316,9 @@ class Recorder:
 
     async def end_waiting(self, waiting: Sequence[PendingCall], waits: bool) -> None:
         """Ends a run with no claim as paused. Its framework has saved the state by itself."""
+        for each in waiting:
+            facts = {"agent": each.agent, "name": each.tool, "call_id": each.call_id}
+            self.step("approval_asked", **facts, text=each.arguments)
         calls = [{"type": "function_call", "arguments": each.arguments} for each in waiting]
         listed = [WaitingCall(e.call_id, e.tool, e.agent, n) for n, e in enumerate(waiting)]
         await self._finish("pause", {"calls": calls, "pending": pauses.listed(listed)}, waits)

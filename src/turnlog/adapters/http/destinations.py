@@ -19,6 +19,8 @@ from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from turnlog.errors import NoSessionError
 from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.recorder import ModelRequest, Recorder, RunTerms
@@ -45,6 +47,42 @@ class Destination:
     def as_its_own(self, request: ModelRequest) -> ModelRequest:
         """Returns the request with what only the run knows, such as the tool that makes it."""
         return request
+
+
+class ToolRun(Destination):
+    """A run whose adapter tells it of each tool, from the task in which that tool runs."""
+
+    @property
+    def is_in_a_tool(self) -> bool:
+        return any(tool.run is self for tool in _tools.get())
+
+    def as_its_own(self, request: ModelRequest) -> ModelRequest:
+        own = (tool for tool in _tools.get() if tool.run is self)
+        return replace(request, within=[tool.call_id for tool in own if tool.call_id])
+
+
+class RunningTool:
+    """One use of a tool. The requests that are made between its start and its end are its own."""
+
+    def __init__(self, run: Destination, agent: str, name: str, call_id: str | None) -> None:
+        self.run, self.call_id = run, call_id
+        self._facts = {"agent": agent, "name": name, "call_id": call_id}
+
+    async def start(self, arguments: str | None, recorder: Recorder | None = None) -> None:
+        """Commits the start, with the run's recorder or its blocking twin. Then it may run."""
+        await (recorder or self.run.recorder).start_tool(**self._facts, text=arguments)
+        _tools.set((*_tools.get(), self))
+
+    def leave(self) -> None:
+        """Notes no end, as for a tool that waits for approval and will start again."""
+        _tools.set(tuple(each for each in _tools.get() if each is not self))
+
+    def end(self, error: object = None) -> None:
+        self.leave()
+        text = self.run.credentials.explain(error)
+        self.run.recorder.step(
+            "tool_end" if error is None else "tool_error", **self._facts, text=text
+        )
 
 
 class Exemption:
@@ -94,6 +132,7 @@ _scopes: ContextVar[tuple[Scope, ...]] = ContextVar("turnlog_scopes", default=()
 # The innermost scope of each generator, by its frame, as its steps may run in other contexts.
 _of_generators = WeakValueDictionary[int, Scope]()
 _numbers = count()
+_tools: ContextVar[tuple[RunningTool, ...]] = ContextVar("turnlog_tools", default=())
 
 
 @contextmanager

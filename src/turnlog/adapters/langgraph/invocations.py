@@ -112,9 +112,6 @@ class Invocation(Destination):
         is_at_a_stop = error is None or isinstance(error, GraphInterrupt)
         waiting = _waiting(loop, recorder.agent, is_at_a_stop) if loop and not has_failed else []
         if waiting:
-            for each in waiting:
-                facts = {"agent": each.agent, "name": each.tool, "call_id": each.call_id}
-                recorder.step("approval_asked", **facts, text=each.arguments)
             run_blocking(recorder.end_waiting(waiting, not isinstance(error, GeneratorExit)))
         elif recorder.id is None and not isinstance(error, GeneratorExit):
             recorder.end_if_begun(error, self.credentials)

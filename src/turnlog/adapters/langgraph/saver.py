@@ -17,6 +17,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog import arguments
+from turnlog.adapters.langgraph.importing import Import, ImportedThreads, Source, SubjectOf
 from turnlog.adapters.langgraph.runs import GraphRuns
 from turnlog.adapters.langgraph.threads import GraphThreads
 from turnlog.sessions.handle import StoreHandle, run_blocking
@@ -135,6 +136,33 @@ class ThreadSaver(BaseCheckpointSaver[int]):
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         return await self._async.history(config, channels)
+
+    def import_from(
+        self,
+        other: BaseCheckpointSaver[Any],
+        thread_ids: Sequence[str] | None = None,
+        *,
+        subject: SubjectOf | None = None,
+        deleted_too: bool = False,
+    ) -> ImportedThreads:
+        """Copies another checkpointer's threads, or those named. A second call adds what is new.
+
+        `subject` gives the subject for a thread's id. Without it, that is the `subject_key` in the
+        thread's metadata. A thread that was deleted here stays out, unless `deleted_too` is set.
+        """
+        job = Import(self._blocking_store, self._sync, Source(other, False), self._keys[1])
+        return run_blocking(job.run(thread_ids, subject, deleted_too))
+
+    async def aimport_from(
+        self,
+        other: BaseCheckpointSaver[Any],
+        thread_ids: Sequence[str] | None = None,
+        *,
+        subject: SubjectOf | None = None,
+        deleted_too: bool = False,
+    ) -> ImportedThreads:
+        job = Import(self._store, self._async, Source(other, True), self._keys[1])
+        return await job.run(thread_ids, subject, deleted_too)
 
     def delete_thread(
         self, thread_id: str, *, actor: str | None = None, reason: str | None = None

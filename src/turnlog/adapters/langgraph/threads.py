@@ -33,6 +33,8 @@ from turnlog.sessions.open_run import write_notes_on
 from turnlog.sessions.states.reading import MAIN_GROUP, SavedStates, StateContent, StateKey
 from turnlog.sessions.states.writing import StateWriter
 
+SAID_AT = "__turnlog_said_at"  # In an import's `configurable`, the time of its checkpoint.
+
 _LISTED_AT_ONCE = 20
 
 
@@ -134,7 +136,8 @@ class GraphThreads:
         earlier = partial(reading.stored_values, places)
         with run.recorded():
             terms = handle.own_terms(self._actor(config))
-            return await handle.save_state(pending.content(), earlier, save, terms)
+            content = pending.content()._replace(said_at=config["configurable"].get(SAID_AT))
+            return await handle.save_state(content, earlier, save, terms)
 
     async def search(
         self,
@@ -211,14 +214,14 @@ class GraphThreads:
     async def prune(self, threads: Sequence[object], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
             raise ValueError('strategy must be "keep_latest" or "delete".')
-        for handle in map(self._open, _several(threads, "thread_ids")):
+        for handle in map(self._open, several(threads, "thread_ids")):
             if strategy == "delete":
                 await self._store.erase(handle, handle.own_terms())
             else:
                 await handle.write_states(StateWriter.keep_newest, handle.own_terms())
 
     async def delete_for_runs(self, run_ids: Sequence[object]) -> None:
-        names = set(map(str, _several(run_ids, "run_ids")))
+        names = set(map(str, several(run_ids, "run_ids")))
 
         def of_the_runs(states: SavedStates) -> set[int]:
             found = states.unpruned()
@@ -268,7 +271,7 @@ def _name(config: RunnableConfig, key: str) -> str | None:
     return arguments.optional_text(value, key)
 
 
-def _several(given: Sequence[object], label: str) -> Sequence[object]:
+def several(given: Sequence[object], label: str) -> Sequence[object]:
     if isinstance(given, str | bytes):
         raise TypeError(f"{label} must be a list of ids, and not one id.")
     return given

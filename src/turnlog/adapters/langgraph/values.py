@@ -28,16 +28,25 @@ from turnlog.adapters.langgraph.messages import (
     to_short_form,
 )
 from turnlog.format import items
+from turnlog.items.langchain import LIST_MEMBERS
+from turnlog.items.serialized import is_known_format
 from turnlog.items.shapes import SERIALIZED
 from turnlog.sessions.states.reading import SavedRecord, StateContent
 
 Node = Any
 
 _OF_ITEMS = "messages", "message", "items", "item", "short forms", "short form"
+_MEMBERS = "members"
+# A longer list is stored as items, so that the next checkpoint can refer to what it shares.
+_BYTES_IN_AN_ITEM, _OBJECTS_IN_A_SHORT_LIST = 1024, 8
 _INPUT = "__start__"
 # How the names of the channels begin in which LangGraph keeps track of its nodes.
 _WIRING = "branch:to:", "join:", "__error_source_node__"
 _AS_TEXT = {each.__name__.lower(): each for each in (date, datetime, timedelta, Decimal, UUID)}
+
+
+class _UnsearchableError(Exception):
+    """The graph's own serializer would hide the plain values within a member from search."""
 
 
 class Packer:
@@ -82,6 +91,10 @@ class Packer:
         if is_json(value):
             return self._json(value, name)
         if isinstance(value, list) or type(value) is tuple:
+            is_long = len(value) > _OBJECTS_IN_A_SHORT_LIST and name != self._messages_key
+            if is_long and not any(type(each) in (Send, Interrupt) for each in value):
+                with suppress(_UnsearchableError):
+                    return self._members(value)
             return ["list", *(self.node(each, name) for each in value)]
         if isinstance(value, dict):
             return ["dict", *([self.node(k), self.node(each)] for k, each in value.items())]
@@ -135,9 +148,35 @@ class Packer:
                     encoded = to_items(self._serde, found[0])
                     return [*self._list(f"short form{plural}", encoded), found[1]]
                 return self._list(f"item{plural}", items.encode_items(dicts))
+        if not _has_a_long_list(value):
+            return self._value(value)
+        if isinstance(value, dict):
+            return ["dict", *([self._value(k), self._json(v, None)] for k, v in value.items())]
+        return self._members(value)
+
+    def _value(self, value: Any) -> int:
         # A copy, as the graph may change the value while the write waits.
         self.values.append(items.decode(items.encode({"": value}, "A value of the graph"))[""])
         return len(self.values) - 1
+
+    def _members(self, members: Sequence[Any]) -> Node:
+        """Packs a long list. Where its items end depends only on what comes before."""
+        full: list[dict[str, Any]] = []
+        rest: list[Any] = []
+        size = 0
+        for each in members:
+            if is_plain := is_json(each):
+                rest.append(each)
+                size += len(repr(each))
+            if rest and (size >= _BYTES_IN_AN_ITEM or not is_plain):
+                full.append({"type": LIST_MEMBERS, _MEMBERS: rest})
+                rest, size = [], 0
+            if not is_plain:
+                if not is_known_format(text := serialize(self._serde, each)):
+                    raise _UnsearchableError
+                full.append({"type": SERIALIZED, SERIALIZED: text})
+        encoded = [items.encode(each, "A value of the graph") for each in full]
+        return [*self._list(_MEMBERS, encoded), self._value(rest)]
 
     def _fields(self, value: Any) -> Node:
         """Packs the input of a graph or a node. Its keys and its calls' ids stay as structure."""
@@ -174,6 +213,13 @@ def _are_messages(value: Any) -> bool:
     return is_list and bool(value) and all(map(is_message, value))
 
 
+def _has_a_long_list(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_a_long_list, value.values()))
+    is_a_list = isinstance(value, list | tuple) and len(value) > 1
+    return is_a_list and sum(len(repr(each)) for each in value) >= _BYTES_IN_AN_ITEM
+
+
 def _is_tool_call(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(t := value.get("type"), str) and t == "tool_call"
 
@@ -190,7 +236,7 @@ def lists_in(node: Node) -> Iterator[int]:
 def lists_under(node: Node) -> Iterator[int]:
     """Yields the indexes of all the lists that it takes to unpack a node."""
     match node:
-        case [str(tag), int(index), *_] if tag in _OF_ITEMS:
+        case [str(tag), int(index), *_] if tag in (*_OF_ITEMS, _MEMBERS):
             yield index
         case ["dict", *pairs]:
             for key, each in pairs:
@@ -247,6 +293,9 @@ class Packed:
                     elif roles:
                         found = [to_short_form(each, *roles) for each in found]
                     return found if tag.endswith("s") else found[0]
+                case ["members", index, rest]:
+                    stored = items.decode_items(self._lists[index])
+                    return [*(e for item in stored for e in _members_in(serde, item)), *value(rest)]
                 case [str(tag), index] if tag in _AS_TEXT:
                     return _from_text(tag, value(index))
                 case ["list", *members]:  # Members that are left keep their positions.
@@ -279,6 +328,13 @@ class Packed:
             return text and deserialize(serde, text)
 
         return value(self._node)
+
+
+def _members_in(serde: SerializerProtocol, item: dict[str, Any]) -> list[Any]:
+    """Returns the members of a list that an item holds. A destroyed object leaves None."""
+    if item["type"] == SERIALIZED:
+        return [deserialize(serde, item[SERIALIZED]) if SERIALIZED in item else None]
+    return list(item[_MEMBERS])
 
 
 def _hashable(key: Any) -> Any:

@@ -6,6 +6,7 @@ Each is packed on the caller's thread, and then saved by a job that may run more
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
@@ -19,6 +20,7 @@ from turnlog.errors import ConflictError
 from turnlog.format import items
 from turnlog.sessions.states.reading import (
     MAIN_GROUP,
+    EarlierList,
     Filed,
     ItemPool,
     SavedRecord,
@@ -34,6 +36,7 @@ _DELTA_COUNTERS = "counters_since_delta_snapshot"
 _OF_METADATA = "source", "step", "parents", "run_id", _DELTA_COUNTERS
 # A channel's version as LangGraph's own checkpointers write it: a count, and a random part.
 _TEXT_VERSION = re.compile(r"([0-9]{32})(\..*)?")
+_SHORT_LIST = 4  # items. A longer one in a task's writes is likely to repeat a channel.
 
 
 class PendingWrites:
@@ -57,7 +60,10 @@ class PendingWrites:
         # A run's writes can overtake their checkpoint.
         if not in_a_run and not states.filed_under(self.key).state:
             raise _no_such_checkpoint()
-        states.save_result(self.key, self._form, content)
+        is_long = any(len(each) > _SHORT_LIST for each in content.lists)
+        like = _lists_of(_newest_states(states, self.key.group)) if is_long else []
+        pool = states.pool(content, like=like) if like else None
+        states.save_result(self.key, self._form, content, pool)
         return []
 
 
@@ -130,7 +136,8 @@ class PendingCheckpoint:
             lists[index] = [*_start_of(parent, name, base), *lists[index]]
         is_main = self.key.group == MAIN_GROUP
         earlier_list = states.list_at(parent.version) if parent and is_main else []
-        pool = states.pool(content, [*self._ids_in(parent), *earlier_list])
+        earlier = [parent] if parent else _newest_states(states, self.key.group)
+        pool = states.pool(content, earlier_list, _lists_of(earlier) if content.lists else ())
         listed = self._list(states, pool, lists, filed, earlier_list) if is_main else None
         self.version = states.save_state(
             self.key, form, content._replace(lists=lists), listed=listed, pool=pool, uses=uses
@@ -158,12 +165,6 @@ class PendingCheckpoint:
         )
         return ours is not None and ours == theirs
 
-    def _ids_in(self, parent: SavedRecord | None) -> list[int]:
-        """Returns the items that the channels to be stored had in the parent."""
-        channels = parent.form["channels"].keys() & self._nodes if parent else ()
-        held = (holder(parent, name) for name in channels if parent)
-        return [e for record, node in held for n in lists_under(node) for e in record.ids(n)]
-
     def _list(
         self,
         states: SavedStates,
@@ -181,6 +182,18 @@ class PendingCheckpoint:
         if name in self._form["checkpoint"].get("channel_versions", ()):
             return pool.place_list(_after_writes(states, earlier, parent.results, name))
         return []
+
+
+def _newest_states(states: SavedStates, group: str) -> list[SavedRecord]:
+    """Returns the newest state of this graph, of any other, and of the one at the top."""
+    groups = [group] if group == MAIN_GROUP else [group, None, MAIN_GROUP]
+    return [state for each in groups for state in islice(states.newest_first(each), 1)]
+
+
+def _lists_of(earlier: Iterable[SavedRecord]) -> list[EarlierList]:
+    """Returns the lists of all these states' channels, as a node may copy one into another."""
+    held = (holder(state, name) for state in earlier for name in state.form["channels"])
+    return [(record, index) for record, node in held for index in lists_under(node)]
 
 
 def _counted(versions: Any) -> Any:

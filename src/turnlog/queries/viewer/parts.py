@@ -72,7 +72,7 @@ def _shown(part: Part) -> Iterator[ShownPart]:
             text = "\n".join(outline(each.content) for each in blocks if not each.image)
             yield {"kind": "result", "text": text, "name": part.name, "id": part.call_id}
             yield from (shown for each in blocks if each.image for shown in _shown(each))
-        case "data":
+        case "data" | "setting":
             yield {"kind": "data", "text": outline(part.content), "name": part.name}
 
 

@@ -25,6 +25,8 @@ export const KINDS = new Map([
   ["state", {"title": "The state of the conversation was saved", "claim": "keeps", "ofSavedState": true}],
   ["result", {"title": "The result of a step was saved", "claim": "keeps", "ofSavedState": true}],
   ["prune", {"title": "Earlier states were hidden", "ofSavedState": true}],
+  ["values", {"title": "The conversation's details were saved", "claim": "keeps", "ofSavedState": true}],
+  ["shared", {"title": "State that conversations share was saved", "claim": "keeps", "ofSavedState": true}],
   ["export", {"title": "It was exported", "ofStore": true}],
   ["view", {"title": "It was read", "ofStore": true}],
   ["refusal", {"title": "A request was refused", "ofStore": true}],

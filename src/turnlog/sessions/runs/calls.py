@@ -13,6 +13,7 @@ from turnlog.log.log import Details, Log
 from turnlog.results import CallRecord
 from turnlog.sessions.runs import reading
 from turnlog.sessions.runs.inputs import Inputs
+from turnlog.sessions.runs.likeness import Answers
 from turnlog.sessions.runs.reading import marked_run
 from turnlog.wire import answers, chunks, requests
 
@@ -81,7 +82,15 @@ def _makers(log: Log, item: int) -> Sequence[int]:
     if item >= log.head.next_id or item in log.replacement_ids():
         raise ValueError(f"The session has no item {item}. Take the id from an Entry or a Match.")
     [details] = log.details(log.origins([item]))
-    return [call for made, call in details.get("made_by", ()) if made == item]
+    if found := [call for made, call in details.get("made_by", ()) if made == item]:
+        return found
+    answered = Answers()
+    for run in reading.runs_that_led_to(log, item):
+        replies = (e for e in reading.events_of_run(log, run) if e.header.kind == "reply")
+        for _, reply in reading.with_details(log, replies):
+            answered.note(reply["call"], reply.get("output", ()), reply.get("response_id"))
+    maker = answered and answered.maker_of(items.decode(log.contents([item])[0]))
+    return [maker] if maker else []
 
 
 class _StoredRequests:

@@ -33,7 +33,8 @@ class Answers:
 
     def maker_of(self, item: Item) -> int | None:
         metadata = item.get("response_metadata")  # LangChain's
-        ids = item.get("id"), metadata.get("id") if isinstance(metadata, dict) else None
+        own = metadata.get("id") if isinstance(metadata, dict) else None
+        ids = item.get("id"), own, item.get("provider_response_id")  # The last is pydantic-ai's.
         keys = [_exact(item), *(("response", str(each)) for each in ids if each), identity(item)]
         if any(p.speaker == "assistant" and p.kind != "result" for p in parts(item)):
             keys += marks(item)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from turnlog.errors import damaged
 from turnlog.format import items
 from turnlog.format.events import StoredEvent
-from turnlog.format.kinds import KEYED_KINDS
 from turnlog.log.log import Details, Log
 from turnlog.results import PendingCall
 from turnlog.sessions.runs import reading
@@ -158,7 +157,7 @@ def _waiting_with_no_claim(log: Log) -> list[Details]:
     if last is None:
         return []
     steps: list[StoredEvent] = []
-    for event in log.events(last.version, kinds={"step", *KEYED_KINDS} - {"result"}):
+    for event in log.events(last.version, kinds={"step", "state", "prune", "rewind", "revert"}):
         if event.header.kind != "step":  # The state that waited is no longer the newest.
             return []
         steps.append(event)

@@ -92,7 +92,8 @@ def _words(text: str, start: int) -> Iterator[re.Match[str]]:
 def _said(item: Any) -> Iterator[str]:
     """Yields an item's texts, and a piece of each file that it holds."""
     shown = speaker_and_text(item)[1]
-    for string in _strings(item):
+    # pydantic-ai repeats the agent's instructions in each request, so they are not this item's.
+    for string in _strings({key: each for key, each in item.items() if key != "instructions"}):
         if string.strip() and string in shown:
             yield string.strip()
         elif len(string) >= 3 * _OPENING:

@@ -52,6 +52,16 @@ def start_of_runs_at(log: Log, version: int) -> int:
     return min([*under_way, *last_claimed, *(e.version for e in starts[-1:])], default=version)
 
 
+def runs_that_led_to(log: Log, item_id: int) -> list[int]:
+    """Returns the runs that may have made an item, if a framework stores items outside its runs."""
+    if not log.head.has_values:
+        return []
+    [stored] = log.origins([item_id])
+    before = stored.header.first_id and log.origins([stored.header.first_id - 1])[0].version
+    earlier = [each for each in log.versions("run") if each < stored.version]
+    return [each for each in earlier[:-1] if each > before] + earlier[-1:]
+
+
 def records(log: Log, first: int) -> Iterator[RunRecord]:
     """Yields the records of the run that begins at version `first`, up to its end."""
     return with_details(log, _until_its_end(log, first))

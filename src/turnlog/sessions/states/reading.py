@@ -1,6 +1,6 @@
 """Finds records by their key or by their age, and reads the items that they refer to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,11 +10,8 @@ from turnlog.format import items, spans
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.spans import Span
 from turnlog.items.text import shared_start
-from turnlog.log.backend import Backend, Owner
 from turnlog.log.log import Details, Log
-from turnlog.log.open import belongs_to
 from turnlog.log.past import head_at
-from turnlog.log.scan import Selection, scan, stop_at_damage
 from turnlog.sessions.matching import matches
 from turnlog.sessions.read import newest_ids
 
@@ -36,6 +33,7 @@ class StateContent(NamedTuple):
     labels: Mapping[str, Any] | None = None
     serialized: Sequence[dict[str, str]] = ()  # items of the type `serialized`
     never_masked: Sequence[int] = ()  # indexes of the `values` that are dates, ids or the like
+    said_at: str | None = None  # when its new items were first said, if they are imported
 
     def details(self) -> Details:
         """Returns all but the lists, as the record's event has them."""
@@ -79,8 +77,10 @@ class SavedRecord:
 
     def ids(self, index: int) -> list[int]:
         """Returns the ids of the items in one of its lists."""
-        version, shared, *own = self.details["lists"][index]
-        return (list_at(self._log, version)[:shared] if shared else []) + spans.ids(own)
+        base, shared, *own = self.details["lists"][index]
+        if isinstance(base, list):
+            return SavedRecord(self._log, base[0]).ids(base[1])[:shared] + spans.ids(own)
+        return (list_at(self._log, base)[:shared] if shared else []) + spans.ids(own)
 
     def contents(self, index: int) -> list[bytes]:
         """Returns the items in one of its lists, encoded."""
@@ -90,6 +90,9 @@ class SavedRecord:
         if len(distinct) == len(ids):
             return found
         return list(map(dict(zip(distinct, found, strict=True)).__getitem__, ids))
+
+
+EarlierList = tuple[SavedRecord, int]  # a record, and the index of one of its lists
 
 
 class Filed(NamedTuple):
@@ -102,15 +105,19 @@ class Filed(NamedTuple):
 class ItemPool:
     """Gives each item of a record an id: that of an equal stored item, or a new one.
 
-    It looks in the list, among `near` and among the newest items, so never through the whole log.
-    `size` is how many items the record has.
+    It looks in the list, among `near`, in the lists that it is `like` and among the newest items,
+    so never through the whole log. `size` is how many items the record has.
     """
 
-    def __init__(self, log: Log, near: Sequence[int], size: int) -> None:
+    def __init__(
+        self, log: Log, near: Sequence[int], like: Iterable[EarlierList], size: int
+    ) -> None:
         self._log, head = log, log.head
+        self.like = {(record.version, index): record.ids(index) for record, index in like}
         self.listed = log.all_ids(head)
         self.new: list[bytes] = []
-        ids = sorted(newest_ids(log, size).union(near).difference(self.listed)) + self.listed
+        nearby = newest_ids(log, size).union(near, *self.like.values())
+        ids = sorted(nearby.difference(self.listed)) + self.listed
         stored = log.contents(ids)
         self.ids = dict(zip(stored, ids, strict=True))
         self._stored_list = stored[len(ids) - len(self.listed) :]
@@ -168,6 +175,10 @@ class SavedStates:
         """True if a state was ever saved."""
         return self._log.head.follows_a_saved_state
 
+    @property
+    def was_redacted(self) -> bool:
+        return bool(self._log.head.redactions)
+
     def at(self, version: int) -> SavedRecord:
         return SavedRecord(self._log, version)
 
@@ -204,9 +215,11 @@ class SavedStates:
         """Returns items by their ids, encoded."""
         return self._log.contents(ids)
 
-    def pool(self, content: StateContent, near: Sequence[int] = ()) -> ItemPool:
-        """Returns a pool for `content`. `near` are ids of items that it is likely to repeat."""
-        return ItemPool(self._log, near, sum(map(len, content.lists)))
+    def pool(
+        self, content: StateContent, near: Sequence[int] = (), like: Iterable[EarlierList] = ()
+    ) -> ItemPool:
+        """Returns a pool for `content`, which is likely to repeat these ids and lists."""
+        return ItemPool(self._log, near, like, sum(map(len, content.lists)))
 
 
 def with_details(log: Log, events: Sequence[StoredEvent]) -> list[SavedRecord]:
@@ -259,15 +272,3 @@ def pruned(log: Log) -> list[Span]:
 
 def list_at(log: Log, version: int) -> list[int]:
     return log.all_ids(log.head if version >= log.head.changed_version else head_at(log, version))
-
-
-def sessions_with_states(backend: Backend, owner: Owner) -> list[str]:
-    """Returns the id of each session that holds saved states."""
-
-    def its_id(log: Log) -> str | None:
-        if log.head.follows_a_saved_state and (owner is ... or belongs_to(log, owner)):
-            return log.description().get("session_id")
-        return None
-
-    selection = Selection(None if owner is ... else owner)
-    return list(scan(backend, selection, its_id, stop_at_damage))

@@ -1,39 +1,32 @@
-"""Saves, prunes and copies records."""
+"""Saves and prunes records."""
 
-from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, count, groupby
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from turnlog.errors import ConflictError
 from turnlog.format import spans
-from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.framing import integer
-from turnlog.format.kinds import KEYED_KINDS
 from turnlog.format.spans import Span
 from turnlog.items.masks import Mask
 from turnlog.items.text import shared_start
 from turnlog.log.append import Draft, Terms, record
-from turnlog.log.backend import SessionRef
 from turnlog.log.details import edited
 from turnlog.log.log import Details, Log
 from turnlog.sessions.changes import becoming
-from turnlog.sessions.fork import fork
 from turnlog.sessions.states.reading import (
     MAIN_GROUP,
     ItemPool,
-    SavedRecord,
     SavedStates,
     StateContent,
     StateKey,
     prefix,
     pruned,
     state_events,
-    with_details,
 )
 
-_PLAIN_SPANS = 4  # Ids in more spans than this are given as a start of the list, where they are.
+_PLAIN_SPANS = 4  # Ids in more spans than this are given as the start of an earlier list.
 
 
 class StateWriter(SavedStates):
@@ -61,9 +54,11 @@ class StateWriter(SavedStates):
         self._save("state", key, {"form": form, "uses": list(uses)}, content, pool, listed)
         return self.version
 
-    def save_result(self, key: StateKey, form: object, content: StateContent) -> None:
+    def save_result(
+        self, key: StateKey, form: object, content: StateContent, pool: ItemPool | None = None
+    ) -> None:
         """Adds to the state with this key. `content` comes from the handle's `save_state`."""
-        self._save("result", key, {"form": form}, content, None, None)
+        self._save("result", key, {"form": form}, content, pool, None)
 
     def prune(self, doomed: Collection[int]) -> None:
         """Hides the states at these versions. It destroys nothing."""
@@ -94,10 +89,45 @@ class StateWriter(SavedStates):
         pool: ItemPool | None,
         listed: Sequence[int] | None,
     ) -> None:
+        log = self._log
+        if (log.head.count or log.head.has_values) and not log.head.follows_a_saved_state:
+            raise ConflictError(
+                "A session with this id holds items that no saved state accounts for, so they "
+                "would be taken off its list. Nothing was recorded; use an id of its own for each "
+                "thread. A fork has no saved states, so copy a thread with the checkpointer's "
+                "copy_thread."
+            )
         pool = pool or (self.pool(content) if content.lists else None)
         lists, new = (list(map(pool.place, content.lists)), pool.new) if pool else ([], [])
-        details = structure | content.details()
-        _append_record(self._log, self._terms, kind, key, details, lists, new, listed)
+        before, version = log.all_ids(log.head), log.head.version + 1
+        after = before if listed is None else listed
+        draft = becoming(log, kind, before, after, new) or Draft(kind, None, new)
+        references = [self._reference(ids, after, pool.like if pool else {}) for ids in lists]
+        given = {"key": list(key), **structure, **content.details(), "lists": references}
+        given["original_times"] = content.said_at and [content.said_at] * len(new)
+        draft.details = {name: value for name, value in given.items() if value}
+        draft.header["operation"] = prefix(log, *key) + integer(version)
+        record(log, self._terms, draft)
+
+    def _reference(
+        self, ids: Sequence[int], listed: Sequence[int], like: Mapping[tuple[int, int], list[int]]
+    ) -> list[Any]:
+        """Gives ids as the start of the session's list or of a record's, and their own spans."""
+        base: Any = 0
+        shared = 0
+        if len(spans.from_ids(ids)) > _PLAIN_SPANS:
+            bases: list[tuple[Any, Sequence[int]]] = [(self.version + 1, listed), *like.items()]
+            starts = ((place, shared_start(each, ids)) for place, each in bases)
+            base, shared = max(starts, key=itemgetter(1))
+        own = spans.from_ids(ids[shared:])
+        # Each list on a reader's way has twice the spans of the next, so that way stays short.
+        while not isinstance(base, int):
+            its_base, its_shared, *its_own = self.at(base[0]).details["lists"][base[1]]
+            if isinstance(its_base, int) or len(its_own) > 2 * len(own):
+                return [list(base), shared, *map(list, own)]
+            base, shared = its_base, min(shared, its_shared)
+            own = spans.from_ids(ids[shared:])
+        return [base if shared else 0, shared, *map(list, own)]
 
 
 def masked_content(content: StateContent, mask: Mask, stored: Iterable[bytes]) -> StateContent:
@@ -107,105 +137,10 @@ def masked_content(content: StateContent, mask: Mask, stored: Iterable[bytes]) -
     texts = edited("state", content.details(), mask.item, mask.data)
     for index in content.never_masked:
         texts["values"][index] = content.values[index]
-    return StateContent(lists, **texts)
-
-
-def _append_record(
-    log: Log,
-    terms: Terms,
-    kind: str,
-    key: StateKey,
-    details: Details,
-    lists: Sequence[Sequence[int]],
-    new: Sequence[bytes],
-    listed: Sequence[int] | None = None,
-) -> None:
-    """Appends a record that refers to the ids in `lists`. The `new` items take the next ids."""
-    if log.head.count and not log.head.follows_a_saved_state:
-        raise ConflictError(
-            "A session with this id holds items that no saved state accounts for, so they would "
-            "be taken off its list. Nothing was recorded; use an id of its own for each thread. "
-            "A fork has no saved states, so copy a thread with the checkpointer's copy_thread."
-        )
-    before, version = log.all_ids(log.head), log.head.version + 1
-    after = before if listed is None else listed
-    draft = becoming(log, kind, before, after, new) or Draft(kind, None, new)
-    references = [_reference(ids, after, version) for ids in lists]
-    given = {"key": list(key), **details, "lists": references}
-    draft.details = {name: value for name, value in given.items() if value}
-    draft.header["operation"] = prefix(log, *key) + integer(version)
-    record(log, terms, draft)
-
-
-def _reference(ids: Sequence[int], listed: Sequence[int], version: int) -> list[Any]:
-    own = spans.from_ids(ids)
-    if len(own) > _PLAIN_SPANS and (shared := shared_start(listed, ids)):
-        return [version, shared, *map(list, spans.from_ids(ids[shared:]))]
-    return [0, 0, *map(list, own)]
+    return StateContent(lists, **texts, said_at=content.said_at)
 
 
 def _record_pruning(log: Log, terms: Terms, hidden: Sequence[Span], listed: Sequence[int]) -> None:
     draft = becoming(log, "prune", log.all_ids(log.head), listed) or Draft("prune")
     draft.details = {"number": log.head.counts.get("prune", 0) + 1, "versions": hidden}
     record(log, terms, draft)
-
-
-def copy_states(source: Log, terms: Terms, ref: SessionRef) -> None:
-    """Makes a fork that has all of the records. The caller holds the locks of both."""
-    if not source.head.follows_a_saved_state:
-        return
-    events, records, stored = _to_copy(source, source.head.version)
-    new_ids = _numbered(stored)
-    log = fork(source, terms, ref, None, metadata=False, later=list(new_ids))
-    versions, first = [event.version for event in events], log.head.version + 1
-    listed: list[int] = []
-
-    def moved(version: int) -> int:
-        return first + bisect_left(versions, version)
-
-    for event, old, lacking in zip(events, records, stored, strict=True):
-        details = old.details
-        if splice := event.header.splice:
-            stop = splice.start + spans.size(splice.removed)
-            listed[splice.start : stop] = [new_ids[each] for each in spans.ids(splice.added)]
-        if event.header.kind == "prune":
-            hidden = [(moved(start), moved(stop)) for start, stop in details["versions"]]
-            _record_pruning(log, terms, hidden, listed)
-            continue
-        lists = [[new_ids[each] for each in ids] for ids in _referred(old)]
-        left_out = "session_id", "subject", "actor", "reason", "made_by"
-        own = {name: value for name, value in details.items() if name not in left_out}
-        own["uses"] = list(map(moved, details.get("uses", ())))
-        new = source.contents(lacking, keep=False)
-        _append_record(log, terms, event.header.kind, old.key, own, lists, new, listed)
-
-
-def copied_ids(source: Log, version: int) -> dict[int, int]:
-    """Returns the id that each item and record has in a copy that was made at `version`."""
-    events, _, stored = _to_copy(source, version)
-    # The copy's first event is its fork.
-    records = {details_id(event.version): details_id(n) for n, event in enumerate(events, 2)}
-    return _numbered(stored) | records
-
-
-def _to_copy(
-    source: Log, version: int
-) -> tuple[list[StoredEvent], list[SavedRecord], list[list[int]]]:
-    """Returns the events and records up to `version`, and the items that each stores in a copy."""
-    events = list(source.events(until=version, kinds=KEYED_KINDS))
-    records = with_details(source, events)
-    stored, seen = list[list[int]](), set[int]()
-    for event, old in zip(events, records, strict=True):
-        added = spans.ids(event.header.splice.added) if event.header.splice else []
-        # A record may also use an item that the session stored before it had any records.
-        stored.append(sorted({*event.item_ids, *added}.union(*_referred(old)) - seen))
-        seen.update(stored[-1])
-    return events, records, stored
-
-
-def _numbered(stored: list[list[int]]) -> dict[int, int]:
-    return dict(zip(chain(*stored), count()))
-
-
-def _referred(saved: SavedRecord) -> list[list[int]]:
-    return [saved.ids(n) for n in range(len(saved.details.get("lists", ())))]

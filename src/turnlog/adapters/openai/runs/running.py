@@ -18,6 +18,7 @@ from turnlog.adapters.openai.runs import models, observer
 from turnlog.adapters.openai.runs.guardrails import STOPS
 from turnlog.adapters.openai.runs.observer import Observer, RecordingHooks
 from turnlog.adapters.openai.runs.state import as_kept, put_together, taken_apart
+from turnlog.adapters.openai.runs.tools import as_pending
 from turnlog.errors import InvalidItemError
 from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.recorder import RunTerms, as_text
@@ -65,7 +66,8 @@ class Running:
             terms = with_what_is_around(terms, handle)
             actor = handle.own_terms(terms.actor, context=context).actor
             terms = terms._replace(actor=actor)
-            resuming = _resumption(input, pause) if isinstance(input, RunState) else None
+            is_resumed = isinstance(input, RunState) and terms.claim
+            resuming = _resumption(input, pause) if is_resumed else None
             self._run = Observer(handle, agent.name, terms, resuming)
         blockable = None if isinstance(input, RunState) else input
         self._hooks = RecordingHooks(self._run, theirs, agent.name, blockable)
@@ -122,6 +124,8 @@ class Running:
         try:
             run.tools.note_decisions()
             run.guardrails.note_an_agents([error, cause], hooks.agent, hooks.input, hooks.output)
+            if is_paused and not (self._is_nested or recorder.terms.claim):
+                return await recorder.end_waiting([*map(as_pending, outcome.interruptions)], True)
             for each in outcome.interruptions if is_paused else ():
                 run.tools.note_approval("approval_asked", each, None)
             if self._is_nested:

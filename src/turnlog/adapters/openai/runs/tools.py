@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from agents import Agent, FunctionTool, HostedMCPTool, ToolApprovalItem
 
 from turnlog.adapters.openai import private
+from turnlog.results import PendingCall
 from turnlog.sessions.recorder import Recorder, StepKind
 from turnlog.sessions.runs.pauses import StartedTool, arguments_of
 from turnlog.wire.credentials import Credentials
@@ -107,6 +108,11 @@ class ToolSteps:
     def note_approval(self, kind: StepKind, item: ToolApprovalItem, reason: str | None) -> None:
         facts = {"agent": item.agent.name, "name": item.name, "call_id": item.call_id}
         self._recorder.step(kind, **facts, text=arguments_of(as_item(item.raw_item)), reason=reason)
+
+
+def as_pending(item: ToolApprovalItem) -> PendingCall:
+    facts = {"call_id": str(item.call_id), "tool": str(item.name), "agent": item.agent.name}
+    return PendingCall(arguments=arguments_of(as_item(item.raw_item)), **facts)
 
 
 def key_of(context: Any, tool: Any) -> object:

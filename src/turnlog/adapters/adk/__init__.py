@@ -1,0 +1,1 @@
+"""The sessions and runs of Google's Agent Development Kit."""

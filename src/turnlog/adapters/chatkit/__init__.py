@@ -1,0 +1,1 @@
+"""ChatKit's threads and attachments."""

@@ -1,0 +1,38 @@
+"""A store for ChatKit. It needs the extra `chatkit`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from turnlog.adapters.chatkit.store import Context, Subject, ThreadStore
+from turnlog.api.adapting import store_handle
+from turnlog.api.recording import Runs
+from turnlog.api.store import Store
+
+if TYPE_CHECKING:
+    from chatkit.types import ThreadMetadata
+
+__all__ = ["TurnlogStore"]
+
+
+class TurnlogStore(ThreadStore[Context]):
+    """Keeps each thread in the session with its id.
+
+    `subject` gives the id of a request's user from its context, and a request reaches only that
+    user's threads and attachments. `actor` is who makes the changes, or a function of the context.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        subject: Subject[Context],
+        actor: str | Callable[[Context], str | None] | None = None,
+    ) -> None:
+        super().__init__(store_handle(store), subject, actor)
+
+    def runs(self, thread: ThreadMetadata, context: Context) -> Runs:
+        """Returns where to record the thread's runs. Give it to `turnlog.Runner` as `session=`."""
+        session = self._thread(thread.id, context).session
+        return Runs(session, session.own_terms(context=context).actor)
