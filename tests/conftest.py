@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 import throwaway_postgres
 import turnlog
-from support import STRESS, require
+from support import STRESS, mock_providers, require
 from support.places import Place
 from turnlog.format import head, paging, spans
 
@@ -130,6 +130,20 @@ def sqlite_place(new_place):
 @pytest.fixture
 def postgres_place(new_place):
     return new_place("postgres")
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    with mock_providers.serve() as mock:
+        for name, value in mock_providers.environment(mock.url).items():
+            monkeypatch.setenv(name, value)
+        yield mock
+
+
+@pytest.fixture
+async def async_http():
+    async with turnlog.async_http_client(verify=False) as made:
+        yield made
 
 
 @pytest.fixture

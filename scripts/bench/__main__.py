@@ -14,6 +14,7 @@ from bench import (
     audit,
     corpus,
     evidence,
+    frameworks,
     graphs,
     growth,
     history,
@@ -46,6 +47,8 @@ SUITES = {
     "copy": moving.copy,
     "tenants": moving.tenants,
     "langgraph": graphs.run,
+    "copying": graphs.copying,
+    "frameworks": frameworks.run,
     "growth": growth.run,
 }
 

@@ -8,11 +8,14 @@ import random
 import sqlite3
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import psycopg
 from langchain_core.messages import AIMessage
@@ -40,6 +43,26 @@ async def run(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> 
                 _compare(databases, talks, rounds, stack)
 
 
+async def copying(talks: Talks, folder: Path, postgres: str | None, rounds: int) -> None:
+    """Times `copy_thread` at two lengths."""
+    rows = [["database", "100 turns, ms", "1,000 turns, ms", "times as long"]]
+    for databases in each_kind(folder, postgres):
+        saver = TurnlogSaver(databases.store(databases.url()))
+        turn, times = _turn(saver, talks), []
+        for turns in (100, 1000):
+            with tracing_context(enabled=False):
+                for _ in range(turns):
+                    turn(str(turns))
+            copy = partial(saver.copy_thread, str(turns))
+            spent = timeit.repeat(lambda copy=copy: copy(uuid4().hex), number=1, repeat=rounds)
+            times.append(statistics.median(spent))
+        short, long = times
+        rows.append(
+            [databases.name, f"{short * 1e3:.0f}", f"{long * 1e3:.0f}", f"{long / short:.1f}"]
+        )
+    print_table("Copying a thread", rows)
+
+
 def _compare(databases: Databases, talks: Talks, rounds: int, stack: ExitStack) -> None:
     ours, theirs = databases.url(), databases.url()
     store = databases.store(ours, upkeep=True)
@@ -54,10 +77,10 @@ def _compare(databases: Databases, talks: Talks, rounds: int, stack: ExitStack) 
     turns = [_turn(TurnlogSaver(store), talks), _turn(peer, talks)]
     times: dict[int, tuple[list[float], list[float]]] = {at: ([], []) for at in _TIMED_AT}
     disk = [["turns", "Turnlog, MB", f"{type(peer).__name__}, MB", "times less"]]
-    empty = _size(ours), _size(theirs)
+    empty = tables_size(ours), tables_size(theirs)
 
     def note_sizes(label: str) -> None:
-        a, b = _size(ours) - empty[0], _size(theirs) - empty[1]
+        a, b = tables_size(ours) - empty[0], tables_size(theirs) - empty[1]
         disk.append([label, f"{a / 1e6:.2f}", f"{b / 1e6:.2f}", f"{b / a:.1f}"])
 
     for thread in range(rounds):
@@ -83,7 +106,7 @@ def _compare(databases: Databases, talks: Talks, rounds: int, stack: ExitStack) 
 
 
 def _turn(saver: Any, talks: Talks) -> Callable[[str], object]:
-    questions, answers = _texts(talks, _QUESTION), _texts(talks[::-1], _ANSWER)
+    questions, answers = texts_of_size(talks, _QUESTION), texts_of_size(talks[::-1], _ANSWER)
     builder = StateGraph(MessagesState)
     builder.add_node("model", lambda _: {"messages": [AIMessage(next(answers))]})
     graph = builder.add_edge(START, "model").compile(checkpointer=saver)
@@ -92,13 +115,13 @@ def _turn(saver: Any, talks: Talks) -> Callable[[str], object]:
     )
 
 
-def _texts(talks: Talks, size: int) -> Iterator[str]:
+def texts_of_size(talks: Talks, size: int) -> Iterator[str]:
     items = zip(range(2000), endless(talks), strict=False)
     text = " ".join(speaker_and_text(item)[1] for _, item in items)
     return cycle(text[start : start + size] for start in range(0, len(text), size))
 
 
-def _size(url: str) -> int:
+def tables_size(url: str) -> int:
     """Of the tables and their indexes, with no write-ahead log."""
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:

@@ -1,27 +1,12 @@
 import pytest
 
 import turnlog
-from support import mock_providers
 from support.clients import APIS, Client
-
-
-@pytest.fixture
-def provider(monkeypatch):
-    with mock_providers.serve() as mock:
-        for name, value in mock_providers.environment(mock.url).items():
-            monkeypatch.setenv(name, value)
-        yield mock
 
 
 @pytest.fixture
 def http():
     with turnlog.http_client(verify=False) as made:  # Loading the certificates takes a while.
-        yield made
-
-
-@pytest.fixture
-async def async_http():
-    async with turnlog.async_http_client(verify=False) as made:
         yield made
 
 

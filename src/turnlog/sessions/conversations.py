@@ -101,6 +101,11 @@ class Conversation:
     def contents(self, ids: Sequence[int]) -> list[bytes]:
         return self._log.contents(ids)
 
+    def at(self, position: int) -> bytes:
+        """Returns the item at a position of the list, encoded."""
+        [found] = self.contents(self.ids(position, position + 1))
+        return found
+
     def position_of(self, key: str, name: str) -> int | None:
         """Returns the last position in the list of an item whose `key` is `name`."""
         stop, size = len(self), _NEWEST_AT_FIRST

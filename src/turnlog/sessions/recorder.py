@@ -319,7 +319,10 @@ class Recorder:
         for each in waiting:
             facts = {"agent": each.agent, "name": each.tool, "call_id": each.call_id}
             self.step("approval_asked", **facts, text=each.arguments)
-        calls = [{"type": "function_call", "arguments": each.arguments} for each in waiting]
+        calls = [
+            {"type": "function_call", "call_id": each.call_id, "arguments": each.arguments}
+            for each in waiting
+        ]
         listed = [WaitingCall(e.call_id, e.tool, e.agent, n) for n, e in enumerate(waiting)]
         await self._finish("pause", {"calls": calls, "pending": pauses.listed(listed)}, waits)
 

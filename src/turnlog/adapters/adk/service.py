@@ -214,8 +214,9 @@ def _without_events(found: Conversation) -> Session:
 
 
 def _last_update(found: Conversation) -> float:
-    last = items.decode_items(found.contents(found.ids(len(found) - 1)))
-    return float(last[0].get("timestamp", 0) if last else found.values.form["created"])
+    if not len(found):
+        return float(found.values.form["created"])
+    return float(items.decode(found.at(len(found) - 1)).get("timestamp", 0))
 
 
 def _marker(found: Conversation) -> str:

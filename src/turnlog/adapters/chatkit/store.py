@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from turnlog import arguments
 from turnlog.adapters.frameworks import load, scoped_id
-from turnlog.errors import ErasedError, SubjectError
+from turnlog.errors import ConflictError, ErasedError, SubjectError
 from turnlog.format import items
 from turnlog.items.chatkit import ATTACHMENT
 from turnlog.sessions.conversations import (
@@ -136,23 +136,31 @@ class ThreadStore(Store[Context]):
         return Page[ThreadItem](**_page([load(_items.validate_json, e) for e in stored], has_more))
 
     async def load_item(self, thread_id: str, item_id: str, context: Context) -> ThreadItem:
-        def read(found: Conversation) -> list[bytes]:
-            position = _position(found, item_id)
-            return found.contents(found.ids(position, position + 1))
-
-        if stored := await self._thread(thread_id, context).find(read):
-            return load(_items.validate_json, stored[0])
+        handle = self._thread(thread_id, context)
+        if stored := await handle.find(lambda found: found.at(_position(found, item_id))):
+            return load(_items.validate_json, stored)
         raise _no_thread(thread_id)
 
     async def add_thread_item(self, thread_id: str, item: ThreadItem, context: Context) -> None:
         # ChatKit adds a workflow again when a later turn goes on with it.
-        await self.save_item(thread_id, item, context)
+        await self._put(thread_id, item, context, may_replace=item.type == "workflow")
 
     async def save_item(self, thread_id: str, item: ThreadItem, context: Context) -> None:
+        await self._put(thread_id, item, context, may_replace=True)
+
+    async def _put(
+        self, thread_id: str, item: ThreadItem, context: Context, may_replace: bool
+    ) -> None:
         def save(found: Conversation) -> None:
             if not found.exists:
                 raise _no_thread(thread_id)
-            found.put(found.position_of("id", name), found.given.items)
+            position, new = found.position_of("id", name), found.given.items
+            if not (position is None or may_replace or [found.at(position)] == new):
+                raise ConflictError(
+                    f"The thread has another item with the id {name!r}. Nothing was recorded; "
+                    "change an item with save_item or a ThreadItemReplacedEvent."
+                )
+            found.put(position, new)
 
         name, given = item.id, Given([items.decode(item.model_dump_json().encode())])
         await self._write(self._thread(thread_id, context), save, given, context)
@@ -240,9 +248,10 @@ def _metadata(found: Conversation) -> ThreadMetadata:
 
 
 def _attachment(found: Conversation) -> Attachment | None:
-    for item in items.decode_items(found.contents(found.ids(0, 1))):
-        return load(_attachments.validate_json, items.encode(item["attachment"], "An attachment"))
-    return None
+    if not len(found):
+        return None
+    stored = items.encode(items.decode(found.at(0))["attachment"], "An attachment")
+    return load(_attachments.validate_json, stored)
 
 
 def _position(found: Conversation, item_id: str) -> int:
@@ -266,4 +275,4 @@ def _long_id(kind: StoreItemType) -> str:
 
 
 def _no_thread(thread_id: str) -> NotFoundError:
-    return NotFoundError(f"This user has no thread {thread_id!r}.")
+    return NotFoundError(f"Thread {thread_id} not found among this user's.")

@@ -60,6 +60,9 @@ class RunRecording(AbstractCapability[Any]):
         try:
             with run.active():
                 result = await handler()
+            # A first save has no revision, by which the store could tell that it comes too late.
+            if not await handle.find(lambda found: found.exists):
+                raise records.conflict(handle.session.session_id, "It was deleted during the run.")
         except BaseException as error:
             self._note_answers(run, ctx.messages)
             await run.end(error)

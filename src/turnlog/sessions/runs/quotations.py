@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from turnlog.items import Redactor
+from turnlog.items.catalogue import parts
 from turnlog.items.display import speaker_and_text
 from turnlog.items.matcher import Matcher, Span
 from turnlog.items.parts import Item
@@ -61,7 +63,7 @@ class Quotations(Matcher):
 
 def without_quotations(doomed: Iterable[Any], replacement: str) -> Callable[[str], str]:
     """Returns an edit that removes the items' texts. A short one counts only as a whole value."""
-    said = {text for item in doomed for text in _said(item)}
+    said = {text for item in doomed for text in (*_said(item), *_parsed_arguments(item))}
     texts = sorted(said - {replacement}, key=len, reverse=True)
 
     def edit(value: str) -> str:
@@ -98,6 +100,14 @@ def _said(item: Any) -> Iterator[str]:
             yield string.strip()
         elif len(string) >= 3 * _OPENING:
             yield string[len(string) // 2 :][:_OPENING]
+
+
+def _parsed_arguments(item: Item) -> Iterator[str]:
+    """Yields the texts within the JSON of a tool call, which a framework may keep apart."""
+    for part in parts(item):
+        if part.kind == "call" and isinstance(part.content, str):
+            with suppress(ValueError, RecursionError):
+                yield from filter(str.strip, _strings(json.loads(part.content)))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -1,0 +1,144 @@
+"""A list that a graph appends to is stored once, in whichever channel and however it is copied."""
+
+import operator
+import os
+from datetime import UTC, datetime
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from support.graphs import answer, ask, chain, thread
+from turnlog.langgraph import TurnlogSaver
+from turnlog.log.log import Log
+
+CHAT = thread()
+MEMBERS = {
+    "texts": lambda text: text,
+    "numbers": lambda text: [int(text[:8], 16), 0.5, None],
+    "documents": Document,
+    "dated": lambda text: {"at": datetime(2027, 1, 1, tzinfo=UTC), "text": text},
+    "messages": lambda text: AIMessage(text, id=text[:20]),
+}
+
+
+class State(TypedDict):
+    messages: Annotated[list, operator.add]
+    added: Annotated[list, operator.add]
+    replaced: list
+    nested: dict
+
+
+def appending(saver, member, channel="added", in_a_subgraph=False):
+    def node(state):
+        new = [member(len(state["messages"]))]
+        changes = {
+            "added": new,
+            "replaced": state.get("replaced", []) + new,
+            "nested": {"log": state.get("nested", {}).get("log", []) + new, "n": 1},
+        }
+        return {channel: changes[channel], "messages": [] if in_a_subgraph else [AIMessage("ok")]}
+
+    return chain(saver, chain(None, node, state=Inner) if in_a_subgraph else node, state=State)
+
+
+class Inner(TypedDict):
+    messages: list
+    replaced: list
+
+
+def stored_bytes(place):
+    return place.sql("SELECT sum(length(ciphertext)) FROM turnlog_contents")[0][0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "channel", "in_a_subgraph"),
+    [
+        *((kind, "added", False) for kind in MEMBERS),
+        ("texts", "replaced", False),
+        ("texts", "nested", False),
+        ("documents", "replaced", True),
+    ],
+)
+def test_the_store_grows_in_step(place, saver, kind, channel, in_a_subgraph):
+    def member(_):
+        return MEMBERS[kind](os.urandom(400).hex())
+
+    graph, sizes = appending(saver, member, channel, in_a_subgraph), []
+    for _ in range(3):
+        for _ in range(25):
+            state = graph.invoke({} if in_a_subgraph and sizes else {"messages": []}, CHAT)
+        sizes.append(stored_bytes(place))
+    assert sizes[2] - sizes[1] < 1.15 * (sizes[1] - sizes[0])
+    assert graph.get_state(CHAT).values == state
+    assert len(state[channel]["log"] if channel == "nested" else state[channel]) == 75
+
+
+@pytest.mark.parametrize("kind", MEMBERS)
+def test_every_checkpoint_is_as_in_memory_also_in_a_copy(store, saver, kind):
+    def history(saver, name="chat"):
+        return [each.values.get("added") for each in graph(saver).get_state_history(thread(name))]
+
+    def graph(saver):
+        return appending(saver, lambda number: MEMBERS[kind](f"{number:08}" * 50))
+
+    other = InMemorySaver()
+    for each in (saver, other):
+        for _ in range(30):
+            graph(each).invoke({"messages": []}, CHAT)
+        graph(each).invoke({"messages": []}, [*graph(each).get_state_history(CHAT)][30].config)
+    saver.copy_thread("chat", "copy")
+    assert history(saver) == history(saver, "copy") == history(other)
+    assert store.verify().problems == []
+
+
+@pytest.mark.parametrize("kind", ["texts", "documents", "dated"])
+def test_redaction_reaches_every_member_also_in_a_copy(store, saver, kind):
+    graph = appending(saver, lambda number: MEMBERS[kind](f"{number} Mill Lane " + "x" * 300))
+    for _ in range(20):
+        graph.invoke({"messages": []}, CHAT)
+    saver.copy_thread("chat", "copy")
+    assert store.session("chat").sync.redact("Mill Lane").kept == []
+    assert list(store.search("Mill Lane")) == []
+    added = graph.invoke({"messages": []}, thread("copy"))["added"]
+    assert added[:20] == [MEMBERS[kind](f"{n} [redacted] " + "x" * 300) for n in range(20)]
+
+
+def test_destroying_a_message_reaches_a_list_that_quotes_it(store, saver):
+    secret = "My password is correct horse battery."
+    graph = appending(saver, lambda _: f"They said: {secret}" + "x" * 600)
+    for _ in range(4):
+        graph.invoke({"messages": [AIMessage(secret, id="m")]}, CHAT)
+    store.session("chat").sync.redact_item(0)
+    assert list(store.search("correct horse")) == []
+
+
+def test_a_number_that_is_redacted_in_a_long_list_stays_a_number(store, saver):
+    graph = appending(saver, lambda _: 0)
+    graph.update_state(CHAT, {"added": [5551234, *range(1000, 1400)]})
+    store.session("chat").sync.redact("5551234")
+    assert graph.get_state(CHAT).values["added"] == [0, *range(1000, 1400)]
+
+
+def test_a_copy_keeps_who_wrote_each_message_and_when(store, saver):
+    for name in ("ann", "bob"):
+        chain(saver, answer).invoke(ask("hello"), thread(turnlog_actor=name))
+    saver.copy_thread("chat", "copy")
+    saver.copy_thread("copy", "copy of the copy")
+    said = [(each.actor, each.time) for each in store.session("chat").sync.entries()]
+    assert [actor for actor, _ in said] == ["ann", "ann", "bob", "bob"]
+    for name in ("copy", "copy of the copy"):
+        entries = store.session(name).sync.entries()
+        assert [(each.original_actor, each.original_time) for each in entries] == said
+
+
+def test_a_copy_never_spells_out_a_checkpoints_list(place, monkeypatch):
+    saver, spelt, ids = TurnlogSaver(place.open()), [], Log.ids
+    for _ in range(30):
+        chain(saver, answer).invoke(ask("hello"), CHAT)
+    monkeypatch.setattr(Log, "ids", lambda *given: spelt.extend(found := ids(*given)) or found)
+    saver.copy_thread("chat", "copy")
+    assert len(spelt) <= 60
+    assert len(chain(saver, answer).get_state(thread("copy")).values["messages"]) == 60
