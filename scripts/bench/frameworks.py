@@ -98,7 +98,8 @@ def _adk_turn(service: Any, questions: Iterator[str], answers: Iterator[str]) ->
 
     class Instant(BaseLlm):
         async def generate_content_async(self, llm_request: Any, stream: bool = False) -> Any:
-            yield LlmResponse(content=types.ModelContent(next(answers)))
+            usage = types.GenerateContentResponseUsageMetadata(total_token_count=120)
+            yield LlmResponse(content=types.ModelContent(next(answers)), usage_metadata=usage)
 
     agent = LlmAgent(name="support", model=Instant(model="instant"), output_key="last")
     runner = Runner(app_name="shop", agent=agent, session_service=service, auto_create_session=True)
@@ -123,7 +124,7 @@ def _of_pydantic_ai(databases: Databases) -> Iterator[tuple[Any, ...]]:
 
 
 def _pydantic_ai_turn(kept: Any, questions: Iterator[str], answers: Iterator[str]) -> Turn:
-    from pydantic_ai import Agent, Conversation, ModelResponse, TextPart
+    from pydantic_ai import Agent, Conversation, ModelResponse, TextPart, UsageLimits
     from pydantic_ai.models.function import FunctionModel
 
     async def answer(*_: object) -> ModelResponse:
@@ -133,7 +134,8 @@ def _pydantic_ai_turn(kept: Any, questions: Iterator[str], answers: Iterator[str
 
     async def turn(name: str) -> object:
         conversation = await kept.load(name, scope="ann") or Conversation(conversation_id=name)
-        result = await agent.run(next(questions), conversation=conversation)
+        limits = UsageLimits(request_limit=None)  # They count the whole conversation.
+        result = await agent.run(next(questions), conversation=conversation, usage_limits=limits)
         return await kept.save(result, scope="ann")
 
     return turn

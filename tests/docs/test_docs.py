@@ -14,8 +14,8 @@ from turnlog.cli.main import TASKS, main
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-# tests/recording runs these examples, against a mock of the providers.
-RUN_HERE = [page for page in PAGES if examples(page) and page.name != "recording.md"]
+# Other tests run the examples of these two, against a mock of the providers.
+RUN_HERE = [e for e in PAGES if examples(e) and e.name not in ("recording.md", "frameworks.md")]
 
 
 @pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)

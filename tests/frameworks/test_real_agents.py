@@ -5,7 +5,9 @@ import json
 
 import pytest
 
+import turnlog
 from support import ROOT, apps, python
+from support.manual import examples, run_example
 
 
 @pytest.fixture
@@ -115,8 +117,6 @@ async def test_a_tool_that_raises_is_a_failed_step(app, framework, store, chat):
 
 @pytest.mark.parametrize("framework", ["adk"])
 async def test_the_reader_of_adks_events_is_outside_the_run(app, chat, async_http, provider):
-    import turnlog
-
     events = app.events("ann", "chat", text="find parcel")
     await anext(events)
     with pytest.raises(turnlog.NoSessionError):
@@ -143,3 +143,14 @@ async def test_a_streamed_run_and_an_agent_in_a_tool_are_one_run(app, store, cha
     [run] = chat.runs()
     assert (run.outcome, run.labels, run.usage.requests) == ("completed", {"prompt": "v7"}, 3)
     assert [each.subject for each in store.sessions()] == ["ann"]
+
+
+async def test_the_manuals_lines_run_and_record_every_call(provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TURNLOG_KEY", turnlog.generate_key())
+    names, (*lines, erasing) = {}, examples(page := ROOT / "docs/frameworks.md")
+    for code in lines:
+        await run_example(code, page, names)
+    sessions = (names["store"].session(e.session_id).sync for e in names["store"].sessions())
+    assert [len(each.model_calls()) for each in sessions] == [1] * 5
+    await run_example(erasing, page, names)

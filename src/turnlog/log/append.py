@@ -50,6 +50,7 @@ class Draft(msgspec.Struct, gc=False):
     header: dict[str, Any] = {}  # values for the header's optional fields
     claimed_until: int = 0  # for an event that takes the claim
     masked_with: Masking | None = None  # what all of it but its reason has been through
+    is_followed: bool = False  # The job appends another after it, which then stores the head.
 
 
 class RunOfWrite(Protocol):
@@ -177,10 +178,11 @@ def append(log: Log, draft: Draft) -> StoredEvent:
     if draft.claimed_until:
         head = replace(head, claimed_until=draft.claimed_until)
     new_head, new_event = head_row(keyring, uid, head), event_row(keyring, uid, event, encoded)
+    heads = [] if draft.is_followed and log.row else [new_head]
     transaction.evidence = queries.HOLDS_EVENT, new_event
     transaction.write_together(
         (queries.INSERT_SESSION, session_rows),
-        (queries.UPDATE_HEAD if log.row else queries.INSERT_HEAD, [new_head]),
+        (queries.UPDATE_HEAD if log.row else queries.INSERT_HEAD, heads),
         (queries.INSERT_EVENT, [new_event]),
         contents.put(uid, version, ciphertexts),
     )

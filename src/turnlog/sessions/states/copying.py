@@ -74,6 +74,8 @@ def copy_states(source: Log, terms: Terms, ref: SessionRef) -> None:
     said = {key: iter(origins[key]) for key in ("original_times", "original_actors")}
     for event, old, stored in zip(plan.events, plan.details, plan.stored, strict=True):
         draft = Draft(event.header.kind, items=source.contents(stored, keep=False))
+        # On PostgreSQL, each update of a row within one transaction is slower than the last.
+        draft.is_followed = event is not plan.events[-1]
         if splice := event.header.splice:
             draft.splice = Splice(
                 splice.start, plan.spans(splice.removed), plan.spans(splice.added)
