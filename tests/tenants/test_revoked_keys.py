@@ -14,6 +14,7 @@ from datetime import timedelta
 import pytest
 import uvicorn
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
 
 from support import eventually, said
 from support.agents import call, support_agent
@@ -131,6 +132,7 @@ async def test_every_method_raises(open_tenants, service, tmp_path):
         "source": tmp_path / "in.jsonl",
         "config": state,
         "checkpoint": empty_checkpoint(),
+        "other": InMemorySaver(),
         "writes": [("note", "text")],
     }
     optional = {

@@ -51,7 +51,7 @@ class Given(NamedTuple):
 
 
 class Conversation:
-    """One session as a job sees it. Only a job of `ConversationHandle.write` may change it."""
+    """One session as a job sees it. Only a job of `ConversationHandle.change` may change it."""
 
     given = Given()
     _terms: Terms
@@ -227,22 +227,22 @@ class ConversationHandle:
         self.session = session.remembering(WriterMemory())
         self._framework, self._is_shared = framework, is_shared
 
-    async def read(self, job: Callable[..., T], *others: ConversationHandle) -> T:
+    async def view(self, job: Callable[..., T], *others: ConversationHandle) -> T:
         """Gives `job` this conversation, and then the `others`."""
         return await self.session.read(
-            lambda log: job(self._view(log), *(each._beside(log) for each in others))
+            lambda log: job(self._on(log), *(each._beside(log) for each in others))
         )
 
     async def find(self, job: Callable[..., T], *others: ConversationHandle) -> T | None:
         """Reads, or returns None if the conversation is not there, is erased or is another's."""
         try:
-            return await self.read(
+            return await self.view(
                 lambda own, *rest: job(own, *rest) if own.exists else None, *others
             )
         except (ErasedError, WrongSubjectError):
             return None
 
-    async def write(
+    async def change(
         self,
         job: Callable[..., T],
         given: Given,
@@ -264,7 +264,7 @@ class ConversationHandle:
                 masked = [await h._masked(mask, e) for h, e in zip(handles, encoded, strict=True)]
 
             def on_the_logs(log: Log) -> T:
-                views = [self._view(log), *(each._beside(log) for each in handles[1:])]
+                views = [self._on(log), *(each._beside(log) for each in handles[1:])]
                 for view, its_terms, content in zip(views, terms, masked, strict=True):
                     view._terms, view.given = its_terms.under(masking), content
                 return job(*views)
@@ -276,7 +276,7 @@ class ConversationHandle:
     async def erase(self, store: StoreHandle, context: object = None) -> None:
         """Erases the conversation and frees its id, unless it is not there or is another's."""
         with suppress(ErasedError, WrongSubjectError):
-            if await self.read(lambda found: found.exists):
+            if await self.view(lambda found: found.exists):
                 await store.erase(self.session, self.session.own_terms(context=context))
 
     async def _masked(self, mask: Mask, given: Given) -> Given:
@@ -289,13 +289,13 @@ class ConversationHandle:
         values = Values.in_details(await self.session.call(work))
         return Given(await self.session.mask_items(list(given.items), anywhere=True), values)
 
-    def _view(self, log: Log) -> Conversation:
+    def _on(self, log: Log) -> Conversation:
         return Conversation(log, self._framework, self._is_shared)
 
     def _beside(self, first: Log) -> Conversation:
         log = open_by_id(first.backend, first.transaction, self.session.ref)
         log.memory = self.session.memory
-        return self._view(log)
+        return self._on(log)
 
 
 async def conversations_in(

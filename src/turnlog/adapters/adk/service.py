@@ -75,7 +75,7 @@ class SessionService(BaseSessionService):
                 each.save(each.given.values)
 
         given = Given(values=Values({"created": platform_time.get_time()}, state=own))
-        await handles.own.write(create, given, *_shared_changes(handles, user, app))
+        await handles.own.change(create, given, *_shared_changes(handles, user, app))
         if session := await self._get(handles, None):
             return session
         raise SessionNotFoundError(f"Session {name} was deleted as soon as it was created.")
@@ -125,7 +125,7 @@ class SessionService(BaseSessionService):
         sessions = await conversations_in(self._store, _SESSION, owner, if_of_the_app)
         for session in sessions:
             handles = self._handles(app_name, session.user_id, session.id)
-            session.state |= await handles.user.read(_prefixed, handles.app)
+            session.state |= await handles.user.view(_prefixed, handles.app)
         sessions.sort(key=lambda each: (each.last_update_time, each.user_id, each.id))
         return ListSessionsResponse(sessions=sessions)
 
@@ -135,7 +135,7 @@ class SessionService(BaseSessionService):
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         user = self._handles(app_name, user_id, "").user
-        return await user.read(lambda found: dict(found.values.state))
+        return await user.view(lambda found: dict(found.values.state))
 
     async def append_event(self, session: Session, event: Event) -> Event:
         [appended] = await self.append_events(session, [event])
@@ -175,7 +175,7 @@ class SessionService(BaseSessionService):
 
         try:
             given, others = Given(new, Values(state=own)), _shared_changes(handles, user, app)
-            written = await handles.own.write(append, given, *others)
+            written = await handles.own.change(append, given, *others)
         except (ErasedError, WrongSubjectError) as error:
             raise SessionNotFoundError(f"Session {session.id} not found.") from error
         except _RepeatedError as repeated:

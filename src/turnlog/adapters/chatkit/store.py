@@ -182,7 +182,7 @@ class ThreadStore(Store[Context]):
             found.put(0 if len(found) else None, found.given.items)
 
         item = {"type": ATTACHMENT, "attachment": attachment.model_dump(mode="json")}
-        await self._attachment(attachment.id, context).write(save, Given([item]), context=context)
+        await self._attachment(attachment.id, context).change(save, Given([item]), context=context)
 
     async def load_attachment(self, attachment_id: str, context: Context) -> Attachment:
         if attachment := await self._attachment(attachment_id, context).find(_attachment):
@@ -235,7 +235,7 @@ class ThreadStore(Store[Context]):
         context: Context,
     ) -> None:
         try:
-            await handle.write(job, given, context=context)
+            await handle.change(job, given, context=context)
         except (ErasedError, WrongSubjectError) as error:
             raise _no_thread(handle.session.session_id) from error
 

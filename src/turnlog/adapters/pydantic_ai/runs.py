@@ -110,14 +110,14 @@ async def _begin(handle: ConversationHandle, history: list[ModelMessage]) -> Non
 
     name = handle.session.session_id
     try:
-        if await handle.read(recall):
+        if await handle.view(recall):
             return
         if any(each.conversation_id == name for each in history):
             raise ConflictError(
                 "The store lacks its history, so it may have been deleted. The run did not begin; "
                 "load the conversation again, or save it first."
             )
-        await handle.write(lambda found: found.save(Values()), Given())
+        await handle.change(lambda found: found.save(Values()), Given())
     except (ConflictError, WrongSubjectError) as error:
         raise records.conflict(name, error) from error
 

@@ -131,7 +131,7 @@ class Conversations(ConversationStore):
         source = await self._holder(tip) if tip is not None and expected_revision is None else None
         others = [(source, Given())] if source else []
         try:
-            await self._open(name, _owner(record.scope)).write(save, given, *others)
+            await self._open(name, _owner(record.scope)).change(save, given, *others)
         except ErasedError as error:
             if expected_revision is None and not source:
                 raise
@@ -162,7 +162,7 @@ class Conversations(ConversationStore):
 
         wanted, values = records.details_of(expected or {}), Values({}, records.details_of(details))
         try:
-            return await self._open(conversation_id).write(save, Given(values=values))
+            return await self._open(conversation_id).change(save, Given(values=values))
         except ErasedError as error:
             raise ConversationConflict(conversation_id) from error
 
