@@ -36,10 +36,11 @@ class TurnlogRunner(Runner):
         self, *, labels: Mapping[str, str | int | float] | None = None, **options: Any
     ) -> None:
         super().__init__(**options)
-        # A BufferedSessionService would write the events apart from their run.
-        if not isinstance(self.session_service, SessionService):
+        # A BufferedSessionService has the one that it wraps under this name.
+        service = getattr(self.session_service, "_delegate", self.session_service)
+        if not isinstance(service, SessionService):
             raise TypeError("TurnlogRunner needs session_service=TurnlogSessionService(store).")
-        self._service, self._labels = self.session_service, arguments.labels(labels)
+        self._service, self._labels = service, arguments.labels(labels)
         # It goes first, as a plugin that answers a callback hides it from the later ones.
         self.plugin_manager.plugins.insert(0, ToolSteps())
 

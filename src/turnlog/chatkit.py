@@ -34,5 +34,4 @@ class TurnlogStore(ThreadStore[Context]):
 
     def runs(self, thread: ThreadMetadata, context: Context) -> Runs:
         """Returns where to record the thread's runs. Give it to `turnlog.Runner` as `session=`."""
-        session = self._thread(thread.id, context).session
-        return Runs(session, session.own_terms(context=context).actor)
+        return Runs(self._thread(thread.id, context).session)

@@ -1,5 +1,6 @@
 """ADK's state: whose it is, how long it lasts, and what it costs."""
 
+import asyncio
 import os
 from datetime import timedelta
 
@@ -12,6 +13,7 @@ from google.adk.sessions import Session
 from support.clocks import Clocks
 from turnlog import TamperError
 from turnlog.adk import TurnlogSessionService
+from turnlog.compliance import erase
 
 ANN = {"app_name": "shop", "user_id": "ann"}
 CHAT = ANN | {"session_id": "chat"}
@@ -54,6 +56,7 @@ async def test_a_users_state_expires_with_their_last_conversation_and_the_apps_n
     clocks.wait(days=20)
     assert expire() == ["adk/shop"]
     assert (await service.create_session(**CHAT)).state == {"app:a": 2}
+    assert store.status().without_subject == 0
     assert store.verify().problems == []
 
 
@@ -107,3 +110,54 @@ async def test_the_database_cannot_pass_off_an_older_state(place, store, service
     with pytest.raises(TamperError):
         await TurnlogSessionService(place.open()).get_session(**CHAT)
     assert store.verify().problems
+
+
+async def test_parallel_agents_append_to_one_session_object(service):
+    session = await service.create_session(**CHAT)
+    await asyncio.gather(*(service.append_event(session, setting(a=n)) for n in range(4)))
+    assert (len(session.events), await service.get_session(**CHAT)) == (4, session)
+
+
+async def test_text_that_left_a_conversation_goes_into_no_shared_state(store, service):
+    session = await service.create_session(**CHAT, state={"street": "Mill Lane"})
+    store.redact("Mill Lane")
+    await service.append_event(session, setting(user_street="Mill Lane", app_last="Mill Lane"))
+    assert list(store.search("Mill Lane")) == []
+
+
+async def test_state_that_is_made_during_an_erasure_is_erased(store, service, monkeypatch):
+    session, erase_all = await service.create_session(**CHAT), erase._erase_all
+
+    def overtaken(*given):
+        monkeypatch.undo()
+        asyncio.run(service.append_event(session, setting(user_street="Mill Lane")))
+        return erase_all(*given)
+
+    monkeypatch.setattr(erase, "_erase_all", overtaken)
+    assert len((await store.aio.erase_subject("ann")).erased) == 2
+    assert names(store) == []
+
+
+async def test_destroying_an_event_or_a_record_empties_its_values_and_brings_none_back(
+    store, service
+):
+    session = await service.create_session(**CHAT, state={"credit": 100, "big": "x" * 9000})
+    await service.append_event(
+        session, setting(name="Ann", phone=447700900123, **{"a@b.example": 1})
+    )
+    await service.append_event(session, setting(credit=5, note="Mill Lane"))
+    stored = store.session("adk/shop/ann/chat").sync
+    stored.redact_item(0)
+    stored.redact_item(min(each.id for each in store.search("Mill Lane")))
+    state = (await service.get_session(**CHAT)).state
+    gone = {"name": "[redacted]", "phone": 0, "[redacted]": 0, "credit": 0, "note": "[redacted]"}
+    assert state == gone | {"big": "x" * 9000}
+
+
+async def test_no_client_can_take_the_id_of_shared_state(store):
+    from pydantic_ai import Conversation
+
+    from turnlog.pydantic_ai import TurnlogConversationStore
+
+    with pytest.raises(ValueError, match="kept for another use"):
+        await TurnlogConversationStore(store).save(Conversation(conversation_id="adk/shop"))

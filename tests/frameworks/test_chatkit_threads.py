@@ -1,12 +1,20 @@
 """What is particular to ChatKit: items that change, attachments, and a request's user."""
 
+import asyncio
+import json
 from datetime import UTC, datetime
 
 import pytest
 from chatkit.store import NotFoundError
-from chatkit.types import ImageAttachment, ThreadMetadata, WorkflowItem
+from chatkit.types import (
+    AssistantMessageItem,
+    FileAttachment,
+    ImageAttachment,
+    ThreadMetadata,
+    WorkflowItem,
+)
 
-from turnlog import SubjectError
+from turnlog import HoldError, SubjectError
 from turnlog.chatkit import TurnlogStore
 
 NOW, ANN = datetime.now(UTC), {"user": "ann"}
@@ -65,3 +73,46 @@ async def test_any_client_records_in_a_threads_block(app, chat, provider, async_
         body = {"model": "m", "messages": [{"role": "user", "content": "a title"}]}
         await async_http.post(f"{provider.url}/v1/chat/completions", json=body)
     assert [each.agent for each in chat.model_calls()] == ["support", "titler"]
+
+
+async def test_an_attachment_that_was_sent_is_held_redacted_and_erased_with_its_thread(store, kept):
+    file = FileAttachment(id="a", name="Quentin.png", mime_type="image/png")
+    await kept.save_attachment(file, ANN)
+    await kept.save_attachment(file.model_copy(update={"thread_id": "chat"}), ANN)
+    assert [each.session_id for each in store.sessions()] == ["chat"]
+    store.session("chat").sync.redact("Quentin")
+    assert (await kept.load_attachment("a", ANN)).name == "[redacted].png"
+    store.hold("chat")
+    with pytest.raises(HoldError):
+        await kept.delete_thread("chat", ANN)
+    await kept.delete_attachment("a", ANN)
+    assert list(store.search(".png"))
+    store.release("chat"), store.erase("chat")
+    assert list(store.search(".png")) == []
+
+
+async def test_answers_that_the_sdk_gave_no_id_are_all_kept(kept):
+    for text in "ab":
+        fields = {"id": "__fake_id__", "thread_id": "chat", "created_at": NOW}
+        await kept.add_thread_item(
+            "chat", AssistantMessageItem(**fields, content=[{"text": text}]), ANN
+        )
+    page = await kept.load_thread_items("chat", None, 9, "asc", ANN)
+    assert [each.content[0].text for each in page.data] == ["a", "b"]
+
+
+@pytest.mark.parametrize("framework", ["chatkit"])
+async def test_a_new_thread_that_is_deleted_stays_so_whichever_task_reads_its_stream(app, store):
+    async def the_rest():
+        return [each async for each in stream]
+
+    content = [{"type": "input_text", "text": "Mill Lane"}]
+    given = {"content": content, "attachments": [], "inference_options": {}}
+    request = json.dumps({"type": "threads.create", "params": {"input": given}})
+    stream = aiter(await app.server.process(request, ANN))
+    while b"stream_options" not in await asyncio.ensure_future(anext(stream)):
+        pass
+    await app.delete("ann", store.sessions()[0].session_id)
+    with pytest.raises(NotFoundError):
+        await asyncio.ensure_future(the_rest())
+    assert store.sessions() == []

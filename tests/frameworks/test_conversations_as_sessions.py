@@ -158,6 +158,26 @@ async def test_the_access_export_leaves_out_instructions_and_faults(app, store, 
     assert "SECRET-RULES" in exported(store, tmp_path, include_internal=True)[0]
 
 
+async def test_instructions_that_are_sent_as_the_users_stay_out_too(
+    app, framework, store, provider, tmp_path
+):
+    await app.say("ann", "chat", "hello")
+    if framework == "chatkit":
+        from chatkit.types import HiddenContextItem
+
+        hidden = HiddenContextItem(id="h", thread_id="chat", created_at=0, content="OWN")
+        await app.kept.add_thread_item("chat", hidden, {"user": "ann"})
+    elif framework == "adk":
+        app.agent.static_instruction, app.agent.instruction = "Be kind.", "OWN"
+        state = {"cached": '{"client_secret": "OWN"}', "auth": {"auth_type": "a", "key": "OWN"}}
+        await app.kept.create_session(app_name="shop", user_id="ann", state=state)
+    else:
+        app.agent.instructions(lambda: "OWN")
+    await app.say("ann", "chat", "thanks")
+    assert "OWN" in json.dumps(provider.received[-1])
+    assert not any("OWN" in each for each in exported(store, tmp_path))
+
+
 async def test_it_moves_with_a_copy(app, framework, store, new_place, async_http):
     await app.say("ann", "chat", "refund A1")
     new = new_place("sqlite")

@@ -1,9 +1,10 @@
 """pydantic-ai's branches, forks and revisions are Turnlog's own."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
-from pydantic_ai import Conversation
+from pydantic_ai import Agent, BinaryContent, Conversation
 from pydantic_ai.conversation import ConversationTypeAdapter
 from pydantic_ai.conversation_store import ConversationConflict
 from pydantic_ai.messages import CompactionPart, ModelRequest, ModelResponse
@@ -89,3 +90,35 @@ async def test_a_history_that_the_application_still_holds_is_not_recorded_again(
     with pytest.raises(ConversationConflict):
         await app.run("ann", held, "hello")
     assert list(store.search("Mill Lane")) == []
+
+
+@pytest.mark.parametrize("framework", ["pydantic-ai"])
+@pytest.mark.parametrize("destroy", ["redact", "delete"])
+async def test_a_first_save_brings_nothing_back_that_went_since_its_run(app, store, destroy):
+    options = {"conversation_id": "chat", "capabilities": [app.kept.recording(scope="ann")]}
+    result = await app.agent.run("I live in Mill Lane", **options)
+    store.redact("Mill Lane") if destroy == "redact" else await app.delete("ann", "chat")
+    with pytest.raises(ConversationConflict) if destroy == "delete" else nullcontext():
+        await app.kept.save(result, scope="ann")
+    assert list(store.search("Mill Lane")) == []
+
+
+@pytest.mark.parametrize("framework", ["pydantic-ai"])
+async def test_a_tool_that_talks_to_someone_else_records_that_in_their_session(app, store):
+    recording = app.kept.recording(scope=lambda context: context.deps)
+    agent = Agent(app.agent.model, capabilities=[recording])
+
+    @agent.tool_plain
+    async def find(what: str) -> str:
+        await agent.run("Bob's secret", deps="bob")
+        return "asked"
+
+    await agent.run("find parcel", deps="ann")
+    store.erase_subject("bob")
+    assert ([each.subject for each in store.sessions()], [*store.search("secret")]) == (["ann"], [])
+
+
+async def test_a_text_file_is_redacted(store, kept):
+    await say(kept, [BinaryContent(b"I live in Mill Lane", media_type="text/plain")])
+    store.redact("Mill Lane")
+    assert (await texts(kept))[0][0].data == b"I live in [redacted]"

@@ -142,7 +142,27 @@ async def test_a_streamed_run_and_an_agent_in_a_tool_are_one_run(app, store, cha
         assert await stream.get_output() == "That is done."
     [run] = chat.runs()
     assert (run.outcome, run.labels, run.usage.requests) == ("completed", {"prompt": "v7"}, 3)
+    assert [each.agent for each in chat.model_calls()] == ["outer", "inner", "outer"]
     assert [each.subject for each in store.sessions()] == ["ann"]
+
+
+@pytest.mark.parametrize("framework", ["adk"])
+async def test_adks_buffer_and_its_sub_agents_are_recorded(app, chat):
+    from google.adk.sessions import BufferedSessionService
+    from google.adk.workflow import Workflow
+
+    buffered = BufferedSessionService(app.kept)
+    root = Workflow(name="root", edges=[("START", app.agent)])
+    options = {"app_name": "shop", "session_service": buffered, "auto_create_session": True}
+    app.runner = type(app.runner)(node=root, **options)
+    await app.say("ann", "chat", "find parcel")
+    await buffered.close()
+    assert await app.texts("ann", "chat") == ["find parcel", "That is done."]
+    assert [each.agent for each in (*chat.runs(), *chat.model_calls())] == [
+        "root",
+        "support",
+        "support",
+    ]
 
 
 async def test_the_manuals_lines_run_and_record_every_call(provider, tmp_path, monkeypatch):

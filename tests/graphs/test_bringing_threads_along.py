@@ -5,10 +5,11 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
-from support.graphs import STATES, Transcript, agent, answer, ask, chain, texts, thread
+from support.graphs import STATES, Delta, Transcript, agent, answer, ask, chain, texts, thread
 from turnlog import ConflictError
+from turnlog.langgraph import TurnlogSaver
 
 CHAT = thread()
 
@@ -104,6 +105,29 @@ def test_a_thread_that_has_gone_on_here_is_not_put_back(saver, old):
         saver.import_from(old)
     states = (chain(saver, answer).get_state(thread(name)) for name in ("ann", "bob"))
     assert [each.values["messages"][-2].content for each in states] == ["new", "old"]
+
+
+def test_a_second_import_has_the_answers_given_since_and_a_forgotten_subject(store, saver):
+    def asking(state):
+        return {"messages": [("assistant", "".join(interrupt(n) for n in range(3)))]}
+
+    chain(old := InMemorySaver(), asking).invoke(ask("hello"), CHAT)
+    for given, subject in (("a", None), ("b", lambda _: "ann")):
+        chain(old, asking).invoke(Command(resume=given), CHAT)
+        saver.import_from(old, subject=subject)
+    assert texts(chain(saver, asking).invoke(Command(resume="c"), CHAT)["messages"])[-1] == "abc"
+    assert store.session("chat").sync.info().subject == "ann"
+
+
+def test_a_thread_that_cannot_be_imported_is_named_and_stops_no_other(store, saver, new_place):
+    old = TurnlogSaver(new_place("sqlite").open())
+    for name, subject in (("nobodys", None), ("pruned", "ann"), ("whole", "ann")):
+        chain(old, answer, state=Delta).invoke(ask("hello"), thread(name, turnlog_subject=subject))
+    old.prune(["pruned"])
+    store.set_policy(require_subject=True)
+    with pytest.raises(ConflictError, match=r"'nobodys': It needs a subject.* 'pruned': Its delta"):
+        saver.import_from(old, ["nobodys", "pruned", "whole"])
+    assert [each.session_id for each in store.sessions()] == ["whole"]
 
 
 def test_a_version_in_an_unknown_form_is_named(saver):

@@ -2,13 +2,15 @@
 
 import operator
 import os
+import zipfile
 from datetime import UTC, datetime
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
 from support.graphs import answer, ask, chain, thread
 from turnlog.langgraph import TurnlogSaver
@@ -20,6 +22,7 @@ MEMBERS = {
     "numbers": lambda text: [int(text[:8], 16), 0.5, None],
     "documents": Document,
     "dated": lambda text: {"at": datetime(2027, 1, 1, tzinfo=UTC), "text": text},
+    "nested": lambda text: {"seen": AIMessage(text, id=text[:20]), "texts": [text] * 3},
     "messages": lambda text: AIMessage(text, id=text[:20]),
 }
 
@@ -142,3 +145,54 @@ def test_a_copy_never_spells_out_a_checkpoints_list(place, monkeypatch):
     saver.copy_thread("chat", "copy")
     assert len(spelt) <= 60
     assert len(chain(saver, answer).get_state(thread("copy")).values["messages"]) == 60
+
+
+class Diary(BaseModel):
+    lines: list
+
+
+@pytest.mark.parametrize("shape", ["messages", "model", "within a list"])
+def test_a_list_in_any_other_place_grows_the_store_in_step(place, saver, shape):
+    def node(state):
+        lines.append(os.urandom(400).hex())
+        held = Diary(lines=[*lines]) if shape == "model" else [{"steps": [*lines]}]
+        return {"messages": [AIMessage(lines[-1])]} if shape == "messages" else {"replaced": held}
+
+    graph, lines, sizes = chain(saver, node, state=State), [], []
+    for _ in range(3):
+        for _ in range(25):
+            graph.invoke({"messages": [["user", "hello " * 50]]}, CHAT)
+        sizes.append(stored_bytes(place))
+    assert sizes[2] - sizes[1] < 1.15 * (sizes[1] - sizes[0])
+    assert place.open().session("chat").sync.info().count == (75 if shape == "messages" else 0)
+    assert all(each in repr(graph.get_state(CHAT).values) for each in lines)
+
+
+def test_a_message_within_a_member_is_still_a_message(store, saver, tmp_path):
+    asked = AIMessage("", tool_calls=[{"name": "pay", "args": {"to": 12345678}, "id": "c"}])
+    graph = appending(saver, lambda n: {"n": n, "seen": [SystemMessage("SECRET-RULES"), asked]})
+    for _ in range(12):
+        graph.invoke({"messages": []}, thread(turnlog_subject="ann"))
+    store.export_subject("ann", tmp_path / "out.zip")
+    with zipfile.ZipFile(tmp_path / "out.zip") as archive:
+        data = archive.read("data.json").decode()
+    assert ("list_members" in data, "SECRET-RULES" in data, "msgpack:" in data) == (
+        True,
+        False,
+        False,
+    )
+    store.session("chat").sync.redact_item(next(store.search("12345678")).id)
+    assert list(store.search("12345678")) == []
+
+
+def test_keys_that_a_mask_makes_equal_keep_their_lists(store, saver):
+    store.set_policy(masks=["emails"])
+    lists = {f"{name}@example.com": [name * 400] * 2 for name in "abc"}
+    (graph := appending(saver, str)).update_state(CHAT, {"nested": lists})
+    assert [*graph.get_state(CHAT).values["nested"].values()] == [*lists.values()]
+
+
+def test_destroying_a_part_of_a_list_moves_no_other_member(store, saver):
+    (graph := appending(saver, str)).update_state(CHAT, {"added": [*range(1000, 1400)]})
+    store.session("chat").sync.redact_item(0)
+    assert graph.get_state(CHAT).values["added"] == [None] * 256 + [*range(1256, 1400)]

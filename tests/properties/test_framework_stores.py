@@ -284,15 +284,19 @@ class ChatKit(Machine):
     def delete_thread(self, user, name):
         assert self.call("delete_thread", user, name) is None
         self.threads.pop((user, name), None), self.items.pop((user, name), None)
-        self.files = {k: v for k, v in self.files.items() if (k[0], v.thread_id) != (user, name)}
+        for (owner, _), versions in self.files.items():
+            versions[:] = [each for each in versions if (owner, each[0].thread_id) != (user, name)]
 
     @rule(user=USERS, file_id=ITEMS, name=st.none() | NAMES, deletes=st.booleans())
     def change_attachment(self, user, file_id, name, deletes):
         file = FileAttachment(id=file_id, name=str(self.count), mime_type="a/b", thread_id=name)
         assert self.call("save_attachment", user, file) is None
-        self.files[user, file_id] = file
+        # Each thread that it was sent in keeps it. Only its last form with no thread is kept.
+        kept = [each for each in self.files.get((user, file_id), ()) if each[1]]
+        self.files[user, file_id] = [*kept, (file, (user, name) in self.threads)]
         if deletes:
-            assert self.call("delete_attachment", user, self.files.pop((user, file_id)).id) is None
+            assert self.call("delete_attachment", user, file_id) is None
+            del self.files[user, file_id]
 
     @rule(
         user=USERS,
@@ -308,9 +312,8 @@ class ChatKit(Machine):
         assert self.call("load_item", user, name, item_id) == (items or {}).get(
             item_id, NotFoundError
         )
-        assert self.call("load_attachment", user, item_id) == self.files.get(
-            (user, item_id), NotFoundError
-        )
+        newest, _ = (self.files.get((user, item_id)) or [(NotFoundError, False)])[-1]
+        assert self.call("load_attachment", user, item_id) == newest
         given = item_id if after else None, limit, order
         expected = ([], False, None) if items is None else self.page([*items.values()], *given)
         self.check_page(self.call("load_thread_items", user, name, *given), expected)

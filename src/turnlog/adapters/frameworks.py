@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, Self, TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from turnlog import arguments
@@ -13,31 +15,11 @@ from turnlog.errors import InvalidItemError
 from turnlog.format import items
 from turnlog.results import PendingCall
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.recorder import Recorder, RunTerms
+from turnlog.sessions.recorder import ModelRequest, Recorder, RunTerms
 
 logger = logging.getLogger("turnlog")
 
 T = TypeVar("T")
-
-
-class Traced(str, Generic[T]):
-    """A string that a framework hands back to its store, with what the store knew of it.
-
-    It is a plain string again once it has been serialized.
-    """
-
-    source: T
-
-    def __new__(cls, text: str, source: T) -> Self:
-        made = super().__new__(cls, text)
-        made.source = source
-        return made
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (str(self),)
 
 
 def scoped_id(*names: str) -> str:
@@ -87,6 +69,19 @@ def _path(value: Any, location: Sequence[int | str]) -> list[tuple[Any, int | st
     return path
 
 
+asking_agent: ContextVar[str | None] = ContextVar("turnlog_agent", default=None)
+
+
+@contextmanager
+def as_agent(name: str | None) -> Iterator[None]:
+    """Names the agent that makes a block's requests, if that is not the one that began the run."""
+    token = asking_agent.set(name)
+    try:
+        yield
+    finally:
+        asking_agent.reset(token)
+
+
 class FrameworkRun(ToolRun):
     """One run of a framework's agent. The framework itself saves what it needs to go on."""
 
@@ -95,10 +90,13 @@ class FrameworkRun(ToolRun):
         super().__init__(Recorder(handle, agent, terms))
         self.recorder.hold()
 
+    def as_its_own(self, request: ModelRequest) -> ModelRequest:
+        return replace(super().as_its_own(request), agent=asking_agent.get() or request.agent)
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """Makes the clients' requests and the session's writes the run's, in a block."""
-        with self.recorder.active(), scope(self):
+        with self.recorder.active(), scope(self), as_agent(None):
             yield
 
     def note_answer(self, call: PendingCall, approved: bool | None) -> None:

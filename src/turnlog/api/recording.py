@@ -166,9 +166,8 @@ class Runs:
     Given this as its `session`, `turnlog.Runner` neither reads the list nor keeps other runs out.
     """
 
-    def __init__(self, handle: SessionHandle, actor: str | None) -> None:
-        self._core = handle.like_this(handle.session_id, handle.seen_uid)
-        self._core.actor, self._core.memory = actor, handle.memory
+    def __init__(self, handle: SessionHandle) -> None:
+        self._core = handle
 
     def record(
         self, agent: str = "assistant", *, labels: Mapping[str, str | int | float] | None = None

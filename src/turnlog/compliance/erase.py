@@ -110,7 +110,12 @@ def erase_subject(
         lookup = backend.keyrings.stored(transaction).subject_lookup(subject)
         return [_Candidate(*row) for row in transaction.rows(queries.OF_SUBJECT, subject=lookup)]
 
-    result = _erase_all(backend, act, keeper, backend.database.read(find), is_theirs, progress)
+    seen = backend.database.read(find)
+    result = _erase_all(backend, act, keeper, seen, is_theirs, progress)
+    # A run that was under way may have made a session meanwhile, such as for their state.
+    if new := list(set(backend.database.read(find)).difference(seen)):
+        later = _erase_all(backend, act, keeper, new, is_theirs, None)
+        result = together(backend, [result, later], act)
     if not act.dry_run and not result.kept:
         # Its actor and reason would tie the erased sessions to those acts.
         terms = Terms(reason="An erasure took a subject's name out of these events.")

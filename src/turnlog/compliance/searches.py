@@ -12,8 +12,9 @@ from turnlog.compliance.guards import DestructionGuard
 from turnlog.format import items, spans
 from turnlog.format.events import details_id
 from turnlog.format.head import Head
-from turnlog.format.kinds import KEYED_KINDS, KINDS, RECORD_KINDS
+from turnlog.format.kinds import KEYED_KINDS, KINDS, RECORD_KINDS, SHARED, VALUES
 from turnlog.items import Redactor, blank, has_unreadable_part, is_opaque_summary
+from turnlog.items.adk import state_set_by
 from turnlog.items.catalogue import FAMILIES
 from turnlog.items.display import speaker_and_text
 from turnlog.items.langchain import LIST_MEMBERS
@@ -225,6 +226,8 @@ class DetailsSearch(ContentSearch):
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         def rewrite(kind: str, _: int, old: Details) -> Details:
+            if kind in (VALUES, SHARED):
+                return _values_emptied(old, self.replacement)
             # A program goes on from the values beside them, and a text redaction reaches those.
             if serialized := serialized_in(kind, old):
                 return old | {"serialized": list(map(item, serialized))}
@@ -252,6 +255,8 @@ class ListedSearch(ContentSearch):
 
     def _search(self, pinned: PinnedLog, ids: Sequence[int], versions: range) -> None:
         def rewrite(kind: str, version: int, old: Details) -> Details:
+            if kind in (VALUES, SHARED):
+                return _values_emptied(old, self.replacement)
             if KINDS[kind].of_saved_state:  # A program goes on from its structure.
                 return edited(kind, old, item, walk.data)
             return _all_emptied(kind, old, self.replacement)
@@ -268,6 +273,20 @@ def _all_emptied(kind: str, details: Details, replacement: str) -> Details:
     """Returns details with none of their content. No pause can then go on from their state."""
     item, data = partial(blank, replacement=replacement), partial(_emptied, replacement)
     return {k: v for k, v in edited(kind, details, item, data).items() if k != "state"}
+
+
+def _values_emptied(details: Details, replacement: str, only: Details | None = None) -> Details:
+    """Empties a framework's values, or `only` those of its state that are these.
+
+    A name stays, or an older value would count again. It goes if it is no name, such as an address.
+    """
+    empty, state = partial(_emptied, replacement), {}
+    for key, value in details.get("labels", {}).items():
+        if only is None or (key in only and only[key] == value):
+            key, value = key if key.isidentifier() else replacement, empty(value)
+        state[key] = value
+    left = details if only is not None else edited(VALUES, details, dict, empty)
+    return left | {"labels": state} if state else left
 
 
 def _emptied(replacement: str, value: Any) -> Any:
@@ -336,6 +355,8 @@ class ItemSearch(ContentSearch):
             return blank(item, self.replacement) if is_copy else item
 
         def rewrite(kind: str, _: int, old: Details) -> Details:
+            for changes in map(state_set_by, doomed) if kind == VALUES else ():
+                old = _values_emptied(old, self.replacement, changes)
             return edited(kind, old, walk.item, walk.data) if kind in kinds else old
 
         self._rewrite(pinned, ids, unless_a_copy)

@@ -13,12 +13,14 @@ from typing import Any
 
 from turnlog.errors import TamperError, damaged
 from turnlog.exports.choosing import Choice
+from turnlog.exports.instructions import Instructions
 from turnlog.exports.pages import render_page
 from turnlog.exports.pipeline import Assembled, ExportFormat, Spooled
 from turnlog.format import items, kinds, paging, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.lines import json_line
 from turnlog.items.catalogue import parts
+from turnlog.items.credentials import without_credentials
 from turnlog.items.display import is_internal, public, speaker_and_text
 from turnlog.items.langchain import as_chat_message
 from turnlog.items.shapes import SERIALIZED
@@ -64,10 +66,12 @@ class AccessArchive(ExportFormat):
         self._withheld: set[bytes] = set()  # digests of the instructions that were left out
         self._failed_calls: set[str] = set()  # of the session that is being read
         self._item_count = 0  # of that session
+        self._instructions: Instructions | None = None  # of that session, if a framework keeps it
 
     def render(self, session: PinnedLog) -> Sequence[Iterable[bytes]]:
         if not self._internal:
             self._failed_calls = session.read(_failed_calls)
+            self._instructions = Instructions() if session.head.has_values else None
         section = render_page(
             "access_session.html",
             session=self._session(session),
@@ -173,18 +177,26 @@ class AccessArchive(ExportFormat):
                 each | {"value": _LEFT_OUT} if each["channel"] == _ERRORS else each
                 for each in state
             ]
+            if "framework" in stored:
+                theirs = without_credentials({each["channel"]: each["value"] for each in state})
+                state = [{"channel": name, "value": each} for name, each in theirs.items()]
         named = {"channels": state} if state else {}
         if event.kind in kinds.KEYED_KINDS and not self._internal:
             return named
         is_an_error = event.details.get("step") == "tool_error"
         theirs = _THEIR_DETAILS - {"text"} if is_an_error else _THEIR_DETAILS
         return named | {
-            key: list(map(self._item, value)) if key in lists else value
+            key: list(map(self._copy, value)) if key in lists else value
             for key, value in event.details.items()
             # These two would name someone else, or another's session.
             if key not in ("subject", "origin")
             and (self._internal or key in theirs or key in lists)
         }
+
+    def _copy(self, item: Record) -> Record:
+        """Returns an item of a run's record as the archive may show it."""
+        shown = self._item(item)
+        return self._instructions.left_out_of(shown) if self._instructions else shown
 
     def _item(self, item: Record, is_summary: bool = False) -> Record:
         """Returns the item as the archive may show it.
@@ -193,6 +205,8 @@ class AccessArchive(ExportFormat):
         """
         if self._internal:
             return item
+        if self._instructions:
+            self._instructions.note(item)
         if not is_internal(item := public(item)):
             # A request may have a copy of it that does not say so. Records come after the items.
             errors = (part for part in parts(item) if part.is_error and id_of(part))

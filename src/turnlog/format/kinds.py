@@ -92,6 +92,10 @@ def _metadata(details: dict[str, Any]) -> str:
     return ", ".join(f"{key}: {text(value)}" for key, value in metadata.items())[:_LONGEST_METADATA]
 
 
+def _changed_values(details: dict[str, Any]) -> str:
+    return _metadata({"metadata": details["labels"]})
+
+
 def _setup_title(details: dict[str, Any]) -> str:
     return next((f"The model's {key} were set" for key in SETUP_KEYS if key in details), "")
 
@@ -165,6 +169,7 @@ def _keyed(title: str, says: str, **more: Any) -> Kind:
 def _values(title: str) -> Kind:
     return Kind(
         title,
+        says=_changed_values,
         structure=("framework",),
         hidden=("form", "names", "number", "follows"),
         is_read_next=True,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from turnlog.items.credentials import without_credentials
 from turnlog.items.gemini import part_rule
 from turnlog.items.parts import Item, Part, ReadContent, as_list
 from turnlog.items.shapes import (
@@ -97,23 +98,28 @@ def _public(event: Item) -> Item:
     def without_own(fields: Item) -> Item:
         return {key: each for key, each in fields.items() if key not in _OWN_FIELDS}
 
-    def without_credentials(part: Any) -> Any:
+    def without_a_request(part: Any) -> Any:
         for key in ("function_call", "function_response"):
             if isinstance(part, dict) and _object(part, key).get("name") == _ASKS_FOR_CREDENTIALS:
                 return {key: {"name": _ASKS_FOR_CREDENTIALS}}
         return part
 
     left, actions = without_own(event), without_own(_object(event, "actions"))
-    changes = _object(actions, "state_delta").items()
+    changes = without_credentials(_object(actions, "state_delta")).items()
     left["actions"] = actions | {"state_delta": {k: v for k, v in changes if k[:4] != "app:"}}
     if content := _object(event, "content"):
-        parts = map(without_credentials, as_list(content.get("parts")))
+        parts = map(without_a_request, as_list(content.get("parts")))
         left["content"] = content | {"parts": list(parts)}
     return left
 
 
 def _summary_in(event: Item) -> Literal["readable"] | None:
     return "readable" if _object(event, "actions").get("compaction") else None
+
+
+def state_set_by(item: Item) -> Item:
+    """Returns what an event put into its session's state. Any other item has put nothing."""
+    return _object(_object(item, "actions"), "state_delta")
 
 
 def _object(holder: Item, key: str) -> Item:
@@ -135,6 +141,13 @@ FAMILY = Family(
                 **each_of("partial turn_complete interrupted", FLAG),
                 **each_of("finish_reason error_code", WORD),
                 "model_version": ID,
+                "cache_metadata": Shape(
+                    {
+                        **each_of("cache_name fingerprint", ID),
+                        **each_of("expire_time created_at", _SECONDS),
+                        **each_of("invocations_used contents_count", NUMBER),
+                    }
+                ),
                 "avg_logprobs": NUMBER,
                 "usage_metadata": _USAGE,
                 **each_of("input_transcription output_transcription", _TRANSCRIPTION),

@@ -34,7 +34,8 @@ _FILE = Shape(
         "data": URL_SAFE_BASE64,
         **each_of("fileUri file_uri", TEXT),
         **each_of("mimeType mime_type", ID),
-    }
+    },
+    may_be_text=True,
 )
 _FILE_KEYS = "inlineData", "fileData", "inline_data", "file_data"
 _FILES = [Shape({key: _FILE, **_ANY_PART}, tag=key, blank=_NOTE, whole=True) for key in _FILE_KEYS]

@@ -21,6 +21,7 @@ from turnlog.items.shapes import (
     Put,
     Rule,
     Shape,
+    Verbatim,
     each_of,
     label,
     typed,
@@ -132,7 +133,25 @@ def tool_block(block: Any) -> str | None:
     return None
 
 
-GRAPH_VALUES = Family(items=[typed(LIST_MEMBERS, {"members": Data([], keeps_numbers=True)})])
+def _members(item: Item, _: ReadContent) -> list[Part]:
+    values = [each for key in ("members", "typed") for each in as_list(item.get(key))]
+    return [Part("setting", "state", [e for e in values if e is not None], "part of a list")]
+
+
+GRAPH_VALUES = Family(
+    items=[
+        typed(
+            LIST_MEMBERS,
+            {
+                "members": Data(Put.NULLS, keeps_numbers=True),
+                "typed": Data(Put.NULLS, is_typed=True),
+                "form": Verbatim(LINK.form, Put.ITSELF, is_searched=False),
+            },
+        )
+    ],
+    parts=_members,
+    public=lambda item: {key: each for key, each in item.items() if key != "form"},
+)
 
 FAMILY = Family(
     parts=parts,

@@ -41,7 +41,7 @@ _FILE_FIELDS: dict[str, Rule] = {
     **each_of("provider_name force_download", WORD),
     **each_of("identifier vendor_metadata", _OPTIONAL),
 }
-_FILE = Shape(_FILE_FIELDS, tag="kind", blank=Put.REPLACEMENT, whole=True)
+_FILE = Shape(_FILE_FIELDS, may_be_text=True, tag="kind", blank=Put.REPLACEMENT, whole=True)
 _CONTENT = Many(
     OneOf(
         _FILE,
@@ -128,7 +128,12 @@ _PART = OneOf(
         },
         ties=True,
     ),
-    _part("file", {"content": Shape(_FILE_FIELDS), **_OF_A_PROVIDER}, blank=_NOTE, whole=True),
+    _part(
+        "file",
+        {"content": Shape(_FILE_FIELDS, may_be_text=True), **_OF_A_PROVIDER},
+        blank=_NOTE,
+        whole=True,
+    ),
     # Without its summary, the model is sent the messages that it stood for.
     _part(
         "compaction",
@@ -146,7 +151,7 @@ _PART = OneOf(
         {
             "speaker": label("user assistant"),
             "transcript": TEXT,
-            "audio": Shape(_FILE_FIELDS, blank=None, whole=True),
+            "audio": Shape(_FILE_FIELDS, may_be_text=True, blank=None, whole=True),
             "interrupted_at_ms": NUMBER,
             "timestamps": _OPTIONAL,
             **_OF_A_PROVIDER,

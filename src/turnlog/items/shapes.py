@@ -19,6 +19,7 @@ class Put(Enum):
     REPLACEMENT = auto()
     NOTHING = auto()
     ITSELF = auto()
+    NULLS = auto()  # as many as the list had members
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Data:
     """Content. Only the key above it is structure."""
 
     blank: Any
+    is_typed: bool = False  # It lists the texts of dates and the like, which masks leave alone.
     keeps_numbers: bool = False  # A program goes on from it, so an edited number becomes 0.
 
 
@@ -84,6 +86,7 @@ class Shape:
     whole: bool = False  # It would be refused if edited, so a match blanks all of it.
     ties: bool = False  # It is a call or a result, which another item refers to.
     opaque_summary: bool = False
+    may_be_text: bool = False  # It is a file in base64 under `data`, read if its type is text.
     text_key: str | None = None  # It is a text part of a message, with its text under this key.
 
 

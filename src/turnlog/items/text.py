@@ -137,11 +137,15 @@ def renamed(key: str, edit: Edit, old: Container[str], new: Collection[str]) -> 
     """
     name = edit(key)
     if name != key and (name in old or name in new):
-        # Keys that are redacted alike are numbered, in digits that `\d` does not match.
-        name += str(len(new)).translate(_SUBSCRIPTS)
+        name = numbered(name, len(new))
         if name in old or edit(name) != name:
             return None
     return name
+
+
+def numbered(key: str, number: int) -> str:
+    """Tells apart keys that are redacted alike, with digits that a pattern for digits leaves."""
+    return key + str(number).translate(_SUBSCRIPTS)
 
 
 def unescaped(text: str) -> str:

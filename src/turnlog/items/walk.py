@@ -4,6 +4,10 @@ Search and redaction are one walk with two different edits, so each reaches what
 Search also sees ids and tools' names, which redaction has to keep.
 """
 
+import binascii
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
 from typing import Any
 
 from turnlog.items import serialized
@@ -24,6 +28,9 @@ from turnlog.items.shapes import (
     Verbatim,
 )
 from turnlog.items.text import Edit, renamed, rewrite, with_numbers
+
+_MEDIA_TYPE_KEYS = "media_type", "mime_type", "mimeType"
+_TEXT_TYPE = re.compile(r"text/|application/([\w.-]+\+)?(x-)?(json|xml|yaml|toml)\b")
 
 
 class Walk:
@@ -70,6 +77,8 @@ class Walk:
         rule = _chosen(rule, value)
         if value is None or isinstance(value, bool):
             return value
+        if isinstance(rule, Data) and rule.is_typed and isinstance(value, list):
+            return [self._typed(e) if isinstance(e, str) else self.data(e) for e in value]
         if isinstance(rule, Data) and rule.keeps_numbers:
             return with_numbers(value, self.data(value))
         if isinstance(rule, (Label, Verbatim, Number)) and rule.fits(value):
@@ -91,6 +100,7 @@ class Walk:
         return 0 if isinstance(rule, Number) else edited
 
     def _object(self, value: Item, shape: Shape) -> Any:
+        value = self._text_file(value) if shape.may_be_text else value
         edited: Item = {}
         for key, each in value.items():
             name = key if key in shape.fields else renamed(key, self._text, value, edited)
@@ -102,6 +112,17 @@ class Walk:
             echoes = (key for key in shape.echoes if edited.get(key))
             edited |= {key: {} if isinstance(edited[key], dict) else [] for key in echoes}
         return edited
+
+    def _text_file(self, file: Item) -> Item:
+        """Edits the content of a file that says it is text, as a framework may send it as such."""
+        media_type = next((file[key] for key in _MEDIA_TYPE_KEYS if key in file), None)
+        if _TEXT_TYPE.match(str(media_type)) and isinstance(data := file.get("data"), str):
+            with suppress(binascii.Error, UnicodeEncodeError):
+                text = urlsafe_b64decode(data.encode("ascii")).decode(errors="surrogateescape")
+                if (edited := self._text(text)) != text:
+                    encoded = urlsafe_b64encode(edited.encode(errors="surrogateescape"))
+                    return file | {"data": encoded.decode()}
+        return file
 
     def _parts(self, members: list[Any], rule: Rule) -> list[Any]:
         """Returns the members of a list, with the text that runs across its text parts edited."""
@@ -175,6 +196,8 @@ def blank(value: Any, rule: Rule, replacement: str) -> Any:
             return value if link.fits(value) else replacement
         case Number() as number:
             return value if number.is_a_time and number.fits(value) else 0
+        case Data(blank=Put.NULLS):
+            return [None] * len(value) if isinstance(value, list) else []
         case Many() as many:
             return _blank_list(value, many, replacement)
         case Shape(blank=Put.ITSELF) as shape:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -33,6 +33,7 @@ __all__ = [
     "Conversation",
     "ConversationHandle",
     "Given",
+    "Traced",
     "Values",
     "WrongSubjectError",
     "conversations_in",
@@ -41,6 +42,28 @@ __all__ = [
 T = TypeVar("T")
 
 _NEWEST_AT_FIRST = 8  # items
+# A client may choose a conversation's id, and must not take one that an adapter works out.
+_RESERVED = {"adk/": "ADK", "chatkit-attachment/": "ChatKit attachment"}
+
+
+class Traced(str, Generic[T]):
+    """A string that a framework hands back to its store, with what the store knew of it.
+
+    It is a plain string again once it has been serialized.
+    """
+
+    source: T
+
+    def __new__(cls, text: str, source: T) -> Self:
+        made = super().__new__(cls, text)
+        made.source = source
+        return made
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 class Given(NamedTuple):
@@ -146,7 +169,10 @@ class Conversation:
 
     def begin(self) -> None:
         """Takes the session for the framework, unless it has it. The job then has to `save`."""
-        head = self._log.head
+        head, name = self._log.head, str(self._log.ref.session_id)
+        for start, owner in _RESERVED.items():
+            if name.startswith(start) and not self._framework.startswith(owner):
+                raise ValueError(f"An id that begins with {start!r} is kept for another use.")
         if not self.exists and (
             head.has_values
             or head.follows_a_saved_state
@@ -170,13 +196,19 @@ class Conversation:
         wanted = describe.Changes({}, {"title": title}, frozenset(() if title else ["title"]))
         describe.describe(self._log, self._terms, wanted, lambda: None)
 
-    def add(self, new: Sequence[bytes], once: str | None = None) -> bool:
-        """Appends items. It returns False if the same were added before with the same `once`."""
+    def add(self, new: Sequence[bytes]) -> None:
+        changes.add(self._log, self._terms, new)
+
+    def add_once(self, new: Sequence[bytes], name: str) -> bool | None:
+        """Appends items under a name, and returns True, unless the name has been used.
+
+        It then returns False if that was for the same items, and None if it was for others.
+        """
         before = len(self)
         try:
-            changes.add(self._log, replace(self._terms, operation_id=once), new)
+            changes.add(self._log, replace(self._terms, operation_id=ascii(name)), new)
         except OperationUsedError:
-            changes.add(self._log, self._terms, new)
+            return None
         return len(self) > before
 
     def put(self, position: int | None, new: Sequence[bytes]) -> None:
@@ -227,6 +259,15 @@ class ConversationHandle:
         self.session = session.remembering(WriterMemory())
         self._framework, self._is_shared = framework, is_shared
 
+    def knowing(self, token: object) -> Self:
+        """Takes over what another handle on this conversation has seen, if `token` carries one."""
+        other = token.source if isinstance(token, Traced) else None
+        if isinstance(other, ConversationHandle) and other.session.is_on(self.session):
+            own, known = self.session, other.session
+            own.ref = known.ref if known.owner == own.owner else own.ref
+            own.ref.seen_uid, own.memory = known.seen_uid, known.memory
+        return self
+
     async def view(self, job: Callable[..., T], *others: ConversationHandle) -> T:
         """Gives `job` this conversation, and then the `others`."""
         return await self.session.read(
@@ -235,11 +276,18 @@ class ConversationHandle:
 
     async def find(self, job: Callable[..., T], *others: ConversationHandle) -> T | None:
         """Reads, or returns None if the conversation is not there, is erased or is another's."""
+        is_open = False
+
+        def if_it_exists(log: Log) -> T | None:
+            nonlocal is_open
+            is_open, found = True, self._on(log)
+            return job(found, *(each._beside(log) for each in others)) if found.exists else None
+
         try:
-            return await self.view(
-                lambda own, *rest: job(own, *rest) if own.exists else None, *others
-            )
+            return await self.session.read(if_it_exists)
         except (ErasedError, WrongSubjectError):
+            if is_open:  # The error is that of one of the others.
+                raise
             return None
 
     async def change(
@@ -247,16 +295,12 @@ class ConversationHandle:
         job: Callable[..., T],
         given: Given,
         *others: tuple[ConversationHandle, Given],
-        context: object = None,
     ) -> T:
-        """Gives `job` this conversation and the `others`, each locked and with what it is given.
-
-        `context` is for an actor that is a function.
-        """
+        """Gives `job` this conversation and the `others`, each locked and with what it is given."""
         handles = [self, *(handle for handle, _ in others)]
         offered = [given, *(each for _, each in others)]
         encoded = [Given(await self.session.encode(e.items), _copied(e.values)) for e in offered]
-        terms = [each.session.own_terms(context=context) for each in handles]
+        terms = [each.session.own_terms() for each in handles]
 
         async def attempt(masking: Masking) -> T:
             masked = encoded
@@ -266,6 +310,9 @@ class ConversationHandle:
             def on_the_logs(log: Log) -> T:
                 views = [self._on(log), *(each._beside(log) for each in handles[1:])]
                 for view, its_terms, content in zip(views, terms, masked, strict=True):
+                    if log.memory:  # Text that went from this conversation goes into no other.
+                        left = log.memory.details(log, VALUES, content.values.details())
+                        content = content._replace(values=Values.in_details(left))
                     view._terms, view.given = its_terms.under(masking), content
                 return job(*views)
 
@@ -273,11 +320,11 @@ class ConversationHandle:
 
         return await self.session.under_masks(attempt)
 
-    async def erase(self, store: StoreHandle, context: object = None) -> None:
+    async def erase(self, store: StoreHandle) -> None:
         """Erases the conversation and frees its id, unless it is not there or is another's."""
         with suppress(ErasedError, WrongSubjectError):
             if await self.view(lambda found: found.exists):
-                await store.erase(self.session, self.session.own_terms(context=context))
+                await store.erase(self.session, self.session.own_terms())
 
     async def _masked(self, mask: Mask, given: Given) -> Given:
         def stored() -> list[Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Select, and_, func, or_, select
+from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select
 
 from turnlog.storage.queries import first
 from turnlog.storage.query import Query, as_declared, constant, given
@@ -40,6 +40,13 @@ ATTESTED_SIZE = Query(lambda: select(func.max(attestations.c.size)))
 INDEXED_OF_KIND = Query(
     lambda: select(func.count()).where(audit.c.kind == given("kind"), audit.c.time > given("after"))
 )
+
+
+def _is_nobodys_state() -> ColumnElement[bool]:
+    is_first = and_(events.c.uid == sessions.c.uid, events.c.version == constant(1))
+    return and_(is_first, events.c.kind == given("shared"), sessions.c.subject.is_(None))
+
+
 UNINDEXED_KINDS = Query(_unindexed_kinds)
 WITHOUT_SUBJECT = Query(
     lambda: select(func.count()).where(
@@ -47,5 +54,6 @@ WITHOUT_SUBJECT = Query(
         sessions.c.data_key.is_not(None),
         sessions.c.name.is_not(None),  # A quarantined session has none.
         sessions.c.uid != given("admin"),
+        ~exists().where(_is_nobodys_state()),
     )
 )

@@ -19,6 +19,7 @@ from turnlog.errors import (
 )
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID, StoredEvent
+from turnlog.format.kinds import SHARED
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log, authentic_event
 from turnlog.log.open import open_admin_log
@@ -282,7 +283,8 @@ class _Look:
 
     def _subjects(self) -> None:
         values = {"admin": ADMIN_UID, "empty": self._backend.keyrings.latest.subject_lookup("")}
-        [(count,)] = self._read(lambda tx: tx.rows(upkeep_queries.WITHOUT_SUBJECT, **values))
+        query = upkeep_queries.WITHOUT_SUBJECT
+        [(count,)] = self._read(lambda tx: tx.rows(query, shared=SHARED, **values))
         self._figures["without_subject"] = count
         if not count:
             return self._say("subjects", "ok", "Every session has a subject.")

@@ -12,7 +12,7 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
-from turnlog.adapters.frameworks import FrameworkRun
+from turnlog.adapters.frameworks import FrameworkRun, asking_agent
 from turnlog.adapters.http.destinations import RunningTool, destinations
 from turnlog.errors import ErasedError, SubjectError
 from turnlog.results import PendingCall
@@ -81,10 +81,13 @@ def _is_confirmed(answer: types.FunctionResponse) -> bool | None:
 
 
 class ToolSteps(BasePlugin):
-    """Records each tool as a step of the run that it is in."""
+    """Records each tool as a step of the run that it is in, and names each call's agent."""
 
     def __init__(self) -> None:
         super().__init__("turnlog")
+
+    async def before_model_callback(self, *, callback_context: Any, **_: Any) -> None:
+        asking_agent.set(callback_context.agent_name)
 
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext

@@ -4,8 +4,11 @@ An ADK session is a session, and so are the `user:` state of each user and the `
 application. Their ids are `adk/<app>/<user>/<id>`, `adk/<app>/<user>` and `adk/<app>`.
 """
 
+import asyncio
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
@@ -17,18 +20,19 @@ from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from turnlog import arguments
-from turnlog.adapters.frameworks import Traced, load, scoped_id
+from turnlog.adapters.frameworks import load, scoped_id
 from turnlog.errors import ErasedError
 from turnlog.format import items
 from turnlog.sessions.conversations import (
     Conversation,
     ConversationHandle,
     Given,
+    Traced,
     Values,
     WrongSubjectError,
     conversations_in,
 )
-from turnlog.sessions.handle import StoreHandle
+from turnlog.sessions.handle import Owner, StoreHandle
 
 _SESSION, _STATE = "ADK", "ADK state"
 _PREFIXES = State.USER_PREFIX, State.APP_PREFIX
@@ -53,6 +57,8 @@ class SessionService(BaseSessionService):
 
     def __init__(self, store: StoreHandle, actor: str | None) -> None:
         self._store, self._actor = store, arguments.actor(actor)
+        # Parallel agents append to one Session object, and neither makes the other stale.
+        self._appending = WeakValueDictionary[tuple[int, int], asyncio.Lock]()
 
     async def create_session(
         self,
@@ -71,11 +77,12 @@ class SessionService(BaseSessionService):
         def create(found: Conversation, *shared: Conversation) -> None:
             if found.exists:
                 raise AlreadyExistsError(f"Session with id {name} already exists.")
-            for each in (found, *shared):
-                each.save(each.given.values)
+            found.save(found.given.values)
+            _save_shared(shared)
 
         given = Given(values=Values({"created": platform_time.get_time()}, state=own))
-        await handles.own.change(create, given, *_shared_changes(handles, user, app))
+        others = _shared_changes(handles._replace(is_user_state_idle=True), user, app)
+        await handles.own.change(create, given, *others)
         if session := await self._get(handles, None):
             return session
         raise SessionNotFoundError(f"Session {name} was deleted as soon as it was created.")
@@ -143,8 +150,13 @@ class SessionService(BaseSessionService):
 
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
         """Stores all the events and their changes to the state, or none."""
-        if not (whole := [each for each in events if not each.partial]):
-            return list(events)
+        place = id(asyncio.get_running_loop()), id(session)
+        if whole := [each for each in events if not each.partial]:
+            async with self._appending.setdefault(place, asyncio.Lock()):
+                await self._append(session, whole)
+        return list(events)
+
+    async def _append(self, session: Session, whole: list[Event]) -> None:
         marker, last_update = session._storage_update_marker, session.last_update_time
         handles = self._handles_of(session)
         new = [items.decode(each.model_dump_json(exclude_none=True).encode()) for each in whole]
@@ -161,16 +173,18 @@ class SessionService(BaseSessionService):
                 raise SessionNotFoundError(f"Session {session.id} not found.")
             is_stale = _marker(found) != marker if marker else _last_update(found) > last_update
             for index, (data, item) in enumerate(zip(found.given.items, new, strict=True)):
-                if not found.add([data], once=f"{item['id']:.200} {item['timestamp']}"):
+                is_new = found.add_once([data], f"{item['id']} {item['timestamp']}")
+                if is_new is False:
                     raise _RepeatedError(index)
+                if is_new is None:  # another event with the same id and time
+                    found.add([data])
             if is_stale:
                 raise StaleSessionError(
                     "The session has changed in the store since it was loaded. Load it again "
                     "before appending more events."
                 )
             found.save(found.given.values)
-            for each in shared:
-                each.save(each.given.values, always=each.idle_seconds > _USED_AGAIN_AFTER)
+            _save_shared(shared)
             return _marker(found)
 
         try:
@@ -180,23 +194,21 @@ class SessionService(BaseSessionService):
             raise SessionNotFoundError(f"Session {session.id} not found.") from error
         except _RepeatedError as repeated:
             del whole[repeated.args[0]]
-            await self.append_events(session, whole)
-            return list(events)
+            return await self._append(session, whole) if whole else None
         for event in whole:
             await BaseSessionService.append_event(self, session, event)
         session.last_update_time = whole[-1].timestamp
         session._storage_update_marker = Traced(written, handles._replace(is_user_state_idle=False))
-        return list(events)
 
     def _handles(self, app_name: str, user_id: str, session_id: str) -> _Handles:
-        def opened(framework: str, owner: str | None, *names: str) -> ConversationHandle:
+        def opened(framework: str, owner: Owner, *names: str) -> ConversationHandle:
             session = self._store.open(scoped_id("adk", *names), owner, self._actor)
             return ConversationHandle(session, framework, is_shared=framework == _STATE)
 
         return _Handles(
             opened(_SESSION, user_id, app_name, user_id, session_id.strip()),
             opened(_STATE, user_id, app_name, user_id),
-            opened(_STATE, None, app_name),
+            opened(_STATE, ..., app_name),
         )
 
     def _handles_of(self, session: Session) -> _Handles:
@@ -237,6 +249,12 @@ def _by_scope(changes: dict[str, Any]) -> list[dict[str, Any]]:
         for start in _PREFIXES
     )
     return [own, *shared]
+
+
+def _save_shared(shared: Sequence[Conversation]) -> None:
+    for each in shared:
+        if each.exists or each.given.values.state:
+            each.save(each.given.values, always=each.idle_seconds > _USED_AGAIN_AFTER)
 
 
 def _shared_changes(

@@ -1,9 +1,8 @@
-"""ChatKit's Store. Each thread is a session with its id, and each attachment is one too."""
+"""ChatKit's Store. Each thread is the session with its id."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
-from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
 from chatkit.store import NotFoundError, Store, StoreItemType, default_generate_id
@@ -11,14 +10,15 @@ from chatkit.types import Attachment, Page, ThreadItem, ThreadMetadata
 from pydantic import TypeAdapter
 
 from turnlog import arguments
-from turnlog.adapters.frameworks import load, scoped_id
+from turnlog.adapters.chatkit.attachments import THREAD, Attachments
+from turnlog.adapters.frameworks import load
 from turnlog.errors import ConflictError, ErasedError, SubjectError
 from turnlog.format import items
-from turnlog.items.chatkit import ATTACHMENT
 from turnlog.sessions.conversations import (
     Conversation,
     ConversationHandle,
     Given,
+    Traced,
     Values,
     WrongSubjectError,
     conversations_in,
@@ -28,28 +28,16 @@ from turnlog.sessions.handle import Actor, StoreHandle
 Context = TypeVar("Context")
 Subject = Callable[[Context], str | int | UUID]
 
-_THREAD, _ATTACHMENT = "ChatKit", "ChatKit attachment"
-_THREADS_OF_A_REQUEST = 16
+_NO_ID = "__fake_id__"  # The Agents SDK gives this to each answer of a Chat Completions model.
 _items = TypeAdapter[ThreadItem](ThreadItem)
-_attachments = TypeAdapter[Attachment](Attachment)
-
-
-class _Met(NamedTuple):
-    """A thread that a request has loaded or made."""
-
-    store: object
-    context: object
-    created_at: datetime
-    handle: ConversationHandle
-
-
-# A request keeps one handle on its thread. That is how its late writes neither bring back a
-# deleted thread nor repeat redacted text.
-_met: ContextVar[tuple[_Met, ...]] = ContextVar("turnlog_threads", default=())
 
 
 class ThreadStore(Store[Context]):
-    """Its public subclass, TurnlogStore, takes a Store."""
+    """Its public subclass, TurnlogStore, takes a Store.
+
+    The id of a request's thread carries one handle on that. So the request's late writes neither
+    bring back a deleted thread nor repeat redacted text.
+    """
 
     def __init__(self, store: StoreHandle, subject: Subject[Context], actor: Actor | None) -> None:
         if not callable(subject):
@@ -65,21 +53,20 @@ class ThreadStore(Store[Context]):
     def generate_item_id(
         self, item_type: StoreItemType, thread: ThreadMetadata, context: Context
     ) -> str:
+        # Only here does the store meet the object that ChatKit goes on with for a new thread.
+        thread.id = Traced(thread.id, self._thread(thread.id, context))
         return _long_id(item_type)
 
     # Threads
 
     async def load_thread(self, thread_id: str, context: Context) -> ThreadMetadata:
-        for handle in (self._thread(thread_id, context), self._open(thread_id, context)):
-            if thread := await handle.find(_metadata):
-                self._note(thread, context, handle)
-                return thread
-        raise _no_thread(thread_id)
+        handle = self._thread(thread_id, context)
+        if (thread := await handle.find(_metadata)) is None:
+            raise _no_thread(thread_id)
+        thread.id = Traced(thread.id, handle)
+        return thread
 
     async def save_thread(self, thread: ThreadMetadata, context: Context) -> None:
-        met = self._recall(thread.id, context)
-        is_the_same = met is not None and met.created_at == thread.created_at
-        handle = met.handle if met and is_the_same else self._open(thread.id, context)
         fields = thread.model_dump(mode="json", include={*ThreadMetadata.model_fields} - {"id"})
         status = fields.pop("status")
         form = {"created_at": fields.pop("created_at"), "status": status["type"]}
@@ -89,14 +76,13 @@ class ThreadStore(Store[Context]):
             found.set_title(found.given.values.texts["title"])
 
         values = Values(form, fields | {"reason": status.get("reason")})
-        await self._write(handle, save, Given(values=values), context)
-        self._note(thread, context, handle)
+        await self._write(thread.id, save, Given(values=values), context)
 
     async def load_threads(
         self, limit: int, after: str | None, order: str, context: Context
     ) -> Page[ThreadMetadata]:
         limit, is_descending = arguments.natural(limit, "limit"), _is_descending(order)
-        threads = await conversations_in(self._store, _THREAD, self._owner(context), _metadata)
+        threads = await conversations_in(self._store, THREAD, self._owner(context), _metadata)
         threads.sort(key=lambda each: (each.created_at.timestamp(), each.id), reverse=is_descending)
         if after:
             ids = [each.id for each in threads]
@@ -107,16 +93,8 @@ class ThreadStore(Store[Context]):
 
     async def delete_thread(self, thread_id: str, context: Context) -> None:
         """Erases the thread and its attachments. Under a legal hold, it raises HoldError."""
-
-        def if_in_the_thread(found: Conversation) -> str | None:
-            attachment = _attachment(found)
-            return attachment.id if attachment and attachment.thread_id == thread_id else None
-
-        await self._open(thread_id, context).erase(self._store, context)
-        _met.set(tuple(each for each in _met.get() if each is not self._recall(thread_id, context)))
-        owner = self._owner(context)
-        for each in await conversations_in(self._store, _ATTACHMENT, owner, if_in_the_thread):
-            await self.delete_attachment(each, context)
+        await self._thread(thread_id, context).erase(self._store)
+        await self._attachments(context).delete_those_of(thread_id)
 
     # Their items
 
@@ -154,16 +132,21 @@ class ThreadStore(Store[Context]):
         def save(found: Conversation) -> None:
             if not found.exists:
                 raise _no_thread(thread_id)
-            position, new = found.position_of("id", name), found.given.items
-            if not (position is None or may_replace or [found.at(position)] == new):
+            new = found.given.items
+            if not may_replace and found.add_once(new, name):  # which spares a search
+                return
+            if (position := found.position_of("id", name)) is None:
+                return None if found.add_once(new, name) else found.add(new)
+            if not (may_replace or [found.at(position)] == new):
                 raise ConflictError(
                     f"The thread has another item with the id {name!r}. Nothing was recorded; "
                     "change an item with save_item or a ThreadItemReplacedEvent."
                 )
             found.put(position, new)
 
-        name, given = item.id, Given([items.decode(item.model_dump_json().encode())])
-        await self._write(self._thread(thread_id, context), save, given, context)
+        name = _long_id("message") if item.id == _NO_ID else item.id
+        given = Given([items.decode(item.model_dump_json().encode()) | {"id": name}])
+        await self._write(thread_id, save, given, context)
 
     async def delete_thread_item(self, thread_id: str, item_id: str, context: Context) -> None:
         """Takes the item off the list, as an edit. It stays in the log."""
@@ -172,26 +155,19 @@ class ThreadStore(Store[Context]):
             if found.exists:
                 found.put(found.position_of("id", item_id), [])
 
-        await self._write(self._thread(thread_id, context), remove, Given(), context)
+        await self._write(thread_id, remove, Given(), context)
 
     # Attachments
 
     async def save_attachment(self, attachment: Attachment, context: Context) -> None:
-        def save(found: Conversation) -> None:
-            found.save(Values())
-            found.put(0 if len(found) else None, found.given.items)
-
-        item = {"type": ATTACHMENT, "attachment": attachment.model_dump(mode="json")}
-        await self._attachment(attachment.id, context).change(save, Given([item]), context=context)
+        await self._attachments(context).save(attachment)
 
     async def load_attachment(self, attachment_id: str, context: Context) -> Attachment:
-        if attachment := await self._attachment(attachment_id, context).find(_attachment):
-            return attachment
-        raise NotFoundError(f"There is no attachment {attachment_id!r}.")
+        return await self._attachments(context).load(attachment_id)
 
     async def delete_attachment(self, attachment_id: str, context: Context) -> None:
-        """Erases what is known of the attachment. Under a legal hold, it raises HoldError."""
-        await self._attachment(attachment_id, context).erase(self._store, context)
+        """Erases one that has no thread. One that has is taken out of it, and stays in its log."""
+        await self._attachments(context).delete(attachment_id)
 
     # Whose they are
 
@@ -204,40 +180,24 @@ class ThreadStore(Store[Context]):
             )
         return found if isinstance(found, str) else str(found)
 
-    def _open(self, thread_id: str, context: Context) -> ConversationHandle:
-        session = self._store.open(thread_id, self._owner(context), self._actor)
-        return ConversationHandle(session, _THREAD)
-
-    def _attachment(self, attachment_id: str, context: Context) -> ConversationHandle:
-        name = scoped_id("chatkit-attachment", owner := self._owner(context), attachment_id)
-        return ConversationHandle(self._store.open(name, owner, self._actor), _ATTACHMENT)
+    def _actor_in(self, context: Context) -> str | None:
+        return arguments.actor(self._actor(context)) if callable(self._actor) else self._actor
 
     def _thread(self, thread_id: str, context: Context) -> ConversationHandle:
-        met = self._recall(thread_id, context)
-        return met.handle if met else self._open(thread_id, context)
+        session = self._store.open(thread_id, self._owner(context), self._actor_in(context))
+        return ConversationHandle(session, THREAD).knowing(thread_id)
 
-    def _recall(self, thread_id: str, context: Context) -> _Met | None:
-        wanted = thread_id, self._owner(context)
-        own = (each for each in _met.get() if each.store is self and each.context is context)
-        found = (e for e in own if (e.handle.session.session_id, e.handle.session.owner) == wanted)
-        return next(found, None)
-
-    def _note(self, thread: ThreadMetadata, context: Context, handle: ConversationHandle) -> None:
-        known = self._recall(thread.id, context)
-        others = [each for each in _met.get() if each is not known][1 - _THREADS_OF_A_REQUEST :]
-        _met.set((*others, _Met(self, context, thread.created_at, handle)))
+    def _attachments(self, context: Context) -> Attachments:
+        thread = partial(self._thread, context=context)
+        return Attachments(self._store, self._owner(context), self._actor_in(context), thread)
 
     async def _write(
-        self,
-        handle: ConversationHandle,
-        job: Callable[[Conversation], None],
-        given: Given,
-        context: Context,
+        self, thread_id: str, job: Callable[[Conversation], None], given: Given, context: Context
     ) -> None:
         try:
-            await handle.change(job, given, context=context)
+            await self._thread(thread_id, context).change(job, given)
         except (ErasedError, WrongSubjectError) as error:
-            raise _no_thread(handle.session.session_id) from error
+            raise _no_thread(thread_id) from error
 
 
 def _metadata(found: Conversation) -> ThreadMetadata:
@@ -245,13 +205,6 @@ def _metadata(found: Conversation) -> ThreadMetadata:
     status = {"type": form["status"], "reason": texts.get("reason")}
     fields = {**texts, "id": found.session_id, "created_at": form["created_at"], "status": status}
     return load(ThreadMetadata.model_validate_json, items.encode(fields, "The thread"))
-
-
-def _attachment(found: Conversation) -> Attachment | None:
-    if not len(found):
-        return None
-    stored = items.encode(items.decode(found.at(0))["attachment"], "An attachment")
-    return load(_attachments.validate_json, stored)
 
 
 def _position(found: Conversation, item_id: str) -> int:

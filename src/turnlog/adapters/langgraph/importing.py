@@ -1,19 +1,22 @@
 """Brings the threads of another checkpointer along."""
 
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
-from langgraph.checkpoint.serde.types import _TranscriptRef
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import RESUME, _TranscriptRef
 
 from turnlog.adapters.langgraph import reading
 from turnlog.adapters.langgraph.threads import SAID_AT, GraphThreads, several
-from turnlog.errors import ConflictError, ErasedError
-from turnlog.sessions.handle import StoreHandle
+from turnlog.adapters.langgraph.values import Packed
+from turnlog.errors import ConflictError, ErasedError, SubjectError
+from turnlog.sessions.describe import Changes
+from turnlog.sessions.handle import SessionHandle, StoreHandle
 from turnlog.sessions.states.reading import SavedStates, StateKey
 
 SubjectOf = Callable[[str], str | None]
@@ -82,6 +85,8 @@ class Import:
         self, names: Sequence[object] | None, subject: SubjectOf | None, deleted_too: bool
     ) -> ImportedThreads:
         """Imports each thread that it can, and then raises if it had to leave one out."""
+        if subject is not None and not callable(subject):
+            raise TypeError("subject must be a function from a thread's id to its subject.")
         erased = set() if deleted_too else await self._store.erased_lookups()
         refused: list[str] = []
         for name, thread in (await self._listed(names)).items():
@@ -89,11 +94,15 @@ class Import:
             try:
                 if handle.lookup in erased and not await handle.read_states(lambda e: e.has_any):
                     raise ErasedError
-                if lacking := await handle.read_states(partial(_lacking, thread)):
-                    whose = subject(name) if subject else _subject_in(thread)
+                lacking = await handle.read_states(partial(_lacking, self._threads.serde, thread))
+                whose = (subject and subject(name)) or _subject_in(thread)
+                await _give_a_subject(handle, whose)
+                if lacking:
                     await self._copy(name, thread, lacking, whose)
             except ErasedError:
                 self._done.erased.append(name)
+            except SubjectError:
+                refused.append(f"{name!r}: It needs a subject, or has another. Pass subject=.")
             except ConflictError as error:
                 refused.append(f"{name!r}: {error}")
         if refused:
@@ -109,8 +118,7 @@ class Import:
             config: Any = None if name is None else {"configurable": {"thread_id": name}}
             async for saved in self._source.list(config):
                 thread = found[str(saved.config["configurable"]["thread_id"])]
-                tasks = Counter(task for task, _, _ in saved.pending_writes or ())
-                thread.writes[_key(saved.config)] = tasks
+                thread.writes[_key(saved.config)] = _counted(saved.pending_writes or ())
                 if (subject := saved.metadata.get(self._subject_key)) is not None:
                     thread.subjects.add(str(subject))
             if name is not None and name not in found:
@@ -128,7 +136,9 @@ class Import:
             place[SAID_AT] = saved.checkpoint["ts"]
             if is_new:
                 parent = _key(saved.parent_config) if saved.parent_config else None
-                parent = parent if parent in thread.writes else None  # It may have been pruned.
+                if parent and parent not in thread.writes:
+                    _check_needs_no_parent(saved)
+                    parent = None
                 before = versions.get(parent, {}) if parent else {}
                 versions[key] = now = saved.checkpoint["channel_versions"]
                 changed = {k: each for k, each in now.items() if before.get(k) != each}
@@ -146,14 +156,18 @@ class Import:
         self._done.threads += 1
 
 
-def _lacking(thread: _Thread, states: SavedStates) -> dict[StateKey, bool]:
+def _lacking(
+    serde: SerializerProtocol, thread: _Thread, states: SavedStates
+) -> dict[StateKey, bool]:
     """Returns what is yet to be copied, oldest first. It is False where only writes are lacking."""
     lacking = {}
     for key in sorted(thread.writes, key=lambda each: each.name):
         state, results = states.filed_under(key)
-        if not state or thread.writes[key] - Counter(
-            e.task for e in reading.writes(states, results)
-        ):
+        stored = (
+            (task, channel, Packed(record, node).unpack(serde) if channel == RESUME else None)
+            for task, channel, record, node in reading.writes(states, results)
+        )
+        if not state or thread.writes[key] - _counted(stored):
             lacking[key] = not state
     has_gone_on = lacking and any(each.key not in thread.writes for each in states.unpruned())
     if has_gone_on and any(lacking.values()):
@@ -161,6 +175,28 @@ def _lacking(thread: _Thread, states: SavedStates) -> dict[StateKey, bool]:
     if lacking and not has_gone_on and states.was_redacted:
         raise ConflictError("It has been redacted, and its new checkpoints may hold that text.")
     return {} if has_gone_on else lacking
+
+
+def _counted(writes: Iterable[tuple[str, str, Any]]) -> Counter[str]:
+    """Counts each task's writes, and the answers to its interrupts, which one write lists."""
+    found = Counter[str]()
+    for task, channel, value in writes:
+        found[task] += 1 + (len(value) if channel == RESUME and isinstance(value, list) else 0)
+    return found
+
+
+def _check_needs_no_parent(saved: CheckpointTuple) -> None:
+    deltas = saved.metadata.get("counters_since_delta_snapshot") or {}
+    used = deltas.keys() & saved.checkpoint["channel_versions"].keys()
+    if used - saved.checkpoint["channel_values"].keys():
+        raise ConflictError("Its delta channels rest on checkpoints that have been pruned.")
+
+
+async def _give_a_subject(handle: SessionHandle, subject: str | None) -> None:
+    """Gives it to a thread that an earlier import left with none."""
+    info = None if subject is None else await handle.info()
+    if info and info.subject is None and await handle.read_states(lambda states: states.has_any):
+        await handle.describe(Changes({"subject": subject}, {}, frozenset()), handle.own_terms())
 
 
 def _subject_in(thread: _Thread) -> str | None:

@@ -46,7 +46,7 @@ class GraphThreads:
         serde: SerializerProtocol,
         keys: tuple[str, str, str],
     ) -> None:
-        self._store, self._runs, self._serde = store, runs, serde
+        self._store, self._runs, self.serde = store, runs, serde
         self._messages_key, self._subject_key, self._actor_key = keys
 
     async def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -58,7 +58,7 @@ class GraphThreads:
         found = await handle.read_states(lambda states: reading.find(states, namespace, name))
         if not found:
             return None
-        run.last[namespace], saved = found.version, found.unpack(self._serde)
+        run.last[namespace], saved = found.version, found.unpack(self.serde)
         if begun:
             await begun.note_answers(handle, saved)
         return saved
@@ -70,10 +70,10 @@ class GraphThreads:
             lambda states: reading.delta_history(states, *_place(config), channels)
         )
         found = {
-            k: DeltaChannelHistory(writes=unpack_writes(self._serde, writes[k])) for k in writes
+            k: DeltaChannelHistory(writes=unpack_writes(self.serde, writes[k])) for k in writes
         }
         for channel, seed in seeds.items():
-            found[channel]["seed"] = seed.unpack(self._serde)
+            found[channel]["seed"] = seed.unpack(self.serde)
         return found
 
     async def put(
@@ -193,11 +193,11 @@ class GraphThreads:
                         raise
                     break
                 for found in some:
-                    key, metadata = found.key, found.metadata(self._serde)
+                    key, metadata = found.key, found.metadata(self.serde)
                     fits = all(metadata.get(k) == v for k, v in (wanted or {}).items())
                     if fits and key not in seen and left > 0:
                         left -= 1
-                        yield found.unpack(self._serde)
+                        yield found.unpack(self.serde)
                     seen.add(key)
                 if len(some) < size:
                     break
@@ -254,7 +254,7 @@ class GraphThreads:
         return self._store.open(str(thread))
 
     def _packer(self) -> Packer:
-        return Packer(self._serde, self._messages_key)
+        return Packer(self.serde, self._messages_key)
 
 
 def _place(config: RunnableConfig) -> tuple[str, str | None]:

@@ -4,11 +4,13 @@ What is left of a value is its node: null or a string for itself, a number for t
 record's `values`, or a list whose first member says what it stands for.
 """
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from itertools import chain, islice, zip_longest
 from typing import Any
 from uuid import UUID
 
@@ -29,8 +31,8 @@ from turnlog.adapters.langgraph.messages import (
 )
 from turnlog.format import items
 from turnlog.items.langchain import LIST_MEMBERS
-from turnlog.items.serialized import is_known_format
 from turnlog.items.shapes import SERIALIZED
+from turnlog.items.text import numbered
 from turnlog.sessions.states.reading import SavedRecord, StateContent
 
 Node = Any
@@ -39,14 +41,11 @@ _OF_ITEMS = "messages", "message", "items", "item", "short forms", "short form"
 _MEMBERS = "members"
 # A longer list is stored as items, so that the next checkpoint can refer to what it shares.
 _BYTES_IN_AN_ITEM, _OBJECTS_IN_A_SHORT_LIST = 1024, 8
+_NOT_MESSAGES = tuple(b'{"type":"%s"' % each.encode() for each in (LIST_MEMBERS, SERIALIZED))
 _INPUT = "__start__"
 # How the names of the channels begin in which LangGraph keeps track of its nodes.
 _WIRING = "branch:to:", "join:", "__error_source_node__"
 _AS_TEXT = {each.__name__.lower(): each for each in (date, datetime, timedelta, Decimal, UUID)}
-
-
-class _UnsearchableError(Exception):
-    """The graph's own serializer would hide the plain values within a member from search."""
 
 
 class Packer:
@@ -91,10 +90,8 @@ class Packer:
         if is_json(value):
             return self._json(value, name)
         if isinstance(value, list) or type(value) is tuple:
-            is_long = len(value) > _OBJECTS_IN_A_SHORT_LIST and name != self._messages_key
-            if is_long and not any(type(each) in (Send, Interrupt) for each in value):
-                with suppress(_UnsearchableError):
-                    return self._members(value)
+            if len(value) > _OBJECTS_IN_A_SHORT_LIST:
+                return self._members(value, name)
             return ["list", *(self.node(each, name) for each in value)]
         if isinstance(value, dict):
             return ["dict", *([self.node(k), self.node(each)] for k, each in value.items())]
@@ -114,7 +111,8 @@ class Packer:
         if isinstance(value, BaseException):  # as LangGraph's serializer does
             return self.node(repr(value))
         # A state that is a model or a dataclass would otherwise hide and repeat its messages.
-        if lists := {k: v for k, v in getattr(value, "__dict__", {}).items() if _are_messages(v)}:
+        fields = getattr(value, "__dict__", {}).items()
+        if lists := {k: v for k, v in fields if _are_messages(v) or _is_a_long_json_list(v)}:
             vars(rest := copy(value)).update({key: [] for key in lists})
             if self._loads_unchanged(rest, value):
                 return ["object", self._serialized(rest), self._fields(lists)]
@@ -152,31 +150,40 @@ class Packer:
             return self._value(value)
         if isinstance(value, dict):
             return ["dict", *([self._value(k), self._json(v, None)] for k, v in value.items())]
-        return self._members(value)
+        return self._members(value, name)
 
     def _value(self, value: Any) -> int:
         # A copy, as the graph may change the value while the write waits.
         self.values.append(items.decode(items.encode({"": value}, "A value of the graph"))[""])
         return len(self.values) - 1
 
-    def _members(self, members: Sequence[Any]) -> Node:
+    def _members(self, members: Sequence[Any], name: str | None) -> Node:
         """Packs a long list. Where its items end depends only on what comes before."""
-        full: list[dict[str, Any]] = []
+        encoded: list[bytes] = []
         rest: list[Any] = []
         size = 0
         for each in members:
-            if is_plain := is_json(each):
+            is_an_item = name == self._messages_key and isinstance(each, dict)
+            if is_plain := not is_an_item and is_json(each) and not _has_a_long_list(each):
                 rest.append(each)
                 size += len(repr(each))
             if rest and (size >= _BYTES_IN_AN_ITEM or not is_plain):
-                full.append({"type": LIST_MEMBERS, _MEMBERS: rest})
+                encoded.append(_encode({"type": LIST_MEMBERS, _MEMBERS: rest}))
                 rest, size = [], 0
             if not is_plain:
-                if not is_known_format(text := serialize(self._serde, each)):
-                    raise _UnsearchableError
-                full.append({"type": SERIALIZED, SERIALIZED: text})
-        encoded = [items.encode(each, "A value of the graph") for each in full]
+                encoded += self._member(each, name)
         return [*self._list(_MEMBERS, encoded), self._value(rest)]
+
+    def _member(self, value: Any, name: str | None) -> list[bytes]:
+        """Packs one member as a record of its own: an item with its node, and then its items."""
+        own = Packer(self._serde, self._messages_key)
+        own._awaits_a_reducer = self._awaits_a_reducer
+        form = [own.node(value, name), list(map(len, own.lists)), len(own.serialized)]
+        first = {"type": LIST_MEMBERS, _MEMBERS: own.values, "form": json.dumps(form)}
+        if own.typed:
+            first["typed"] = [e if n in own.typed else None for n, e in enumerate(own.values)]
+            first[_MEMBERS] = [None if n in own.typed else e for n, e in enumerate(own.values)]
+        return [_encode(first), *chain(*own.lists), *map(_encode, own.serialized)]
 
     def _fields(self, value: Any) -> Node:
         """Packs the input of a graph or a node. Its keys and its calls' ids stay as structure."""
@@ -216,8 +223,24 @@ def _are_messages(value: Any) -> bool:
 def _has_a_long_list(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(_has_a_long_list, value.values()))
-    is_a_list = isinstance(value, list | tuple) and len(value) > 1
-    return is_a_list and sum(len(repr(each)) for each in value) >= _BYTES_IN_AN_ITEM
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return len(repr(value)) >= _BYTES_IN_AN_ITEM if value[1:] else _has_a_long_list(value[0])
+
+
+def _is_a_long_json_list(value: Any) -> bool:
+    """True only if it comes back as it is, as its class does not get to convert it."""
+    is_long = type(value) is list and is_json(value) and _has_a_long_list(value)
+    return is_long and items.decode(_encode({"": value}))[""] == value
+
+
+def _encode(item: dict[str, Any]) -> bytes:
+    return items.encode(item, "A value of the graph")
+
+
+def messages_among(encoded: Iterable[bytes]) -> list[bytes]:
+    """Leaves out the items that hold a long list's other members."""
+    return [each for each in encoded if not each.startswith(_NOT_MESSAGES)]
 
 
 def _is_tool_call(value: Any) -> bool:
@@ -226,7 +249,7 @@ def _is_tool_call(value: Any) -> bool:
 
 def lists_in(node: Node) -> Iterator[int]:
     """Yields the indexes of the record's lists that hold the items of a list of messages."""
-    if isinstance(node, list) and node[0] in _OF_ITEMS:
+    if isinstance(node, list) and node[0] in (*_OF_ITEMS, _MEMBERS):
         yield node[1]
     elif isinstance(node, list) and node[0] in ("list", "overwrite", "snapshot"):
         for each in node[1:]:
@@ -246,10 +269,23 @@ def lists_under(node: Node) -> Iterator[int]:
                 yield from lists_under(each)
 
 
+class _Member:
+    """The record of one member of a long list. It takes its items from those that follow."""
+
+    def __init__(self, first: dict[str, Any], following: Iterator[bytes]) -> None:
+        self.node, lengths, objects = json.loads(first["form"])
+        self.contents = [list(islice(following, each)) for each in lengths].__getitem__
+        pairs = zip_longest(first[_MEMBERS], first.get("typed", ()))
+        values = [plain if typed is None else typed for plain, typed in pairs]
+        self.texts = StateContent(
+            (), values, None, items.decode_items([*islice(following, objects)])
+        )
+
+
 class Packed:
     """A value as it was read. It is unpacked on the thread that uses it."""
 
-    def __init__(self, record: SavedRecord, node: Node) -> None:
+    def __init__(self, record: SavedRecord | _Member, node: Node) -> None:
         self._node, self._texts = node, record.texts
         self._lists = {index: record.contents(index) for index in lists_under(node)}
 
@@ -294,8 +330,7 @@ class Packed:
                         found = [to_short_form(each, *roles) for each in found]
                     return found if tag.endswith("s") else found[0]
                 case ["members", index, rest]:
-                    stored = items.decode_items(self._lists[index])
-                    return [*(e for item in stored for e in _members_in(serde, item)), *value(rest)]
+                    return [*_members_in(serde, iter(self._lists[index])), *value(rest)]
                 case [str(tag), index] if tag in _AS_TEXT:
                     return _from_text(tag, value(index))
                 case ["list", *members]:  # Members that are left keep their positions.
@@ -306,7 +341,7 @@ class Packed:
                     return flag
                 case ["dict", *pairs]:
                     left = (pair for pair in pairs if not any(map(self._is_lost, pair)))
-                    return {_hashable(value(key)): value(each) for key, each in left}
+                    return _as_dict((_hashable(value(key)), value(each)) for key, each in left)
                 case ["send", name, argument, _] if self._cannot_run(argument):
                     # LangGraph skips a Send to an unknown node. Taking it out would give its
                     # position, and so its task's id and writes, to the next one.
@@ -330,11 +365,21 @@ class Packed:
         return value(self._node)
 
 
-def _members_in(serde: SerializerProtocol, item: dict[str, Any]) -> list[Any]:
-    """Returns the members of a list that an item holds. A destroyed object leaves None."""
-    if item["type"] == SERIALIZED:
-        return [deserialize(serde, item[SERIALIZED]) if SERIALIZED in item else None]
-    return list(item[_MEMBERS])
+def _members_in(serde: SerializerProtocol, encoded: Iterator[bytes]) -> Iterator[Any]:
+    for item in map(items.decode, encoded):
+        if "form" in item:
+            member = _Member(item, encoded)
+            yield Packed(member, member.node).unpack(serde)
+        else:
+            yield from item[_MEMBERS]
+
+
+def _as_dict(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Numbers the keys that a redaction or a mask has made equal, so that no entry is lost."""
+    found: dict[Any, Any] = {}
+    for key, each in pairs:
+        found[numbered(key, len(found)) if isinstance(key, str) and key in found else key] = each
+    return found
 
 
 def _hashable(key: Any) -> Any:

@@ -15,7 +15,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnlog.adapters.langgraph.messages import is_json
 from turnlog.adapters.langgraph.reading import CARRIED, holder, writes
-from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_under
+from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_under, messages_among
 from turnlog.errors import ConflictError
 from turnlog.format import items
 from turnlog.sessions.states.reading import (
@@ -176,7 +176,9 @@ class PendingCheckpoint:
         """Returns the ids of the thread's messages."""
         name = self._messages_key
         if name in self._nodes:
-            return pool.place_list([e for n in lists_in(self._nodes[name]) for e in lists[n]])
+            return pool.place_list(
+                messages_among(e for n in lists_in(self._nodes[name]) for e in lists[n])
+            )
         if name in self._values:
             return earlier
         if name in self._form["checkpoint"].get("channel_versions", ()):
@@ -229,7 +231,7 @@ def _after_writes(
             if isinstance(write.node, list) and write.node[0] == "overwrite":
                 by_id.clear()
             for index in lists_in(write.node):
-                add(write.record.contents(index))
+                add(messages_among(write.record.contents(index)))
     return list(by_id.values())
 
 

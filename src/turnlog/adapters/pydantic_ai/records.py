@@ -10,10 +10,10 @@ from pydantic_ai.conversation_store import ConversationConflict, ConversationRec
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 from pydantic_core import to_jsonable_python
 
-from turnlog.adapters.frameworks import Traced, load
+from turnlog.adapters.frameworks import load
 from turnlog.format import items
 from turnlog.items.pydantic_ai import ENTRY_ID
-from turnlog.sessions.conversations import Conversation, Values
+from turnlog.sessions.conversations import Conversation, Traced, Values
 
 FRAMEWORK = "pydantic-ai"
 

@@ -1,5 +1,6 @@
 """Records each run of a pydantic-ai agent in the session of its conversation."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
 from pydantic_ai.messages import ModelMessage, ToolCallPart, ToolReturnPart
 
-from turnlog.adapters.frameworks import FrameworkRun
+from turnlog.adapters.frameworks import FrameworkRun, as_agent
 from turnlog.adapters.http.destinations import RunningTool, destinations
 from turnlog.adapters.pydantic_ai import records
 from turnlog.errors import ConflictError
@@ -18,11 +19,14 @@ from turnlog.sessions.conversations import (
     Conversation,
     ConversationHandle,
     Given,
+    Traced,
     Values,
     WrongSubjectError,
 )
 
 Scope = str | Callable[[RunContext[Any]], str | None] | None
+
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f-]{21}")  # a UUID of version 7
 
 
 class RunRecording(AbstractCapability[Any]):
@@ -48,11 +52,11 @@ class RunRecording(AbstractCapability[Any]):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        around = next((each for each in destinations() if each.is_open), None)
-        if isinstance(around, FrameworkRun) and around.is_in_a_tool and not ctx.messages:
-            self._run = around
-            return await handler()
         scope = self._scope(ctx) if callable(self._scope) else self._scope
+        if around := _run_of_its_tool(ctx, scope):
+            self._run = around
+            with as_agent(_name(ctx)):
+                return await handler()
         handle = self._open(str(ctx.conversation_id), scope)
         await _begin(handle, list(ctx.messages))
         self._waiting = {each.call_id: each for each in await handle.session.pending()}
@@ -60,14 +64,13 @@ class RunRecording(AbstractCapability[Any]):
         try:
             with run.active():
                 result = await handler()
-            # A first save has no revision, by which the store could tell that it comes too late.
-            if not await handle.find(lambda found: found.exists):
-                raise records.conflict(handle.session.session_id, "It was deleted during the run.")
         except BaseException as error:
             self._note_answers(run, ctx.messages)
+            _trace(ctx.messages, handle)
             await run.end(error)
             raise
         self._note_answers(run, result.all_messages())
+        _trace(result.all_messages(), handle)
         await run.end(None, list(_asked(result.output, _name(ctx))))
         return result
 
@@ -99,6 +102,23 @@ class RunRecording(AbstractCapability[Any]):
             if isinstance(part, ToolReturnPart) and part.tool_call_id in self._waiting:
                 waited = self._waiting.pop(part.tool_call_id)
                 run.note_answer(waited, False if part.outcome == "denied" else None)
+
+
+def _run_of_its_tool(ctx: RunContext[Any], scope: str | None) -> FrameworkRun | None:
+    """Returns the run whose tool calls this agent, unless the agent has its own conversation."""
+    around = next((each for each in destinations() if each.is_open), None)
+    if not isinstance(around, FrameworkRun) or not around.is_in_a_tool or ctx.messages:
+        return None
+    outer, name = around.recorder.handle, str(ctx.conversation_id)
+    is_unnamed = name == outer.session_id or _GENERATED_ID.fullmatch(name)
+    return around if is_unnamed and scope in (None, outer.owner) else None
+
+
+def _trace(messages: Sequence[ModelMessage], handle: ConversationHandle) -> None:
+    """Hands the run's handle on to a first save, which has no revision to show it what has gone."""
+    name = handle.session.session_id
+    if messages and messages[-1].conversation_id == name:
+        messages[-1].conversation_id = Traced(name, handle)
 
 
 async def _begin(handle: ConversationHandle, history: list[ModelMessage]) -> None:

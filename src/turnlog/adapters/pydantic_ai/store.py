@@ -15,7 +15,6 @@ from pydantic_ai.conversation_store import (
 from pydantic_ai.messages import ModelMessage
 
 from turnlog import arguments
-from turnlog.adapters.frameworks import Traced
 from turnlog.adapters.pydantic_ai import records
 from turnlog.adapters.pydantic_ai.records import FRAMEWORK
 from turnlog.errors import ConflictError, ErasedError
@@ -25,6 +24,7 @@ from turnlog.sessions.conversations import (
     Conversation,
     ConversationHandle,
     Given,
+    Traced,
     Values,
     WrongSubjectError,
     conversations_in,
@@ -130,10 +130,14 @@ class Conversations(ConversationStore):
         given = Given(new, records.values_of(record))
         source = await self._holder(tip) if tip is not None and expected_revision is None else None
         others = [(source, Given())] if source else []
+        handle = self._open(name, _owner(record.scope))
+        for entry in new_entries if expected_revision is None else ():
+            handle.knowing(entry.message.conversation_id)
+        is_late = bool(expected_revision or source or handle.session.seen_uid)
         try:
-            await self._open(name, _owner(record.scope)).change(save, given, *others)
+            await handle.change(save, given, *others)
         except ErasedError as error:
-            if expected_revision is None and not source:
+            if not is_late:
                 raise
             raise ConversationConflict(name) from error
         except (ConflictError, WrongSubjectError) as error:

@@ -17,6 +17,7 @@ from turnlog.queries.viewer.salvage import each_or_none
 from turnlog.queries.viewer.timeline import shown_event
 from turnlog.sessions import read
 from turnlog.sessions.entries import sources
+from turnlog.sessions.runs.calls import makers
 
 _LONGEST_PART = 20_000  # characters. The page fetches the rest when it is asked for.
 
@@ -79,6 +80,8 @@ def removals(log: Log, head: Head, ids: Iterable[int]) -> dict[int, Shown | None
 def _origins(log: Log, ids: Sequence[int]) -> Iterator[Shown]:
     for item_id, (event, details, facts) in zip(ids, sources(log, ids), strict=True):
         call = next((call for made, call in details.get("made_by", ()) if made == item_id), None)
+        if call is None and log.head.has_values:
+            call = next(iter(makers(log, item_id)), None)
         origin = "import" if "source_rows" in details else event.header.kind
         yield {**facts, "origin": origin, "call": call}
 

@@ -44,7 +44,7 @@ def model_calls(
             raise damaged("its run events are not those that its head counts", log.uid)
         return found
 
-    versions = log.versions("call") if item is None else _makers(log, item)
+    versions = log.versions("call") if item is None else makers(log, item)
     if run is not None:
         own = {event.version for event in reading.events_of_run(log, run)}
         versions = [each for each in versions if each in own]
@@ -78,7 +78,8 @@ def address_of(log: Log, call: int) -> ModelAddress:
     return ModelAddress(**{key: details[key] for key in ModelAddress._fields if key in details})
 
 
-def _makers(log: Log, item: int) -> Sequence[int]:
+def makers(log: Log, item: int) -> Sequence[int]:
+    """Returns the calls whose answers an item holds."""
     if item >= log.head.next_id or item in log.replacement_ids():
         raise ValueError(f"The session has no item {item}. Take the id from an Entry or a Match.")
     [details] = log.details(log.origins([item]))
