@@ -98,7 +98,8 @@ def _adk_turn(service: Any, questions: Iterator[str], answers: Iterator[str]) ->
 
     class Instant(BaseLlm):
         async def generate_content_async(self, llm_request: Any, stream: bool = False) -> Any:
-            usage = types.GenerateContentResponseUsageMetadata(total_token_count=120)
+            counts = {"prompt_token_count": 100, "candidates_token_count": 20}
+            usage = types.GenerateContentResponseUsageMetadata(**counts)
             yield LlmResponse(content=types.ModelContent(next(answers)), usage_metadata=usage)
 
     agent = LlmAgent(name="support", model=Instant(model="instant"), output_key="last")
