@@ -141,16 +141,22 @@ async def test_state_that_is_made_during_an_erasure_is_erased(store, service, mo
 async def test_destroying_an_event_or_a_record_empties_its_values_and_brings_none_back(
     store, service
 ):
-    session = await service.create_session(**CHAT, state={"credit": 100, "big": "x" * 9000})
+    session = await service.create_session(**CHAT, state={"credit-limit": 100, "big": "x" * 9000})
     await service.append_event(
         session, setting(name="Ann", phone=447700900123, **{"a@b.example": 1})
     )
-    await service.append_event(session, setting(credit=5, note="Mill Lane"))
+    await service.append_event(session, setting(note="Mill Lane", **{"credit-limit": 5}))
     stored = store.session("adk/shop/ann/chat").sync
     stored.redact_item(0)
     stored.redact_item(min(each.id for each in store.search("Mill Lane")))
     state = (await service.get_session(**CHAT)).state
-    gone = {"name": "[redacted]", "phone": 0, "[redacted]": 0, "credit": 0, "note": "[redacted]"}
+    gone = {
+        "name": "[redacted]",
+        "phone": 0,
+        "[redacted]": 0,
+        "credit-limit": 0,
+        "note": "[redacted]",
+    }
     assert state == gone | {"big": "x" * 9000}
 
 

@@ -15,6 +15,7 @@ from chatkit.types import (
 )
 
 from turnlog import HoldError, SubjectError
+from turnlog.adapters.chatkit import attachments
 from turnlog.chatkit import TurnlogStore
 
 NOW, ANN = datetime.now(UTC), {"user": "ann"}
@@ -115,4 +116,23 @@ async def test_a_new_thread_that_is_deleted_stays_so_whichever_task_reads_its_st
     await app.delete("ann", store.sessions()[0].session_id)
     with pytest.raises(NotFoundError):
         await asyncio.ensure_future(the_rest())
+    assert store.sessions() == []
+
+
+async def test_an_attachments_late_writes_bring_nothing_back(store, kept, monkeypatch):
+    file = FileAttachment(id="a", name="Quentin.png", mime_type="image/png", thread_id="chat")
+    await kept.save_attachment(file, ANN)
+    scan = attachments.conversations_in
+
+    async def overtaken(*given):
+        monkeypatch.undo()
+        found = await scan(*given)
+        await kept.delete_thread("chat", ANN)
+        return found
+
+    late = file.model_copy(update={"thread_id": (await kept.load_thread("chat", ANN)).id})
+    monkeypatch.setattr(attachments, "conversations_in", overtaken)
+    await kept.delete_attachment("a", ANN)
+    with pytest.raises(NotFoundError):
+        await kept.save_attachment(late, ANN)
     assert store.sessions() == []

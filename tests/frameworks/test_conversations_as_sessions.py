@@ -169,13 +169,15 @@ async def test_instructions_that_are_sent_as_the_users_stay_out_too(
         await app.kept.add_thread_item("chat", hidden, {"user": "ann"})
     elif framework == "adk":
         app.agent.static_instruction, app.agent.instruction = "Be kind.", "OWN"
-        state = {"cached": '{"client_secret": "OWN"}', "auth": {"auth_type": "a", "key": "OWN"}}
+        state = {"cached": '{"client_secret": "OWN"}', "auth": {"auth_type": "a", "http": "OWN"}}
+        state["profile"] = {"auth_type": "password", "name": "hello again", "api_key": "OWN"}
         await app.kept.create_session(app_name="shop", user_id="ann", state=state)
     else:
         app.agent.instructions(lambda: "OWN")
     await app.say("ann", "chat", "thanks")
     assert "OWN" in json.dumps(provider.received[-1])
-    assert not any("OWN" in each for each in exported(store, tmp_path))
+    for text in exported(store, tmp_path):
+        assert ("OWN" in text, "hello again" in text) == (False, framework == "adk")
 
 
 async def test_it_moves_with_a_copy(app, framework, store, new_place, async_http):

@@ -122,3 +122,12 @@ async def test_a_text_file_is_redacted(store, kept):
     await say(kept, [BinaryContent(b"I live in Mill Lane", media_type="text/plain")])
     store.redact("Mill Lane")
     assert (await texts(kept))[0][0].data == b"I live in [redacted]"
+
+
+@pytest.mark.parametrize("framework", ["pydantic-ai"])
+async def test_destroying_a_message_reaches_its_text_file_in_the_recorded_call(app, store):
+    file = BinaryContent(b"I live in Mill Lane", media_type="text/plain")
+    await app.say("ann", "chat", ["Read this.", file])
+    assert {each.where for each in store.search("live in Mill")} > {"call"}
+    store.session("chat").sync.redact_item(0)
+    assert list(store.search("live in Mill")) == []

@@ -196,3 +196,23 @@ def test_destroying_a_part_of_a_list_moves_no_other_member(store, saver):
     (graph := appending(saver, str)).update_state(CHAT, {"added": [*range(1000, 1400)]})
     store.session("chat").sync.redact_item(0)
     assert graph.get_state(CHAT).values["added"] == [None] * 256 + [*range(1256, 1400)]
+
+
+def test_destroying_one_member_leaves_the_others_and_nothing_of_it(store, saver):
+    def member(number):
+        at = datetime(2027, 1, 1, tzinfo=UTC)
+        return {"status": "open", "at": at, "phone": 5550000 + number, "rows": [0.5] * 400}
+
+    (graph := appending(saver, str)).update_state(CHAT, {"added": [*map(member, range(12))]})
+    store.session("chat").sync.redact_item(
+        min(each.id for each in store.search("5550003") if each.id >= 0)
+    )
+    added = graph.get_state(CHAT).values["added"]
+    assert added[:3] + added[4:] == [member(n) for n in range(12) if n != 3]
+    assert "555" not in repr(added[3])
+
+
+def test_a_message_that_a_member_only_quotes_is_not_in_the_sessions_list(store, saver):
+    quoting = [{"about": AIMessage(str(n))} for n in range(9)]
+    appending(saver, str).update_state(CHAT, {"messages": [*quoting, AIMessage("said")]})
+    assert [each["content"] for each in store.session("chat").sync.get_items()] == ["said"]

@@ -263,3 +263,21 @@ def test_a_witness_s_key_of_the_wrong_kind_is_the_one_that_is_blamed(store, expo
     key = store.verifier_key
     output = run(f"verify --bundle {export('chat')} --verifier-key {key} --witness {key}", 1)
     assert "The witness's key is a key of another kind" in output
+
+
+def test_the_messages_of_other_frameworks_read_as_a_conversation(store, export):
+    call, result = {"name": "find", "args": {"a": 1}}, {"name": "find", "response": "three"}
+    store.session("chat").sync.add_items(
+        [
+            {"type": "user_message", "content": [{"type": "input_text", "text": "one"}]},
+            {"kind": "response", "parts": [{"part_kind": "text", "content": "two"}]},
+            {"invocation_id": "", "content": {"parts": [{"function_call": call}]}},
+            {"invocation_id": "", "content": {"parts": [{"function_response": result}]}},
+        ]
+    )
+    shown = command(export("chat"), store.verifier_key, "--show").stdout.split("  Changes\n")[0]
+    words = re.findall(
+        r"User|Assistant used a tool|Assistant|Tool result|one\n|two|three|Other", shown
+    )
+    expected = "User, one\n, Assistant, two, Assistant used a tool, Tool result, three"
+    assert ", ".join(words) == expected

@@ -39,7 +39,46 @@ const turnlogStory = (() => {
     return /image|file|audio|document/.test(words(part?.type)) ? `[${words(part.type)}]` : words(part);
   }
 
-  function spoken(item) {
+  /** Gives an item of ChatKit, pydantic-ai or ADK the keys that most APIs' messages have. */
+  function inCommonForm(item) {
+    const message = (role, parts, text, callIn, resultIn) => {
+      const results = parts.map(resultIn).filter((each) => each != null).map(words);
+      const content = [...results, ...parts.map(text).filter((each) => each != null)];
+      const isResult = results.length && results.length === content.length;
+      return { role: isResult ? "tool" : role, content, tool_calls: parts.map(callIn).filter(Boolean) };
+    };
+    if (item.type === "user_message" || item.type === "assistant_message") {
+      const files = listed(item.attachments).map((each) => `[file: ${words(each?.name)}]`);
+      return { role: item.type.replace("_message", ""), content: [...listed(item.content), ...files] };
+    }
+    if (item.type === "client_tool_call") return { role: "assistant", content: [words(item.output ?? "")], tool_calls: [item] };
+    if ((item.kind === "request" || item.kind === "response") && Array.isArray(item.parts)) {
+      const is = (part, kinds) => kinds.test(words(part?.part_kind));
+      const block = (each) => (typeof each === "string" ? each : each?.content ?? `[${words(each?.media_type ?? each?.kind)}]`);
+      const said = (part) => listed(part.content).map(block).map(words).join("\n");
+      const other = (part) => `[${words(part?.part_kind)}] ${words(part?.content ?? part?.transcript ?? "")}`;
+      return message(
+        item.kind === "request" ? "user" : "assistant",
+        item.parts,
+        (part) => (is(part, /^(user-prompt|text|file)$/) ? said(part) : is(part, /tool-(call|return)$/) ? null : other(part)),
+        (part) => is(part, /tool-call$/) && { name: part.tool_name, args: part.args },
+        (part) => (is(part, /tool-return$/) ? part.content : null),
+      );
+    }
+    if ("invocation_id" in item && Array.isArray(item.content?.parts)) {
+      return message(
+        item.author === "user" ? "user" : "assistant",
+        item.content.parts,
+        (part) => (part?.function_call || part?.function_response ? null : part?.inline_data ? "[file]" : part),
+        (part) => part?.function_call,
+        (part) => part?.function_response?.response,
+      );
+    }
+    return item;
+  }
+
+  function spoken(stored) {
+    const item = inCommonForm(stored);
     const text = (content) => listed(content).map(partText).join("\n");
     const call = (tool) => `${words(tool?.name)} ${words(tool?.arguments ?? tool?.args)}`;
     const type = words(item.type);

@@ -3,6 +3,7 @@
 The session is searched in short reads, with no lock held.
 """
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import partial
@@ -30,6 +31,7 @@ from turnlog.sessions.runs.reading import runs_that_led_to, start_of_runs_at
 from turnlog.sessions.runs.seams import Seams, Share, without_shares
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
+_NAME = re.compile(r"(?!.*\d{5})[^\W\d][\w.:/-]*")  # of a value in a framework's state
 
 
 class SearchScope(NamedTuple):
@@ -283,7 +285,7 @@ def _values_emptied(details: Details, replacement: str, only: Details | None = N
     empty, state = partial(_emptied, replacement), {}
     for key, value in details.get("labels", {}).items():
         if only is None or (key in only and only[key] == value):
-            key, value = key if key.isidentifier() else replacement, empty(value)
+            key, value = key if _NAME.fullmatch(key) else replacement, empty(value)
         state[key] = value
     left = details if only is not None else edited(VALUES, details, dict, empty)
     return left | {"labels": state} if state else left
@@ -343,6 +345,8 @@ class ItemSearch(ContentSearch):
         self, pinned: PinnedLog, ids: Sequence[int], versions: range, doomed: list[Any]
     ) -> None:
         """Blanks what a framework stored again of these messages, or copied into other values."""
+        # What is in a part of a graph's list is no message, and its keys are in the other parts.
+        doomed = [each for each in doomed if each.get("type") != LIST_MEMBERS]
         walk = Walk(without_quotations(doomed, self.replacement), self.replacement)
         # A framework's title is in the metadata too.
         kinds = KEYED_KINDS | ({"describe"} if self.head.has_values else set())
@@ -359,7 +363,7 @@ class ItemSearch(ContentSearch):
                 old = _values_emptied(old, self.replacement, changes)
             return edited(kind, old, walk.item, walk.data) if kind in kinds else old
 
-        self._rewrite(pinned, ids, unless_a_copy)
+        self._rewrite(pinned, [each for each in ids if not self.is_for(each)], unless_a_copy)
         self._rewrite_details(pinned, versions, rewrite)
 
 

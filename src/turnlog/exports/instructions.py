@@ -1,7 +1,5 @@
 """Finds a framework's instructions in the messages that it sends to a model as the user's."""
 
-import re
-
 from turnlog.items.catalogue import parts
 from turnlog.items.parts import Item
 from turnlog.items.text import edit_values
@@ -9,11 +7,11 @@ from turnlog.items.text import edit_values
 _LEFT_OUT = "[instructions, which are left out]"
 _DISTINCTIVE = 12  # characters
 # As ChatKit, pydantic-ai and ADK mark them
-_MARKED = re.compile(
-    r"<HiddenContext>.*</HiddenContext>|<system\b[^<>]*>.*</system>"
-    r"|<<<BEGIN_SYSTEM_INSTRUCTION>>>.*<<<END_SYSTEM_INSTRUCTION>>>",
-    re.DOTALL,
-)
+_MARKS = {
+    "<HiddenContext>": "</HiddenContext>",
+    "<system": "</system>",
+    "<<<BEGIN_SYSTEM_INSTRUCTION>>>": "<<<END_SYSTEM_INSTRUCTION>>>",
+}
 
 
 class Instructions:
@@ -28,7 +26,9 @@ class Instructions:
 
     def left_out_of(self, item: Item) -> Item:
         def without(text: str) -> str:
-            text = _MARKED.sub(_LEFT_OUT, text)
+            for opening, closing in _MARKS.items():
+                if 0 <= (start := text.find(opening)) < (stop := text.rfind(closing)):
+                    text = text[:start] + _LEFT_OUT + text[stop + len(closing) :]
             for each in self._texts:
                 text = text.replace(each, _LEFT_OUT)
             return text

@@ -4,15 +4,12 @@ Search and redaction are one walk with two different edits, so each reaches what
 Search also sees ids and tools' names, which redaction has to keep.
 """
 
-import binascii
-import re
-from base64 import urlsafe_b64decode, urlsafe_b64encode
-from contextlib import suppress
 from typing import Any
 
 from turnlog.items import serialized
 from turnlog.items.catalogue import FAMILIES
 from turnlog.items.chat import TOKENS
+from turnlog.items.files import as_a_file, text_in_file
 from turnlog.items.parts import Item
 from turnlog.items.shapes import (
     EXTRA,
@@ -28,9 +25,6 @@ from turnlog.items.shapes import (
     Verbatim,
 )
 from turnlog.items.text import Edit, renamed, rewrite, with_numbers
-
-_MEDIA_TYPE_KEYS = "media_type", "mime_type", "mimeType"
-_TEXT_TYPE = re.compile(r"text/|application/([\w.-]+\+)?(x-)?(json|xml|yaml|toml)\b")
 
 
 class Walk:
@@ -80,7 +74,9 @@ class Walk:
         if isinstance(rule, Data) and rule.is_typed and isinstance(value, list):
             return [self._typed(e) if isinstance(e, str) else self.data(e) for e in value]
         if isinstance(rule, Data) and rule.keeps_numbers:
-            return with_numbers(value, self.data(value))
+            left = with_numbers(value, self.data(value))
+            is_cut = rule.blank is Put.NULLS and left == [] != value  # It spelt a text in tokens.
+            return blank(value, rule, self._replacement) if is_cut else left
         if isinstance(rule, (Label, Verbatim, Number)) and rule.fits(value):
             if isinstance(rule, Verbatim) and rule.blank is Put.ITSELF and rule.is_searched:
                 self._see_link(value)
@@ -115,14 +111,9 @@ class Walk:
 
     def _text_file(self, file: Item) -> Item:
         """Edits the content of a file that says it is text, as a framework may send it as such."""
-        media_type = next((file[key] for key in _MEDIA_TYPE_KEYS if key in file), None)
-        if _TEXT_TYPE.match(str(media_type)) and isinstance(data := file.get("data"), str):
-            with suppress(binascii.Error, UnicodeEncodeError):
-                text = urlsafe_b64decode(data.encode("ascii")).decode(errors="surrogateescape")
-                if (edited := self._text(text)) != text:
-                    encoded = urlsafe_b64encode(edited.encode(errors="surrogateescape"))
-                    return file | {"data": encoded.decode()}
-        return file
+        if (text := text_in_file(file)) is None or (edited := self._text(text)) == text:
+            return file
+        return file | {"data": as_a_file(edited)}
 
     def _parts(self, members: list[Any], rule: Rule) -> list[Any]:
         """Returns the members of a list, with the text that runs across its text parts edited."""

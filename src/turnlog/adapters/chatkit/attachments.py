@@ -13,7 +13,7 @@ from chatkit.types import Attachment
 from pydantic import TypeAdapter
 
 from turnlog.adapters.frameworks import load, scoped_id
-from turnlog.errors import HoldError
+from turnlog.errors import ErasedError, HoldError
 from turnlog.format import items, times
 from turnlog.items import REPLACEMENT
 from turnlog.items.chatkit import ATTACHMENT
@@ -22,6 +22,7 @@ from turnlog.sessions.conversations import (
     ConversationHandle,
     Given,
     Values,
+    WrongSubjectError,
     conversations_in,
 )
 from turnlog.sessions.handle import StoreHandle
@@ -51,11 +52,10 @@ class Attachments:
             found.put(0 if len(found) else None, found.given.items)
 
         fields, alone = attachment.model_dump(mode="json"), self._alone(attachment.id)
-        thread = None if attachment.thread_id is None else self._thread(attachment.thread_id)
-        if thread and await thread.find(lambda found: found.exists):
-            form = {key: fields[key] for key in _STRUCTURE} | {"saved": times.now()}
-            texts = {key: each for key, each in fields.items() if key not in _STRUCTURE}
-            await _set(thread, attachment.id, form, texts)
+        form = {key: fields[key] for key in _STRUCTURE} | {"saved": times.now()}
+        texts = {key: each for key, each in fields.items() if key not in _STRUCTURE}
+        thread = attachment.thread_id
+        if thread is not None and await self._set(thread, attachment.id, form, texts):
             with suppress(HoldError):  # Then it stays, and is kept up to date.
                 return await alone.erase(self._store)
         await alone.change(save, Given([{"type": ATTACHMENT, "attachment": fields}]))
@@ -67,8 +67,12 @@ class Attachments:
             texts = found.values.texts[_key(name)]
             return form["saved"], _loaded(_IF_DESTROYED | texts | form)
 
-        if attachment := await self._alone(name).find(_held_alone):
-            return attachment
+        alone = await self._alone(name).find(_held_alone)
+        if alone and alone.thread_id is not None:  # A hold may have kept it from moving.
+            moved = await self._thread(alone.thread_id).find(if_it_has_it)
+            return moved[1] if moved else alone
+        if alone:
+            return alone
         if found := await conversations_in(self._store, THREAD, self._owner, if_it_has_it):
             return max(found, key=itemgetter(0))[1]
         raise NotFoundError(f"Attachment {name} not found among this user's.")
@@ -79,7 +83,8 @@ class Attachments:
 
         await self._alone(name).erase(self._store)
         for thread in await conversations_in(self._store, THREAD, self._owner, if_it_has_it):
-            await _set(self._thread(thread), name, None, None)
+            with suppress(NotFoundError):
+                await self._set(thread, name, None, None)
 
     async def delete_those_of(self, thread_id: str) -> None:
         """Erases the attachments that name a thread, and could not move into it."""
@@ -95,10 +100,21 @@ class Attachments:
         session_id = scoped_id("chatkit-attachment", self._owner, name)
         return ConversationHandle(self._store.open(session_id, self._owner, self._actor), _ALONE)
 
+    async def _set(self, thread_id: str, name: str, form: object, texts: object) -> bool:
+        """Changes a thread's attachment. It returns False if the user has no such thread."""
 
-async def _set(thread: ConversationHandle, name: str, form: object, texts: object) -> None:
-    values = Values({_key(name): form}, {_key(name): texts})
-    await thread.change(lambda found: found.save(found.given.values), Given(values=values))
+        def save(found: Conversation) -> bool:
+            if found.exists:
+                found.save(found.given.values)
+            return found.exists
+
+        values = Values({_key(name): form}, {_key(name): texts})
+        try:
+            return await self._thread(thread_id).change(save, Given(values=values))
+        except WrongSubjectError:
+            return False
+        except ErasedError as error:  # The caller is late, and must not bring the attachment back.
+            raise NotFoundError(f"Thread {thread_id} not found among this user's.") from error
 
 
 def _key(name: str) -> str:

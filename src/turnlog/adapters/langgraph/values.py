@@ -5,7 +5,7 @@ record's `values`, or a list whose first member says what it stands for.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import date, datetime, timedelta
@@ -41,7 +41,6 @@ _OF_ITEMS = "messages", "message", "items", "item", "short forms", "short form"
 _MEMBERS = "members"
 # A longer list is stored as items, so that the next checkpoint can refer to what it shares.
 _BYTES_IN_AN_ITEM, _OBJECTS_IN_A_SHORT_LIST = 1024, 8
-_NOT_MESSAGES = tuple(b'{"type":"%s"' % each.encode() for each in (LIST_MEMBERS, SERIALIZED))
 _INPUT = "__start__"
 # How the names of the channels begin in which LangGraph keeps track of its nodes.
 _WIRING = "branch:to:", "join:", "__error_source_node__"
@@ -238,22 +237,24 @@ def _encode(item: dict[str, Any]) -> bytes:
     return items.encode(item, "A value of the graph")
 
 
-def messages_among(encoded: Iterable[bytes]) -> list[bytes]:
-    """Leaves out the items that hold a long list's other members."""
-    return [each for each in encoded if not each.startswith(_NOT_MESSAGES)]
-
-
 def _is_tool_call(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(t := value.get("type"), str) and t == "tool_call"
 
 
-def lists_in(node: Node) -> Iterator[int]:
-    """Yields the indexes of the record's lists that hold the items of a list of messages."""
-    if isinstance(node, list) and node[0] in (*_OF_ITEMS, _MEMBERS):
-        yield node[1]
-    elif isinstance(node, list) and node[0] in ("list", "overwrite", "snapshot"):
-        for each in node[1:]:
-            yield from lists_in(each)
+def messages_in(node: Node, contents: Callable[[int], Sequence[bytes]]) -> Iterator[bytes]:
+    """Yields the items of a list of messages. `contents` gives each of the record's lists."""
+    match node:
+        case [str(tag), int(index), *_] if tag in _OF_ITEMS:
+            yield from contents(index)
+        case ["members", index, _]:
+            encoded = iter(contents(index))
+            for item in map(items.decode, encoded):
+                if "form" in item:
+                    member = _Member(item, encoded)
+                    yield from messages_in(member.node, member.contents)
+        case ["list" | "overwrite" | "snapshot", *members]:
+            for each in members:
+                yield from messages_in(each, contents)
 
 
 def lists_under(node: Node) -> Iterator[int]:
@@ -330,7 +331,7 @@ class Packed:
                         found = [to_short_form(each, *roles) for each in found]
                     return found if tag.endswith("s") else found[0]
                 case ["members", index, rest]:
-                    return [*_members_in(serde, iter(self._lists[index])), *value(rest)]
+                    return [*_members_in(serde, iter(self._lists[index])), *(value(rest) or ())]
                 case [str(tag), index] if tag in _AS_TEXT:
                     return _from_text(tag, value(index))
                 case ["list", *members]:  # Members that are left keep their positions.

@@ -15,7 +15,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnlog.adapters.langgraph.messages import is_json
 from turnlog.adapters.langgraph.reading import CARRIED, holder, writes
-from turnlog.adapters.langgraph.values import Node, Packer, lists_in, lists_under, messages_among
+from turnlog.adapters.langgraph.values import Node, Packer, lists_under, messages_in
 from turnlog.errors import ConflictError
 from turnlog.format import items
 from turnlog.sessions.states.reading import (
@@ -176,9 +176,7 @@ class PendingCheckpoint:
         """Returns the ids of the thread's messages."""
         name = self._messages_key
         if name in self._nodes:
-            return pool.place_list(
-                messages_among(e for n in lists_in(self._nodes[name]) for e in lists[n])
-            )
+            return pool.place_list([*messages_in(self._nodes[name], lists.__getitem__)])
         if name in self._values:
             return earlier
         if name in self._form["checkpoint"].get("channel_versions", ()):
@@ -230,8 +228,7 @@ def _after_writes(
         if write.channel == channel:
             if isinstance(write.node, list) and write.node[0] == "overwrite":
                 by_id.clear()
-            for index in lists_in(write.node):
-                add(messages_among(write.record.contents(index)))
+            add([*messages_in(write.node, write.record.contents)])
     return list(by_id.values())
 
 
@@ -239,7 +236,7 @@ def _start_of(parent: SavedRecord | None, channel: str, count: int) -> list[byte
     found = []
     if count and parent and channel in parent.form["channels"]:
         record, node = holder(parent, channel)
-        found = [each for index in lists_in(node) for each in record.contents(index)]
+        found = [*messages_in(node, record.contents)]
     if len(found) < count:
         raise ConflictError("The parent checkpoint lacks the messages that this one adds to.")
     return found[:count]

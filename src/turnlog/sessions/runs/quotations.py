@@ -9,6 +9,7 @@ from typing import Any
 from turnlog.items import Redactor
 from turnlog.items.catalogue import parts
 from turnlog.items.display import speaker_and_text
+from turnlog.items.files import text_in_file
 from turnlog.items.matcher import Matcher, Span
 from turnlog.items.parts import Item
 from turnlog.items.text import edit_values, shared_start
@@ -100,6 +101,17 @@ def _said(item: Any) -> Iterator[str]:
             yield string.strip()
         elif len(string) >= 3 * _OPENING:
             yield string[len(string) // 2 :][:_OPENING]
+    yield from filter(None, map(str.strip, _text_files(item)))
+
+
+def _text_files(value: Any) -> Iterator[str]:
+    """Yields the text of each file that is one, which a framework may send to a model as text."""
+    if isinstance(value, dict):
+        yield text_in_file(value) or ""
+    for each in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    ):
+        yield from _text_files(each)
 
 
 def _parsed_arguments(item: Item) -> Iterator[str]:
