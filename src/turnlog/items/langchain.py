@@ -1,5 +1,6 @@
 """LangChain's messages, with the fields that they have in `model_dump`."""
 
+import re
 from typing import Any
 
 from turnlog.items import anthropic, chat, responses
@@ -29,6 +30,7 @@ from turnlog.items.shapes import (
 
 LIST_MEMBERS = "list_members"  # the type of an item that holds a part of a graph's long list
 
+_FORM = re.compile(r"\[.*, \[[\d, ]*\], \d+\]")  # a member's node, and the counts of its items
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _NOTE = {"type": "text", "text": Put.REPLACEMENT}
 # A blanked message keeps all its fields, so that it is still the same item once it is loaded.
@@ -145,7 +147,7 @@ GRAPH_VALUES = Family(
             {
                 "members": Data(Put.NULLS, keeps_numbers=True),
                 "typed": Data(Put.NULLS, is_typed=True),
-                "form": Verbatim(LINK.form, Put.ITSELF, is_searched=False),
+                "form": Verbatim(_FORM, Put.ITSELF, is_searched=False),
             },
         )
     ],
