@@ -98,7 +98,8 @@ async def test_two_writers_lose_no_turn_that_they_were_told_is_stored(
     texts = await app.texts("ann", "chat")
     stored = [text for text, each in zip(questions, outcomes, strict=True) if each not in errors]
     assert all(texts.count(each) == 1 for each in stored)
-    assert sum(each.startswith("Noted") for each in texts) == 1 + len(stored)
+    answers = [each for each in texts if each not in ("hello", *questions)]
+    assert len(answers) == 1 + len(stored)
     assert place.open().verify().problems == []
 
 
