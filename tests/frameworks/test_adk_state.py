@@ -167,3 +167,12 @@ async def test_no_client_can_take_the_id_of_shared_state(store):
 
     with pytest.raises(ValueError, match="kept for another use"):
         await TurnlogConversationStore(store).save(Conversation(conversation_id="adk/shop"))
+
+
+async def test_each_listed_session_has_its_own_copy_of_its_users_state(service):
+    for user in ("ann", "ann", "bob"):
+        await service.create_session(app_name="shop", user_id=user, state={"user:seen": [user]})
+    listed = (await service.list_sessions(app_name="shop")).sessions
+    first, *others = sorted(listed, key=lambda each: each.user_id)
+    first.state["user:seen"].append("changed")
+    assert [each.state["user:seen"] for each in others] == [["ann"], ["bob"]]

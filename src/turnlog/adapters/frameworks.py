@@ -101,10 +101,8 @@ class FrameworkRun(ToolRun):
 
     def note_answer(self, call: PendingCall, approved: bool | None) -> None:
         """Notes the answer to a call that waited, which may be neither a yes nor a no."""
-        kinds: Any = {True: "approval_given", False: "approval_refused", None: "approval_answered"}
         facts = {"agent": call.agent, "name": call.tool, "call_id": call.call_id}
-        actor = self.recorder.terms.actor
-        self.recorder.step(kinds[approved], **facts, text=call.arguments, actor=actor)
+        self.recorder.answer(approved, **facts, text=call.arguments)
 
     async def end(self, error: BaseException | None, waiting: Sequence[PendingCall] = ()) -> None:
         """Records the end, as a pause if calls are `waiting`."""

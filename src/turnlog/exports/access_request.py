@@ -342,7 +342,6 @@ def _channels(details: dict[str, Any]) -> list[dict[str, Any]]:
 
     A value that did not change is in an earlier record.
     """
-
     if "framework" in details:
         _, texts, state = Values.in_details(details)
         return [{"channel": k, "value": v} for k, v in (*texts.items(), *state.items())]

@@ -25,7 +25,7 @@ from turnlog.items.shapes import (
 )
 
 _SECONDS = Number(is_a_time=True)
-_ASKS_FOR_CREDENTIALS = "adk_request_credential"
+ASKS_FOR_CREDENTIALS = "adk_request_credential"
 # An event also has these, which tell of the application and may hold its secrets.
 _OWN_FIELDS = "error_message", "requested_auth_configs", "cache_metadata"
 
@@ -100,8 +100,8 @@ def _public(event: Item) -> Item:
 
     def without_a_request(part: Any) -> Any:
         for key in ("function_call", "function_response"):
-            if isinstance(part, dict) and _object(part, key).get("name") == _ASKS_FOR_CREDENTIALS:
-                return {key: {"name": _ASKS_FOR_CREDENTIALS}}
+            if isinstance(part, dict) and _object(part, key).get("name") == ASKS_FOR_CREDENTIALS:
+                return {key: {"name": ASKS_FOR_CREDENTIALS}}
         return part
 
     left, actions = without_own(event), without_own(_object(event, "actions"))

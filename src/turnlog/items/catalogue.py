@@ -113,11 +113,16 @@ def _message(
 
 FAMILIES = Registry()
 FAMILIES.register(
-    *(
-        each.FAMILY
-        for each in (responses, chat, anthropic, gemini, langchain, other_apis, continued)
-    ),
-    *(each.FAMILY for each in (chatkit, pydantic_ai, adk)),
+    responses.FAMILY,
+    chat.FAMILY,
+    anthropic.FAMILY,
+    gemini.FAMILY,
+    langchain.FAMILY,
+    other_apis.FAMILY,
+    continued.FAMILY,
+    chatkit.FAMILY,
+    pydantic_ai.FAMILY,
+    adk.FAMILY,
     langchain.GRAPH_VALUES,
 )
 parts = FAMILIES.parts

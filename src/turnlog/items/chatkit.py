@@ -12,10 +12,10 @@ from turnlog.items.shapes import (
     LINK,
     NUMBER,
     OBJECT,
+    OPTIONAL,
     TEXT,
     TIME,
     WORD,
-    Data,
     Family,
     Many,
     OneOf,
@@ -30,7 +30,6 @@ from turnlog.items.shapes import (
 
 ATTACHMENT = "chatkit_attachment"  # the type of an item that holds an `attachment`
 
-_OPTIONAL = Data(None)
 # The fields of widgets, tasks and questions that a person reads.
 _WORDS = {
     *("value", "label", "title", "text", "alt", "placeholder", "defaultValue", "content"),
@@ -44,14 +43,14 @@ _ATTACHMENT = Shape(
         "name": TEXT,
         "mime_type": ID,
         "preview_url": Verbatim(BASE64.form, "about:blank"),
-        **each_of("upload_descriptor metadata", _OPTIONAL),
+        **each_of("upload_descriptor metadata", OPTIONAL),
     }
 )
 _SOURCE = Shape(
     {
         "type": label("url file entity"),
         **each_of("title url filename id", TEXT),
-        **each_of("description timestamp group attribution label inline_label", _OPTIONAL),
+        **each_of("description timestamp group attribution label inline_label", OPTIONAL),
         "icon": WORD,
         "interactive": FLAG,
         "data": OBJECT,
@@ -62,7 +61,7 @@ _BLOCK = OneOf(
     typed("input_text output_text", {"text": TEXT, "annotations": Many(_ANNOTATION)}),
     typed(
         "input_tag",
-        {**each_of("id text", TEXT), "data": OBJECT, "group": _OPTIONAL, "interactive": FLAG},
+        {**each_of("id text", TEXT), "data": OBJECT, "group": OPTIONAL, "interactive": FLAG},
     ),
 )
 _TASK = Shape(
@@ -162,7 +161,7 @@ FAMILY = Family(
             {
                 "content": Many(_BLOCK, "each"),
                 "attachments": Many(_ATTACHMENT, "each"),
-                "quoted_text": _OPTIONAL,
+                "quoted_text": OPTIONAL,
                 "inference_options": Shape({"tool_choice": Shape({"id": LINK}), "model": LINK}),
             },
         ),
@@ -175,7 +174,7 @@ FAMILY = Family(
                 "output": TEXT,
             },
         ),
-        _item("widget", {"widget": _COMPONENT, "copy_text": _OPTIONAL}),
+        _item("widget", {"widget": _COMPONENT, "copy_text": OPTIONAL}),
         _item(
             "generated_image",
             {"image": Shape({"id": LINK, "url": BASE64}, blank=None, whole=True)},

@@ -11,6 +11,7 @@ from turnlog.items.shapes import (
     LINK,
     NUMBER,
     OBJECT,
+    OPTIONAL,
     SERIALIZED,
     SERIALIZED_VALUE,
     TEXT,
@@ -34,7 +35,6 @@ _FORM = re.compile(r"\[.*, \[[\d, ]*\], \d+\]")  # a member's node, and the coun
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _NOTE = {"type": "text", "text": Put.REPLACEMENT}
 # A blanked message keeps all its fields, so that it is still the same item once it is loaded.
-_OPTIONAL = Data(None)
 _CALL: dict[str, Rule] = {**each_of("name id", LINK), "index": NUMBER}
 _TOOL_CALL = typed("tool_call", {**_CALL, "args": OBJECT}, ties=True)
 _PARTIAL_CALL = typed("invalid_tool_call tool_call_chunk", {**_CALL, **each_of("args error", TEXT)})
@@ -77,7 +77,7 @@ def _message(types: str, fields: dict[str, Rule]) -> Shape:
     common: dict[str, Rule] = {
         "content": Many(_BLOCKS, "text"),
         "id": LINK,
-        "name": _OPTIONAL,
+        "name": OPTIONAL,
         "additional_kwargs": Shape(chat.FAMILY.assistant_fields, blank={}),
         "response_metadata": OBJECT,
         SERIALIZED: SERIALIZED_VALUE,
@@ -174,7 +174,7 @@ FAMILY = Family(
             {
                 **each_of("tool_call_id name", LINK),
                 "status": label("success error"),
-                "artifact": _OPTIONAL,
+                "artifact": OPTIONAL,
             },
         ),
     ],

@@ -12,12 +12,12 @@ from turnlog.items.shapes import (
     LINK,
     NUMBER,
     OBJECT,
+    OPTIONAL,
     STATE,
     TEXT,
     TIME,
     URL_SAFE_BASE64,
     WORD,
-    Data,
     Family,
     Many,
     OneOf,
@@ -30,7 +30,6 @@ from turnlog.items.shapes import (
 
 ENTRY_ID = "entry_id"  # beside a message's own fields, the id that a ConversationStore gave it
 
-_OPTIONAL = Data(None)
 _NOTE = {"part_kind": "text", "content": Put.REPLACEMENT}
 _FILE_KINDS = "binary image-url audio-url document-url video-url uploaded-file"
 _FILE_FIELDS: dict[str, Rule] = {
@@ -39,7 +38,7 @@ _FILE_FIELDS: dict[str, Rule] = {
     **each_of("url file_id", TEXT),
     "media_type": ID,
     **each_of("provider_name force_download", WORD),
-    **each_of("identifier vendor_metadata", _OPTIONAL),
+    **each_of("identifier vendor_metadata", OPTIONAL),
 }
 _FILE = Shape(_FILE_FIELDS, may_be_text=True, tag="kind", blank=Put.REPLACEMENT, whole=True)
 _CONTENT = Many(
@@ -50,7 +49,7 @@ _CONTENT = Many(
             {
                 "kind": label("text-content structured-content"),
                 **each_of("content value", TEXT),
-                **each_of("metadata tag description", _OPTIONAL),
+                **each_of("metadata tag description", OPTIONAL),
             },
             tag="kind",
         ),
@@ -64,7 +63,7 @@ _OF_A_PROVIDER: dict[str, Rule] = {
 }
 _OF_A_TOOL: dict[str, Rule] = {
     **each_of("tool_name tool_call_id", LINK),
-    "tool_kind": _OPTIONAL,  # The types that it names are lost with the content.
+    "tool_kind": OPTIONAL,  # The types that it names are lost with the content.
     "ui_visibility": WORD,
 }
 _RETRY = Shape({"cause": WORD, **each_of("attempt max_retries", NUMBER)})
@@ -101,10 +100,10 @@ _PART = OneOf(
             "content": TEXT,
             **each_of("dynamic_ref context_id", LINK),
             "scope": WORD,
-            "metadata": _OPTIONAL,
+            "metadata": OPTIONAL,
         },
     ),
-    _part("text", {"content": TEXT, "citations": _OPTIONAL, **_OF_A_PROVIDER}, text_key="content"),
+    _part("text", {"content": TEXT, "citations": OPTIONAL, **_OF_A_PROVIDER}, text_key="content"),
     # A provider checks the thinking against its signature.
     _part(
         "thinking",
@@ -119,7 +118,7 @@ _PART = OneOf(
         "tool-return builtin-tool-return retry-prompt retry-feedback",
         {
             "content": OneOf(_FILE, otherwise=_CONTENT),
-            **each_of("metadata answered_by", _OPTIONAL),
+            **each_of("metadata answered_by", OPTIONAL),
             "outcome": WORD,
             "retry": _RETRY,
             "content_file_digests": Many(ENCRYPTED),
@@ -141,7 +140,7 @@ _PART = OneOf(
             "content": TEXT,
             "encrypted_content": ENCRYPTED,
             "kind": WORD,
-            "metadata": _OPTIONAL,
+            "metadata": OPTIONAL,
             **_OF_A_PROVIDER,
         },
         blank=_NOTE,
@@ -153,7 +152,7 @@ _PART = OneOf(
             "transcript": TEXT,
             "audio": Shape(_FILE_FIELDS, may_be_text=True, blank=None, whole=True),
             "interrupted_at_ms": NUMBER,
-            "timestamps": _OPTIONAL,
+            "timestamps": OPTIONAL,
             **_OF_A_PROVIDER,
         },
         echoes=("timestamps",),
@@ -165,8 +164,8 @@ _PART = OneOf(
             "source": _SOURCE,
             **each_of("kind base_kind scope on_change placement", WORD),
             **each_of("capability_id record_id origin_run_id key", LINK),
-            "rendering": Shape({**each_of("voice tag", WORD), "note": _OPTIONAL}),
-            "metadata": _OPTIONAL,
+            "rendering": Shape({**each_of("voice tag", WORD), "note": OPTIONAL}),
+            "metadata": OPTIONAL,
         },
     ),
     # The other parts keep track of instructions, tools and settings.
@@ -281,7 +280,7 @@ FAMILY = Family(
                 **each_of("model_name model_id provider_url", ID),
                 **each_of("state finish_reason", WORD),
                 **each_of("provider_name pricing_provider canonical_system", WORD),
-                **each_of("instructions metadata workspace_ref failed_attempts", _OPTIONAL),
+                **each_of("instructions metadata workspace_ref failed_attempts", OPTIONAL),
                 "provider_details": _OF_A_PROVIDER["provider_details"],
                 "history_digest": ENCRYPTED,
                 "usage": _USAGE,

@@ -143,10 +143,10 @@ class Conversation:
         """Returns the ids of the list up to such an item, as it was if the item has left it."""
         if (position := self.position_of(key, name)) is not None:
             return self.ids(0, position + 1)
-        gone = sorted({*range(self._log.head.next_id)} - self._log.replacement_ids())
-        for index in self._having(gone, key, name):
-            line = self._log.all_ids(head_at(self._log, self._version_of(gone[index])))
-            return line[: line.index(gone[index]) + 1]
+        stored = sorted({*range(self._log.head.next_id)} - self._log.replacement_ids())
+        for index in self._having(stored, key, name):
+            line = self._log.all_ids(head_at(self._log, self._version_of(stored[index])))
+            return line[: line.index(stored[index]) + 1]
         return None
 
     def _having(self, ids: Sequence[int], key: str, name: str) -> Iterator[int]:

@@ -240,6 +240,12 @@ class Recorder:
         facts = {"step": kind, "at": times.now(), "agent": agent, "name": name, "call_id": call_id}
         self._run.note("step", facts | {"text": text, "actor": actor, "reason": reason})
 
+    def answer(self, approved: bool | None, **facts: str | None) -> None:
+        """Notes the actor's answer to what a run waited for. None is neither a yes nor a no."""
+        yes_or_no: StepKind = "approval_given" if approved else "approval_refused"
+        kind: StepKind = "approval_answered" if approved is None else yes_or_no
+        self.step(kind, **facts, actor=self.terms.actor)
+
     async def start_tool(self, **facts: str | None) -> None:
         """Commits the step with which a tool starts. If it raises, the tool must not run."""
         step = {"step": "tool_start", "at": times.now(), **facts}

@@ -31,6 +31,11 @@ def _unindexed_kinds() -> Select[*tuple[Any, ...]]:
     return select(newest.c.kind, func.count()).group_by(newest.c.kind)
 
 
+def _is_nobodys_state() -> ColumnElement[bool]:
+    is_first = and_(events.c.uid == sessions.c.uid, events.c.version == constant(1))
+    return and_(is_first, events.c.kind == given("shared"), sessions.c.subject.is_(None))
+
+
 ANY_UNSEALED = Query(
     lambda: first(select(constant(1)).where(is_unsealed).order_by(heads.c.uid), constant(1))
 )
@@ -40,13 +45,6 @@ ATTESTED_SIZE = Query(lambda: select(func.max(attestations.c.size)))
 INDEXED_OF_KIND = Query(
     lambda: select(func.count()).where(audit.c.kind == given("kind"), audit.c.time > given("after"))
 )
-
-
-def _is_nobodys_state() -> ColumnElement[bool]:
-    is_first = and_(events.c.uid == sessions.c.uid, events.c.version == constant(1))
-    return and_(is_first, events.c.kind == given("shared"), sessions.c.subject.is_(None))
-
-
 UNINDEXED_KINDS = Query(_unindexed_kinds)
 WITHOUT_SUBJECT = Query(
     lambda: select(func.count()).where(

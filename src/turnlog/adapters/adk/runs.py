@@ -13,13 +13,14 @@ from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
 from turnlog.adapters.frameworks import FrameworkRun, asking_agent
-from turnlog.adapters.http.destinations import RunningTool, destinations
+from turnlog.adapters.http.destinations import RunningTool, open_destination
 from turnlog.errors import ErasedError, SubjectError
+from turnlog.items.adk import ASKS_FOR_CREDENTIALS
 from turnlog.results import PendingCall
 from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.recorder import as_text
 
-_ASKS_FOR_CONFIRMATION, _ASKS_FOR_CREDENTIALS = "adk_request_confirmation", "adk_request_credential"
+_ASKS_FOR_CONFIRMATION = "adk_request_confirmation"
 
 _running: ContextVar[tuple[ToolContext, RunningTool] | None] = ContextVar(
     "turnlog_tool", default=None
@@ -64,7 +65,7 @@ def _asked(event: Event) -> dict[str, PendingCall]:
     for call in () if event.partial else event.get_function_calls():
         if call.id and call.id in (event.long_running_tool_ids or ()):
             # A request for credentials has the application's own.
-            name, given = call.name, {} if call.name == _ASKS_FOR_CREDENTIALS else call.args or {}
+            name, given = call.name, {} if call.name == ASKS_FOR_CREDENTIALS else call.args or {}
             if name == _ASKS_FOR_CONFIRMATION and (inner := given.get("originalFunctionCall")):
                 name, given = inner.get("name"), inner.get("args") or {}
             facts = {"tool": name or "", "arguments": as_text(given) or "{}", "agent": event.author}
@@ -92,7 +93,7 @@ class ToolSteps(BasePlugin):
     async def before_tool_callback(
         self, *, tool: BaseTool, tool_args: dict[str, Any], tool_context: ToolContext
     ) -> None:
-        run = next((each for each in destinations() if each.is_open), None)
+        run = open_destination()
         confirmation = tool_context.tool_confirmation
         # ADK calls this before it holds a tool back for its confirmation.
         if not (confirmation and confirmation.confirmed) and (

@@ -6,6 +6,7 @@ application. Their ids are `adk/<app>/<user>/<id>`, `adk/<app>/<user>` and `adk/
 
 import asyncio
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
@@ -130,9 +131,12 @@ class SessionService(BaseSessionService):
         opening = scoped_id("adk", app_name, *([] if user_id is None else [user_id]), "")
         owner = ... if user_id is None else user_id
         sessions = await conversations_in(self._store, _SESSION, owner, if_of_the_app)
+        shared: dict[str, dict[str, Any]] = {}  # by user
         for session in sessions:
-            handles = self._handles(app_name, session.user_id, session.id)
-            session.state |= await handles.user.view(_prefixed, handles.app)
+            if session.user_id not in shared:
+                handles = self._handles(app_name, session.user_id, session.id)
+                shared[session.user_id] = await handles.user.view(_prefixed, handles.app)
+            session.state |= deepcopy(shared[session.user_id])
         sessions.sort(key=lambda each: (each.last_update_time, each.user_id, each.id))
         return ListSessionsResponse(sessions=sessions)
 

@@ -114,7 +114,11 @@ class Attachments:
         except WrongSubjectError:
             return False
         except ErasedError as error:  # The caller is late, and must not bring the attachment back.
-            raise NotFoundError(f"Thread {thread_id} not found among this user's.") from error
+            raise no_thread(thread_id) from error
+
+
+def no_thread(thread_id: str) -> NotFoundError:
+    return NotFoundError(f"Thread {thread_id} not found among this user's.")
 
 
 def _key(name: str) -> str:

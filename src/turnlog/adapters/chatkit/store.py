@@ -10,7 +10,7 @@ from chatkit.types import Attachment, Page, ThreadItem, ThreadMetadata
 from pydantic import TypeAdapter
 
 from turnlog import arguments
-from turnlog.adapters.chatkit.attachments import THREAD, Attachments
+from turnlog.adapters.chatkit.attachments import THREAD, Attachments, no_thread
 from turnlog.adapters.frameworks import load
 from turnlog.errors import ConflictError, ErasedError, SubjectError
 from turnlog.format import items
@@ -62,7 +62,7 @@ class ThreadStore(Store[Context]):
     async def load_thread(self, thread_id: str, context: Context) -> ThreadMetadata:
         handle = self._thread(thread_id, context)
         if (thread := await handle.find(_metadata)) is None:
-            raise _no_thread(thread_id)
+            raise no_thread(thread_id)
         thread.id = Traced(thread.id, handle)
         return thread
 
@@ -87,7 +87,7 @@ class ThreadStore(Store[Context]):
         if after:
             ids = [each.id for each in threads]
             if after not in ids:
-                raise _no_thread(after)
+                raise no_thread(after)
             threads = threads[ids.index(after) + 1 :]
         return Page[ThreadMetadata](**_page(threads[:limit], len(threads) > limit))
 
@@ -117,7 +117,7 @@ class ThreadStore(Store[Context]):
         handle = self._thread(thread_id, context)
         if stored := await handle.find(lambda found: found.at(_position(found, item_id))):
             return load(_items.validate_json, stored)
-        raise _no_thread(thread_id)
+        raise no_thread(thread_id)
 
     async def add_thread_item(self, thread_id: str, item: ThreadItem, context: Context) -> None:
         # ChatKit adds a workflow again when a later turn goes on with it.
@@ -131,12 +131,14 @@ class ThreadStore(Store[Context]):
     ) -> None:
         def save(found: Conversation) -> None:
             if not found.exists:
-                raise _no_thread(thread_id)
+                raise no_thread(thread_id)
             new = found.given.items
             if not may_replace and found.add_once(new, name):  # which spares a search
                 return
             if (position := found.position_of("id", name)) is None:
-                return None if found.add_once(new, name) else found.add(new)
+                if not found.add_once(new, name):
+                    found.add(new)
+                return
             if not (may_replace or [found.at(position)] == new):
                 raise ConflictError(
                     f"The thread has another item with the id {name!r}. Nothing was recorded; "
@@ -197,7 +199,7 @@ class ThreadStore(Store[Context]):
         try:
             await self._thread(thread_id, context).change(job, given)
         except (ErasedError, WrongSubjectError) as error:
-            raise _no_thread(thread_id) from error
+            raise no_thread(thread_id) from error
 
 
 def _metadata(found: Conversation) -> ThreadMetadata:
@@ -225,7 +227,3 @@ def _is_descending(order: str) -> bool:
 
 def _long_id(kind: StoreItemType) -> str:
     return f"{default_generate_id(kind).partition('_')[0]}_{uuid4().hex}"
-
-
-def _no_thread(thread_id: str) -> NotFoundError:
-    return NotFoundError(f"Thread {thread_id} not found among this user's.")

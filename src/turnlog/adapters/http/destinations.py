@@ -155,6 +155,11 @@ def destinations() -> Iterator[Destination]:
     return (e.target for e in reversed(_visible_scopes()) if isinstance(e.target, Destination))
 
 
+def open_destination() -> Destination | None:
+    """Returns the innermost of those runs that has not begun to end."""
+    return next((each for each in destinations() if each.is_open), None)
+
+
 def destination_of(body: bytes, bound: Destination | None) -> Destination | None:
     """Returns where a request is to be recorded, or None if it is exempt.
 

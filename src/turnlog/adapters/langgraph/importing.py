@@ -14,6 +14,7 @@ from langgraph.checkpoint.serde.types import RESUME, _TranscriptRef
 from turnlog.adapters.langgraph import reading
 from turnlog.adapters.langgraph.threads import SAID_AT, GraphThreads, several
 from turnlog.adapters.langgraph.values import Packed
+from turnlog.adapters.langgraph.writing import DELTA_COUNTERS
 from turnlog.errors import ConflictError, ErasedError, SubjectError
 from turnlog.sessions.describe import Changes
 from turnlog.sessions.handle import SessionHandle, StoreHandle
@@ -186,7 +187,7 @@ def _counted(writes: Iterable[tuple[str, str, Any]]) -> Counter[str]:
 
 
 def _check_needs_no_parent(saved: CheckpointTuple) -> None:
-    deltas = saved.metadata.get("counters_since_delta_snapshot") or {}
+    deltas = saved.metadata.get(DELTA_COUNTERS) or {}
     used = deltas.keys() & saved.checkpoint["channel_versions"].keys()
     if used - saved.checkpoint["channel_values"].keys():
         raise ConflictError("Its delta channels rest on checkpoints that have been pruned.")

@@ -99,8 +99,7 @@ class Invocation(Destination):
 
     def _note_answer(self, answer: object, call_id: str | None, node: str | None) -> None:
         facts = {"agent": self.recorder.agent, "name": node, "call_id": call_id}
-        actor = self.recorder.terms.actor
-        self.recorder.step(_kind_of_answer(answer), **facts, text=as_text(answer), actor=actor)
+        self.recorder.answer(_is_approved(answer), **facts, text=as_text(answer))
 
     def end(self, error: BaseException | None) -> None:
         """Blocks, and records the end. An invocation that stored nothing leaves no record."""
@@ -175,7 +174,7 @@ def _unanswered(writes: Iterable[tuple[str, str, Any]]) -> dict[str, tuple[str, 
     }
 
 
-def _kind_of_answer(answer: object) -> StepKind:
+def _is_approved(answer: object) -> bool | None:
     """Tells a yes from a no where that is certain, as in LangChain's middleware."""
     match answer:
         case {"decisions": [_, *_] as decisions}:
@@ -183,9 +182,7 @@ def _kind_of_answer(answer: object) -> StepKind:
             answer = (
                 True if kinds <= {"approve", "edit"} else False if kinds == {"reject"} else None
             )
-    if isinstance(answer, bool):
-        return "approval_given" if answer else "approval_refused"
-    return "approval_answered"
+    return answer if isinstance(answer, bool) else None
 
 
 def _namespace(metadata: dict[str, Any]) -> str:

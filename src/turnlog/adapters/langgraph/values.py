@@ -153,7 +153,7 @@ class Packer:
 
     def _value(self, value: Any) -> int:
         # A copy, as the graph may change the value while the write waits.
-        self.values.append(items.decode(items.encode({"": value}, "A value of the graph"))[""])
+        self.values.append(items.decode(_encode({"": value}))[""])
         return len(self.values) - 1
 
     def _members(self, members: Sequence[Any], name: str | None) -> Node:
@@ -247,11 +247,9 @@ def messages_in(node: Node, contents: Callable[[int], Sequence[bytes]]) -> Itera
         case [str(tag), int(index), *_] if tag in _OF_ITEMS:
             yield from contents(index)
         case ["members", index, _]:
-            encoded = iter(contents(index))
-            for item in map(items.decode, encoded):
-                if "form" in item:
-                    member = _Member(item, encoded)
-                    yield from messages_in(member.node, member.contents)
+            for part in _parts_of_a_list(contents(index)):
+                if isinstance(part, _Member):
+                    yield from messages_in(part.node, part.contents)
         case ["list" | "overwrite" | "snapshot", *members]:
             for each in members:
                 yield from messages_in(each, contents)
@@ -331,7 +329,7 @@ class Packed:
                         found = [to_short_form(each, *roles) for each in found]
                     return found if tag.endswith("s") else found[0]
                 case ["members", index, rest]:
-                    return [*_members_in(serde, iter(self._lists[index])), *(value(rest) or ())]
+                    return [*_members_in(serde, self._lists[index]), *(value(rest) or ())]
                 case [str(tag), index] if tag in _AS_TEXT:
                     return _from_text(tag, value(index))
                 case ["list", *members]:  # Members that are left keep their positions.
@@ -366,13 +364,19 @@ class Packed:
         return value(self._node)
 
 
-def _members_in(serde: SerializerProtocol, encoded: Iterator[bytes]) -> Iterator[Any]:
+def _parts_of_a_list(stored: Iterable[bytes]) -> Iterator[_Member | list[Any]]:
+    """Yields each member that is a record of its own, and each stretch of plain members."""
+    encoded = iter(stored)
     for item in map(items.decode, encoded):
-        if "form" in item:
-            member = _Member(item, encoded)
-            yield Packed(member, member.node).unpack(serde)
+        yield _Member(item, encoded) if "form" in item else item[_MEMBERS]
+
+
+def _members_in(serde: SerializerProtocol, stored: Iterable[bytes]) -> Iterator[Any]:
+    for part in _parts_of_a_list(stored):
+        if isinstance(part, _Member):
+            yield Packed(part, part.node).unpack(serde)
         else:
-            yield from item[_MEMBERS]
+            yield from part
 
 
 def _as_dict(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

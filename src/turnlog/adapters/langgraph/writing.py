@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Final
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import _TranscriptWrite
@@ -32,8 +32,8 @@ from turnlog.sessions.states.writing import StateWriter
 
 # LangGraph fills these in, and needs them as they are.
 _OF_A_CHECKPOINT = "v", "ts", "channel_versions", "versions_seen", "updated_channels"
-_DELTA_COUNTERS = "counters_since_delta_snapshot"
-_OF_METADATA = "source", "step", "parents", "run_id", _DELTA_COUNTERS
+DELTA_COUNTERS: Final = "counters_since_delta_snapshot"
+_OF_METADATA = "source", "step", "parents", "run_id", DELTA_COUNTERS
 # A channel's version as LangGraph's own checkpointers write it: a count, and a random part.
 _TEXT_VERSION = re.compile(r"([0-9]{32})(\..*)?")
 _SHORT_LIST = 4  # items. A longer one in a task's writes is likely to repeat a channel.
@@ -148,7 +148,7 @@ class PendingCheckpoint:
         """Returns the parent without a search, unless a delta channel needs its writes too."""
         versions = self._form["checkpoint"].get("channel_versions", ())
         lacks_messages = self._messages_key in versions and self._messages_key not in self._values
-        has_deltas = lacks_messages or _DELTA_COUNTERS in self._form["metadata"]
+        has_deltas = lacks_messages or DELTA_COUNTERS in self._form["metadata"]
         if has_deltas or not 0 < self.likely_parent <= states.version:
             return None
         found = states.at(self.likely_parent)

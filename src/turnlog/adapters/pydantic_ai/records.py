@@ -22,7 +22,7 @@ _usage = TypeAdapter(RunUsage)
 _requests = TypeAdapter(DeferredToolRequests)
 
 
-def conflict(conversation_id: str, cause: Exception | str) -> ConversationConflict:
+def conflict(conversation_id: str, cause: Exception) -> ConversationConflict:
     return ConversationConflict(
         conversation_id, message=f"Conversation {conversation_id!r}: {cause}"
     )

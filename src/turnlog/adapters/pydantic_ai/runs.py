@@ -11,7 +11,7 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
 from pydantic_ai.messages import ModelMessage, ToolCallPart, ToolReturnPart
 
 from turnlog.adapters.frameworks import FrameworkRun, as_agent
-from turnlog.adapters.http.destinations import RunningTool, destinations
+from turnlog.adapters.http.destinations import RunningTool, open_destination
 from turnlog.adapters.pydantic_ai import records
 from turnlog.errors import ConflictError
 from turnlog.results import PendingCall
@@ -106,7 +106,7 @@ class RunRecording(AbstractCapability[Any]):
 
 def _run_of_its_tool(ctx: RunContext[Any], scope: str | None) -> FrameworkRun | None:
     """Returns the run whose tool calls this agent, unless the agent has its own conversation."""
-    around = next((each for each in destinations() if each.is_open), None)
+    around = open_destination()
     if not isinstance(around, FrameworkRun) or not around.is_in_a_tool or ctx.messages:
         return None
     outer, name = around.recorder.handle, str(ctx.conversation_id)

@@ -6,14 +6,13 @@ from itertools import chain, count, islice, pairwise
 from typing import Any
 
 from turnlog.format.events import Splice, StoredEvent, details_id
-from turnlog.format.framing import integer
 from turnlog.format.kinds import KEYED_KINDS, LATER_TIME
 from turnlog.format.spans import Span
 from turnlog.log.append import Draft, Terms, record
 from turnlog.log.backend import SessionRef
 from turnlog.log.log import Details, Log
 from turnlog.sessions.fork import fork, where_from
-from turnlog.sessions.states.reading import prefix
+from turnlog.sessions.states.reading import operation_of
 
 _NOT_COPIED = "session_id", "subject", "actor", "reason", "made_by", LATER_TIME
 
@@ -86,7 +85,7 @@ def copy_states(source: Log, terms: Terms, ref: SessionRef) -> None:
         new["versions"] = [list(map(plan.moved, each)) for each in old.get("versions", ())]
         draft.details = {k: v for k, v in (old | new).items() if v and k not in _NOT_COPIED}
         if "key" in old:
-            draft.header["operation"] = prefix(log, *old["key"]) + integer(log.head.version + 1)
+            draft.header["operation"] = operation_of(log, old["key"], log.head.version + 1)
         record(log, terms, draft)
 
 

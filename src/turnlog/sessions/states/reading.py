@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from turnlog.errors import damaged
 from turnlog.format import items, spans
 from turnlog.format.events import StoredEvent, details_id
+from turnlog.format.framing import integer
 from turnlog.format.spans import Span
 from turnlog.items.text import shared_start
 from turnlog.log.log import Details, Log
@@ -235,6 +236,11 @@ def prefix(log: Log, *key: str) -> bytes:
     keyring, parts = log.keyring, [part.encode(errors="surrogatepass") for part in key]
     session = keyring.original_lookup(b"session", str(log.ref.session_id).encode())
     return b"".join(keyring.lookup(b"record", session, *parts[: n + 1]) for n in range(len(key)))
+
+
+def operation_of(log: Log, key: Sequence[str], version: int) -> bytes:
+    """Returns the `operation` under which the record at this version is filed."""
+    return prefix(log, *key) + integer(version)
 
 
 def state_events(log: Log, group: str | None, last: int | None = None) -> Iterator[StoredEvent]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from turnlog.errors import ConflictError
 from turnlog.format import spans
-from turnlog.format.framing import integer
 from turnlog.format.spans import Span
 from turnlog.items.masks import Mask
 from turnlog.items.text import shared_start
@@ -21,6 +20,7 @@ from turnlog.sessions.states.reading import (
     SavedStates,
     StateContent,
     StateKey,
+    operation_of,
     prefix,
     pruned,
     state_events,
@@ -106,7 +106,7 @@ class StateWriter(SavedStates):
         given = {"key": list(key), **structure, **content.details(), "lists": references}
         given["original_times"] = content.said_at and [content.said_at] * len(new)
         draft.details = {name: value for name, value in given.items() if value}
-        draft.header["operation"] = prefix(log, *key) + integer(version)
+        draft.header["operation"] = operation_of(log, key, version)
         record(log, self._terms, draft)
 
     def _reference(

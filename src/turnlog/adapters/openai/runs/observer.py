@@ -11,7 +11,7 @@ from typing import Any
 from agents import Agent, OpenAIResponsesCompactionSession, RunHooks
 from msgspec.structs import replace
 
-from turnlog.adapters.http.destinations import Destination, destinations, scope
+from turnlog.adapters.http.destinations import Destination, destinations, open_destination, scope
 from turnlog.adapters.openai import private
 from turnlog.adapters.openai.runs.guardrails import GuardrailSteps
 from turnlog.adapters.openai.runs.models import RecordedModel
@@ -136,7 +136,7 @@ def unwrapped(session: object) -> object:
 
 def innermost() -> Observer | None:
     """Returns the run that a new one is nested in."""
-    inner = next((each for each in destinations() if each.is_open), None)
+    inner = open_destination()
     run = next((run for run in _active() if not run.recorder.has_ended), None)
     is_hidden = run and inner and not inner.recorder.handle.is_on(run.recorder.handle)
     return None if is_hidden else run
