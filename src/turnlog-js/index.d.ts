@@ -51,6 +51,21 @@ export interface Entry {
   redacted: boolean;
 }
 
+export interface Annotation {
+  /** The item that it is on. */
+  id: number;
+  name: string;
+  value: string | number | boolean;
+  comment: string | null;
+  /** These three are of its own event. */
+  version: number;
+  time: string;
+  actor: string | null;
+  /** Its actor has given the item no later annotation of this name. */
+  latest: boolean;
+  redacted: boolean;
+}
+
 export interface Description {
   /** Null or undefined is a TypeError. Leave the key out to keep the subject as it is. */
   subject?: string;
@@ -85,6 +100,10 @@ export class TurnlogSession {
   rewind(id: number, options?: { keep?: boolean; reason?: string; expectedVersion?: number }): Promise<number>;
   /** Gives the version. */
   describe(description: Description): Promise<number>;
+  /** Attaches feedback, a score or a note to an entry of the transcript. Gives the version. */
+  annotate(id: number, name: string, value: string | number | boolean, options?: { comment?: string; actor?: string }): Promise<number>;
+  /** Oldest first. They include the notes of staff. */
+  annotations(): Promise<Annotation[]>;
   replaceHistoryWithCompaction(items: AgentInputItem[]): Promise<void>;
   applyHistoryTransaction(args: SessionHistoryTransactionArgs): Promise<void>;
   runCompaction(args?: OpenAIResponsesCompactionArgs): Promise<{ usage: RequestUsage } | null>;

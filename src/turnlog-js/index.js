@@ -71,6 +71,19 @@ export class TurnlogSession {
     return (await this.#write("describe", { ...description, operation_id: undefined })).version;
   }
 
+  async annotate(id, name, value, { comment, actor = this.#options.actor } = {}) {
+    if (typeof value === "number" && !Number.isFinite(value)) throw new TypeError("value must be a finite number.");
+    const read = this.#lastRead; // The list stays as it is.
+    const written = this.#write("annotate", { id, name, value, comment, actor });
+    this.#lastRead = read;
+    return (await written).version;
+  }
+
+  async annotations() {
+    const { annotations } = await this.#request("annotations");
+    return annotations.map(({ session_id: _id, uid: _uid, subject: _subject, cursor: _cursor, ...annotation }) => annotation);
+  }
+
   // A write that changes nothing leaves no operation id, so its retry could hit a later item.
   async #isEmpty() {
     return (await this.getItems(1)).length === 0;

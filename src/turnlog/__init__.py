@@ -41,6 +41,7 @@ from turnlog.keys.providers import AwsKmsKey, KeyProvider, VaultKey
 from turnlog.proof.bundle_check import verify_bundle
 from turnlog.proof.verify_log import verify_log
 from turnlog.results import (
+    Annotation,
     Attestation,
     AuditEvent,
     BadRow,
@@ -65,6 +66,7 @@ from turnlog.results import (
     ImportNotice,
     Kept,
     Match,
+    PendingApproval,
     PendingCall,
     PolicyChange,
     Problem,
@@ -76,12 +78,14 @@ from turnlog.results import (
     Restored,
     Rotation,
     Run,
+    RunInfo,
     Scrubbed,
     SessionInfo,
     Status,
     Step,
     StoredPolicy,
     StoreRedaction,
+    Total,
     Upgrade,
     Upkept,
     Usage,
@@ -90,6 +94,7 @@ from turnlog.results import (
 from turnlog.storage.setup_sql import schema_sql
 
 __all__ = [
+    "Annotation",
     "AsyncStore",
     "Attestation",
     "AuditEvent",
@@ -129,6 +134,7 @@ __all__ = [
     "NoSessionError",
     "NoTenantError",
     "OpenAICompactor",
+    "PendingApproval",
     "PendingCall",
     "PolicyChange",
     "Problem",
@@ -144,6 +150,7 @@ __all__ = [
     "Restored",
     "Rotation",
     "Run",
+    "RunInfo",
     "Runner",
     "Scrubbed",
     "Session",
@@ -157,6 +164,7 @@ __all__ = [
     "SyncSession",
     "TamperError",
     "Tenants",
+    "Total",
     "TurnlogError",
     "UnavailableError",
     "UnsupportedSdkError",

@@ -153,6 +153,57 @@ class Run(Struct, frozen=True, kw_only=True):
     steps: list[Step]
 
 
+class RunInfo(Struct, frozen=True, kw_only=True):
+    """A run in brief, with none of its content. `cursor` is for `Store.runs(after=...)`."""
+
+    session_id: str
+    uid: str
+    subject: str | None
+    id: int
+    agent: str  # that it began with
+    models: list[str]
+    tools: list[str]
+    failed_tools: list[str]
+    labels: dict[str, Any]
+    started: datetime
+    ended: datetime | None
+    outcome: str
+    usage: Usage
+    cost: float | None  # None if that of any call is unknown
+    known_cost: float  # of the other calls, so the run cost at least this
+    unpriced_calls: int  # whose price or usage is unknown
+    cursor: str
+
+
+class Total(Struct, frozen=True, kw_only=True):
+    """What one group of calls used and cost. `group` has its value for each name in `by`."""
+
+    group: dict[str, Any]
+    runs: int
+    usage: Usage
+    cost: float | None  # These three are as in a RunInfo.
+    known_cost: float
+    unpriced_calls: int
+
+
+class Annotation(Struct, frozen=True, kw_only=True):
+    """Feedback, a score or a note on the item `id`. `cursor` is for `Store.annotations`."""
+
+    session_id: str
+    uid: str
+    subject: str | None
+    id: int
+    name: str
+    value: str | int | float | bool
+    comment: str | None
+    actor: str | None
+    version: int  # of its own event
+    time: datetime
+    latest: bool  # Its actor has given the item no later annotation of this name.
+    redacted: bool
+    cursor: str
+
+
 class _MadeWhenRead:
     """A field that holds its value, or a function that makes the value anew at each reading."""
 
@@ -220,6 +271,15 @@ class PendingCall(Struct, frozen=True, kw_only=True):
     tool: str
     arguments: str
     agent: str
+
+
+class PendingApproval(PendingCall, frozen=True, kw_only=True):
+    """A call that waits for approval, with its session and the time since when it waits."""
+
+    session_id: str
+    uid: str
+    subject: str | None
+    since: datetime
 
 
 class Rebuilt(Struct, frozen=True, kw_only=True):
@@ -569,6 +629,7 @@ class Exported(Struct, frozen=True, kw_only=True):
     records: int
     quarantined: list[str]
     withheld: list[str] = []  # left out too, as the database is behind its anchor
+    unmatched: int = 0  # annotations that were asked for, on items that no recorded call made
 
 
 class Finding(Struct, frozen=True, kw_only=True):

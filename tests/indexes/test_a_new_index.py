@@ -33,7 +33,8 @@ class ToyIndex(Index):
     name = "the toy index"
     table = IndexTable(TOY, "opening")
 
-    def add(self, backend, transaction, leaves):
+    def rows(self, backend, transaction, leaves):
+        found = []
         for uid, positions in leaves.items():
             version, opening = max(positions), None
             try:
@@ -43,7 +44,8 @@ class ToyIndex(Index):
             except TamperError:
                 pass
             row = {"position": positions[version], "uid": uid, "version": version}
-            transaction.write(self.table.put, [row | {"opening": opening}])
+            found.append(row | {"opening": opening})
+        return found
 
     def check(self, session):
         return ToyCheck(session)

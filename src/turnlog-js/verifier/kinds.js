@@ -16,6 +16,7 @@ const turnlogKinds = {
     ["hold", {"title": "A legal hold was placed"}],
     ["release", {"title": "A legal hold was lifted"}],
     ["erase", {"title": "A conversation was erased"}],
+    ["annotate", {"title": "A message was annotated"}],
     ["run", {"title": "The assistant began to work", "claim": "takes"}],
     ["setup", {"title": "The model's instructions, tools or settings were set", "claim": "keeps"}],
     ["call", {"title": "A request was sent to a model", "claim": "keeps"}],

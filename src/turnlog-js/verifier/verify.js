@@ -12,7 +12,7 @@ const turnlogVerify = (() => {
   const SIGNED_SINCE = 3; // Evidence in this format, or with an event in this layout, needs its statement and a signed page.
   const LIMITS = { firstLine: 4 * MiB, line: 192 * MiB, pageLine: 8192, blanks: 100, sessions: 10000 };
   const KINDS = new Set(
-    ("add pop clear compact edit revert rewind fork describe redact hold release erase " +
+    ("add pop clear compact edit revert rewind fork describe redact hold release erase annotate " +
       "run setup call reply step pause resume end state result prune values shared " +
       "late view export refusal hold_subject release_subject join_hold hold_forks release_forks " +
       "retention policy anchor destroy succeed move arrive quarantine reopen restore rotate " +

@@ -24,13 +24,14 @@ from turnlog.proof.anchor.anchor import anchor_of
 from turnlog.proof.anchor.findings import findings as anchor_findings
 from turnlog.proof.anchor.shelves import Consulted, checked_location
 from turnlog.proof.witnesses import witnessing
+from turnlog.queries import prices
 from turnlog.queries.erasures import erased_sessions
 from turnlog.queries.viewer.answers import Viewer
 from turnlog.queries.viewer.catalogue import Shown, consult
 from turnlog.results import Entry, Erasure, Progress, Status
 from turnlog.runtime.calls import ON_THE_LOOP
 from turnlog.runtime.files import decode_text, open_for_writing
-from turnlog.sessions import changes, read
+from turnlog.sessions import annotations, changes, read
 from turnlog.sessions.entries import transcript
 from turnlog.storage import tenancy
 from turnlog.storage.fence import BACKUP, MOVED
@@ -249,6 +250,18 @@ def write_key_file(path: str, key: str) -> None:
     """Writes a key to a new file that only its owner can read."""
     with open_for_writing(path) as file:
         file.write(key.encode() + b"\n")
+
+
+def has_list_prices() -> bool:
+    return prices.has_list_prices()
+
+
+async def annotate_through(
+    token: str, session: Session, id: int, name: str, value: Any, comment: str | None, **terms: Any
+) -> int:
+    """Annotates for an actor whose name has that of a token before it, and notes which part is."""
+    said = annotations.checked_texts(name, value, comment) | {"token": token}
+    return await session._core.annotate(id, said, await session._core.terms(**terms))
 
 
 def read_text_file(path: str) -> str:

@@ -18,8 +18,19 @@ from turnlog.items import REPLACEMENT
 from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.backend import Backend
 from turnlog.log.past import At, head_at
-from turnlog.results import Branch, Diff, Entry, Event, PendingCall, Redaction, Run, SessionInfo
+from turnlog.results import (
+    Annotation,
+    Branch,
+    Diff,
+    Entry,
+    Event,
+    PendingCall,
+    Redaction,
+    Run,
+    SessionInfo,
+)
 from turnlog.runtime.calls import run_blocking
+from turnlog.sessions import annotations as annotating
 from turnlog.sessions import entries, read
 from turnlog.sessions.budget import Budget
 from turnlog.sessions.describe import checked_changes
@@ -280,6 +291,29 @@ class Session:
         described = checked_changes(subject, metadata, update, remove)
         return await self._core.describe(described, await self._core.terms(actor, reason))
 
+    async def annotate(
+        self,
+        id: int,
+        name: str,
+        value: str | int | float | bool,
+        comment: str | None = None,
+        *,
+        actor: str | None = None,
+        reason: str | None = None,
+        operation_id: str | None = None,
+    ) -> int:
+        """Attaches feedback, a score or a note to the item `id`, and returns the version."""
+        id, said = arguments.natural(id, "id"), annotating.checked_texts(name, value, comment)
+        terms = await self._core.terms(actor, reason, operation_id=operation_id)
+        return await self._core.annotate(id, said, terms)
+
+    async def annotations(
+        self, *, name: str | None = None, value: str | int | float | bool | None = None
+    ) -> list[Annotation]:
+        """Returns the session's annotations, oldest first."""
+        wanted = annotating.Wanted.checked(name, value)
+        return await self._core.show(lambda log: annotating.annotations(log, wanted))
+
     async def redact(
         self,
         pattern: Pattern,
@@ -467,6 +501,8 @@ class SyncSession:
     branches = _blocking(Session.branches)
     fork = _blocking(Session.fork)
     describe = _blocking(Session.describe)
+    annotate = _blocking(Session.annotate)
+    annotations = _blocking(Session.annotations)
     run_compaction = _blocking(Session.run_compaction)
     info = _blocking(Session.info)
     entries = _blocking(Session.entries)

@@ -18,11 +18,12 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import ExitStack, closing
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial, wraps
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack
 
+from msgspec.structs import replace
 from sqlalchemy import URL
 
 from turnlog import arguments
@@ -42,10 +43,12 @@ from turnlog.copies.successor import make_successor
 from turnlog.errors import NoStoreError, TamperError, UnavailableError, damaged, no_tenant
 from turnlog.exports import choosing
 from turnlog.exports.access_request import AccessArchive
+from turnlog.exports.evals import EvalLines
 from turnlog.exports.evidence import EvidenceBundle
 from turnlog.exports.exporting import EventLines, ItemLines
 from turnlog.exports.pipeline import export, open_outbox
 from turnlog.format.checkpoints import Checkpoint
+from turnlog.format.kinds import ANNOTATE
 from turnlog.imports import importing, subjects
 from turnlog.imports.sdk_source import Decryption
 from turnlog.indexes.registry import filling
@@ -75,12 +78,19 @@ from turnlog.proof.verify import verify
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.trust import Trust
 from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, Line, Witnessing, witnessed
+from turnlog.queries.annotations import page_of_annotations
 from turnlog.queries.audit import Question, audit
 from turnlog.queries.erasures import erasures
 from turnlog.queries.feed import feed
 from turnlog.queries.listing import recent_sessions
+from turnlog.queries.pending import pending
+from turnlog.queries.prices import PriceList, Prices
+from turnlog.queries.run_question import RunFilters, RunQuestion
+from turnlog.queries.runs import page_of_runs
 from turnlog.queries.search import Sought, search
+from turnlog.queries.usage import usage
 from turnlog.results import (
+    Annotation,
     AuditEvent,
     BadRow,
     Change,
@@ -93,6 +103,7 @@ from turnlog.results import (
     Hold,
     Imported,
     Match,
+    PendingApproval,
     PolicyChange,
     Problem,
     Progress,
@@ -100,11 +111,13 @@ from turnlog.results import (
     Report,
     Restored,
     Rotation,
+    RunInfo,
     Scrubbed,
     SessionInfo,
     Status,
     StoredPolicy,
     StoreRedaction,
+    Total,
     Upgrade,
     Upkept,
     Witnessed,
@@ -112,6 +125,7 @@ from turnlog.results import (
 from turnlog.runtime.calls import run_store_job
 from turnlog.runtime.files import File
 from turnlog.sessions import read
+from turnlog.sessions.annotations import Wanted
 from turnlog.sessions.budget import Budget, CountTokens
 from turnlog.sessions.handle import SessionHandle
 from turnlog.sessions.recorder import write_last_notes
@@ -416,6 +430,90 @@ class Store:
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend = self._open()
         return backend.database.read(lambda tx: read.events(open_admin_log(backend, tx), *page))
+
+    # Runs, their cost, and what people said of them
+
+    def runs(
+        self,
+        *,
+        order: Literal["newest", "cost", "duration"] = "newest",
+        limit: int = 100,
+        after: str | None = None,
+        prices: Prices | None = None,
+        on_problem: OnProblem | None = None,
+        **filters: Unpack[RunFilters],
+    ) -> list[RunInfo]:
+        """Returns a page of all sessions' runs, with their usage and cost and with no content.
+
+        The filters are since, until, subject, agent, model, outcome, tool, failed_tool and labels.
+        `after` is the previous page's last cursor. `prices` come before those of genai-prices.
+        If damage may hide a run, it raises IncompleteError, unless `on_problem` is told.
+        """
+        asked = RunQuestion(filters), PriceList(prices)
+        page = arguments.natural(limit, "limit"), arguments.optional_text(after, "after")
+        return page_of_runs(self._open(), *asked, order, *page, on_problem)
+
+    def usage(
+        self,
+        by: str | Sequence[str] = (),
+        *,
+        zone: tzinfo | None = UTC,
+        prices: Prices | None = None,
+        on_problem: OnProblem | None = None,
+        **filters: Unpack[RunFilters],
+    ) -> list[Total]:
+        """Returns the tokens and the cost of the runs that pass the filters of `runs`.
+
+        It gives a total for each "model", "day", "agent", "subject" or "label:NAME" in `by`.
+        A day is one in `zone`, or with None in the machine's own.
+        """
+        names = [arguments.text(e, "Each of by") for e in ([by] if isinstance(by, str) else by)]
+        if not isinstance(zone, tzinfo | None):
+            raise TypeError('zone must be a tzinfo, such as ZoneInfo("Europe/Paris").')
+        return usage(self._open(), RunQuestion(filters), PriceList(prices), names, zone, on_problem)
+
+    def pending(
+        self,
+        *,
+        subject: str | EllipsisType = ...,
+        purpose: str | None = None,
+        actor: str | None = None,
+        on_problem: OnProblem | None = None,
+    ) -> list[PendingApproval]:
+        """Returns the approvals that wait in any session, the oldest first.
+
+        With a `purpose`, each session that it shows is on record as read.
+        """
+        whose = arguments.left_out_or_name(subject, "subject")
+        return pending(self._open(), whose, self._reader(actor, purpose), on_problem)
+
+    def annotations(
+        self,
+        *,
+        name: str | None = None,
+        value: str | int | float | bool | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        subject: str | EllipsisType = ...,
+        limit: int | None = None,
+        after: str | None = None,
+        purpose: str | None = None,
+        actor: str | None = None,
+        on_problem: OnProblem | None = None,
+    ) -> list[Annotation]:
+        """Returns all sessions' annotations, newest first, or with `limit` a page of them.
+
+        With a `purpose`, each session that it shows is on record as read.
+        """
+        question = Question(
+            subject=arguments.left_out_or_name(subject, "subject"),
+            kind=ANNOTATE,
+            since=arguments.optional_time(since, "since"),
+            until=arguments.optional_time(until, "until"),
+        )
+        page = arguments.optional_natural(limit, "limit"), arguments.optional_text(after, "after")
+        wanted, reader = Wanted.checked(name, value), self._reader(actor, purpose)
+        return page_of_annotations(self._open(), question, wanted, *page, reader, on_problem)
 
     def _reader(self, actor: str | None, purpose: str | None) -> Reading | None:
         actor = arguments.actor(actor)
@@ -811,6 +909,28 @@ class Store:
         with open_outbox(file) as outbox:
             return export(backend, terms, choice, EventLines(as_csv=csv), outbox, progress)
 
+    def export_evals(
+        self,
+        file: File,
+        *,
+        annotation: str | None = None,
+        value: str | int | float | bool | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
+        progress: Progress | None = None,
+        **filters: Unpack[RunFilters],
+    ) -> Exported:
+        """Writes JSON Lines with the request, the answer and the annotations of each chosen call.
+
+        It takes the filters of `runs`. With `annotation` or `value`, it chooses only the calls
+        whose answers have an annotation with that name or that value.
+        """
+        backend, terms = self._open(), self._terms(actor, reason)
+        form = EvalLines(RunQuestion(filters), Wanted.checked(annotation, value))
+        with open_outbox(file) as outbox:
+            result = export(backend, terms, form.choose(backend), form, outbox, progress)
+        return replace(result, unmatched=form.unmatched)
+
     def export_subject(
         self,
         subject: str,
@@ -1028,6 +1148,10 @@ class AsyncStore:
     search = _iterated(Store.search)
     events = _awaited(Store.events, writes=False)
     admin_events = _awaited(Store.admin_events, writes=False)
+    runs = _awaited(Store.runs, writes=False)
+    usage = _awaited(Store.usage, writes=False)
+    pending = _awaited(Store.pending, writes=False)
+    annotations = _awaited(Store.annotations)
     upgrade = _awaited(Store.upgrade)
     status = _awaited(Store.status, writes=False)
     upkeep = _awaited(Store.upkeep, writes=False)  # It can stop after any step.
@@ -1064,6 +1188,7 @@ class AsyncStore:
 
     export_items = _awaited(Store.export_items)
     export_events = _awaited(Store.export_events)
+    export_evals = _awaited(Store.export_evals)
     export_subject = _awaited(Store.export_subject)
     copy_to = _awaited(Store.copy_to)
     import_from = _awaited(Store.import_from)

@@ -11,7 +11,7 @@ from turnlog.cli import output
 from turnlog.cli.browse import COUNT
 from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, progress_bar, say, session_name, styled
-from turnlog.cli.values import Time, given
+from turnlog.cli.values import Time, check_period, given
 from turnlog.format import paging
 from turnlog.format.kinds import KINDS, describe, in_a_line
 from turnlog.format.lines import AUDIT_COLUMNS, audit_csv_line, csv_header
@@ -39,10 +39,7 @@ def audit(context: Context, by: str | None, limit: int | None, csv: bool, **filt
     """
     if csv and context.json:
         raise click.UsageError("Give --csv or --json, not both.")
-    if filters["since"] and filters["until"] and filters["since"] >= filters["until"]:
-        raise click.UsageError(
-            "--until must be later than --since. A date alone means the start of that day."
-        )
+    check_period(filters["since"], filters["until"])
     store = context.store(about=filters["subject"])
     after, left = None, 2**62 if limit is None else limit
     if filters["session_id"] is not None:

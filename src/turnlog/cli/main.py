@@ -3,6 +3,7 @@
 import click
 
 from turnlog.cli import (
+    annotations,
     audit,
     browse,
     change,
@@ -15,15 +16,20 @@ from turnlog.cli import (
     runs,
     setup,
     upkeep,
+    usage,
 )
 from turnlog.cli.context import JSON_OPTION, STORE_OPTIONS, Program
 from turnlog.cli.serve import serve
 
-_MODULES = setup, moving, browse, runs, find, audit, change, holds, policy, prove, restore, upkeep
+_MODULES = (
+    *(setup, moving, browse, runs, usage, annotations, find, audit),
+    *(change, holds, policy, prove, restore, upkeep),
+)
 TASKS = {
     "Set up": "keygen init schema upgrade policy serve",
     "Look after it": "status upkeep",
-    "Read conversations": "ls show log diff runs calls",
+    "Read conversations": "ls show log diff calls",
+    "See runs, cost and feedback": "runs usage annotate annotations",
     "Find out who did what": "grep blame audit erasures admin-log feed",
     "Change a conversation": "revert fork",
     "Destroy or keep data": "redact erase expire reopen scrub hold release holds retention",

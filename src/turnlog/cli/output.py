@@ -48,14 +48,19 @@ def as_json(value: Any) -> None:
     click.echo(json_line(value), nl=False)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[object]], numbers_from: int | None = None
+) -> None:
+    """Prints columns. Those from the index `numbers_from` on are aligned on the right."""
     from rich.cells import cell_len
 
     cells = [[styled(cell) for cell in row] for row in (header, *rows)]
     widths = [min(max(map(cell_len, column)), 60) for column in zip(*cells, strict=True)]
     for index, row in enumerate(cells):
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = (
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+            gap + cell if numbers_from is not None and column >= numbers_from else cell + gap
+            for column, (cell, gap) in enumerate(zip(row, gaps, strict=True))
         )
         line = "  ".join(padded).rstrip()
         click.echo(line if index else styled(line, bold=True))

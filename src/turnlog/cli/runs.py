@@ -6,26 +6,106 @@ from typing import Any
 
 import click
 
-from turnlog import ModelCall, PendingCall, Run, Usage
-from turnlog.cli import output
+from turnlog import ModelCall, PendingApproval, PendingCall, Run, RunInfo, Usage
+from turnlog.cli import output, questions
 from turnlog.cli.browse import COUNT
-from turnlog.cli.context import Context, command
+from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, counted, local, say, styled
 from turnlog.format.lines import json_line
+from turnlog.format.values import as_typed
 from turnlog.items.display import speaker_and_text
 from turnlog.items.text import shared_start
 from turnlog.results import UNREPORTED
 
 _CALLS_AT_ONCE = 50  # Each holds a whole request, so a page of rows could fill the memory.
+_LISTED = 50
 _COLOURS = {"completed": "green", "running": "cyan", "paused": "yellow"}
 
 
 @command(reads=True)
-@click.argument("id")
-@click.option("--after", type=COUNT, default=0, help="Only runs whose id is higher.")
-@click.option("--limit", type=COUNT, help="At most this many runs.")
-def runs(context: Context, id: str, after: int, limit: int | None) -> None:
-    """See a session's runs, with their steps and usage."""
+@click.argument("id", required=False)
+@click.option("--after", type=COUNT, help="With an ID: only runs whose id is higher.")
+@click.option("--limit", type=COUNT, help=f"At most this many. Default with no ID: {_LISTED}.")
+@click.option(
+    "--order",
+    type=click.Choice(["newest", "cost", "duration"]),
+    help="Which runs come first. Default: newest.",
+)
+@click.option("--pending", is_flag=True, help="List the approvals that wait, oldest first.")
+@questions.SUBJECT
+@questions.run_filters
+@questions.PRICES
+def runs(
+    context: Context,
+    id: str | None,
+    after: int | None,
+    limit: int | None,
+    pending: bool,
+    **rest: Any,
+) -> None:
+    """See a session's runs with their steps, or find runs in all sessions.
+
+    With no ID, it lists runs in brief with their cost, and takes the filters. It exits with 3 if
+    damage may hide some.
+    """
+    options = questions.checked_filters(rest)
+    if id is not None and (options or pending):
+        raise click.UsageError("With an ID, the only options are --after and --limit.")
+    if id is not None:
+        return _runs_of_session(context, id, after or 0, limit)
+    if after is not None:
+        raise click.UsageError("--after goes with an ID. For earlier runs, give --until.")
+    if pending and options.keys() - {"subject"}:
+        raise click.UsageError("With --pending, the only filter is --subject.")
+    store = context.store(about=rest["subject"])
+    with past_damage("Runs") as on_problem:
+        if pending:
+            waiting = store.pending(on_problem=on_problem, **options, **context.reader)
+            return _print_pending(context, waiting[:limit])
+        most = _LISTED if limit is None else limit
+        found = store.runs(limit=most + 1, on_problem=on_problem, **options)
+        _print_infos(context, found[:most])
+        if limit is None and found[most:]:
+            output.note(f"These are the first {most}. --limit gives more.")
+
+
+def _print_pending(context: Context, waiting: list[PendingApproval]) -> None:
+    for each in waiting:
+        if context.json:
+            output.as_json(each)
+        else:
+            place = styled(f"({each.agent}, {each.call_id})  since {local(each.since)}", dim=True)
+            say(styled(each.session_id, fg="magenta"), styled(each.tool, bold=True), place)
+            say(block(each.arguments, "    "))
+    if not waiting:
+        output.note("Nothing waits for approval.")
+
+
+def _print_infos(context: Context, found: list[RunInfo]) -> None:
+    if not found:
+        return output.note("No runs.")
+    if context.json:
+        for run in found:
+            output.as_json(run)
+    else:
+        header = "SESSION RUN STARTED OUTCOME AGENT MODELS LABELS SECONDS TOKENS COST"
+        output.table(header.split(), list(map(_cells, found)), numbers_from=7)
+    questions.explain_unknown_costs(found)
+
+
+def _cells(run: RunInfo) -> list[object]:
+    failures = f" ({', '.join(run.failed_tools)} failed)" if run.failed_tools else ""
+    return [
+        *(run.session_id, run.id, local(run.started), run.outcome + failures, run.agent),
+        ", ".join(run.models),
+        " ".join(f"{name}={as_typed(value)}" for name, value in run.labels.items()),
+        f"{(run.ended - run.started).total_seconds():,.1f}" if run.ended else "",
+        questions.tokens_of(run.usage, "total_tokens"),
+        questions.cost_of(run),
+    ]
+
+
+def _runs_of_session(context: Context, id: str, after: int, limit: int | None) -> None:
     count, total, session = 0, Usage(), context.session(id)
     for run in _pages(session.runs, after, limit):
         count, total = count + 1, total + run.usage

@@ -8,11 +8,11 @@ import click
 
 from turnlog import BadRow, Evidence, Exported, Problem, Store
 from turnlog.api import serving
-from turnlog.cli import output
+from turnlog.cli import output, questions
 from turnlog.cli.context import FAILED, TAMPERED, Context, command
 from turnlog.cli.output import counted, progress_bar
 from turnlog.cli.prove import TSA_URL, WITNESSES
-from turnlog.cli.values import TextFile
+from turnlog.cli.values import TextFile, given
 
 _LEFT_OUT = (
     "This export leaves out earlier versions, times, actors, runs, holds and erased sessions. "
@@ -104,7 +104,7 @@ def import_(
 @click.option(
     "--subject",
     help="Answer an access request: all about this subject, as a zip file. With evidence or html: "
-    "all this subject's sessions, erased ones too.",
+    "all this subject's sessions, erased ones too. With evals: only this subject's calls.",
 )
 @click.option("--uid", "uids", multiple=True, help="With evidence or html: a session by its uid.")
 @click.option(
@@ -123,13 +123,17 @@ def import_(
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["items", "audit", "csv", "evidence", "html"]),
+    type=click.Choice(["items", "audit", "csv", "evidence", "html", "evals"]),
     default="items",
     show_default=True,
     help="items: JSON Lines that `import` reads. audit, csv: the events, as JSON Lines or CSV. "
     "evidence: sessions' histories with their proof, for `verify --bundle`. html: a page to read "
-    "or print, with that evidence embedded.",
+    "or print, with that evidence embedded. evals: model calls with their annotations, as JSON "
+    "Lines. Only evals takes the filters that follow.",
 )
+@click.option("--annotation", metavar="NAME", help="Only calls whose answers have this annotation.")
+@click.option("--value", help="Only calls whose answers have an annotation with this value.")
+@questions.run_filters
 @click.option(
     "--output",
     "-o",
@@ -148,13 +152,21 @@ def export(
     include_internal: bool,
     form: str,
     path: str | None,
+    **filters: Any,
 ) -> None:
-    """Export items, the audit trail, evidence, or a subject's data.
+    """Export items, the audit trail, evidence, a test set, or a subject's data.
 
     Without ID, it covers every session. Only evidence takes several. What it writes is not
     encrypted. Items are only the current ones, with no history or holds: `turnlog copy` moves a
     whole store.
     """
+    chosen = questions.checked_filters(filters)
+    if form == "evals":
+        if ids or uids or checkpoint is not None or witnesses or tsa_url or include_internal:
+            raise click.UsageError("--format evals takes only the filters, and no ID.")
+        return _export_evals(context, path, chosen | given(subject=subject))
+    if chosen:
+        raise click.UsageError("The filters on runs and annotations go with --format evals.")
     if form in ("evidence", "html"):
         if include_internal or not (ids or uids or subject is not None):
             raise click.UsageError(
@@ -199,6 +211,17 @@ def export(
         output.note(f"The archive is incomplete, because of damage in {problem}.", fg="red")
     if problems:
         raise click.exceptions.Exit(TAMPERED)
+
+
+def _export_evals(context: Context, path: str | None, filters: dict[str, Any]) -> None:
+    store, file = context.store(about=filters.get("subject")), _file(path)
+    with progress_bar("Exporting") as progress:
+        result = store.export_evals(file, progress=progress, **filters, **context.who)
+    calls = counted(result.records, "call")
+    _tell(context, file, result, f"Exported {calls} of {counted(result.sessions, 'session')}.")
+    if result.unmatched:
+        left = counted(result.unmatched, "annotation")
+        output.note(f"Left out {left} on items that no recorded call made.", fg="yellow")
 
 
 def _export_evidence(context: Context, store: Store, path: str | None, **options: Any) -> None:

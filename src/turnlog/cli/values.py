@@ -156,6 +156,13 @@ def pattern_of(text: str, is_regex: bool) -> str | re.Pattern[str]:
         raise click.UsageError(f"The pattern is not a regular expression: {error}.") from None
 
 
+def check_period(since: datetime | None, until: datetime | None) -> None:
+    if since and until and since >= until:
+        raise click.UsageError(
+            "--until must be later than --since. A date alone means the start of that day."
+        )
+
+
 def given(**filters: Any) -> dict[str, Any]:
     """Drops the filters that are None, which the methods refuse lest it stand for everyone."""
     return {name: value for name, value in filters.items() if value is not None}

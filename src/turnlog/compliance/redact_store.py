@@ -31,6 +31,7 @@ from turnlog.log.pinned import PinnedLog
 from turnlog.log.scan import Selection, scan
 from turnlog.proof.seal import covering
 from turnlog.queries.erasures import erased_sessions
+from turnlog.queries.sieve import Sieve
 from turnlog.results import Kept, Progress, Redaction, StoreRedaction
 
 _Rewrite = Callable[[StoredEvent, Details], Details]
@@ -65,7 +66,8 @@ def redact_store(
         sweep.keep_unread(uid, error)
         theirs.update([uid] if subject is not None else ())
 
-    for uid, session_id in scan(backend, Selection(subject), look_at, left_out, progress):
+    selection, progress = Sieve(backend, matcher).narrowed(Selection(subject), progress)
+    for uid, session_id in scan(backend, selection, look_at, left_out, progress):
         if session_id is not None:
             is_done = sweep.redact(uid, backend.ref(session_id, owner), search.again(SearchScope()))
             if not is_done and uid not in sweep.kept:  # It was erased since its batch was read.

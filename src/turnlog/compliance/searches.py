@@ -13,7 +13,7 @@ from turnlog.compliance.guards import DestructionGuard
 from turnlog.format import items, spans
 from turnlog.format.events import details_id
 from turnlog.format.head import Head
-from turnlog.format.kinds import KEYED_KINDS, KINDS, RECORD_KINDS, SHARED, VALUES
+from turnlog.format.kinds import ANNOTATE, KEYED_KINDS, KINDS, RECORD_KINDS, SHARED, VALUES
 from turnlog.items import Redactor, blank, has_unreadable_part, is_opaque_summary
 from turnlog.items.adk import state_set_by
 from turnlog.items.catalogue import FAMILIES
@@ -25,10 +25,10 @@ from turnlog.items.walk import Walk
 from turnlog.log.details import edited, serialized_in
 from turnlog.log.log import Details, Log
 from turnlog.log.pinned import PinnedLog, Read
+from turnlog.log.seams import Seams, Share, without_shares
 from turnlog.sessions.runs.copies import Copies
 from turnlog.sessions.runs.quotations import without_quotations
 from turnlog.sessions.runs.reading import runs_that_led_to, start_of_runs_at
-from turnlog.sessions.runs.seams import Seams, Share, without_shares
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
 _NAME = re.compile(r"(?!.*\d{5})[^\W\d][\w.:/-]*")  # of a value in a framework's state
@@ -157,11 +157,11 @@ class ContentSearch:
         rewrite: Callable[[str, int, Details], Details],
     ) -> None:
         """Rewrites details, and also cuts each match that runs across the pieces of a message."""
-        seams = Seams(matcher, lambda version: pinned.read(lambda log: log.details_at(version)))
+        seams = Seams(lambda version: pinned.read(lambda log: log.details_at(version)))
         changed: set[int] = set()
 
         def collecting(kind: str, version: int, old: Details) -> Details:
-            for found in seams.matches(version, old):
+            for found in seams.matches(matcher, version, old):
                 for holder, share in found.shares:
                     self._shares[holder] = self._shares.get(holder, frozenset()) | {share}
                     changed.add(holder)
@@ -322,6 +322,8 @@ class ItemSearch(ContentSearch):
         )
         if self.head.follows_a_saved_state or self.head.has_values:
             self._search_saved_states(pinned, ids, versions, list(named.values()))
+        if ANNOTATE in self.head.counts:
+            self._search_annotations(pinned, versions, old)
         if self.head.counts.get("run"):
             since = pinned.read(partial(_start_of_its_run, min(doomed)))
             made_by = {
@@ -340,6 +342,20 @@ class ItemSearch(ContentSearch):
                 return copies.without_equals(old) if is_earlier else copies.without(version, old)
 
             self._rewrite_records(pinned, range(1, versions.stop), copies.quotations, rewrite)
+
+    def _search_annotations(self, pinned: PinnedLog, versions: range, old: dict[int, Any]) -> None:
+        """Blanks the comments on these items, which may paraphrase them, and cuts quotations."""
+        walk = Walk(without_quotations(old.values(), self.replacement), self.replacement)
+
+        def rewrite(kind: str, _: int, details: Details) -> Details:
+            if kind != ANNOTATE:
+                return details
+            texts = {key: walk.data(details[key]) for key in ("value", "comment") if key in details}
+            if details["item"] in old and details.get("comment"):
+                texts["comment"] = self.replacement
+            return details | texts
+
+        self._rewrite_details(pinned, versions, rewrite)
 
     def _search_saved_states(
         self, pinned: PinnedLog, ids: Sequence[int], versions: range, doomed: list[Any]

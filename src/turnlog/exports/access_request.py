@@ -11,7 +11,7 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any
 
-from turnlog.errors import TamperError, damaged
+from turnlog.errors import TamperError
 from turnlog.exports.choosing import Choice
 from turnlog.exports.instructions import Instructions
 from turnlog.exports.pages import render_page
@@ -33,8 +33,9 @@ from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid
 from turnlog.log.pinned import PinnedLog
 from turnlog.queries.audit import Question, whole_answer
-from turnlog.results import Event, Problem
+from turnlog.results import Event
 from turnlog.sessions import read
+from turnlog.sessions.annotations import is_made_by
 from turnlog.sessions.entries import Removals, provenance
 from turnlog.sessions.runs.likeness import id_of
 from turnlog.sessions.states.values import Values
@@ -122,10 +123,6 @@ class AccessArchive(ExportFormat):
 
     def _session(self, pinned: PinnedLog) -> Record:
         """Returns what the archive holds of a session. Its long lists are read as they are used."""
-
-        def note_lost_reads(problem: Problem) -> None:
-            self._choice.problems.add(bytes.fromhex(problem.uid or ""), damaged(problem.what))
-
         description = pinned.read(Log.description)
         question = Question(uid=pinned.uid, kind="view", until=times.from_datetime(self._time))
         return {
@@ -134,7 +131,9 @@ class AccessArchive(ExportFormat):
             "metadata": description.get("metadata", {}),
             "items": self._items(pinned),
             "events": self._events(pinned),
-            "reads": map(self._act, whole_answer(self._backend, question, note_lost_reads)),
+            "reads": map(
+                self._act, whole_answer(self._backend, question, self._choice.problems.take)
+            ),
         }
 
     def _items(self, pinned: PinnedLog) -> Iterator[Record]:
@@ -166,8 +165,14 @@ class AccessArchive(ExportFormat):
 
         for page in pinned.event_pages():
             for event, stored in pinned.read(partial(batch, page)):
-                if self._internal or not kinds.KINDS[event.kind].is_internal:
+                if self._internal or self._is_about_them(event.kind, stored):
                     yield self._act(event) | {"details": self._details(event, stored)}
+
+    def _is_about_them(self, kind: str, details: Record) -> bool:
+        """False for the application's own events, and for the annotations that others made."""
+        if kind == kinds.ANNOTATE:
+            return is_made_by(self._subject, details)
+        return not kinds.KINDS[kind].is_internal
 
     def _details(self, event: Event, stored: Record) -> Record:
         lists = kinds.KINDS[event.kind].items
@@ -185,6 +190,8 @@ class AccessArchive(ExportFormat):
             return named
         is_an_error = event.details.get("step") == "tool_error"
         theirs = _THEIR_DETAILS - {"text"} if is_an_error else _THEIR_DETAILS
+        if event.kind == kinds.ANNOTATE:
+            theirs = {"item", "name", "value", "comment"}
         return named | {
             key: list(map(self._copy, value)) if key in lists else value
             for key, value in event.details.items()

@@ -72,6 +72,13 @@ def one_or_all(backend: Backend, session_id: str | None, *, all_logs: bool) -> C
     return choice
 
 
+def listed() -> Choice:
+    """Returns a choice whose caller lists the sessions. Damage or an erasure stops the export."""
+    choice = Choice(stop_at_damage)
+    choice.check = _not_erased
+    return choice
+
+
 def to_prove(
     backend: Backend, session_ids: object, uids: object, subject: str | EllipsisType
 ) -> Choice:

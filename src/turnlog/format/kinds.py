@@ -24,6 +24,7 @@ PRIVATE = "private"
 THE_SUBJECT = "(subject)"
 # The kinds that hold a framework's values: of one conversation, and of many.
 VALUES, SHARED = "values", "shared"
+ANNOTATE = "annotate"
 
 
 class Kind(NamedTuple):
@@ -94,6 +95,12 @@ def _metadata(details: dict[str, Any]) -> str:
 
 def _changed_values(details: dict[str, Any]) -> str:
     return _metadata({"metadata": details["labels"]})
+
+
+def _annotation(details: dict[str, Any]) -> str:
+    return f"Item {details['item']}, " + _metadata(
+        {"metadata": {details["name"]: details["value"]}}
+    )
 
 
 def _setup_title(details: dict[str, Any]) -> str:
@@ -230,6 +237,12 @@ KINDS = {
         hidden=("subject_mark", "kept_actors"),
         is_compliance_act=True,
         is_anchored=True,
+    ),
+    ANNOTATE: Kind(
+        "A message was annotated",
+        says=_annotation,
+        structure=("item",),
+        hidden=("token",),
     ),
     # The records of runs, also in a session's log
     "run": Kind(
@@ -377,6 +390,8 @@ def where(test: Callable[[Kind], object]) -> tuple[str, ...]:
 COMMON_KINDS = where(lambda kind: not kind.indexed)
 RECORD_KINDS = frozenset(where(lambda kind: kind.claim))
 KEYED_KINDS = frozenset(where(lambda kind: kind.of_saved_state))
+RUN_KINDS = RECORD_KINDS - KEYED_KINDS
+CONTENT_KINDS = RECORD_KINDS | {ANNOTATE}  # Every search reads their details, as it does items.
 
 
 def describe(kind: str, details: dict[str, Any], removes: bool = False) -> Description:

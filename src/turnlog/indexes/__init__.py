@@ -2,5 +2,9 @@
 
 from turnlog.indexes.audit import AuditIndex
 from turnlog.indexes.registry import register
+from turnlog.indexes.runs import RunIndex
+from turnlog.indexes.search import SearchIndex
 
 register(AuditIndex())
+register(RunIndex())
+register(SearchIndex())

@@ -12,7 +12,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.log import Details
 from turnlog.log.open import open_by_uid
 from turnlog.storage import index_queries
-from turnlog.storage.query import Row
+from turnlog.storage.query import Row, Values
 from turnlog.storage.transaction import Reader, Transaction
 
 # In place of the kind, where the session was damaged or quarantined when its row was made.
@@ -58,9 +58,9 @@ class AuditIndex(Index):
     name = "the audit index"
     table = index_queries.AUDIT
 
-    def add(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> None:
-        rows = sorted(rows_of_leaves(backend, transaction, leaves).items())
-        transaction.write(self.table.put, [{"position": at, **row._asdict()} for at, row in rows])
+    def rows(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> list[Values]:
+        found = sorted(rows_of_leaves(backend, transaction, leaves).items())
+        return [{"position": at, **row._asdict()} for at, row in found]
 
     def forget(self, transaction: Transaction, loss: Loss) -> None:
         """Clears the actors that are not kept. A redaction changes no actor."""

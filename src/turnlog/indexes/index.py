@@ -13,6 +13,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 from turnlog.errors import damaged
 from turnlog.format import paging
 from turnlog.format.events import StoredEvent
+from turnlog.format.head import Head
 from turnlog.format.kept_actors import KeptActors
 from turnlog.keys.ciphers import DataKey
 from turnlog.keys.keyring import Keyring
@@ -20,7 +21,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.log import Details
 from turnlog.storage import audit_queries
 from turnlog.storage.index_queries import IndexTable
-from turnlog.storage.query import Row
+from turnlog.storage.query import Row, Values
 from turnlog.storage.transaction import Reader, Transaction
 
 Leaves = Mapping[bytes, Mapping[int, int]]  # for each uid, the position of each version
@@ -39,6 +40,10 @@ class CheckedSession(Protocol):
 
     @property
     def uid(self) -> bytes: ...
+
+    @property
+    def head(self) -> Head:
+        """The head that its events have led to so far."""
 
     @property
     def keyring(self) -> Keyring | None:
@@ -74,18 +79,23 @@ class IndexCheck(ABC):
 class Index(ABC):
     """One index. It keeps no state of its own, as the verifier sends it to its helper processes.
 
-    The methods that write run in a transaction that holds `locks.INDEX`.
+    `forget` runs in a transaction that holds `locks.INDEX`.
     """
 
     name: ClassVar[str]  # for messages, as in "the audit index"
     table: ClassVar[IndexTable]
 
-    @abstractmethod
-    def add(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> None:
-        """Takes in the next sealed events, and leaves a row at the position of the last one.
+    @property
+    def batch_size(self) -> int:
+        """How many leaves it takes in at once."""
+        return paging.ROWS
 
-        It reads each session as it is now, so nothing that was destroyed comes back. A damaged
-        session must not stop it.
+    @abstractmethod
+    def rows(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> list[Values]:
+        """Returns the rows to store for the next sealed events, with one at the last position.
+
+        It only reads, and mostly with no lock held. It reads each session as it is now, so nothing
+        that was destroyed comes back. A damaged session must not stop it.
         """
 
     @abstractmethod
@@ -95,15 +105,9 @@ class Index(ABC):
     def forget(self, transaction: Transaction, loss: Loss) -> None:
         """Empties the destroyable columns of a session's rows, in the transaction that destroys.
 
-        The event of a redaction later comes to `add`, which can then fill them again.
+        The event of a redaction later comes to `rows`, which can then fill them again.
         """
         transaction.write(self.table.empty_session, [{"uid": loss.uid}])
-
-    def rebuild(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> None:
-        """Makes the rows again for some leaves of one session, which `add` has had before."""
-        positions = [{"at": at} for its in leaves.values() for at in its.values()]
-        transaction.write(self.table.delete, positions)
-        self.add(backend, transaction, leaves)
 
     def position(self, reader: Reader) -> int:
         """Returns how many leaves the index has taken in."""

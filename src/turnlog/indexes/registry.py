@@ -1,5 +1,6 @@
 """The list of indexes, through which the rest of Turnlog reaches them all."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -7,7 +8,7 @@ from turnlog.format import paging
 from turnlog.indexes.index import Index, Loss, by_session
 from turnlog.log.backend import Backend
 from turnlog.storage import audit_queries, index_queries, locks
-from turnlog.storage.query import Row
+from turnlog.storage.query import Row, Values, rows_among
 from turnlog.storage.transaction import Transaction
 
 _INDEXES: list[Index] = []
@@ -23,30 +24,55 @@ def registered() -> tuple[Index, ...]:
     return tuple(_INDEXES)
 
 
-def filling(backend: Backend, only: Sequence[Index] | None = None) -> Iterator[int]:
+def filling(
+    backend: Backend, only: Sequence[Index] | None = None, *, gives_way: bool = False
+) -> Iterator[int]:
     """Brings the indexes up to the sealed tree, and yields how many events they have taken in.
 
     Each batch is a transaction of its own, so the caller can stop after any, and no write or seal
     waits for the whole. The indexes take turns, so that a caller who stops early starves none.
+    With `gives_way`, it leaves an index to another process that it finds at the same work.
     """
-
-    def next_leaves(index: Index, limit: int, transaction: Transaction) -> list[Row]:
-        after = index.position(transaction)
-        return transaction.rows(audit_queries.LEAVES_AFTER, after=after, limit=limit)
-
-    def add(index: Index, transaction: Transaction) -> int:
-        leaves = next_leaves(index, paging.ROWS, transaction)
-        index.add(backend, transaction, by_session(leaves))
-        return len(leaves)
-
-    database, done = backend.database, 0
     if backend.missing.withholds_any:  # Their rows would say for good that they were unreadable.
         return
-    behind = [each for each in only or _INDEXES if database.read(partial(next_leaves, each, 1))]
+    behind, done = deque(only or _INDEXES), 0
     while behind:
-        added = {each: database.write([locks.INDEX], partial(add, each)) for each in behind}
-        behind = [each for each in behind if added[each] == paging.ROWS]
-        yield (done := done + sum(added.values()))
+        index = behind.popleft()
+        added = _add_a_batch(backend, index)
+        if added == index.batch_size or (added is None and not gives_way):
+            behind.append(index)
+        if added != 0:
+            yield (done := done + (added or 0))
+
+
+def _add_a_batch(backend: Backend, index: Index) -> int | None:
+    """Returns how many leaves the index took in, or None if the store changed in the meantime.
+
+    The rows are made with no lock held, as writers on SQLite would wait for all that reading.
+    """
+
+    def basis(transaction: Transaction) -> tuple[list[Row], list[Row]]:
+        """Returns the next leaves, and what a loss in any of their sessions would change."""
+        page = {"after": index.position(transaction), "limit": index.batch_size}
+        leaves = transaction.rows(audit_queries.LEAVES_AFTER, **page)
+        return leaves, rows_among(transaction.rows, index_queries.LOSSES, [*by_session(leaves)])
+
+    def read(transaction: Transaction) -> tuple[list[Row], list[Row], list[Values]]:
+        leaves, losses = basis(transaction)
+        return (
+            leaves,
+            losses,
+            index.rows(backend, transaction, by_session(leaves)) if leaves else [],
+        )
+
+    def write(transaction: Transaction) -> int | None:
+        if basis(transaction) != (leaves, losses):
+            return None
+        transaction.write(index.table.put, rows)
+        return len(leaves)
+
+    leaves, losses, rows = backend.database.read_isolated(read)
+    return backend.database.write([locks.INDEX], write) if leaves else 0
 
 
 def fill(backend: Backend) -> None:
@@ -79,15 +105,15 @@ def rebuild_all(backend: Backend) -> None:
 def rebuild_session(backend: Backend, uid: bytes) -> None:
     """Makes one session's rows again in every index."""
 
-    def rebuild_page(index: Index, after: int, limit: int) -> list[Row]:
-        def job(transaction: Transaction) -> list[Row]:
-            page = {"after": after, "last": index.position(transaction), "limit": limit}
-            leaves = transaction.rows(index_queries.LEAVES_OF_SESSION, uid=uid, **page)
-            index.rebuild(backend, transaction, by_session(leaves))
-            return leaves
+    def rebuild(index: Index, transaction: Transaction) -> None:
+        def page(after: int, limit: int) -> list[Row]:
+            bounds = {"after": after, "last": end, "limit": limit}
+            return transaction.rows(index_queries.LEAVES_OF_SESSION, uid=uid, **bounds)
 
-        return backend.database.write([locks.INDEX], job)
+        end = index.position(transaction)
+        transaction.write(index.table.delete_session, [{"uid": uid}])
+        for leaves in paging.keyset(page, 0, paging.ROWS, lambda leaf: leaf[2]):
+            transaction.write(index.table.put, index.rows(backend, transaction, by_session(leaves)))
 
     for index in () if backend.missing.withholds(uid) else _INDEXES:
-        for _ in paging.keyset(partial(rebuild_page, index), 0, paging.ROWS, lambda leaf: leaf[2]):
-            pass
+        backend.database.write([locks.INDEX], partial(rebuild, index))

@@ -17,18 +17,18 @@ SHARED_AT_LEAST = 500  # characters, for a text to be cut
 
 ENCODED_OPENING = b'{"type":"$continued",'
 
-_TYPE = "$continued"
+TYPE = "$continued"
 _SPEAKERS = "user assistant model system developer"
 
 
 def is_piece(item: Any) -> bool:
-    return isinstance(item, dict) and item.get("type") == _TYPE
+    return isinstance(item, dict) and item.get("type") == TYPE
 
 
 def piece(message: Item, text: str, follows: Sequence[int]) -> Item:
     """Returns a later piece of a message. `follows` is where the piece before it is stored."""
     return {
-        "type": _TYPE,
+        "type": TYPE,
         "speaker": message.get("role", "user"),
         "text": text,
         "follows": list(follows),
@@ -114,6 +114,6 @@ def _parts(item: Item, _: ReadContent) -> list[Part]:
 
 
 FAMILY = Family(
-    items=[typed(_TYPE, {"speaker": label(_SPEAKERS), "text": TEXT, "follows": Many(NUMBER)})],
+    items=[typed(TYPE, {"speaker": label(_SPEAKERS), "text": TEXT, "follows": Many(NUMBER)})],
     parts=_parts,
 )

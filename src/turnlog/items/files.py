@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from turnlog.items.parts import Item
 
-_MEDIA_TYPE_KEYS = "media_type", "mime_type", "mimeType"
+MEDIA_TYPE_KEYS = "media_type", "mime_type", "mimeType"
 _TEXT_TYPE = re.compile(r"text/|application/.*(jsonl?|xml|yaml|toml)(;|$)", re.IGNORECASE)
 
 
 def text_in_file(file: Item) -> str | None:
-    media_type = next((file[key] for key in _MEDIA_TYPE_KEYS if key in file), None)
+    media_type = next((file[key] for key in MEDIA_TYPE_KEYS if key in file), None)
     if _TEXT_TYPE.match(str(media_type)[:200]) and isinstance(data := file.get("data"), str):
         with suppress(ValueError):  # It is no base64, and is then read as any other text.
             return urlsafe_b64decode(data).decode(errors="surrogateescape")

@@ -6,8 +6,8 @@ has it.
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 
 Pattern = str | re.Pattern[str]
 Span = tuple[int, int]
@@ -21,6 +21,7 @@ _DOTTED_I = "i\u0307"  # the Turkish capital, once it is folded
 _LONGEST_COMPOSITION = 4  # code points
 _FOLDED_AT_ONCE = 256
 _BY_CHANCE = 5  # characters
+_CHARACTERS_KEPT = 8192
 
 
 def matcher_for(pattern: object, ignore_case: object = False) -> "Matcher":
@@ -39,6 +40,24 @@ def matcher_for(pattern: object, ignore_case: object = False) -> "Matcher":
 def typed(text: str) -> "Matcher | None":
     """Returns the matcher for what a person typed into a search box. None if that is blank."""
     return Literal(text.strip(), ignore_case=True) if _INVISIBLE.sub("", text).strip() else None
+
+
+@lru_cache(_CHARACTERS_KEPT)
+def essence(character: str) -> str | None:
+    """Returns what a character has in common with all that a literal takes for the same.
+
+    So a text that holds a literal also holds its essence. None if this Python's Unicode lacks the
+    character, as another's may take it for something else.
+    """
+    if unicodedata.category(character) == "Cn":
+        return None
+    kept = (c for c in _caseless(_INVISIBLE.sub("", character)) if c not in _ALIKE)
+    return "".join(c for c in kept if not (c.isspace() or unicodedata.combining(c)))
+
+
+def _caseless(text: str) -> str:
+    folded = unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i")
+    return unicodedata.normalize("NFKD", folded)
 
 
 class Matcher:
@@ -60,6 +79,9 @@ class Matcher:
 
     def is_in(self, text: str) -> bool:
         return any(self.spans(text))
+
+    def is_in_any(self, texts: Iterable[str]) -> bool:
+        return any(map(self._regex.search, texts))
 
     def is_a_word_of(self, name: str, joiners: str = "") -> bool:
         """True if a match has no letter, digit or one of `joiners` on either side."""
@@ -110,7 +132,7 @@ class Literal(Matcher):
         if not self._folded.strip():
             raise ValueError("pattern is empty or blank, so it would match nearly everything.")
         super().__init__(self._compile(""))
-        self.length = len(text)
+        self.text, self.length = text, len(text)
 
     def spans(self, text: str) -> Iterator[Span]:
         return self._spans(self._regex, text)
@@ -118,6 +140,9 @@ class Literal(Matcher):
     def spans_across(self, parts: Sequence[str]) -> Iterator[Span]:
         text = _SEAM.join(parts)
         return (s for s in self._spans(self._over_seams, text) if text.find(_SEAM, *s) >= 0)
+
+    def is_in_any(self, texts: Iterable[str]) -> bool:
+        return any(map(self.is_in, texts))
 
     @cached_property
     def _over_seams(self) -> re.Pattern[str]:
@@ -139,10 +164,7 @@ class Literal(Matcher):
         if text.isascii():
             return text.lower() if self._ignore_case else text
         visible = _INVISIBLE.sub("", text)
-        if not self._ignore_case:
-            return unicodedata.normalize("NFD", visible)
-        caseless = unicodedata.normalize("NFKD", visible).casefold().replace("\u0131", "i")
-        return unicodedata.normalize("NFKD", caseless)
+        return _caseless(visible) if self._ignore_case else unicodedata.normalize("NFD", visible)
 
     def _spans(self, regex: re.Pattern[str], text: str) -> Iterator[Span]:
         folded, start = self._fold(text), 0

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Container, Iterable
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import eq
 from typing import Any
 
@@ -24,6 +24,7 @@ _STRING = re.compile(
 _WELL_ESCAPED = re.compile(rf"(?:[^\\]++|{_ESCAPE})*+(?:\\[xuU][0-9a-fA-F]*\W*)?")
 _STRING_OR_NUMBER = re.compile(f"{_STRING.pattern}|{_NUMBER}")
 _PLAIN_VALUE = re.compile(f'"([^"]*)"|({_NUMBER})')
+_JSON_OPENINGS = "{", "[", '"'
 _SUBSCRIPTS = {ord("0") + digit: 0x2080 + digit for digit in range(10)}
 _MAX_QUOTINGS = 32  # Each quoting doubles the backslashes, so no encoder gets this far.
 
@@ -62,6 +63,23 @@ def rewrite(text: str, edit: Edit, quotings: int = 0) -> str:
     if not is_json or edited == text or _is_json(edited):
         return edited
     return f'{{"redacted": {_quote(edited)}}}'  # The match took in JSON's own punctuation.
+
+
+def shown_texts(texts: Collection[str]) -> set[str]:
+    """Returns at least all that `rewrite` shows of these texts to an edit that changes nothing."""
+
+    def note(each: str) -> str:
+        found.add(each)
+        return each
+
+    found = set(texts)
+    for text in texts:
+        if "\\" in text:
+            rewrite(text, note)
+        elif text.lstrip()[:1] in _JSON_OPENINGS:
+            values = set(chain.from_iterable(_PLAIN_VALUE.findall(text)))
+            found.update(values, shown_texts([each for each in values if "[" in each]))
+    return found
 
 
 def _rewrite_value(
@@ -163,7 +181,7 @@ def unescaped(text: str) -> str:
 
 
 def _is_json(text: str) -> bool:
-    if text.lstrip()[:1] not in ("{", "[", '"'):
+    if text.lstrip()[:1] not in _JSON_OPENINGS:
         return False
     try:
         json.loads(text)

@@ -113,12 +113,16 @@ class DataKey:
         """
         return self._salt(ciphertext[NONCE])
 
-    def encrypt_note(self, plaintext: bytes) -> bytes:
+    def encrypt_note(self, plaintext: bytes, bound_to: bytes = b"") -> bytes:
         """Encrypts what is stored outside the session, and has to become unreadable with it."""
-        return self._cipher.encrypt(plaintext, self._context + _NOTE)
+        return self._cipher.encrypt(plaintext, self._context + _NOTE + bound_to)
+
+    def open_note(self, ciphertext: bytes, bound_to: bytes = b"") -> bytes | None:
+        """Returns a note's plaintext, or None unless it is authentic."""
+        return self._cipher.decrypt(ciphertext, self._context + _NOTE + bound_to)
 
     def decrypt_note(self, ciphertext: bytes) -> bytes:
-        if (plaintext := self._cipher.decrypt(ciphertext, self._context + _NOTE)) is None:
+        if (plaintext := self.open_note(ciphertext)) is None:
             raise damaged("its key does not open what the admin log says of it", self._uid)
         return plaintext
 

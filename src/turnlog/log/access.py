@@ -1,7 +1,7 @@
 """Puts on record who read a session, and who was refused. The records are in the admin log."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -58,6 +58,13 @@ async def record_read(
 
 def record_read_now(backend: Backend, reader: Reading, uid: bytes, what: str | None = None) -> None:
     run_blocking(record_read(backend, BLOCKING, reader, uid, what))
+
+
+def record_reads_now(backend: Backend, reader: Reading | None, uids: Iterable[str]) -> None:
+    """Puts on record a read of each session that a list is about to show, if it has a reader."""
+    for uid in dict.fromkeys(uids):
+        if reader:
+            record_read_now(backend, reader, bytes.fromhex(uid))
 
 
 def record_export(backend: Backend, terms: Terms, uid: bytes, details: Details) -> None:

@@ -6,7 +6,7 @@ masked its content outside the lock says with which masks, and is then spared a 
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -38,6 +38,13 @@ from turnlog.storage.transaction import Transaction
 
 class OperationUsedError(ConflictError):
     """An operation id was used for another change."""
+
+    @classmethod
+    def at(cls, version: int) -> Self:
+        return cls(
+            f"This operation_id was used for another change, at version {version}. "
+            "Give each change an id of its own."
+        )
 
 
 class Draft(msgspec.Struct, gc=False):
@@ -105,10 +112,7 @@ def record(
             if earlier.header.call != lookups["call"] or (
                 given is not None and not holds_given(log, ids_of_given(log, earlier), given)
             ):
-                raise OperationUsedError(
-                    f"This operation_id was used for another change, at version {earlier.version}. "
-                    "Give each change an id of its own."
-                )
+                raise OperationUsedError.at(earlier.version)
             return earlier
     if terms.expected_version is not None:
         _check_version(log, terms.expected_version)

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -14,10 +15,13 @@ from turnlog.storage.query import Row
 
 # Items and details by id, and pages by digest.
 Contents = dict[Any, bytes]
+# A session's head as it is stored, and the filter of the search index that goes with that head.
+Filter = tuple[bytes, bytes]
 
 # What Python spends beside the bytes themselves.
 _SESSION_OVERHEAD = 8192
 _CONTENT_OVERHEAD = 128
+_FILTER_OVERHEAD = 256
 
 
 class Known(msgspec.Struct, frozen=True, gc=False):
@@ -30,6 +34,16 @@ class Known(msgspec.Struct, frozen=True, gc=False):
     size: int
 
 
+class _Filters(dict[bytes, Filter]):
+    """One store's filters, by uid."""
+
+    size = 0
+
+
+def _size_of(known: Filter | None) -> int:
+    return _FILTER_OVERHEAD + len(known[0]) + len(known[1]) if known else 0
+
+
 class Memory(ForkAware):
     """One bound over the caches of any number of stores."""
 
@@ -40,6 +54,7 @@ class Memory(ForkAware):
 
     def after_fork_in_child(self) -> None:
         self.sessions: OrderedDict[bytes, Known] = OrderedDict()
+        self.filters: dict[bytes, _Filters] = {}  # by store. They only use the room that is left.
         self.size = 0
         self.lock = threading.Lock()
 
@@ -47,6 +62,12 @@ class Memory(ForkAware):
         with self.lock:
             self.max_bytes = self.size = 0  # for a call that is just ending
             self.sessions.clear()
+            self.filters.clear()
+
+    def drop_filters(self, space: bytes) -> None:
+        """Drops one store's filters. The caller holds the lock."""
+        if dropped := self.filters.pop(space, None):
+            self.size -= dropped.size
 
 
 class Cache:
@@ -92,20 +113,41 @@ class Cache:
             contents.update(fresh)
             memory.sessions[place] = Known(row, head, key, contents, size + added)
             memory.size += size + added
+            while memory.size > memory.max_bytes and memory.filters:
+                memory.drop_filters(next(iter(memory.filters)))
             while memory.size > memory.max_bytes:
                 memory.size -= memory.sessions.popitem(last=False)[1].size
+
+    @property
+    def filters(self) -> Mapping[bytes, Filter]:
+        return self.memory.filters.get(self._space, {})
+
+    def replace_filters(self, uids: Iterable[bytes], found: Mapping[bytes, Filter]) -> None:
+        """Drops these sessions' filters, and keeps those that were found while there is room."""
+        memory = self.memory
+        with memory.lock:
+            filters = memory.filters.setdefault(self._space, _Filters())
+            room = memory.max_bytes - (memory.size - filters.size)
+            before = filters.size
+            for uid in uids:
+                filters.size -= _size_of(filters.pop(uid, None))
+                if 0 < (size := _size_of(found.get(uid))) <= room - filters.size:
+                    filters[uid], filters.size = found[uid], filters.size + size
+            memory.size += filters.size - before
 
     def forget(self, lookup: bytes) -> None:
         for kind, reading in self.holds.copy().items():
             if reading.head.lookup == lookup:
                 self.holds.pop(kind, None)
         with self.memory.lock:
+            self.memory.drop_filters(self._space)  # They are by uid, and this is rare.
             if known := self.memory.sessions.pop(self._space + lookup, None):
                 self.memory.size -= known.size
 
     def clear(self) -> None:
         self.holds.clear()
         with self.memory.lock:
+            self.memory.drop_filters(self._space)
             ours = [key for key in self.memory.sessions if key.startswith(self._space)]
         for key in ours:
             self.forget(key.removeprefix(self._space))

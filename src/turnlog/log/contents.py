@@ -29,6 +29,17 @@ def get(transaction: Reader, uid: bytes, ids: Sequence[int]) -> dict[int, bytes]
         raise damaged(f"{describe_content(error.args[0])} is missing", uid) from None
 
 
+def between(transaction: Reader, uid: bytes, ids: Sequence[int]) -> dict[int, bytes]:
+    """Returns the ciphertexts that there are from the first of `ids` to the last.
+
+    It returns none if they would not fit in memory.
+    """
+    bounds = {"uid": uid, "first": min(ids), "last": max(ids)}
+    [(size,)] = transaction.rows(queries.CONTENT_RANGE_SIZE, **bounds)
+    rows = transaction.rows(queries.CONTENT_RANGE, **bounds) if (size or 0) <= paging.BYTES else ()
+    return {content_id: data for content_id, data in rows if data is not None}
+
+
 def put(
     uid: bytes, version: int, ciphertexts: Mapping[int, bytes | None]
 ) -> tuple[Query, list[dict[str, Any]]]:

@@ -20,7 +20,7 @@ from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid
 from turnlog.results import Problem, Progress
 from turnlog.storage import queries
-from turnlog.storage.query import Row
+from turnlog.storage.query import Query, Row, rows_among
 from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ _BY_STATE = {
     "with_key": queries.UIDS_WITH_KEYS,
     "without_key": queries.KEYLESS_UIDS,
     "ever_held": queries.UIDS_EVER_HELD,
+    "ever_paused": queries.UIDS_EVER_PAUSED,
+    "annotated": queries.UIDS_ANNOTATED,
 }
 
 
@@ -44,7 +46,9 @@ class Selection(NamedTuple):
     """
 
     subject: str | None = None
-    state: Literal["any", "with_key", "without_key", "ever_held"] = "any"
+    state: Literal["any", "with_key", "without_key", "ever_held", "ever_paused", "annotated"] = (
+        "any"
+    )
     uids: Iterable[bytes] | None = None
 
 
@@ -66,11 +70,8 @@ def scan(
 
     def read_batch(uids: Sequence[bytes], within: Transaction) -> list[T | TamperError | None]:
         """Reads the first of `uids`, and as many more as there is time for."""
-        deadline, rows = time.monotonic() + _SECONDS_FOR_A_BATCH, {}
-        if is_dense:
-            with suppress(TamperError):  # A row that fails the statement is then met alone.
-                bounds = {"first": uids[0], "last": uids[-1], "limit": 2 * len(uids)}
-                rows = {row[0]: row for row in within.rows(queries.SESSIONS_BETWEEN, **bounds)}
+        deadline = time.monotonic() + _SECONDS_FOR_A_BATCH
+        rows = session_rows(within, uids) if len(uids) > 1 else {}
         outcomes: list[T | TamperError | None] = []
         for uid in uids:
             try:
@@ -81,8 +82,6 @@ def scan(
                 break
         return outcomes
 
-    # Most rows of a range are wanted, so one statement fetches them.
-    is_dense = selection in (Selection(), Selection(state="with_key"))
     done = 0
     for uids in paging.batched(selected_uids(backend, selection, transaction), paging.SESSIONS):
         while uids:
@@ -97,6 +96,15 @@ def scan(
                 if progress:
                     progress(done := done + 1, None)
             uids = uids[len(outcomes) :]
+
+
+def session_rows(
+    transaction: Transaction, uids: Sequence[bytes], query: Query = queries.SESSIONS_AMONG
+) -> dict[bytes, Row]:
+    """Fetches ahead the rows that these sessions are opened from, by uid. It may leave some out."""
+    with suppress(TamperError):  # A row that fails the statement is then met alone.
+        return {row[0]: row for row in rows_among(transaction.rows, query, uids)}
+    return {}
 
 
 def selected_uids(
@@ -133,7 +141,7 @@ class Problems:
 
     def __init__(self, on_problem: OnProblem | None) -> None:
         self._on_problem = on_problem
-        self._found: dict[bytes, Problem] = {}
+        self._found: dict[str | None, Problem] = {}
         self.quarantined: list[str] = []  # They are no problem, as their damage is on record.
         self.withheld: list[str] = []  # Nor are these, which await `record_restore`.
 
@@ -142,11 +150,17 @@ class Problems:
         if isinstance(error, QuarantinedError):
             is_withheld = isinstance(error, WithheldError)
             (self.withheld if is_withheld else self.quarantined).append(uid.hex())
-        elif uid not in self._found:
-            what = what_is_wrong(error)
-            self._found[uid] = Problem(uid=uid.hex(), version=None, session_id=None, what=what)
+        else:
+            self.take(
+                Problem(uid=uid.hex(), version=None, session_id=None, what=what_is_wrong(error))
+            )
+
+    def take(self, problem: Problem) -> None:
+        """Does the same for a problem that another call has named."""
+        if problem.uid not in self._found:
+            self._found[problem.uid] = problem
             if self._on_problem:
-                self._on_problem(self._found[uid])
+                self._on_problem(problem)
 
     def raise_unless_told(self, results: Sequence[object] = ()) -> None:
         """Raises IncompleteError with the rest of the answer, unless `on_problem` took them."""

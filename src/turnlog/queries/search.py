@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from turnlog.errors import TamperError
 from turnlog.format import items, paging, times
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
-from turnlog.format.kinds import RECORD_KINDS, shown
+from turnlog.format.kinds import CONTENT_KINDS, shown
 from turnlog.items import TextMatch, first_match, first_match_in, has_unreadable_part
-from turnlog.items.matcher import Matcher
+from turnlog.items.glance import Glance
+from turnlog.items.matcher import Literal, Matcher
 from turnlog.items.walk import Walk
+from turnlog.log import contents
 from turnlog.log.access import Reading, record_read_now
 from turnlog.log.admin import opened_past_damage
 from turnlog.log.backend import Backend
@@ -20,9 +22,10 @@ from turnlog.log.log import Details, Log
 from turnlog.log.open import open_admin_log, open_by_id, read_by_uid
 from turnlog.log.pinned import ChangedError, PinnedLog
 from turnlog.log.scan import OnProblem, Problems, Selection, scan
+from turnlog.log.seams import Seams
+from turnlog.queries.sieve import Sieve
 from turnlog.results import Match, Progress
 from turnlog.sessions.entries import Removals, sources
-from turnlog.sessions.runs.seams import Seams
 
 # The matches in one batch of contents, and how many serialized values in it could not be read.
 _Batch = tuple[list[Match], int]
@@ -51,7 +54,7 @@ def search(
 
     def worth_a_search(log: Log) -> bytes | None:
         """Looks through a short session at once. Its matches are read again when they are due."""
-        if subject not in (None, log.description().get("subject")):
+        if subject is not None and subject != log.description().get("subject"):
             return None
         if is_narrowed:
             searched.add(log.uid)
@@ -77,6 +80,7 @@ def search(
         selection = Selection(uids=[uid] if uid else [])
     elif reader:  # No session's erasure would reach this record, so it holds no purpose.
         record_read_now(backend, Reading(reader.actor, None), b"", "search")
+    selection, progress = Sieve(backend, sought.matcher).narrowed(selection, progress)
     for uid in scan(backend, selection, worth_a_search, problems.add, progress):
         for match in until_damage(uid, search_session(backend, sought, uid)):
             if reader:
@@ -118,20 +122,51 @@ def _batches(
 ) -> Iterator[_Batch]:
     """Searches the contents from the id `start` on: items up from 0, then details down from -1."""
     head, after = pinned.head, max(-start - 1, 0)
+    # The admin log's details hold ciphertexts, and a literal can run across the parts of a message.
+    is_plain = pinned.uid != ADMIN_UID and not isinstance(sought.matcher, Literal)
+    glance = Glance(sought.matcher) if is_plain else None
     if head.erased:
         after = max(after, head.version - 1)
     elif start >= 0 and pinned.uid != ADMIN_UID:
         in_items = partial(_in_items, sought.matcher, Removals())
-        yield from pinned.in_batches(pinned.stored_ids(start), in_items)
-    if sought.everywhere or not RECORD_KINDS.isdisjoint(head.counts):
-        for page in pinned.event_pages(after):
+        for ids in paging.batched(pinned.stored_ids(start), paging.ROWS):
+            yield from pinned.in_batches(_worth_a_walk(pinned, glance, ids), in_items)
+    if sought.everywhere or not CONTENT_KINDS.isdisjoint(head.counts):
+        for page in _events_worth_a_walk(pinned, glance, after):
             events = {
                 details_id(event.version): event
                 for event in page
-                if event.header.details and (sought.everywhere or event.header.kind in RECORD_KINDS)
+                if event.header.details
+                and (sought.everywhere or event.header.kind in CONTENT_KINDS)
             }
             in_details = partial(_in_details, sought.matcher, applies, events)
             yield from pinned.in_batches(events, in_details)
+
+
+def _events_worth_a_walk(
+    pinned: PinnedLog, glance: Glance | None, after: int
+) -> Iterator[list[StoredEvent]]:
+    """Yields pages of events. One with no details is among them, as only it can say so."""
+    if not glance:
+        yield from pinned.event_pages(after)
+        return
+    for versions in paging.batched(range(after + 1, pinned.head.version + 1), paging.ROWS):
+        ids = _worth_a_walk(pinned, glance, list(map(details_id, versions)))
+        yield pinned.read(partial(Log.events_at, versions=list(map(details_id, ids))))
+
+
+def _worth_a_walk(pinned: PinnedLog, glance: Glance | None, ids: list[int]) -> list[int]:
+    """Leaves out the contents that are there and sound, and in which a glance finds no match."""
+
+    def passed_over(glance: Glance, log: Log) -> set[int]:
+        try:
+            found = log.key.decrypt_all(contents.between(log.transaction, log.uid, ids))
+        except TamperError:  # The walk reports it, if it is a content that it reads.
+            return set()
+        return found.keys() - glance.worth_a_walk(found) - log.replacements(ids).keys()
+
+    without = pinned.read(partial(passed_over, glance)) if glance else ()
+    return [each for each in ids if each not in without]
 
 
 def _in_items(matcher: Matcher, removals: Removals, log: Log, ids: list[int]) -> list[_Batch]:
@@ -161,7 +196,7 @@ def _in_details(
     def look(kind: str, details: Details, walk: Walk) -> object:
         return edited(kind, details, walk.item, walk.data)
 
-    matches, skipped, seams = [], 0, Seams(matcher, log.details_at)
+    matches, skipped, seams = [], 0, Seams(log.details_at)
     # A session whose key is damaged is named when its own turn comes.
     readable = opened_past_damage(log, [events[each] for each in ids], lambda *_: None)
     for each, details in zip(ids, readable, strict=True):
@@ -169,7 +204,7 @@ def _in_details(
         skipped += sum(map(has_unreadable_part, serialized_in(kind, details)))
         if not applies(event, details):
             continue
-        at_seams = (found.match for found in seams.matches(event.version, details))
+        at_seams = (found.match for found in seams.matches(matcher, event.version, details))
         if match := first_match_in(matcher, partial(look, kind, details)) or next(at_seams, None):
             facts = {key: details.get(key) for key in ("actor", "reason")}
             facts |= {"version": event.version, "time": times.to_datetime(event.header.time)}

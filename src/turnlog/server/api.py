@@ -12,7 +12,17 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from turnlog import Change, Entry, Event, IncompleteError, Session, SessionInfo, Store, Tenants
+from turnlog import (
+    Annotation,
+    Change,
+    Entry,
+    Event,
+    IncompleteError,
+    Session,
+    SessionInfo,
+    Store,
+    Tenants,
+)
 from turnlog.api import serving
 from turnlog.format import times
 from turnlog.server.guard import Permission, Token, needs
@@ -82,6 +92,14 @@ class Describe(ActBody):
     metadata: Item | None = Field(None, description="Replaces all of the metadata.")
     update: Item | None = Field(None, description="Sets these keys, and leaves the others.")
     remove: list[str] | None = Field(None, fail_fast=True, description="Takes these keys out.")
+
+
+class Annotate(ActBody):
+    id: Natural = Field(lt=2**62, description="The item's, from `/transcript`.")
+    name: str = Field(max_length=1024)
+    value: bool | int | float | str
+    comment: str | None = None
+    operation_id: str | None = Field(None, max_length=1024)
 
 
 class NoChange(ChangeBody):
@@ -288,6 +306,13 @@ async def get_events(
     return reply({"events": await session.events(after, limit)})
 
 
+@router.get("/annotations", **returns("GetAnnotations", annotations=_list_of(Annotation)))
+@needs(Permission.READ)
+async def get_annotations(session: ReadSession) -> Response:
+    """The session's annotations, oldest first. They include the notes of staff."""
+    return reply({"annotations": await session.annotations()})
+
+
 @router.get("/feed", **returns("GetFeed", events=_list_of(FeedEvent)))
 @needs(Permission.FEED)
 def get_feed(
@@ -367,3 +392,11 @@ async def describe(token: TheToken, session: TheSession, body: Describe) -> Resp
         raise ValueError("subject is null. Pass a string, or leave the key out.")
     given = {key: value for key, value in _arguments(body, token).items() if value is not None}
     return reply({"version": await session.describe(**given)})
+
+
+@router.post("/annotate", **returns("Annotate", version=int))
+@needs(Permission.WRITE)
+async def annotate(token: TheToken, session: TheSession, body: Annotate) -> Response:
+    """Attaches feedback, a score or a note to an item."""
+    version = await serving.annotate_through(token.name, session, **_arguments(body, token))
+    return reply({"version": version})

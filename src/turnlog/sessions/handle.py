@@ -25,7 +25,7 @@ from turnlog.items.masks import Mask
 from turnlog.log.access import Reading, record_read, record_refusal
 from turnlog.log.append import Terms
 from turnlog.log.backend import Backend, Owner
-from turnlog.log.log import Log
+from turnlog.log.log import Details, Log
 from turnlog.log.open import WrongSubjectError, belongs_to, read_call, read_now, write_call
 from turnlog.log.past import At
 from turnlog.log.policy import Masking
@@ -33,6 +33,7 @@ from turnlog.log.scan import Selection, scan, stop_at_damage
 from turnlog.log.stored_policy import MasksChangedError, check_masks, in_force, mask_for_acts
 from turnlog.results import Branch, Entry, PendingCall, SessionInfo
 from turnlog.runtime.calls import BLOCKING, ON_THE_LOOP, Waiter, run_blocking
+from turnlog.sessions import annotations as annotating
 from turnlog.sessions import branches, changes, describe, entries, excerpts, read
 from turnlog.sessions.describe import info
 from turnlog.sessions.excerpts import Excerpt
@@ -350,6 +351,16 @@ class SessionHandle:
         if is_held.is_set():
             await self.waiter.call(partial(self.backend.anchor.send_act, self.backend, ADMIN_UID))
         return version
+
+    async def annotate(self, item_id: int, said: Details, terms: Terms) -> int:
+        """Attaches an annotation to an item, and returns the version of its event."""
+
+        async def attempt(masking: Masking) -> int:
+            mask, masked = masking.mask, terms.under(masking)
+            texts = await self.waiter.call(partial(annotating.masked, said, mask)) if mask else said
+            return await self.write(lambda log: annotating.annotate(log, masked, item_id, texts))
+
+        return await self.under_masks(attempt)
 
     # Saved states. A job runs on one of the store's threads, and may run more than once.
 

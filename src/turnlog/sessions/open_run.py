@@ -24,6 +24,7 @@ from turnlog.errors import ClosedError, ConflictError, ReadOnlyError, Unavailabl
 from turnlog.format import items, times
 from turnlog.format.events import StoredEvent
 from turnlog.format.kinds import KINDS, without_content
+from turnlog.format.runs import run_mark
 from turnlog.log.append import Draft, append, extend_claim
 from turnlog.log.details import edited
 from turnlog.log.log import Details, Log
@@ -32,7 +33,6 @@ from turnlog.log.policy import Masking
 from turnlog.log.stored_policy import check_masks, in_force
 from turnlog.runtime.calls import BLOCKING, Waiter
 from turnlog.sessions.handle import SessionHandle
-from turnlog.sessions.runs import reading
 from turnlog.sessions.runs.active import ActiveRun, active_runs
 from turnlog.sessions.runs.keeper import Keeper
 from turnlog.sessions.runs.likeness import Answers
@@ -341,7 +341,7 @@ class OpenRun(ActiveRun):
 
     def _mark(self, log: Log) -> bytes:
         version = log.head.version + 1
-        return reading.run_mark(self._first.version if self._first else version, version)
+        return run_mark(self._first.version if self._first else version, version)
 
     def _note_the_end(self) -> None:
         self.has_ended = True

@@ -93,3 +93,11 @@ def public_event(event: StoredEvent, details: dict[str, Any]) -> Event:
         removed=spans.size(splice.removed) if splice else 0,
         hash=event.hash.hex(),
     )
+
+
+def check_is_an_item(log: Log, item_id: int) -> None:
+    """Raises ValueError unless the session has ever stored an item with this id."""
+    if item_id >= log.head.next_id or item_id in log.replacement_ids():
+        raise ValueError(
+            f"The session has no item {item_id}. Take the id from an Entry or a Match."
+        )

@@ -1,15 +1,37 @@
-"""The statements that every index needs, and those that only the audit index has."""
+"""The statements that every index needs, and those that only one of them has."""
 
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Select, Table, func, null, or_, select, tuple_
+from sqlalchemy import (
+    LargeBinary,
+    Select,
+    Table,
+    cast,
+    func,
+    literal_column,
+    null,
+    or_,
+    select,
+    tuple_,
+)
 
 from turnlog.storage import schema
 from turnlog.storage.copy_queries import TablePages, insert_or_replace
-from turnlog.storage.queries import first, of_session
-from turnlog.storage.query import Query, as_declared, given
-from turnlog.storage.schema import AUDIT_ORDER, audit, leaves
+from turnlog.storage.queries import first, of_each_session, of_session, sessions_among
+from turnlog.storage.query import Query, among_uids, as_declared, given
+from turnlog.storage.schema import (
+    AUDIT_ORDER,
+    RUN_ORDER,
+    audit,
+    events,
+    heads,
+    is_uncommon,
+    leaves,
+    runs,
+    search,
+    sessions,
+)
 
 
 class IndexTable:
@@ -39,7 +61,6 @@ class IndexTable:
 
         self.end = Query(lambda: select(func.max(position)))
         self.put = insert_or_replace(table)
-        self.delete = Query(lambda: table.delete().where(at))
         self.delete_session = Query(lambda: table.delete().where(of_the_session))
         self.delete_all = Query(table.delete)
         self.empty = Query(lambda: table.update().where(at).values(nothing))
@@ -94,6 +115,18 @@ LEAVES_OF_SESSION = Query(
     lambda: _page_of_leaves(select(leaves).where(of_session(leaves)).order_by(leaves.c.version))
 )
 
+
+def _losses() -> Select[*tuple[Any, ...]]:
+    """Selects for each session what an erasure, a redaction or a quarantine would change."""
+    its = events.c.uid == sessions.c.uid, is_uncommon, events.c.kind == literal_column("'redact'")
+    redactions = select(func.count()).where(*its).scalar_subquery()
+    gone = sessions.c.data_key.is_(None), of_each_session(heads.c.version).is_(None)
+    found = select(sessions.c.uid, redactions, *gone).where(among_uids(sessions.c.uid))
+    return found.order_by(sessions.c.uid)
+
+
+LOSSES = Query(_losses)
+
 AUDIT = IndexTable(audit, "actor")
 AUDIT_COUNT = Query(lambda: select(func.count()).where(_between(audit.c.position)))
 AUDIT_UIDS_OF_KIND = Query(
@@ -108,3 +141,36 @@ def newest_audit_rows(*columns: str) -> Query:
     equal = (audit.c[name] == given(name) for name in columns)
     found = select(*AUDIT_ORDER).where(before, audit.c.time >= given("since"), *equal)
     return Query(lambda: first(found.order_by(*(c.desc() for c in AUDIT_ORDER)), given("limit")))
+
+
+SEARCH = IndexTable(search, "trigrams")
+SESSIONS_WITH_TRIGRAMS = sessions_among(
+    select(as_declared(search.c.trigrams)).where(search.c.uid == sessions.c.uid).scalar_subquery()
+)
+HEADS_AFTER = Query(
+    lambda: first(
+        select(sessions.c.uid, cast(of_each_session(heads.c.state), LargeBinary))
+        .where(sessions.c.uid > given("after"))
+        .order_by(sessions.c.uid),
+        given("limit"),
+    )
+)
+
+
+def _run_rows(*where: Any) -> Select[*tuple[Any, ...]]:
+    return select(*RUN_ORDER, as_declared(runs.c.summary)).where(*where)
+
+
+def _newest_runs() -> Select[*tuple[Any, ...]]:
+    before = tuple_(*RUN_ORDER) < tuple_(given("time"), given("uid"), given("run"))
+    found = _run_rows(before, runs.c.time >= given("since"))
+    return first(found.order_by(*(column.desc() for column in RUN_ORDER)), given("limit"))
+
+
+RUNS = IndexTable(runs, "summary")
+NEWEST_RUNS = Query(_newest_runs)
+RUNS_OF_SESSIONS = Query(lambda: _run_rows(among_uids(runs.c.uid), runs.c.time.is_not(None)))
+RUNS_AT_TIME = Query(lambda: select(runs.c.uid).where(runs.c.time == given("time")))
+WITHDRAW_RUNS = Query(
+    lambda: runs.update().where(of_session(runs)).values(time=null(), summary=null())
+)

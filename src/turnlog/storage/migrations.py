@@ -44,7 +44,7 @@ def _to_format_3(dialect: Dialect) -> list[str]:
         "DROP TABLE IF EXISTS turnlog_writer" if is_sqlite else schema.REFUSING_FUNCTION,
         # Release 1 never reads the format again. All its events and seals need the old name.
         f"ALTER TABLE {_HEADS} RENAME COLUMN version TO last_version",
-        *_new_tables(dialect, schema.state),
+        *_new_tables(dialect, schema.state, schema.search, schema.runs),
     ]
 
 

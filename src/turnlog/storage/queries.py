@@ -4,7 +4,15 @@ from typing import Any
 
 from sqlalchemy import Select, Table, Update, and_, func, literal_column, null, select, tuple_
 
-from turnlog.storage.query import Among, Query, as_declared, constant, given, insert_into
+from turnlog.storage.query import (
+    Among,
+    Query,
+    among_uids,
+    as_declared,
+    constant,
+    given,
+    insert_into,
+)
 from turnlog.storage.schema import (
     contents,
     events,
@@ -44,12 +52,20 @@ def _uids(*where: Any) -> Query:
     return Query(lambda: first(after.order_by(sessions.c.uid), given("limit")))
 
 
-def _sessions_between() -> Select[*tuple[Any, ...]]:
-    """Returns the rows of a range of uids, with no join, for which a planner may read all heads."""
-    head = select(heads.c.state).where(heads.c.uid == sessions.c.uid).scalar_subquery()
-    found = select(sessions.c.uid, sessions.c.data_key, head, _last_version())
-    between = found.where(sessions.c.uid.between(given("first"), given("last")))
-    return first(between.order_by(sessions.c.uid), given("limit"))
+def of_each_session(column: Any) -> Any:
+    """Selects a column of a table by uid. It is no join, for which a planner may read all rows."""
+    return select(column).where(column.table.c.uid == sessions.c.uid).scalar_subquery()
+
+
+def sessions_among(*more: Any) -> Query:
+    """Selects the rows that Logs are opened from."""
+    row = sessions.c.uid, sessions.c.data_key, of_each_session(heads.c.state), _last_version()
+    return Query(lambda: select(*row, *more).where(among_uids(sessions.c.uid)))
+
+
+def _uids_with_an_event(kind: str) -> Query:
+    its = events.c.uid == sessions.c.uid, is_uncommon, events.c.kind == literal_column(f"'{kind}'")
+    return _uids(select(events.c.version).where(*its).exists())
 
 
 def _recent_sessions() -> Select[*tuple[Any, ...]]:
@@ -82,7 +98,7 @@ def _unlisted() -> Any:
 
 def _unlisted_of_subject() -> Select[Any]:
     """With no join, as in `_recent_sessions_of_subject`."""
-    time = select(heads.c.time).where(heads.c.uid == sessions.c.uid).scalar_subquery()
+    time = of_each_session(heads.c.time)
     theirs = sessions.c.subject == given("subject")
     return select(as_declared(sessions.c.uid)).where(theirs, _has_no_place(time))
 
@@ -154,7 +170,7 @@ STATE_NAMES = Query(lambda: select(state.c.name))
 
 SESSION_BY_NAME = Query(lambda: _session_state().where(sessions.c.name == given("name")))
 SESSION_BY_UID = Query(lambda: _session_state().where(of_session(sessions)))
-SESSIONS_BETWEEN = Query(_sessions_between)
+SESSIONS_AMONG = sessions_among()
 UIDS_AFTER = _uids()
 UIDS_OF_SUBJECT = _uids(sessions.c.subject == given("subject"))
 RECENT_SESSIONS = Query(_recent_sessions)
@@ -192,10 +208,8 @@ FIRST_EVENTS_OF_FREED = Query(
         .where(sessions.c.name.is_(None), sessions.c.data_key.is_(None))
     )
 )
-UIDS_EVER_HELD = _uids(
-    select(events.c.version)
-    .where(events.c.uid == sessions.c.uid, is_uncommon, events.c.kind == literal_column("'hold'"))
-    .exists()
+UIDS_EVER_HELD, UIDS_EVER_PAUSED, UIDS_ANNOTATED = map(
+    _uids_with_an_event, ("hold", "pause", "annotate")
 )
 ANY_EVENT = Query(lambda: select(select(events.c.version).exists()))
 EVENT_RANGE = Query(
@@ -234,6 +248,11 @@ INSERT_EVENT = insert_into(events)
 
 CONTENT_RANGE = Query(
     lambda: _contents().where(contents.c.id.between(given("first"), given("last")))
+)
+CONTENT_RANGE_SIZE = Query(
+    lambda: select(func.sum(func.length(contents.c.ciphertext))).where(
+        of_session(contents), contents.c.id.between(given("first"), given("last"))
+    )
 )
 CONTENTS_AMONG = Query(lambda: _contents().where(Among(contents.c.id)))
 CONTENT_FACTS = Query(

@@ -5,6 +5,7 @@ That saves about 60 microseconds a statement over `Connection.execute`.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from itertools import cycle
 from operator import itemgetter
 from typing import Any
 
@@ -23,8 +24,12 @@ from sqlalchemy import (
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from turnlog.format import paging
+
 Row = tuple[Any, ...]
 Values = Mapping[str, Any]
+
+_UID_NAMES = [f"uid_{number}" for number in range(paging.SESSIONS)]
 
 
 class Query:
@@ -64,6 +69,22 @@ def constant(number: int) -> ColumnElement[int]:
 def as_declared(column: Column[Any]) -> Any:
     """A damaged row on SQLite may hold text in place of bytes, which would fail the statement."""
     return cast(column, LargeBinary) if isinstance(column.type, LargeBinary) else column
+
+
+def among_uids(column: Column[Any]) -> Any:
+    """Says that `column` is one of the uids that `rows_among` is given."""
+    return column.in_([given(name) for name in _UID_NAMES])
+
+
+def rows_among(
+    rows: Callable[..., list[Row]], query: Query, uids: Sequence[bytes], **values: Any
+) -> list[Row]:
+    """Runs a query that uses `among_uids`. It has a fixed number of parameters, to compile once."""
+    return [
+        row
+        for some in paging.batched(uids, len(_UID_NAMES))
+        for row in rows(query, **dict(zip(_UID_NAMES, cycle(some))), **values)
+    ]
 
 
 class Among(ColumnElement[bool]):

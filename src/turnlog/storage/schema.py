@@ -165,6 +165,28 @@ _partial_index(
     "turnlog_audit_actor", audit.c.actor.is_not(None), audit.c.actor, audit.c.kind, *AUDIT_ORDER
 )
 
+search = Table(
+    "turnlog_search",
+    metadata,
+    _number("position"),
+    _bytes("uid", key=True),
+    _bytes("trigrams", nullable=True),
+)
+Index("turnlog_search_position", search.c.position)
+
+runs = Table(
+    "turnlog_runs",
+    metadata,
+    _number("position"),
+    _bytes("uid", key=True),
+    _number("run", key=True),
+    _number("time", nullable=True),
+    _bytes("summary", nullable=True),
+)
+RUN_ORDER = runs.c.time, runs.c.uid, runs.c.run
+Index("turnlog_runs_position", runs.c.position)
+Index("turnlog_runs_time", *RUN_ORDER)
+
 fence = Table("turnlog_fence", metadata, Column("state", Text, primary_key=True), _bytes("token"))
 
 attestations = Table(
@@ -187,6 +209,8 @@ DESTROYABLE = [
     sessions.c.subject,
     contents.c.ciphertext,
     audit.c.actor,
+    search.c.trigrams,
+    runs.c.summary,
 ]
 _REFUSAL = "Turnlog''s log is append-only"
 REFUSING_FUNCTION = (

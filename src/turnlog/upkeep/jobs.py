@@ -103,7 +103,9 @@ def tidy(backend: Backend, seal_every: float | None) -> bool:
     is_truncated, deadline = backend.database.truncate_wal(), time.monotonic() + FILLING
     if seal_every and seal_every > LEASE_SECONDS and has_unsealed(backend):
         _note_interval(backend, seal_every)
-    return all(time.monotonic() < deadline for _ in filling(backend)) and is_truncated
+    return (
+        all(time.monotonic() < deadline for _ in filling(backend, gives_way=True)) and is_truncated
+    )
 
 
 def _note_interval(backend: Backend, seconds: float) -> None:

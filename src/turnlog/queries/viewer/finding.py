@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from turnlog import arguments
 from turnlog.errors import QuarantinedError, TamperError
@@ -18,6 +19,7 @@ from turnlog.log.scan import has_sessions
 from turnlog.queries import listing
 from turnlog.queries.erasures import erasures
 from turnlog.queries.search import Sought, search_session
+from turnlog.queries.sieve import Sieve
 from turnlog.queries.viewer.catalogue import Catalogue, Shown, brief_of, consult
 from turnlog.results import Match
 from turnlog.storage import queries
@@ -29,6 +31,12 @@ _SNIPPETS, _AROUND = 3, 70
 _STAGES = "names", "words"
 
 
+class _Listed(NamedTuple):
+    row: Row
+    may_hold_it: bool  # in its names or in its words
+    description: Shown | None
+
+
 class Search:
     """The viewer's search. `tell` is given each hit, person and damaged session, and progress."""
 
@@ -38,7 +46,7 @@ class Search:
             raise ValueError("Type something to search for.")
         self._given, self._lower, self._part = text, text.strip().lower(), matcher
         self._sought = Sought(matcher, None, None, everywhere=True)
-        self._hits = 0
+        self._sieve, self._hits = Sieve(backend, matcher), 0
 
     def run(self, after: str | None) -> str | None:
         """Returns where to go on, if it stopped early."""
@@ -49,12 +57,12 @@ class Search:
         total = consult(self._backend, lambda c: c.transaction.rows(queries.LISTED_COUNT)[0][0])
         for each in _STAGES[_STAGES.index(stage) :]:
             walk = self._walk(cursor, int(began), with_names=each == "names")
-            for done, (row, named, cursor_after) in enumerate(walk):
+            for done, (listed, cursor_after) in enumerate(walk):
                 self._tell(progress={"stage": each, "done": done, "total": not cursor and total})
                 if each == "names":
-                    self._in_names(row[0], named)
-                else:
-                    self._in_words(row[0])
+                    self._in_names(listed.row[0], listed.description)
+                elif listed.may_hold_it:
+                    self._in_words(listed.row[0])
                 if self._hits >= _HITS and cursor_after:
                     return f"{each}/{began}/{cursor_after}"
             cursor = ""
@@ -86,14 +94,14 @@ class Search:
 
     def _walk(
         self, cursor: str, began: int, with_names: bool
-    ) -> Iterator[tuple[Row, Shown | None, str | None]]:
+    ) -> Iterator[tuple[_Listed, str | None]]:
         """Newest first, and then those that have moved to the front since the search began."""
-        start = cursor or None
-        while page := consult(self._backend, partial(_listed, with_names, start)):
-            for row, named in page:
-                yield row, named, (start := listing.cursor_of(row))
-        for row, named in consult(self._backend, partial(_moved_since, with_names, began)):
-            yield row, named, None
+        start, page_after = cursor or None, partial(_listed, self._sieve, with_names)
+        while page := consult(self._backend, partial(page_after, start)):
+            for listed in page:
+                yield listed, (start := listing.cursor_of(listed.row))
+        for listed in consult(self._backend, partial(_moved_since, page_after, began)):
+            yield listed, None
 
     def _in_names(self, uid: bytes, named: Shown | None) -> None:
         if named and listing.is_named(named, self._part):
@@ -135,29 +143,30 @@ def _rows(backend: Backend, query: Query, **values: object) -> list[Row]:
 
 
 def _listed(
-    with_names: bool, after: str | None, catalogue: Catalogue, oldest: int = 0
-) -> list[tuple[Row, Shown | None]]:
+    sieve: Sieve, with_names: bool, after: str | None, catalogue: Catalogue, oldest: int = 0
+) -> list[_Listed]:
     backend, transaction, found = catalogue.backend, catalogue.transaction, []
-    place = listing.place_after(after)
-    for row in listing.listed_rows(backend, transaction, None, place, paging.SESSIONS):
-        if row[-1] >= oldest:
-            description = None
-            if with_names:
-                with suppress(TamperError):  # The search for words reports it.
-                    log = open_by_uid(backend, transaction, row[0], row=tuple(row[:-1]))
-                    description = log.description()
-            found.append((row, description))
+    rows = listing.listed_rows(
+        backend, transaction, None, listing.place_after(after), paging.SESSIONS
+    )
+    rows = [row for row in rows if row[-1] >= oldest]
+    to_read = set(sieve.may_hold_it(transaction, [(row[0], row[2]) for row in rows]))
+    for row in rows:
+        description = None
+        if with_names and row[0] in to_read:
+            with suppress(TamperError):  # The search for words reports it.
+                log = open_by_uid(backend, transaction, row[0], row=tuple(row[:-1]))
+                description = log.description()
+        found.append(_Listed(row, row[0] in to_read, description))
     return found
 
 
 def _moved_since(
-    with_names: bool, began: int, catalogue: Catalogue
-) -> list[tuple[Row, Shown | None]]:
+    page_after: Callable[..., list[_Listed]], began: int, catalogue: Catalogue
+) -> list[_Listed]:
     """All in one snapshot, or one that moved again would slip past a second time."""
-    found = _listed(with_names, None, catalogue, began)
-    while found and (
-        page := _listed(with_names, listing.cursor_of(found[-1][0]), catalogue, began)
-    ):
+    found = page_after(None, catalogue, began)
+    while found and (page := page_after(listing.cursor_of(found[-1].row), catalogue, began)):
         found += page
     return found
 

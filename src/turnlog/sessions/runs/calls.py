@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from turnlog.errors import damaged
 from turnlog.format import items, times
 from turnlog.format.events import StoredEvent, details_id
+from turnlog.format.runs import marked_run, usage_in
 from turnlog.log.log import Details, Log
+from turnlog.log.runs import with_details
 from turnlog.results import CallRecord
+from turnlog.sessions.read import check_is_an_item
 from turnlog.sessions.runs import reading
 from turnlog.sessions.runs.inputs import Inputs
 from turnlog.sessions.runs.likeness import Answers
-from turnlog.sessions.runs.reading import marked_run
 from turnlog.wire import answers, chunks, requests
 
 
@@ -30,9 +32,18 @@ class ModelAddress(NamedTuple):
 def model_calls(
     log: Log, item: int | None, run: int | None, after: int, limit: int | None
 ) -> list[CallRecord]:
-    firsts = log.versions("run")
-    if run is not None and run not in firsts:
+    if run is not None and run not in log.versions("run"):
         raise ValueError(f"The session has no run {run}. Take the id from runs().")
+    versions = log.versions("call") if item is None else makers(log, item)
+    if run is not None:
+        own = {event.version for event in reading.events_of_run(log, run)}
+        versions = [each for each in versions if each in own]
+    return calls_at(log, [each for each in versions if each > after][:limit])
+
+
+def calls_at(log: Log, versions: Sequence[int]) -> list[CallRecord]:
+    """Returns the calls with these ids, which are in order."""
+    firsts = log.versions("run")
 
     @cache
     def has_a_claim(first: int) -> bool:
@@ -44,11 +55,7 @@ def model_calls(
             raise damaged("its run events are not those that its head counts", log.uid)
         return found
 
-    versions = log.versions("call") if item is None else makers(log, item)
-    if run is not None:
-        own = {event.version for event in reading.events_of_run(log, run)}
-        versions = [each for each in versions if each in own]
-    wanted = log.events_at([each for each in versions if each > after][:limit])
+    wanted = log.events_at(versions)
     if any(event.header.kind != "call" for event in wanted):
         raise damaged("its call events are not those that its head counts", log.uid)
     calls: dict[int, Details] = {}
@@ -61,7 +68,7 @@ def model_calls(
             answers_at[event.version] = event
         elif event.header.kind == "run" and event.version not in known:
             raise damaged(f"event {event.version} is filed under another kind", log.uid)
-    for event, details in reading.with_details(log, [*wanted, *answers_at.values()]):
+    for event, details in with_details(log, [*wanted, *answers_at.values()]):
         if event.version in chosen:
             calls[event.version] = {k: v for k, v in details.items() if k != "copies"}
         elif details["call"] in chosen:
@@ -80,15 +87,14 @@ def address_of(log: Log, call: int) -> ModelAddress:
 
 def makers(log: Log, item: int) -> Sequence[int]:
     """Returns the calls whose answers an item holds."""
-    if item >= log.head.next_id or item in log.replacement_ids():
-        raise ValueError(f"The session has no item {item}. Take the id from an Entry or a Match.")
+    check_is_an_item(log, item)
     [details] = log.details(log.origins([item]))
     if found := [call for made, call in details.get("made_by", ()) if made == item]:
         return found
     answered = Answers()
     for run in reading.runs_that_led_to(log, item):
         replies = (e for e in reading.events_of_run(log, run) if e.header.kind == "reply")
-        for _, reply in reading.with_details(log, replies):
+        for _, reply in with_details(log, replies):
             answered.note(reply["call"], reply.get("output", ()), reply.get("response_id"))
     maker = answered and answered.maker_of(items.decode(log.contents([item])[0]))
     return [maker] if maker else []
@@ -172,7 +178,7 @@ def _call(
         endpoint=details.get("endpoint"),
         streamed=details["streamed"],
         output=reply.get("output", []),
-        usage=reading.usage_in(reply),
+        usage=usage_in(reply),
         response_id=reply.get("response_id"),
         error=reply.get("error"),
         partial=details.get("partial"),

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from turnlog.errors import damaged
 from turnlog.format import items
 from turnlog.format.events import StoredEvent
+from turnlog.format.runs import RunRecord, marked_run
 from turnlog.log.log import Details, Log
 from turnlog.results import PendingCall
 from turnlog.sessions.runs import reading
 from turnlog.sessions.runs.inputs import Inputs
 from turnlog.sessions.runs.patches import patch_for, patched
-from turnlog.sessions.runs.reading import marked_run
 
 
 class WaitingCall(NamedTuple):
@@ -87,10 +87,18 @@ def listed(waiting: Sequence[WaitingCall], known: int = 0) -> list[Details]:
 
 
 def pending(log: Log) -> list[PendingCall]:
-    details = [*_paused(log)[-1:], *_waiting_with_no_claim(log)]
+    return [call for _, call in pending_since(log)]
+
+
+def pending_since(log: Log) -> list[tuple[int, PendingCall]]:
+    """Returns the calls that wait, each after the time of its pause."""
+    paused = [(log.event(log.head.paused), details) for details in _paused(log)[-1:]]
     return [
-        PendingCall(arguments=arguments_of(one["calls"][each.pop("index")]), **each)
-        for one in details
+        (
+            event.header.time,
+            PendingCall(arguments=arguments_of(one["calls"][each.pop("index")]), **each),
+        )
+        for event, one in (*paused, *_waiting_with_no_claim(log))
         for each in one["pending"]
     ]
 
@@ -151,7 +159,7 @@ def _paused(log: Log) -> list[Details]:
     return chain[::-1] if is_whole else []
 
 
-def _waiting_with_no_claim(log: Log) -> list[Details]:
+def _waiting_with_no_claim(log: Log) -> list[RunRecord]:
     """Returns the last pause of a run with no claim, without what has been answered since."""
     last = next(filter(marked_run, log.events(kinds=["pause"], newest_first=True)), None)
     if last is None:
@@ -163,4 +171,5 @@ def _waiting_with_no_claim(log: Log) -> list[Details]:
         steps.append(event)
     answered = {each.get("call_id") for each in log.details(steps)}
     details = log.details_at(last.version)
-    return [details | {"pending": [e for e in details["pending"] if e["call_id"] not in answered]}]
+    left = [each for each in details["pending"] if each["call_id"] not in answered]
+    return [(last, details | {"pending": left})]

@@ -1,36 +1,16 @@
-"""Finds the records of a run, and puts the run together from them.
-
-A run with a claim has the session to itself, so its records are those between its beginning and the
-next such run's. Runs with no claim may overlap, so each of their records names its run. So does a
-record that comes after its run's end, and a `late` event stands before it.
-"""
+"""Finds the records of a run, and puts the run together from them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from turnlog.errors import damaged
-from turnlog.format import paging, times
+from turnlog.format import times
 from turnlog.format.events import StoredEvent
-from turnlog.format.head import LONGEST_CLAIM_SECONDS
 from turnlog.format.kinds import KINDS, RECORD_KINDS
+from turnlog.format.runs import RunRecord, facts_of, marked_run
 from turnlog.log.log import Details, Log
-from turnlog.results import UNREPORTED, Run, Step, Usage
-
-RunRecord = tuple[StoredEvent, Details]
-
-# Two of these are shorter than a lookup, so a copy under new keys leaves them as they are.
-_VERSION_BYTES = 7
-
-
-def run_mark(run: int, version: int) -> bytes:
-    """Returns the `operation` that names a run in the header of one of its records."""
-    return run.to_bytes(_VERSION_BYTES) + version.to_bytes(_VERSION_BYTES)
-
-
-def marked_run(event: StoredEvent) -> int:
-    """Returns the id of the run that a record names, or 0 if it was written under a claim."""
-    mark = event.header.operation
-    return int.from_bytes(mark[:_VERSION_BYTES]) if len(mark) == 2 * _VERSION_BYTES else 0
+from turnlog.log.runs import with_details
+from turnlog.results import Run, Step
 
 
 def runs(log: Log, after: int, limit: int | None) -> list[Run]:
@@ -115,40 +95,20 @@ def until_their_runs_end(log: Log, given: Sequence[StoredEvent]) -> Iterator[Sto
             return
 
 
-def with_details(log: Log, events: Iterable[StoredEvent]) -> Iterator[RunRecord]:
-    for batch in paging.batched(events, paging.ROWS):
-        yield from zip(batch, log.details(batch), strict=True)
-
-
-def usage_in(reply: Details) -> Usage | None:
-    """Returns a reply's usage. Format 2 stored one with no tokens if none were reported."""
-    counts = reply.get("usage", {})
-    return Usage(**counts) if counts.keys() - {"requests"} else None
-
-
 def _run(log: Log, first: int, late: Sequence[StoredEvent]) -> Run:
-    found = list(records(log, first))
-    (start, facts), (end, ending) = found[0], found[-1]
-    has_ended = KINDS[end.header.kind].claim in ("ends", "pauses")
-    if marked_run(start):  # With no claim, only its silence shows that its process has died.
-        is_running = times.now() - end.header.time < LONGEST_CLAIM_SECONDS * 1_000_000
-    else:
-        is_running = log.head.is_claimed and any(e.version == log.head.claim for e, _ in found)
-    found += with_details(log, late)
-    used = {each["call"]: usage_in(each) for event, each in found if event.header.kind == "reply"}
-    calls = (event.version for event, _ in found if event.header.kind == "call")
+    own = list(records(log, first))
+    found = [*own, *with_details(log, late)]
+    [facts] = facts_of((first, record) for record in found).values()
     return Run(
         id=first,
-        agent=facts["agent"],
-        actor=facts.get("actor"),
-        labels={k: v for _, details in found for k, v in details.get("labels", {}).items()},
-        started=times.to_datetime(min(facts.get("at", start.header.time), start.header.time)),
-        ended=times.to_datetime(end.header.time) if has_ended else None,
-        outcome=ending.get(
-            "outcome", "paused" if has_ended else "running" if is_running else "lost"
-        ),
-        error=ending.get("error") if has_ended else None,
-        usage=sum((used.get(call) or UNREPORTED for call in calls), Usage()),
+        agent=facts.agent,
+        actor=own[0][1].get("actor"),
+        labels=facts.labels,
+        started=times.to_datetime(facts.started),
+        ended=facts.ended(),
+        outcome=facts.outcome(log.head),
+        error=own[-1][1].get("error") if facts.ending else None,
+        usage=facts.usage(),
         steps=[_step(*each) for each in found if each[0].header.kind in ("call", "step")],
     )
 

@@ -12,6 +12,7 @@ from turnlog.items.matcher import Matcher, Span
 from turnlog.log.log import Details
 
 Share = tuple[int, Span]  # the index of a piece among a record's copies, and a part of its text
+_Piece = tuple[int, int, str]  # the version of its record, its index there, and its text
 
 _REACH = 2000  # characters before a piece, beside the length of a literal
 _RECORDS_KEPT = 64
@@ -23,34 +24,35 @@ class SeamMatch(NamedTuple):
 
 
 class Seams:
-    """Searches the seams of one session's records. `read` gives the details at a version."""
+    """The seams of one session's records. `read` gives the details at a version."""
 
-    def __init__(self, matcher: Matcher, read: Callable[[int], Details]) -> None:
-        self._matcher, self._read = matcher, lru_cache(_RECORDS_KEPT)(read)
+    def __init__(self, read: Callable[[int], Details]) -> None:
+        self._read = lru_cache(_RECORDS_KEPT)(read)
         self._piece = cache(self._read_piece)
 
-    def matches(self, version: int, details: Details) -> Iterator[SeamMatch]:
+    def matches(self, matcher: Matcher, version: int, details: Details) -> Iterator[SeamMatch]:
         """Yields each match that begins before one of a record's pieces, and runs into it."""
-        for index, each in enumerate(details.get("copies", ())):
-            if not continued.is_piece(each):
-                continue
-            pieces = [*self._back_from(version, index)][::-1]
+        for pieces in self.joined(version, details, _REACH + 2 * matcher.length):
             text = "".join(piece for _, _, piece in pieces)
             seam = len(text) - len(pieces[-1][2])
-            for start, stop in self._matcher.spans(text):
+            for start, stop in matcher.spans(text):
                 if start < seam < stop:
                     yield SeamMatch(TextMatch(text, start, stop), [*_shares(pieces, start, stop)])
 
-    def _back_from(self, version: int, index: int) -> Iterator[tuple[int, int, str]]:
-        """Yields a piece, and as many before it as a match can reach, each with its place."""
-        left = None
-        while left is None or left > 0:
-            text, follows = self._piece(version, index)
-            yield version, index, text
-            left = _REACH + 2 * self._matcher.length if left is None else left - len(text)
-            if len(follows) != 2:
-                return
-            version, index = follows
+    def joined(
+        self, version: int, details: Details, reach: int, size: Callable[[str], int] = len
+    ) -> Iterator[list[_Piece]]:
+        """Yields each of a record's pieces, after those before it whose sizes make up `reach`."""
+        for index, each in enumerate(details.get("copies", ())):
+            if continued.is_piece(each):
+                text, follows = self._piece(version, index)
+                pieces, left = [(version, index, text)], reach
+                while left > 0 and len(follows) == 2:
+                    earlier, at = follows
+                    text, follows = self._piece(earlier, at)
+                    pieces.append((earlier, at, text))
+                    left -= size(text)
+                yield pieces[::-1]
 
     def _read_piece(self, version: int, index: int) -> tuple[str, list[int]]:
         piece = self._read(version)["copies"][index]
@@ -58,9 +60,7 @@ class Seams:
         return continued.text_of(piece) or "", follows
 
 
-def _shares(
-    pieces: Iterable[tuple[int, int, str]], start: int, stop: int
-) -> Iterator[tuple[int, Share]]:
+def _shares(pieces: Iterable[_Piece], start: int, stop: int) -> Iterator[tuple[int, Share]]:
     for version, index, text in pieces:
         if start < len(text) and stop > 0:
             yield version, (index, (max(start, 0), min(stop, len(text))))

@@ -1,0 +1,117 @@
+"""Renders model calls with their annotations as JSON Lines, for use as a test set."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from turnlog.exports.choosing import Choice, listed
+from turnlog.exports.pipeline import ExportFormat
+from turnlog.format import paging
+from turnlog.format.lines import json_line
+from turnlog.format.runs import RunFacts
+from turnlog.log.backend import Backend
+from turnlog.log.log import Log
+from turnlog.log.pinned import PinnedLog
+from turnlog.log.runs import runs_changed
+from turnlog.log.scan import Selection, scan
+from turnlog.queries.run_question import RunQuestion
+from turnlog.queries.runs import StoreRuns, read_runs
+from turnlog.results import Annotation, CallRecord
+from turnlog.sessions.annotations import Wanted, annotations
+from turnlog.sessions.runs.calls import calls_at, makers
+
+_CALLS_AT_ONCE = 50  # Each holds a whole request.
+_OF_A_REQUEST = "model", "instructions", "input", "tools", "settings"
+_OF_A_CALL = "usage", "error", "partial", "redacted", "masked"
+_OF_AN_ANNOTATION = "id", "name", "value", "comment", "actor", "time", "latest", "redacted"
+
+
+class _Chosen(NamedTuple):
+    session_id: str
+    runs: dict[int, RunFacts]  # by the id of each chosen call
+    annotations: dict[int, list[Annotation]]  # by the id of a call
+
+
+class EvalLines(ExportFormat):
+    """A line for each chosen call, with its request, its answer and the annotations on that."""
+
+    what = "evals"
+
+    def __init__(self, question: RunQuestion, wanted: Wanted) -> None:
+        self._question, self._wanted, self._count = question, wanted, 0
+        self._needs_an_annotation = wanted != Wanted()
+        self.unmatched = 0  # annotations that are as wanted, but on no recorded call's answer
+
+    def choose(self, backend: Backend) -> Choice:
+        """Chooses the sessions that may have a line. Damage stops the export."""
+
+        def if_annotated(log: Log) -> bytes | None:
+            return log.uid if any(map(self._chooses, annotations(log))) else None
+
+        def with_a_run(runs: StoreRuns) -> list[bytes]:
+            return sorted({log.uid for log, _ in runs.chosen()})
+
+        choice = listed()
+        if self._needs_an_annotation:
+            selection = Selection(self._question.subject, "annotated")
+            choice.uids = list(scan(backend, selection, if_annotated, choice.leave_out))
+        else:
+            choice.uids = read_runs(backend, self._question, with_a_run, choice.leave_out)
+        return choice
+
+    def render(self, session: PinnedLog) -> Sequence[Iterable[bytes]]:
+        chosen, unmatched = session.read(self._chosen_in)
+        self._count, self.unmatched = len(chosen.runs), self.unmatched + unmatched
+        return [_lines(session, chosen)] if chosen.runs else []
+
+    def count(self, session: PinnedLog) -> int:
+        return self._count
+
+    def _chooses(self, annotation: Annotation) -> bool:
+        """True if it is as wanted, and its maker has not changed their mind since."""
+        return (
+            self._needs_an_annotation and annotation.latest and self._wanted.is_met_by(annotation)
+        )
+
+    def _chosen_in(self, log: Log) -> tuple[_Chosen, int]:
+        question, by_call, unmatched = self._question, defaultdict(list), 0
+        for annotation in annotations(log):
+            calls = makers(log, annotation.id)
+            unmatched += not calls and self._chooses(annotation)
+            for call in calls:
+                by_call[call].append(annotation)
+        runs = {
+            call.id: run
+            for run in runs_changed(log).values()
+            if question.chooses(log, run)
+            for call in question.calls_of(run)
+            if not self._needs_an_annotation or any(map(self._chooses, by_call[call.id]))
+        }
+        return _Chosen(log.description()["session_id"], runs, by_call), unmatched
+
+
+def _lines(session: PinnedLog, chosen: _Chosen) -> Iterator[bytes]:
+    for versions in paging.batched(sorted(chosen.runs), _CALLS_AT_ONCE):
+        for call in session.read(partial(calls_at, versions=versions)):
+            yield json_line(_line(chosen, call))
+
+
+def _line(chosen: _Chosen, call: CallRecord) -> dict[str, Any]:
+    return {
+        "session_id": chosen.session_id,
+        "run": call.run,
+        "call": call.id,
+        "time": call.started,
+        "agent": call.agent,
+        "labels": chosen.runs[call.id].labels,
+        "api": call.api,
+        "request": _fields(call, _OF_A_REQUEST),
+        "answer": call.output,
+        "annotations": [_fields(each, _OF_AN_ANNOTATION) for each in chosen.annotations[call.id]],
+        **_fields(call, _OF_A_CALL),
+    }
+
+
+def _fields(record: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}
