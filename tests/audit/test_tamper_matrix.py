@@ -46,6 +46,11 @@ def fill(place):
     long.compact(said("summary"), stop=2)
     long.describe(metadata={"title": "Parcel"})
     long.fork("fork", at=3)
+    fork = store.session("fork").sync
+    fork.annotate(0, "thumbs", "down")
+    for _ in range(2):
+        with fork.record() as run, run.call(model="gpt-4.1", input="Hello") as call:
+            call.answer(output="Hi")
     early = store.seal()
     store.session("short").sync.add_items(said("a", "b"))
     store.session("short").sync.clear_session(reason="done")
@@ -56,7 +61,7 @@ def fill(place):
     store.session("short", actor="ann", purpose="ticket 12").sync.get_items()
     store.hold_subject("customer-9")
     checkpoint = store.record_restore(reason="so that there is an admin log")
-    store.audit()
+    store.seal()
     # No key of a witness or an authority is given here, so nobody needs to have signed these.
     keyring, signed = store._backend.keyrings.latest, map(Checkpoint.parse, (early, checkpoint))
     rows = [
@@ -79,6 +84,7 @@ def reads(store):
     yield ("all", "subject"), lambda: store.sessions(subject="customer-7")
     yield ("all", "audit"), lambda: store.audit(actor="bot")
     yield ("all", "search"), lambda: list(store.search("draft"))
+    yield ("all", "runs"), store.runs
 
 
 def altered(value, column):
@@ -167,6 +173,8 @@ def scene(place, small_structures):
     return Scene(place)
 
 
+INDEXES = "turnlog_search", "turnlog_runs"
+PROGRESS_MARK = {"position": 0, "uid": ADMIN_UID, "run": 0, "time": None, "summary": None}
 # A store in use has no fence. The tests of moving change that table.
 TABLES = {name: table for name, table in metadata.tables.items() if name != "turnlog_fence"}
 
@@ -189,6 +197,20 @@ def foreign(tmp_path_factory):
         return place.dump()
 
 
+def is_an_earlier_state(changed, rows):
+    """True if an index only ends earlier than it did, so that the rest is read from the logs."""
+
+    def without_the_mark(found):
+        return [row for row in found if row | {"position": 0} != PROGRESS_MARK]
+
+    end = max((row["position"] for row in changed), default=0)
+    left = [row for row in without_the_mark(rows) if row["position"] <= end]
+    is_in_the_tree = all(0 < row["position"] <= max(e["position"] for e in rows) for row in changed)
+    return is_in_the_tree and sorted(map(repr, without_the_mark(changed))) == sorted(
+        map(repr, left)
+    )
+
+
 def changes_to(scene, table, foreign):
     """Yields what `tamperings` does in a fixed, mixed order, but for what need not be found."""
     rows = scene.original[table.name]
@@ -200,6 +222,8 @@ def changes_to(scene, table, foreign):
             continue
         if table.name == "turnlog_audit" and changed == rows[: len(changed)]:
             continue  # The index may end early, and the rest is then scanned.
+        if table.name in INDEXES and is_an_earlier_state(changed, rows):
+            continue
         if table.name == "turnlog_attestations" and len(changed) < len(rows):
             continue  # Only a verifier who asks for that attestation misses it.
         if table.name == "turnlog_state" and len(changed) < len(rows):
@@ -224,7 +248,7 @@ def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, foreign, nam
                 uids = {row["uid"].hex() for row in touched if "uid" in row}
                 if table.name == "turnlog_leaves" and re.match("swap|set position", label):
                     uids = set()  # The leaf is sound, and the place is a position in the tree.
-                if table.name == "turnlog_audit":
+                if table.name in ("turnlog_audit", *INDEXES):
                     uids |= {None, *(row["uid"].hex() for row in rows)}  # A gap is of no session.
                 scene.check(f"{table.name}: {label}", uids)
                 tried.append(kind)

@@ -50,12 +50,12 @@ def test_format_1_reads_as_it_was_written(place):
 
 
 def test_format_1_verifies_rebuilds_alike_and_takes_more(place):
-    store, before = place.open(checkpoint=CHECKPOINT), place.dump()
+    store, before = place.open(checkpoint=CHECKPOINT), place.dump_to_compare()
     report = store.verify()
     assert (report.problems, len(report.quarantined)) == ([], 1)
     assert verify_log(place.url, checkpoint=CHECKPOINT, verifier_key=KEYS["verifier_key"])
     store.rebuild()
-    assert place.dump() | {"turnlog_audit": []} == before  # Format 1 had no audit index.
+    assert place.dump_to_compare() | {"turnlog_audit": []} == before  # Format 1 had no audit index.
     chat = store.session("chat").sync
     chat.add_items(chat.get_items(at=1), operation_id="1")  # a repeat, which changes nothing
     chat.add_items(said("more"))

@@ -87,12 +87,12 @@ def test_a_thread_loads_and_goes_on(store):
 
 
 def test_it_verifies_and_rebuilds_alike(place, store):
-    before, report = place.dump(), store.verify(**TRUSTED)
+    before, report = place.dump_to_compare(), store.verify(**TRUSTED)
     assert (report.problems, len(report.quarantined), len(report.attestations)) == ([], 1, 2)
     public = {key: KEYS[key] for key in ("checkpoint", "verifier_key")}
     assert verify_log(place.url, **public, **TRUSTED).existed_by == report.existed_by
     store.rebuild()
-    after = place.dump()
+    after = place.dump_to_compare()
     del before["turnlog_audit"], after["turnlog_audit"]  # It cannot be filled from a quarantine.
     assert after == before
     assert store.verify(checkpoint=store.seal())

@@ -1,12 +1,14 @@
 """A real agent of each framework keeps its conversation, and its runs are on record."""
 
 import asyncio
+import io
 import json
 
 import pytest
 
 import turnlog
 from support import ROOT, apps, python
+from support.by_hand import as_found, as_in_the_logs
 from support.manual import examples, run_example
 
 
@@ -33,15 +35,22 @@ async def test_calls_and_tools_land_in_the_conversations_session(app, store, cha
     answer = next(each for each in chat.entries() if "That is done." in json.dumps(each.item))
     assert [each.id for each in chat.model_calls(item=answer.id)] == [calls[1].id]
     assert chat.info().subject == "ann"
+    chat.annotate(answer.id, "thumbs", "down")
+    assert store.export_evals(io.BytesIO(), value="down").records == 1
+    store.seal()
+    assert as_found(store) == as_in_the_logs(store)
+    assert [run.id for run in store.runs(tool="find")] == [first.id]
     assert store.verify().problems == []
 
 
 @pytest.mark.parametrize("approved", [False, True])
-async def test_a_tool_waits_for_its_approval(app, framework, chat, approved):
+async def test_a_tool_waits_for_its_approval(app, framework, store, chat, approved):
     await app.say("ann", "chat", "refund A1")
     assert apps.REFUNDS == []
     waiting = [(each.tool, json.loads(each.arguments)) for each in chat.pending()]
+    assert [(each.tool, json.loads(each.arguments)) for each in store.pending()] == waiting
     await app.decide("ann", "chat", approved)
+    assert store.pending() == []
     assert ["A1"] * approved == apps.REFUNDS
     assert (await app.texts("ann", "chat"))[-1] == "That is done."
     if framework != "chatkit":  # Its browser decides, and the thread's item says how.

@@ -289,9 +289,9 @@ class Upkeep(Reads):
     @rule(name=st.none() | names, handle=handles)
     def rebuild(self, name, handle):
         self.stores[handle].audit(limit=0)  # A rebuild would fill the index to its end.
-        before = self.place.dump()
+        before = self.place.dump_to_compare()
         self.stores[handle].rebuild(name)
-        assert self.place.dump() == before
+        assert self.place.dump_to_compare() == before
 
     @rule(handle=handles, limit=st.integers(1, 50))
     def follow_the_feed(self, handle, limit):

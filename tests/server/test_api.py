@@ -1,5 +1,8 @@
+import io
+import json
 import subprocess
 import sys
+import zipfile
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import product
 
@@ -74,10 +77,26 @@ def test_errors_have_a_status_and_a_stable_code(place, store, server):
     assert server.call("/v1/items", token=READ, session_id="chat")[1]["items"] == said("a")
 
 
+def test_a_persons_own_annotations_through_the_server_are_in_their_access_export(store, server):
+    store.session("chat", subject="ann").sync.add_items(said("a"))
+    for actor, value in (("ann", True), ("lead", 0.5), (None, "text")):
+        body = {"id": 0, "name": "thumbs", "value": value, "actor": actor}
+        assert server.call("/v1/annotate", body, session_id="chat")[0] == 200
+    found = server.call("/v1/annotations", token=READ, session_id="chat")[1]["annotations"]
+    assert [repr(each["value"]) for each in found] == ["True", "0.5", "'text'"]
+    store.export_subject("ann", file := io.BytesIO())
+    with zipfile.ZipFile(file) as archive:
+        events = json.loads(archive.read("data.json"))["sessions"][0]["events"]
+    assert [each["details"] for each in events[1:]] == [
+        {"item": 0, "name": "thumbs", "value": True}
+    ]
+
+
 def test_no_subject_and_an_empty_one_open_nobodys_session_on_any_route(store, server):
     store.session("hers", subject="ann").sync.add_items(said("a"))
     bodies = {
-        **dict.fromkeys(["sessions", "items", "transcript", "events"]),
+        **dict.fromkeys(["sessions", "items", "transcript", "events", "annotations"]),
+        "annotate": {"id": 0, "name": "thumbs", "value": "up"},
         **{"add": {"items": said("b")}, "compact": {"items": said("b")}, "rewind": {"id": 0}},
         **{"pop": {}, "clear": {}, "no-change": {"operation_id": "1"}},
         **{"describe": {"subject": "bo"}, "replace-suffix": {"expected": [], "items": said("b")}},

@@ -13,14 +13,15 @@ from turnlog.server.guard import Permission, parse_tokens, permission_of
 SECRETS = {role: f"{role}-secret-of-the-test" for role in ("ro", "rw", "feed")}
 ROUTES = {
     Permission.PUBLIC: "/ /static /healthz",
-    Permission.READ: "/v1/openapi.json /v1/sessions /v1/items /v1/transcript /v1/events /viewer/me "
+    Permission.READ: "/v1/openapi.json /v1/sessions /v1/items /v1/transcript /v1/events "
+    "/v1/annotations /viewer/me "
     "/viewer/list /viewer/unlisted /viewer/damaged /viewer/briefs /viewer/search "
     "/viewer/conversation /viewer/events /viewer/message /viewer/call",
     Permission.AUDIT: "/viewer/fates /viewer/activity /viewer/activity.csv /viewer/verify",
     Permission.EXPORT: "/viewer/evidence /viewer/access-export",
     Permission.FEED: "/v1/feed",
     Permission.WRITE: "/v1/add /v1/no-change /v1/pop /v1/clear /v1/compact /v1/replace-suffix "
-    "/v1/rewind /v1/describe",
+    "/v1/rewind /v1/describe /v1/annotate",
 }
 REFUSALS = {
     None: (401, "unauthorized", set(Permission) - {Permission.PUBLIC}),

@@ -98,6 +98,11 @@ class Place:
                 if name in present
             }
 
+    def dump_to_compare(self):
+        """Returns the same without the indexes whose rows are encrypted anew at each rebuild."""
+        left_out = "turnlog_search", "turnlog_runs"
+        return {name: rows for name, rows in self.dump().items() if name not in left_out}
+
     def restore(self, dump):
         self.drop_guards()
         self.insert(dump, replacing=True)

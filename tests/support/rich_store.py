@@ -19,6 +19,7 @@ def fill(place, store):
     chat.compact(said("summary"), stop=2)
     chat.describe(metadata={"title": "Parcel"})
     chat.fork("fork", at=3)
+    chat.annotate(0, "thumbs", "down", "Not card 41", actor="ann")
     store.session("chat", actor="ann", purpose="ticket 41").sync.get_items()
     store.redact("41", reason="pci")
     agent = support_agent(call("refund", order="A1"))
@@ -53,6 +54,8 @@ def readings(store, *, hashes=True):
         "erasures": store.erasures("customer-8").erased,
         "retention": [store.retention().days, store.retention_allows()],
         "acts": acts,
+        "runs": [store.runs(), store.usage("agent"), store.pending()],
+        "annotations": store.annotations(),
         "by ann": store.audit(actor="ann"),
         "matches": list(store.search("redacted", everywhere=True)),
     }

@@ -127,6 +127,7 @@ async def test_every_method_raises(open_tenants, service, tmp_path):
         **dict.fromkeys(["metadata", "new_versions"], {}),  # noqa: RUF024
         **dict.fromkeys(["agent", "starting_agent"], agent),
         "uid": (await session.info()).uid,
+        **dict.fromkeys(["name", "value"], "note"),
         "file": io.BytesIO(),
         "database": tmp_path / "copy.db",
         "source": tmp_path / "in.jsonl",

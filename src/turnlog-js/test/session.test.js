@@ -206,6 +206,8 @@ const everyCall = [
   (session) => session.addItems(said("b", "c")),
   (session) => session.getItems(),
   (session) => session.transcript(),
+  (session) => session.annotate(0, "thumbs", "up"),
+  (session) => session.annotations(),
   (session) => session.rewind(0, { keep: true }),
   (session) => session.describe({ update: { title: "A" } }),
   (session) => session.applyHistoryTransaction({ operationId: "1", transaction: { type: "append_items", items: said("d") } }),
@@ -266,4 +268,16 @@ test("a chat is titled, shown under its summary, and rewound", async () => {
   assert.equal(await session.describe({ metadata: { title: "A", pinned: true } }), 4);
   assert.equal(await session.describe({ update: { title: "B" }, remove: ["pinned"] }), 5);
   assert.equal(await session.describe({ metadata: { title: "B" } }), 5);
+});
+
+test("an entry is annotated, and the list stays as it is", async () => {
+  const session = open("annotated", { actor: "customer-7" });
+  await session.addItems(said("a"));
+  assert.equal(await session.annotate(0, "thumbs", "down", { comment: "Wrong" }), 2);
+  await session.annotate(0, "score", 0.5, { actor: "judge" });
+  await assert.rejects(session.annotate(1, "thumbs", "up"), { code: "invalid_request" });
+  await assert.rejects(session.annotate(0, "score", NaN), TypeError);
+  const found = (await session.annotations()).map(({ value, comment, actor }) => [value, comment, actor.split("/")[1]]);
+  assert.deepEqual(found, [["down", "Wrong", "customer-7"], [0.5, null, "judge"]]);
+  assert.deepEqual(await session.getItems(), said("a"));
 });

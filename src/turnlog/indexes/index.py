@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
-from turnlog.errors import damaged
+from turnlog.errors import TamperError, damaged
 from turnlog.format import paging
 from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
@@ -67,8 +67,9 @@ class IndexCheck(ABC):
     def see(self, event: StoredEvent, details: bytes | None, row: Row | None) -> None:
         """Takes, in order, each event that the index has reached, and the row at its position.
 
-        `details` is their plaintext, unless they were destroyed or there is no key. Nothing in the
-        row can be trusted, not even the type of a value.
+        If there are several rows, the event comes with each. `details` is their plaintext, unless
+        they were destroyed or there is no key. Nothing in the row can be trusted, not even the type
+        of a value.
         """
 
     @abstractmethod
@@ -128,7 +129,10 @@ class Index(ABC):
 
     def _end_within(self, reader: Reader, leaves: int) -> int | None:
         """Returns the index's last position, or None if it has a row outside the tree."""
-        [(start,)], [(end,)] = reader.rows(self.table.start), reader.rows(self.table.end)
+        try:
+            [(start,)], [(end,)] = reader.rows(self.table.start), reader.rows(self.table.end)
+        except TamperError:
+            return None
         if start is None:
             return 0
         are_numbers = isinstance(start, int) and isinstance(end, int)

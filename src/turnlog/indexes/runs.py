@@ -99,13 +99,13 @@ class _RunCheck(IndexCheck):
     def __init__(self, session: CheckedSession) -> None:
         self._session = session
         self._records: list[StoredEvent] = []
-        self._rows: dict[int, Row] = {}  # by version, without their positions
+        self._rows: list[Row] = []  # each with a version in the place of its position
 
     def see(self, event: StoredEvent, details: bytes | None, row: Row | None) -> None:
         if event.header.kind in RUN_KINDS:
             self._records.append(event)
         if row and row[1:] != (ADMIN_UID, NO_RUN, None, None):
-            self._rows[event.version] = row[1:]
+            self._rows.append((event.version, *row[1:]))
 
     def end(self) -> list[tuple[int | None, str]]:
         what = "its row in the index of runs is missing, or differs from the log"
@@ -114,13 +114,14 @@ class _RunCheck(IndexCheck):
     def _wrong(self) -> set[int]:
         session, rows = self._session, self._rows
         if session.head.erased:
-            return {version for version, row in rows.items() if row[2:] != (None, None)}
+            return {row[0] for row in rows if row[1] != session.uid or row[3:] != (None, None)}
         last = {run: event.version for run, event in with_their_runs(self._records)}
         expected = {(version, session.uid, run) for run, version in last.items()}
-        wrong = {each[0] for each in expected ^ {(at, *row[:2]) for at, row in rows.items()}}
+        wrong = {each[0] for each in expected ^ {row[:3] for row in rows}}
+        stored_at = {row[0]: row[3:] for row in rows}
         if (key := session.key) and not wrong:
             for facts in facts_of(self._with_details()).values():
-                *_, time, summary = rows[facts.version]
+                time, summary = stored_at[facts.version]
                 stored = stored_facts(key, session.head, facts.started, facts.id, summary)
                 is_emptied = summary is None and session.head.redactions
                 is_equal = stored and encode_facts(stored) == encode_facts(facts)

@@ -144,16 +144,20 @@ def _size_of_essence(text: str) -> int:
     return len(essence_of(text) or b"")
 
 
+def _redactions_among(events: Iterable[StoredEvent]) -> int:
+    return sum(event.header.kind == "redact" for event in events)
+
+
 class _SearchCheck(IndexCheck):
     def __init__(self, session: CheckedSession) -> None:
         self._session = session
         self._events: list[StoredEvent] = []
-        self._rows: dict[int, Row] = {}  # by version
+        self._rows: list[tuple[int, Row]] = []  # each after its version
 
     def see(self, event: StoredEvent, details: bytes | None, row: Row | None) -> None:
         self._events.append(event)
         if row:
-            self._rows[event.version] = row
+            self._rows.append((event.version, row))
 
     def end(self) -> Iterator[tuple[int, str]]:
         if self._events and not self._is_sound(last := self._events[-1]):
@@ -161,11 +165,13 @@ class _SearchCheck(IndexCheck):
 
     def _is_sound(self, last: StoredEvent) -> bool:
         session, head = self._session, self._session.head
-        if [(at, row[1]) for at, row in self._rows.items()] != [(last.version, session.uid)]:
+        if [(at, row[1]) for at, row in self._rows] != [(last.version, session.uid)]:
             return False
-        stored, has_none = self._rows[last.version][2], head.erased or session.uid == ADMIN_UID
+        stored, has_none = self._rows[0][1][2], head.erased or session.uid == ADMIN_UID
         if stored is None or has_none:
-            return stored is None and bool(has_none or head.redactions)
+            return stored is None and (
+                has_none or head.redactions > _redactions_among(self._events)
+            )
         if not session.key:
             return True
         if not (found := stored_filter(session.key, head, last.hash, stored)):

@@ -82,15 +82,26 @@ _NOTE = b"note"  # in the place of a content's id, which has 8 bytes
 
 
 class DataKey:
-    __slots__ = ("_cipher", "_context", "_salt", "_uid", "commitment")
+    """A session's key. What only writing and verifying need of it is derived at its first use."""
+
+    __slots__ = ("_cipher", "_context", "_derive", "_salting", "_uid")
 
     def __init__(self, secret: bytes, store_id: bytes, uid: bytes) -> None:
-        derive = keyed_hash(secret)
-        self.commitment = derive(_COMMITMENT)
-        self._cipher = Cipher(derive(_CONTENT_KEY))
-        self._salt = keyed_hash(derive(_SALT_KEY))
+        self._derive = keyed_hash(secret)
+        self._cipher = Cipher(self._derive(_CONTENT_KEY))
         self._context = frame(b"content", store_id, uid)
         self._uid = uid
+        self._salting: Callable[[bytes], bytes] | None = None
+
+    @property
+    def commitment(self) -> bytes:
+        return self._derive(_COMMITMENT)
+
+    @property
+    def _salt(self) -> Callable[[bytes], bytes]:
+        if self._salting is None:
+            self._salting = keyed_hash(self._derive(_SALT_KEY))
+        return self._salting
 
     def encrypt_all(self, plaintexts: Numbered) -> Numbered:
         return self._cipher.encrypt_numbered(plaintexts, self._context)

@@ -4,7 +4,7 @@ The pieces may lie in different records, so no walk through one record would see
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from turnlog.items import TextMatch, continued
@@ -27,8 +27,8 @@ class Seams:
     """The seams of one session's records. `read` gives the details at a version."""
 
     def __init__(self, read: Callable[[int], Details]) -> None:
-        self._read = lru_cache(_RECORDS_KEPT)(read)
-        self._piece = cache(self._read_piece)
+        # With no reference to this object, as a cycle would keep a dropped store open.
+        self._piece = cache(partial(_read_piece, lru_cache(_RECORDS_KEPT)(read)))
 
     def matches(self, matcher: Matcher, version: int, details: Details) -> Iterator[SeamMatch]:
         """Yields each match that begins before one of a record's pieces, and runs into it."""
@@ -54,10 +54,11 @@ class Seams:
                     left -= size(text)
                 yield pieces[::-1]
 
-    def _read_piece(self, version: int, index: int) -> tuple[str, list[int]]:
-        piece = self._read(version)["copies"][index]
-        follows = piece.get("follows", []) if continued.is_piece(piece) else []
-        return continued.text_of(piece) or "", follows
+
+def _read_piece(read: Callable[[int], Details], version: int, index: int) -> tuple[str, list[int]]:
+    piece = read(version)["copies"][index]
+    follows = piece.get("follows", []) if continued.is_piece(piece) else []
+    return continued.text_of(piece) or "", follows
 
 
 def _shares(pieces: Iterable[_Piece], start: int, stop: int) -> Iterator[tuple[int, Share]]:

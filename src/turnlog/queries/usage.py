@@ -1,5 +1,6 @@
 """Adds up the tokens and the cost of runs, by model, day, agent, subject or a label."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, tzinfo
 from functools import cache
@@ -17,27 +18,47 @@ from turnlog.queries.run_question import RunQuestion
 from turnlog.queries.runs import StoreRuns, ask
 from turnlog.results import UNREPORTED, Total
 
-_Key = Callable[[Log, RunFacts, CallFacts | None], Any]  # With no call, it is that of the run.
-
 _LABEL = "label:"
 _QUARTER_HOUR = 900  # seconds. No zone's day begins within one.
 _UNREPORTED = astuple(UNREPORTED)
-_ADDED_AT_ONCE = 1000
+_ADDED_AT_ONCE = 100
 
 
 class _Sum:
     """The running total of one group."""
 
-    __slots__ = ("cost", "counts", "last_run", "runs", "unpriced")
-
     def __init__(self) -> None:
-        self.counts = [(0,) * len(_UNREPORTED)]  # to be added up, which is faster in bulk
-        self.last_run: RunFacts | None = None
-        self.cost, self.runs, self.unpriced = 0.0, 0, 0
+        self._counts = [(0,) * len(_UNREPORTED)]  # to be added up, which is faster in bulk
+        self._last_run: RunFacts | None = None
+        self._cost, self._runs, self._unpriced = 0.0, 0, 0
 
-    def add_up(self) -> tuple[int, ...]:
-        self.counts = [tuple(map(sum, zip(*self.counts, strict=True)))]
-        return self.counts[0]
+    def add(self, run: RunFacts, call: CallFacts | None, prices: PriceList) -> None:
+        """Adds one of a run's calls, or with None those that were not recorded, if any."""
+        if self._last_run is not run:
+            self._last_run, self._runs = run, self._runs + 1
+        if call is None:
+            self._unpriced += run.unrecorded
+            return
+        self._counts.append(call.counts or _UNREPORTED)
+        if len(self._counts) > _ADDED_AT_ONCE:
+            self._counts = [self._added_up()]
+        if (cost := prices.cost(call)) is None:
+            self._unpriced += 1
+        else:
+            self._cost += cost
+
+    def total(self, group: dict[str, Any]) -> Total:
+        return Total(
+            group=group,
+            runs=self._runs,
+            usage=usage_of(self._added_up()),
+            cost=None if self._unpriced else rounded(self._cost),
+            known_cost=rounded(self._cost),
+            unpriced_calls=self._unpriced,
+        )
+
+    def _added_up(self) -> tuple[int, ...]:
+        return tuple(map(sum, zip(*self._counts, strict=True)))
 
 
 def usage(
@@ -50,73 +71,52 @@ def usage(
 ) -> list[Total]:
     """Returns a total for each group that has a run, in the order of the groups' values."""
 
-    def group_of(log: Log, run: RunFacts, call: CallFacts | None, sums: dict[Any, _Sum]) -> _Sum:
-        group = tuple([key(log, run, call) for key in keys])
-        found = sums.get(group) or sums.setdefault(group, _Sum())
-        if found.last_run is not run:
-            found.last_run, found.runs = run, found.runs + 1
-        return found
-
-    def add(log: Log, run: RunFacts, sums: dict[Any, _Sum]) -> None:
-        calls = question.calls_of(run)
+    def add(log: Log, run: RunFacts, sums: defaultdict[Any, _Sum]) -> None:
+        calls, of_run = question.calls_of(run), tuple([key(log, run) for key in keys_of_runs])
         for call in calls:
-            total, cost = group_of(log, run, call, sums), prices.cost(call)
-            total.counts.append(call.counts or _UNREPORTED)
-            if cost is None:
-                total.unpriced += 1
-            else:
-                total.cost += cost
-            if len(total.counts) > _ADDED_AT_ONCE:
-                total.add_up()
+            sums[of_run, by_agent and call.agent, by_model and call.model].add(run, call, prices)
         if run.unrecorded or not calls:
-            group_of(log, run, None, sums).unpriced += run.unrecorded
+            sums[of_run, by_agent and run.agent, by_model and ""].add(run, None, prices)
+
+    def group_of(of_run: tuple[Any, ...], agent: str, model: str) -> dict[str, Any]:
+        values = dict(zip(of_runs, of_run, strict=True), agent=agent, model=model or None)
+        return {name: values[name] for name in by}
 
     def read(runs: StoreRuns) -> list[Total]:
-        sums: dict[Any, _Sum] = {}
+        sums = defaultdict[Any, _Sum](_Sum)
         for log, run in runs.chosen():
             runs.unless_damaged(log, add, log, run, sums)
-        return [_total(dict(zip(by, group, strict=True)), sums[group]) for group in _sorted(sums)]
+        return sorted((each.total(group_of(*key)) for key, each in sums.items()), key=_place)
 
     if len(set(by)) < len(by):
         raise ValueError("by names one thing twice.")
-    keys = [_key(name, zone) for name in by]
+    by_agent, by_model = "agent" in by, "model" in by  # These two go by each call.
+    of_runs = [name for name in by if name not in ("agent", "model")]
+    keys_of_runs = [_key(name, zone) for name in of_runs]
     return ask(backend, question, read, on_problem)
 
 
-def _key(name: str, zone: tzinfo | None) -> _Key:
+def _key(name: str, zone: tzinfo | None) -> Callable[[Log, RunFacts], Any]:
     @cache
     def day(quarter: int) -> date:
         return datetime.fromtimestamp(quarter * _QUARTER_HOUR, zone).date()
 
-    def label(log: Log, run: RunFacts, call: CallFacts | None) -> str | None:
+    def label(log: Log, run: RunFacts) -> str | None:
         value = run.labels.get(name.removeprefix(_LABEL))
         return None if value is None else as_typed(value)
 
-    keys: dict[str, _Key] = {
-        "model": lambda log, run, call: (call and call.model) or None,
-        "day": lambda log, run, call: day(run.started // (_QUARTER_HOUR * 1_000_000)),
-        "agent": lambda log, run, call: (call or run).agent,
-        "subject": lambda log, run, call: log.description().get("subject"),
-    }
-    if name not in keys and not name.startswith(_LABEL):
+    if name == "day":
+        return lambda log, run: day(run.started // (_QUARTER_HOUR * 1_000_000))
+    if name == "subject":
+        return lambda log, run: log.description().get("subject")
+    if not name.startswith(_LABEL):
         raise ValueError(
-            f"Totals go by {', '.join(keys)} or a label, and not by {name!r}. "
+            f"Totals go by model, day, agent, subject or a label, and not by {name!r}. "
             f"For a label, write {_LABEL}{name}."
         )
-    return keys.get(name, label)
+    return label
 
 
-def _sorted(sums: dict[Any, _Sum]) -> list[tuple[Any, ...]]:
-    """Returns the groups in order. One that lacks a value comes after those that have one."""
-    return sorted(sums, key=lambda group: [(each is None, str(each)) for each in group])
-
-
-def _total(group: dict[str, Any], found: _Sum) -> Total:
-    return Total(
-        group=group,
-        runs=found.runs,
-        usage=usage_of(found.add_up()),
-        cost=None if found.unpriced else rounded(found.cost),
-        known_cost=rounded(found.cost),
-        unpriced_calls=found.unpriced,
-    )
+def _place(total: Total) -> list[tuple[bool, str]]:
+    """Orders groups by their values. One that lacks a value comes after those that have one."""
+    return [(value is None, str(value)) for value in total.group.values()]

@@ -1,0 +1,155 @@
+"""The search index spares reading sessions, and never hides a match."""
+
+import base64
+
+import pytest
+
+from support import said
+from turnlog.indexes import search as index
+from turnlog.log import contents
+from turnlog.log.access import Reading
+from turnlog.queries.viewer.finding import Search
+
+
+@pytest.fixture
+def uids(store):
+    for name in ("ann", "bob", "cy"):
+        store.session(name).sync.add_items(said(f"Parcel of {name}-4711", "Where is it?" * 100))
+    store.seal()
+    return {info.session_id: bytes.fromhex(info.uid) for info in store.sessions()}
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """The uids of the sessions whose contents were fetched."""
+
+    def noting(transaction, uid, ids):
+        found.update([uid] if any(uid) else ())
+        return get(transaction, uid, ids)
+
+    found, get = set(), contents.get
+    monkeypatch.setattr(contents, "get", noting)
+    return found
+
+
+def found_in(store, text, **options):
+    return sorted({match.session_id for match in store.search(text, **options)})
+
+
+def filter_of(place, uid):
+    return place.sql("SELECT trigrams FROM turnlog_search WHERE uid = :uid", uid=uid)[0][0]
+
+
+def in_the_viewer(store, text):
+    told = []
+    Search(store._backend, Reading("lead", ""), text, lambda **news: told.append(news)).run(None)
+    return [news["hit"]["id"] for news in told if "hit" in news]
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda store: found_in(store, "BOB-4711", ignore_case=True),
+        lambda store: [each.session_id for each in store.redact("bob-4711").redacted],
+        lambda store: in_the_viewer(store, "of bob"),
+    ],
+    ids=["search", "redact", "viewer"],
+)
+def test_only_the_sessions_that_may_hold_a_literal_are_read(place, uids, read, ask):
+    assert (ask(place.open()), read) == (["bob"], {uids["bob"]})
+
+
+def test_progress_counts_the_sessions_that_are_passed_over(store, uids):
+    done = []
+    list(store.search("bob-4711", progress=lambda count, _: done.append(count)))
+    assert done == [2, 3]
+
+
+def test_a_write_leaves_it_alone_and_is_found_all_the_same(place, store, uids):
+    before = place.dump()["turnlog_search"]
+    assert found_in(store, "Zebedee") == []  # This process now has the filters.
+    place.open().session("ann").sync.add_items(said("Zebedee"))
+    assert (place.dump()["turnlog_search"], found_in(store, "Zebedee")) == (before, ["ann"])
+
+
+CHANGES = {
+    "missing": "DELETE FROM turnlog_search WHERE uid = :uid",
+    "emptied": "UPDATE turnlog_search SET trigrams = NULL WHERE uid = :uid",
+    "stale": "UPDATE turnlog_search SET trigrams = :old WHERE uid = :uid",
+    "another's": "UPDATE turnlog_search SET trigrams = :other WHERE uid = :uid",
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_row_hides_nothing_fails_verify_and_is_rebuilt(place, store, uids, change):
+    rows = {"old": filter_of(place, uids["ann"]), "other": filter_of(place, uids["bob"])}
+    for name in ("ann", "cy"):
+        store.session(name).sync.add_items(said(f"Zebedee {name}"))
+        store.seal()
+    place.tamper(CHANGES[change], uid=uids["ann"], **rows)
+    assert found_in(store, "Zebedee") == ["ann", "cy"]
+    [problem] = store.verify().problems
+    assert (problem.session_id, "search index" in problem.what) == ("ann", True)
+    store.rebuild("ann")
+    assert store.verify().problems == []
+
+
+def test_verify_finds_a_filter_that_a_holder_of_the_key_left_a_text_out_of(store, monkeypatch):
+    store.session("chat").sync.add_items(said("Zebedee"))
+    with monkeypatch.context() as patch:
+        patch.setattr(index._SessionText, "_read_item", lambda *_: None)
+        store.seal()
+    assert ["search index" in problem.what for problem in store.verify().problems] == [True]
+
+
+@pytest.mark.parametrize("loss", ["erase", "redact"])
+def test_a_loss_takes_the_filter_from_the_database_and_the_cache(place, store, uids, loss):
+    assert found_in(store, "bob-4711") == ["bob"]
+    store.erase("bob") if loss == "erase" else store.session("bob").sync.redact("bob-4711")
+    assert (filter_of(place, uids["bob"]), store._backend.cache.filters) == (None, {})
+    store.seal()
+    assert found_in(store, "[redacted]") == ["bob"] * (loss == "redact")
+    assert (filter_of(place, uids["bob"]) is None, store.verify().problems) == (loss == "erase", [])
+
+
+def test_a_filters_size_follows_from_the_bytes_alone(place, store):
+    for name, text in {"dull": "a" * 3000, "rich": "".join(map(str, range(1000, 1750)))}.items():
+        store.session(name).sync.add_items(said(text))
+    store.seal()
+    assert len({len(each) for (each,) in place.sql("SELECT trigrams FROM turnlog_search")}) == 1
+
+
+def test_a_growing_session_is_not_read_again_for_each_write(sqlite_place, monkeypatch):
+    store, sizes, read = sqlite_place.open(), [], index._SessionText._read_item
+    monkeypatch.setattr(index._SessionText, "_read_item", lambda *a: (sizes.append(1), read(*a)))
+    for number in range(60):
+        store.session("chat").sync.add_items(said(f"word{number}-" * 20))
+        store.seal()
+    assert 60 <= len(sizes) < 3 * 60
+    assert all(found_in(store, f"word{number}-word") for number in range(60))
+
+
+def test_what_a_filter_cannot_hold_is_always_read_and_reported(store):
+    binary = {"type": "serialized", "serialized": "bytes:" + base64.b64encode(b"\xff\0").decode()}
+    summary = {"type": "compaction", "encrypted_content": "gAAAA"}
+    for name, item in {"binary": binary, "summary": summary}.items():
+        store.session(name).sync.add_items([item])
+    store.session("large").sync.add_items(said("a" * 2**20 + "Zebedee"))
+    store.seal()
+    unsearched = []
+    assert (found_in(store, "Zebedee", unsearched=unsearched.append), unsearched) == (
+        ["large"],
+        [1],
+    )
+    assert {each.session_id for each in store.redact("Zebedee").kept} == {"binary", "summary"}
+
+
+def test_filters_keep_within_the_caches_bound_and_give_way_to_sessions(place, uids):
+    store = place.open(cache_bytes=1500)
+    assert found_in(store, "4711") == ["ann", "bob", "cy"]
+    assert 0 < len(store._backend.cache.filters) < 3
+    store = place.open(cache_bytes=11_000)
+    found_in(store, "4711")
+    store.session("ann").sync.get_items()
+    memory = store._backend.cache.memory
+    assert (len(memory.sessions), memory.filters, memory.size <= 11_000) == (1, {}, True)
