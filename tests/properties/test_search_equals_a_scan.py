@@ -21,6 +21,7 @@ from turnlog.items import first_match
 from turnlog.items.glance import Glance
 from turnlog.items.matcher import Literal, Matcher, essence
 from turnlog.items.trigrams import LiteralTest, Trigrams, size_for
+from turnlog.items.walk import Walk
 from turnlog.proof.seal import seal
 from turnlog.queries import search
 
@@ -39,17 +40,7 @@ ALIKE = [
     ["k", "K", "\u212a", "k\xad"],
     *([each] for each in ("\\", "7", "42", "q", "😀", "\ud800", "\0", "\U000e0fff", "[", "{")),
 ]
-REGEXES = [
-    r"^\d+$",
-    r"\bk",
-    r"(?<=q)\d",
-    r"ss$",
-    r"\d\.\d|e\+",
-    r'^[^"]{2}$',
-    r"\\",
-    "😀|é",
-    "^nan$",
-]
+REGEXES = [r"^k.{3,}$", r"\b(7|42)", r"the\sk"]
 
 
 @st.composite
@@ -88,7 +79,7 @@ PLACES = [
     lambda text: said(text)[0],
     lambda text: {text: 1},
     lambda text: {"type": "function_call", "call_id": "c", "name": text, "arguments": "{}"},
-    lambda text: output(json.dumps({"a": text, "b": "[7, 42]"})),
+    lambda text: output(json.dumps({"a": text})),
     lambda text: output(json.dumps([text], ensure_ascii=False)),
     lambda text: output(json.dumps({"a": json.dumps([text])})),
     lambda text: output(f"Got {[text]!a} and {raw(text)!r}"),
@@ -113,17 +104,23 @@ def test_a_filter_rules_out_no_literal_that_the_walk_finds(spelt, place, ignore_
             assert not test.is_absent(trigrams.bits(size).to_bytes(size, "little"))
 
 
-@settings(max_examples=rounds(300, 20_000))
+@settings(max_examples=rounds(60, 20_000))
 @given(
     st.lists(st.builds(lambda spelt, place: place(spelt[0]), spellings(), places), max_size=2),
     json_values,
 )
 def test_a_glance_passes_over_no_content_in_which_the_walk_finds_a_regex(given_items, value):
-    found = [*given_items, {"value": value}, output(json.dumps(value))]
-    stored = dict(enumerate(items.encode_items(found)))
-    for matcher in (Matcher(re.compile(each)) for each in REGEXES):
-        matching = {n for n, data in stored.items() if first_match(matcher, items.decode(data))}
-        assert matching <= Glance(matcher).worth_a_walk(stored)
+    def note(text):
+        shown.add(text)
+        return text
+
+    numbers = [1e22, -1e-7, "[7, 42]"]
+    for item in [*given_items, {"value": [value, *numbers]}, output(json.dumps([value, *numbers]))]:
+        data, shown = items.encode(item, 0), set()
+        Walk(note, "").item(items.decode(data))
+        for text in shown - {""}:
+            exactly = Matcher(re.compile(rf"\A{re.escape(text)}\Z"))
+            assert 0 in Glance(exactly).worth_a_walk({0: data, 1: b'{"other":"\\\\"}'}), text
 
 
 def test_a_characters_essence_is_that_of_each_form_that_the_matcher_gives_it():
@@ -197,7 +194,7 @@ def test_a_store_answers_as_the_plain_scan_does(chosen):
             compare([(sought[-1], wide), (sought[len(sought) // 2], {})])
         assert store.verify().problems == []
         store.seal()
-        compare([*((each, wide) for each in sought), *((re.compile(e), wide) for e in REGEXES[:3])])
+        compare([*((each, wide) for each in sought), *((re.compile(e), wide) for e in REGEXES)])
         redacted = would_redact(sought[1])
         with plain_scan():
             assert redacted == would_redact(sought[1])

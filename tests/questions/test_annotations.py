@@ -68,6 +68,12 @@ def test_the_store_finds_them_by_name_value_time_and_subject(store, chat, monkey
     assert [each.session_id for each in store.audit(kind="view")] == ["other"]
 
 
+def test_a_votes_size_does_not_give_it_away(place, chat):
+    for value in ("up", "down", True, 10):
+        chat.annotate(1, "thumbs", value)
+    assert len(set(place.sql("SELECT length(ciphertext) FROM turnlog_contents WHERE id < -1"))) == 1
+
+
 def test_bad_input_stores_nothing(store, chat):
     for given, error, words in [
         ((2, "thumbs", "up"), ValueError, "no item 2"),

@@ -242,7 +242,7 @@ KINDS = {
         "A message was annotated",
         says=_annotation,
         structure=("item",),
-        hidden=("token",),
+        hidden=("token", "padding"),
     ),
     # The records of runs, also in a session's log
     "run": Kind(

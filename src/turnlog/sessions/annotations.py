@@ -20,6 +20,7 @@ from turnlog.sessions.read import check_is_an_item
 Value = str | int | float | bool
 
 _TEXTS = "name", "value", "comment"
+_PADDED_TO = 128  # bytes. Its exact size would tell an "up" from a "down".
 
 
 class Wanted(NamedTuple):
@@ -65,7 +66,8 @@ def annotate(log: Log, terms: Terms, item_id: int, said: Details) -> int:
 
     def plan() -> Draft:
         check_is_an_item(log, item_id)
-        return Draft(ANNOTATE, details={"item": item_id, **said})
+        padding = " " * (-len(items.encode(said, "The annotation")) % _PADDED_TO)
+        return Draft(ANNOTATE, details={"item": item_id, **said, "padding": padding})
 
     before = log.head.version
     event = record(log, terms, plan, (ANNOTATE, item_id))
