@@ -8,6 +8,7 @@ import pytest
 from support import said
 from support.by_hand import record
 from turnlog import ConflictError
+from turnlog.format import paging
 
 
 def exported(store, **options):
@@ -60,3 +61,15 @@ def test_nothing_is_written_if_a_session_is_erased_meanwhile(store):
     with pytest.raises(ConflictError):
         store.export_evals(file, progress=lambda done, _: done and store.erase("chat"))
     assert (file.getvalue(), store.audit(kind="export")) == (b"", [])
+
+
+def test_very_many_sessions_take_one_record_and_an_erasure_only_leaves_its_own_out(
+    store, monkeypatch
+):
+    monkeypatch.setattr(paging, "ROWS", 2)
+    for name in "abc":
+        record(store.session(name).sync)
+    waiting = [lambda: store.erase("b")]
+    _, lines = exported(store, progress=lambda done, _: done == 3 and waiting and waiting.pop()())
+    assert (sorted(line["session_id"] for line in lines), waiting) == (["a", "c"], [])
+    assert [act.uid for act in store.audit(kind="export")] == [None]

@@ -928,7 +928,8 @@ class Store:
         backend, terms = self._open(), self._terms(actor, reason)
         form = EvalLines(RunQuestion(filters), Wanted.checked(annotation, value))
         with open_outbox(file) as outbox:
-            result = export(backend, terms, form.choose(backend), form, outbox, progress)
+            choice = choosing.found_by(partial(form.sessions, backend))
+            result = export(backend, terms, choice, form, outbox, progress)
         return replace(result, unmatched=form.unmatched)
 
     def export_subject(

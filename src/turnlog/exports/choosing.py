@@ -7,6 +7,7 @@ from typing import Any
 
 from turnlog import arguments
 from turnlog.errors import ConflictError, QuarantinedError, TamperError, WithheldError, damaged
+from turnlog.format import paging
 from turnlog.format.events import ADMIN_UID
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
@@ -72,10 +73,14 @@ def one_or_all(backend: Backend, session_id: str | None, *, all_logs: bool) -> C
     return choice
 
 
-def listed() -> Choice:
-    """Returns a choice whose caller lists the sessions. Damage or an erasure stops the export."""
+def found_by(find: Callable[[OnDamage], Sequence[bytes]]) -> Choice:
+    """Chooses the sessions that `find` lists, and counts very many of them as the whole store.
+
+    Writers would wait too long for a record of each. Damage stops the export.
+    """
     choice = Choice(stop_at_damage)
-    choice.check = _not_erased
+    uids = find(choice.leave_out)
+    choice.uids = uids if len(uids) <= paging.ROWS else iter(uids)
     return choice
 
 

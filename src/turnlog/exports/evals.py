@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from turnlog.exports.choosing import Choice, listed
 from turnlog.exports.pipeline import ExportFormat
 from turnlog.format import paging
 from turnlog.format.lines import json_line
@@ -14,7 +13,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.pinned import PinnedLog
 from turnlog.log.runs import runs_changed
-from turnlog.log.scan import Selection, scan
+from turnlog.log.scan import OnDamage, Selection, scan
 from turnlog.queries.run_question import RunQuestion
 from turnlog.queries.runs import StoreRuns, read_runs
 from turnlog.results import Annotation, CallRecord
@@ -41,10 +40,15 @@ class EvalLines(ExportFormat):
     def __init__(self, question: RunQuestion, wanted: Wanted) -> None:
         self._question, self._wanted, self._count = question, wanted, 0
         self._needs_an_annotation = wanted != Wanted()
-        self.unmatched = 0  # annotations that are as wanted, but on no recorded call's answer
+        self._unmatched: dict[bytes, int] = {}  # by uid, as a session may be rendered again
 
-    def choose(self, backend: Backend) -> Choice:
-        """Chooses the sessions that may have a line. Damage stops the export."""
+    @property
+    def unmatched(self) -> int:
+        """How many annotations are as wanted, but on no recorded call's answer."""
+        return sum(self._unmatched.values())
+
+    def sessions(self, backend: Backend, on_damage: OnDamage) -> list[bytes]:
+        """Returns the uids of the sessions that may have a line."""
 
         def if_annotated(log: Log) -> bytes | None:
             return log.uid if any(map(self._chooses, annotations(log))) else None
@@ -52,17 +56,16 @@ class EvalLines(ExportFormat):
         def with_a_run(runs: StoreRuns) -> list[bytes]:
             return sorted({log.uid for log, _ in runs.chosen()})
 
-        choice = listed()
-        if self._needs_an_annotation:
-            selection = Selection(self._question.subject, "annotated")
-            choice.uids = list(scan(backend, selection, if_annotated, choice.leave_out))
-        else:
-            choice.uids = read_runs(backend, self._question, with_a_run, choice.leave_out)
-        return choice
+        if not self._needs_an_annotation:
+            return read_runs(backend, self._question, with_a_run, on_damage)
+        selection = Selection(self._question.subject, "annotated")
+        return list(scan(backend, selection, if_annotated, on_damage))
 
     def render(self, session: PinnedLog) -> Sequence[Iterable[bytes]]:
-        chosen, unmatched = session.read(self._chosen_in)
-        self._count, self.unmatched = len(chosen.runs), self.unmatched + unmatched
+        if session.head.erased:
+            return []
+        chosen, self._unmatched[session.uid] = session.read(self._chosen_in)
+        self._count = len(chosen.runs)
         return [_lines(session, chosen)] if chosen.runs else []
 
     def count(self, session: PinnedLog) -> int:
