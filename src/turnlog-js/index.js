@@ -71,7 +71,9 @@ export class TurnlogSession {
     return (await this.#write("describe", { ...description, operation_id: undefined })).version;
   }
 
-  async annotate(id, name, value, { comment, actor = this.#options.actor } = {}) {
+  async annotate(id, name, value, options = {}) {
+    if (typeof options !== "object") throw new TypeError("Give a comment as { comment }.");
+    const { comment, actor = this.#options.actor } = options;
     if (typeof value === "number" && !Number.isFinite(value)) throw new TypeError("value must be a finite number.");
     const read = this.#lastRead; // The list stays as it is.
     const written = this.#write("annotate", { id, name, value, comment, actor });

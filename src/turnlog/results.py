@@ -629,7 +629,8 @@ class Exported(Struct, frozen=True, kw_only=True):
     records: int
     quarantined: list[str]
     withheld: list[str] = []  # left out too, as the database is behind its anchor
-    unmatched: int = 0  # annotations that were asked for, on items that no recorded call made
+    # Session ids and items with an annotation that was asked for, but that no recorded call made
+    unmatched: list[tuple[str, int]] = []
 
 
 class Finding(Struct, frozen=True, kw_only=True):

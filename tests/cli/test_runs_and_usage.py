@@ -25,7 +25,7 @@ def runs(shell, place):
 
 def test_runs_lists_all_sessions_runs_with_their_cost():
     lines = run("runs --order cost --prices prices.json").splitlines()
-    assert [line.split()[-1] for line in lines] == ["COST", "0.0200", "0.0020", "unknown"]
+    assert [line.split()[-1] for line in lines] == ["COST", "0.020000", "0.002000", "unknown"]
     assert ("refund failed" in lines[1], "\x1b" in lines[1]) == (True, False)
     assert [each["models"] for each in values("runs --label prompt=7 --since 1h")] == [["small"]]
     assert len(values("runs --failed-tool refund --subject customer-7")) == 1
@@ -56,12 +56,12 @@ def test_pending_lists_what_waits_and_is_on_record(place):
 
 def test_an_annotation_is_made_found_and_exported():
     run("annotate chat 3 score -1 --comment 'Too slow' --actor lead")
-    run("annotate chat 0 ticket 007")
-    assert [each["value"] for each in values("annotations chat")] == ["007", -1]
+    run("annotate chat 0 ticket 1.10")
+    assert [each["value"] for each in values("annotations chat")] == ["1.10", -1]
     assert "Too slow" in run("annotations --name score --value=-1 --since 1h")
-    [line] = map(json.loads, run("export --format evals --annotation score").splitlines())
+    [line] = map(json.loads, run("export --format evals --annotation score=-1").splitlines())
     assert line["request"]["model"] == "large"
-    assert "Left out 1 annotation" in run("export --format evals --value 007", stream="stderr")
+    assert "Left out item 0 of chat" in run("export --format evals --value 1.10", stream="stderr")
 
 
 @pytest.mark.parametrize(

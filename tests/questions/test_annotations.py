@@ -121,10 +121,12 @@ def test_destroying_an_item_takes_its_comments_and_its_quotations(chat):
     chat.add_items(said("My diagnosis is a rare kind of sickle cell disease."))
     chat.annotate(2, "thumbs", "down", "She speaks of her illness.")
     chat.annotate(0, "note", 'Said "My diagnosis is a rare kind of sickle cell disease."', "Kept")
+    chat.annotate(2, "note", "It is a blood disorder")
     chat.redact_item(2)
     assert brief(chat.annotations()) == [
         (2, "thumbs", "down", "[redacted]", "ann"),
         (0, "note", 'Said "[redacted]"', "Kept", "ann"),
+        (2, "note", "[redacted]", None, "ann"),
     ]
     chat.redact_item(-chat.annotations()[0].version)
     assert chat.annotations(name="thumbs") == []

@@ -25,7 +25,7 @@ def test_the_answers_with_a_thumbs_down_become_a_test_set(store):
     chat.annotate(bad, "note", "Wrong date", actor="lead")
     chat.annotate(bad - 1, "thumbs", "down")  # No call made the question.
     result, [line] = exported(store, annotation="thumbs", value="down", actor="qa", reason="evals")
-    assert (result.sessions, result.records, result.unmatched) == (1, 1, 1)
+    assert (result.sessions, result.records, result.unmatched) == (1, 1, [("chat", 0)])
     assert (line["session_id"], line["labels"], line["request"]["model"]) == (
         "chat",
         {"v": 7},
@@ -42,6 +42,17 @@ def test_the_answers_with_a_thumbs_down_become_a_test_set(store):
     [act] = store.audit(kind="export")
     assert (act.session_id, act.actor, act.details["what"]) == ("chat", "qa", "evals")
     assert exported(store, annotation="thumbs", labels={"v": 6})[1] == []
+
+
+def test_equal_answers_that_are_added_together_each_have_their_own_request(store):
+    chat, sorry = store.session("chat").sync, said("Sorry.", role="assistant")
+    with chat.record() as run:
+        for question in "abc":
+            with run.call(model="small", messages=said(question)) as call:
+                call.answer(output=sorry)
+        chat.add_items([item for question in "abc" for item in said(question) + sorry])
+    chat.annotate(1, "thumbs", "down")
+    assert [line["request"]["input"] for line in exported(store, value="down")[1]] == [said("a")]
 
 
 def test_it_takes_the_filters_of_runs(shop):

@@ -43,7 +43,7 @@ def test_each_filter_chooses_its_runs(shop):
         ({"tool": "refund"}, [2, 1]),
         ({"failed_tool": "refund"}, [2]),
         ({"labels": {"prompt": "v7"}}, [3, 2]),
-        ({"labels": {"prompt": "v7", "try": "2"}}, [2]),
+        ({"labels": {"prompt": "v7", "try": "2.0"}}, [2]),
         ({"labels": {"try": True}}, []),
     ]:
         assert numbers(shop, **filters) == expected, filters

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from genai_prices import Usage as TheirUsage
-from genai_prices import calc_price
+from genai_prices import calc_price, extract_usage
 from genai_prices.data import providers
 from msgspec.structs import astuple
 
@@ -55,13 +55,67 @@ def test_a_filter_on_the_model_counts_only_its_calls(store):
     assert store.runs(model="large", prices=PRICES)[0].cost == 0.1555
 
 
-def test_a_call_with_no_usage_is_unknown_and_a_run_with_no_call_is_free(store):
+def test_a_call_with_no_usage_and_a_run_with_no_recorded_call_are_unknown(store):
     record(store.session("chat").sync, tokens=None)
     with store.session("chat").sync.record():
         pass
     silent, empty = store.usage("model", prices=PRICES)
     assert (silent.cost, silent.usage.unreported_calls, silent.unpriced_calls) == (None, 1, 1)
-    assert (empty.group, empty.runs, empty.cost) == ({"model": None}, 1, 0)
+    assert (empty.group, empty.runs, empty.cost) == ({"model": None}, 1, None)
+    assert [run.cost for run in store.runs(prices=PRICES)] == [None, None]
+
+
+def cost_of_answer(place, model, response):
+    store = place.open()
+    with store.session("chat").sync.record() as run, run.call(model=model, input="Hi") as call:
+        call.answer({"output": []} | response)
+    store.seal()
+    return store.runs()[0].cost
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [{"total_tokens": 5000}, {"prompt_tokens": 5, "completion_tokens": None, "total_tokens": 6}],
+)
+def test_tokens_of_an_unknown_kind_make_the_cost_unknown(sqlite_place, usage):
+    assert cost_of_answer(sqlite_place, "gpt-4o", {"usage": usage}) is None
+
+
+_AN_HOUR = {
+    "cache_creation_input_tokens": 9000,
+    "cache_creation": {"ephemeral_1h_input_tokens": 9000},
+}
+_SPOKEN = {"prompt_tokens": 900, "prompt_tokens_details": {"audio_tokens": 800}}
+_HEARD = {
+    "promptTokenCount": 900,
+    "promptTokensDetails": [{"modality": "AUDIO", "tokenCount": 800}],
+}
+
+
+@pytest.mark.parametrize(
+    ("provider", "flavor", "model", "answer"),
+    [
+        (
+            "anthropic",
+            "default",
+            "claude-sonnet-4-5",
+            {"usage": {"input_tokens": 9, "output_tokens": 5} | _AN_HOUR},
+        ),
+        ("openai", "chat", "gpt-audio", {"usage": {"completion_tokens": 5} | _SPOKEN}),
+        (
+            "google",
+            "default",
+            "gemini-2.5-flash",
+            {"usageMetadata": {"candidatesTokenCount": 5} | _HEARD},
+        ),
+    ],
+)
+def test_units_with_prices_of_their_own_are_priced_so(
+    sqlite_place, provider, flavor, model, answer
+):
+    named = answer | {"model": model, "modelVersion": model}
+    theirs = extract_usage(named, provider_id=provider, api_flavor=flavor).calc_price()
+    assert cost_of_answer(sqlite_place, model, answer) == float(theirs.total_price)
 
 
 def test_list_prices_serve_unless_the_user_has_their_own(sqlite_place, monkeypatch):
@@ -115,6 +169,7 @@ def test_a_price_is_that_of_the_provider_which_answered():
 
     gateway, groq = "http://127.0.0.1:4000/v1", "https://api.groq.com/openai/v1"
     assert cost("gpt-4o") == cost("openai/gpt-4o", gateway) == cost("our-alias", None, "gpt-4o") > 0
+    assert cost("us.anthropic.claude-sonnet-4-5-20250929-v1:0") > cost("models/gemini-2.5-flash")
     assert (cost("gpt-4o", groq), cost("our-alias", gateway)) == (None, None)
 
 
@@ -124,10 +179,10 @@ def test_a_price_is_that_of_the_provider_which_answered():
     ids=str,
 )
 def test_a_price_that_is_not_clear_is_refused(sqlite_place, price):
-    with pytest.raises(ValueError, match="The price of 'mine' must have"):
+    with pytest.raises(ValueError, match="The price of 'mine' is"):
         sqlite_place.open().usage(prices={"mine": price})
 
 
 def test_an_unknown_group_is_refused(sqlite_place):
-    with pytest.raises(ValueError, match="write label:prompt"):
+    with pytest.raises(ValueError, match="label:NAME"):
         sqlite_place.open().usage(by=["prompt"])

@@ -119,6 +119,14 @@ def test_each_redaction_of_a_content_is_marked_and_a_fork_keeps_the_mark(store, 
             assert re.findall(r"Redacted (in|before) ", view) == marks
 
 
+def test_an_annotation_is_shown_with_its_value_and_its_comment(store, export):
+    session = store.session("chat").sync
+    session.add_items(said("a"))
+    session.annotate(0, "thumbs", "down", "It is wrong.")
+    shown = command(export("chat"), store.verifier_key, "--show").stdout
+    assert re.search(r"annotated: thumbs.*On item 0: down\s+.*It is wrong", shown, re.DOTALL)
+
+
 def test_a_copied_thread_keeps_the_mark(store, export):
     saver = TurnlogSaver(store)
     chain(saver, answer).invoke(ask("Never refund"), thread())

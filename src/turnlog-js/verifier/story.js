@@ -214,7 +214,8 @@ const turnlogStory = (() => {
     };
 
     #change = (event) => {
-      const { actor, reason, name } = this.#details(event.version);
+      const { actor, reason, name, item, value, comment } = this.#details(event.version);
+      const annotation = event.kind === "annotate" && joined([`On item ${words(item)}: ${words(value)}`, comment != null && words(comment)], "\n");
       const [removed, added] = [1, 2].map((side) => this.#ids(event.splice?.[side] ?? []));
       const redacted = event.replaced;
       const putIn = new Set(added);
@@ -228,7 +229,7 @@ const turnlogStory = (() => {
         note: joined([when(event.time), byWhom(actor), `version ${event.version}`]),
         marks: this.#marks(-event.version),
         version: event.version,
-        text: joined([reason != null && `Reason: ${words(reason)}`, redacted.length && `It replaced ${redacted.map(this.#name).join(", ")}.`], "\n"),
+        text: joined([annotation, reason != null && `Reason: ${words(reason)}`, redacted.length && `It replaced ${redacted.map(this.#name).join(", ")}.`], "\n"),
         tone: isAddition ? undefined : "warning",
         children: () => [
           ...group(`Taken out (${removed.length})`, removed, this.#message, { folded: removed.length > 3 }),

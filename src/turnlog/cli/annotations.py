@@ -1,7 +1,5 @@
 """Commands for feedback, scores and notes."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,7 +11,7 @@ from turnlog.cli.context import Context, command, past_damage
 from turnlog.cli.output import block, local, say, styled
 from turnlog.cli.questions import SUBJECT
 from turnlog.cli.values import Time, check_period, given
-from turnlog.format.values import as_typed
+from turnlog.format.values import as_meant, as_typed
 
 
 @command(records=True)
@@ -30,7 +28,9 @@ def annotate(
     ITEM is its number in `turnlog show`. A VALUE such as 4, 0.5 or true is stored as a number or a
     flag, and any other as text.
     """
-    version = context.session(id).annotate(item, name, _value_of(value), comment, **context.who)
+    meant: Any = as_meant(value)
+    stored = meant if as_typed(meant) == value else value  # so that 1.10 does not become 1.1
+    version = context.session(id).annotate(item, name, stored, comment, **context.who)
     context.done({"version": version}, f"Annotated item {item} of {id}, in version {version}.")
 
 
@@ -65,14 +65,6 @@ def annotations(
             output.as_json(each) if context.json else _print_annotation(each)
         if not found:
             output.note("No annotations.")
-
-
-def _value_of(text: str) -> Any:
-    """Returns the number or the flag that a text stands for. One such as 007 stays text."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text, parse_constant=str), int | float):
-            return value
-    return text
 
 
 def _print_annotation(annotation: Annotation) -> None:

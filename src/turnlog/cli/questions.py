@@ -84,10 +84,9 @@ def checked_filters(options: dict[str, Any]) -> dict[str, Any]:
 
 def cost_of(priced: RunInfo | Total) -> str:
     """Puts a cost into words, none of which passes an unknown part off as free."""
-    known = f"{priced.known_cost:,.4f}" if priced.known_cost >= 1e-4 else f"{priced.known_cost:.8f}"
-    if priced.cost is None:
-        return f"over {known}" if priced.known_cost else "unknown"
-    return known if priced.cost else "0"
+    if priced.cost is None and not priced.known_cost:
+        return "unknown"
+    return f"{'over ' * (priced.cost is None)}{priced.known_cost:,.6f}"
 
 
 def tokens_of(usage: Usage, field: str) -> str:
@@ -100,7 +99,10 @@ def tokens_of(usage: Usage, field: str) -> str:
 
 def explain_unknown_costs(found: list[RunInfo] | list[Total]) -> None:
     if unpriced := sum(each.unpriced_calls for each in found):
-        remedy = "--prices gives a model's price."
+        remedy = "`turnlog usage --by model` shows which, and --prices gives a model's price."
         if not serving.has_list_prices():
-            remedy = 'Install Turnlog\'s extra "prices" for list prices, or give --prices.'
-        output.note(f"The usage or the price of {counted(unpriced, 'call')} is unknown. {remedy}")
+            remedy = 'For list prices, install the extra "prices".'
+        output.note(
+            f"The cost of {counted(unpriced, 'call')} is unknown. Such a call failed, reported no "
+            f"usage, went to a model with no price, or was not recorded. {remedy}"
+        )

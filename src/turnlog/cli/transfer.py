@@ -131,7 +131,9 @@ def import_(
     "or print, with that evidence embedded. evals: model calls with their annotations, as JSON "
     "Lines. Only evals takes the filters that follow.",
 )
-@click.option("--annotation", metavar="NAME", help="Only calls whose answers have this annotation.")
+@click.option(
+    "--annotation", metavar="NAME[=VALUE]", help="Only calls whose answers have this annotation."
+)
 @click.option("--value", help="Only calls whose answers have an annotation with this value.")
 @questions.run_filters
 @click.option(
@@ -214,14 +216,15 @@ def export(
 
 
 def _export_evals(context: Context, path: str | None, filters: dict[str, Any]) -> None:
+    if "=" in filters.get("annotation", "") and "value" not in filters:
+        filters["annotation"], filters["value"] = filters["annotation"].split("=", 1)
     store, file = context.store(about=filters.get("subject")), _file(path)
     with progress_bar("Exporting") as progress:
         result = store.export_evals(file, progress=progress, **filters, **context.who)
     calls = counted(result.records, "call")
     _tell(context, file, result, f"Exported {calls} of {counted(result.sessions, 'session')}.")
-    if result.unmatched:
-        left = counted(result.unmatched, "annotation")
-        output.note(f"Left out {left} on items that no recorded call made.", fg="yellow")
+    for session_id, item in result.unmatched:
+        output.note(f"Left out item {item} of {session_id}: no recorded call made it.", fg="yellow")
 
 
 def _export_evidence(context: Context, store: Store, path: str | None, **options: Any) -> None:

@@ -31,6 +31,7 @@ from turnlog.sessions.runs.quotations import without_quotations
 from turnlog.sessions.runs.reading import runs_that_led_to, start_of_runs_at
 
 _Compaction = tuple[range, list[int]]  # the ids of a summary, and those that it covered
+_WORD = re.compile(r"[a-z_-]{1,32}|\W{1,4}")  # in small letters, or such as an emoji
 _NAME = re.compile(r"(?!.*\d{5})[^\W\d][\w.:/-]*")  # of a value in a framework's state
 
 
@@ -344,15 +345,23 @@ class ItemSearch(ContentSearch):
             self._rewrite_records(pinned, range(1, versions.stop), copies.quotations, rewrite)
 
     def _search_annotations(self, pinned: PinnedLog, versions: range, old: dict[int, Any]) -> None:
-        """Blanks the comments on these items, which may paraphrase them, and cuts quotations."""
+        """Blanks what was written of these items, as it may paraphrase them, and cuts quotations.
+
+        A value of one word stays, as it is a vote or a category.
+        """
         walk = Walk(without_quotations(old.values(), self.replacement), self.replacement)
 
         def rewrite(kind: str, _: int, details: Details) -> Details:
             if kind != ANNOTATE:
                 return details
             texts = {key: walk.data(details[key]) for key in ("value", "comment") if key in details}
-            if details["item"] in old and details.get("comment"):
-                texts["comment"] = self.replacement
+            for key, text in texts.items() if details["item"] in old else ():
+                if (
+                    text
+                    and isinstance(text, str)
+                    and not (key == "value" and _WORD.fullmatch(text))
+                ):
+                    texts[key] = self.replacement
             return details | texts
 
         self._rewrite_details(pinned, versions, rewrite)

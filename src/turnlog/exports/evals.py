@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from turnlog.exports.pipeline import ExportFormat
@@ -40,12 +41,12 @@ class EvalLines(ExportFormat):
     def __init__(self, question: RunQuestion, wanted: Wanted) -> None:
         self._question, self._wanted, self._count = question, wanted, 0
         self._needs_an_annotation = wanted != Wanted()
-        self._unmatched: dict[bytes, int] = {}  # by uid, as a session may be rendered again
+        self._unmatched: dict[bytes, set[tuple[str, int]]] = {}  # A session may be rendered again.
 
     @property
-    def unmatched(self) -> int:
-        """How many annotations are as wanted, but on no recorded call's answer."""
-        return sum(self._unmatched.values())
+    def unmatched(self) -> list[tuple[str, int]]:
+        """The items that are annotated as wanted, but that no recorded call made."""
+        return sorted(chain.from_iterable(self._unmatched.values()))
 
     def sessions(self, backend: Backend, on_damage: OnDamage) -> list[bytes]:
         """Returns the uids of the sessions that may have a line."""
@@ -77,11 +78,12 @@ class EvalLines(ExportFormat):
             self._needs_an_annotation and annotation.latest and self._wanted.is_met_by(annotation)
         )
 
-    def _chosen_in(self, log: Log) -> tuple[_Chosen, int]:
-        question, by_call, unmatched = self._question, defaultdict(list), 0
+    def _chosen_in(self, log: Log) -> tuple[_Chosen, set[tuple[str, int]]]:
+        question, by_call, unmatched = self._question, defaultdict(list), set()
         for annotation in annotations(log):
             calls = makers(log, annotation.id)
-            unmatched += not calls and self._chooses(annotation)
+            if not calls and self._chooses(annotation):
+                unmatched.add((annotation.session_id, annotation.id))
             for call in calls:
                 by_call[call].append(annotation)
         runs = {

@@ -6,6 +6,7 @@ record that comes after its run's end, and a `late` event stands before it.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -26,6 +27,8 @@ OUTCOMES = "running", "completed", "paused", "guardrail", "failed", "cancelled",
 # Two of these are shorter than a lookup, so a copy under new keys leaves them as they are.
 _VERSION_BYTES = 7
 _PADDED_TO = 128  # bytes
+_USAGE_KEYS = "usage", "usageMetadata"
+_OTHER_UNITS = re.compile(r'(_1h_|audio|image|web_search)\w*": [1-9]|"(AUDIO|IMAGE|VIDEO)"')
 
 
 def run_mark(run: int, version: int) -> bytes:
@@ -72,6 +75,8 @@ class CallFacts(msgspec.Struct, array_like=True, gc=False):
     response_model: Any = None  # if it differs
     service_tier: Any = None
     counts: tuple[Any, ...] | None = None  # the fields of its Usage, if the provider reported any
+    # The answer's own account of its usage, if that has units with prices of their own.
+    itemized: dict[str, Any] | None = None
 
     def usage(self) -> Usage:
         return usage_of(self.counts) if self.counts else UNREPORTED
@@ -112,6 +117,13 @@ class RunFacts(msgspec.Struct, array_like=True, gc=False):
     def usage(self) -> Usage:
         return sum(map(CallFacts.usage, self.calls), Usage())
 
+    def missing_calls(self) -> int:
+        """Returns how many calls its record may lack.
+
+        A run with none at all probably used a client that does not record, unless it was stopped.
+        """
+        return self.unrecorded or int(not self.calls and self.ending != "guardrail")
+
     def take(self, event: StoredEvent, details: dict[str, Any]) -> None:
         """Adds the run's next record."""
         kind, is_marked, self.version = event.header.kind, marked_run(event), event.version
@@ -135,8 +147,11 @@ class RunFacts(msgspec.Struct, array_like=True, gc=False):
             usage, model, response = usage_in(reply), reply.get("model"), reply.get("response")
             call.model, call.counts = call.model or model or "", astuple(usage) if usage else None
             call.response_model = None if model == call.model else model
-            tier = response.get("service_tier") if isinstance(response, dict) else None
-            call.service_tier = tier if isinstance(tier, str) else None
+            if isinstance(response, dict):
+                tier = response.get("service_tier")
+                call.service_tier = tier if isinstance(tier, str) else None
+                account = {key: response[key] for key in _USAGE_KEYS if key in response}
+                call.itemized = account if _OTHER_UNITS.search(json.dumps(account)) else None
 
     def _take_step(self, step: str, name: str | None) -> None:
         self.unrecorded += step == "unrecorded"

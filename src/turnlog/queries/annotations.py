@@ -26,6 +26,8 @@ def page_of_annotations(
     def in_session(log: Log) -> list[Annotation]:
         return annotations(log, wanted)
 
+    if after is not None:
+        paging.decode_cursor(after, (int, bytes, int), "an Annotation")
     limit = _ALL if limit is None else limit
     problems, found, size = Problems(on_problem), list[Annotation](), min(limit, paging.ROWS)
     while len(found) < limit and (

@@ -5,10 +5,12 @@ adds at a price, and those rates are applied here.
 """
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -18,6 +20,14 @@ from turnlog.format.runs import CallFacts
 Prices = Mapping[str, Mapping[str, float]]  # by model, what a million tokens of each kind cost
 
 _KINDS = "input", "output", "cached", "cache_write"
+# How the library reads each API's usage, by a key that tells that from the later ones.
+_READERS = {
+    "usageMetadata": ("google", "default"),
+    "prompt_tokens": ("openai", "chat"),
+    "input_tokens_details": ("openai", "responses"),
+    "input_tokens": ("anthropic", "default"),
+}
+_BEDROCK_NAME = re.compile(r"([a-z-]+\.){1,2}[a-z]")  # as in us.anthropic.claude
 _MILLION = 1_000_000
 _HALF_AN_HOUR = 1800  # seconds. Prices change with the date, and some with the time of day.
 _DIGITS = 12  # of a cost, past which a sum of floats has only noise
@@ -37,6 +47,7 @@ class _Rates(NamedTuple):
 class _Tariff(NamedTuple):
     thresholds: list[int]  # With more input tokens than one of these, the next rates apply to all.
     rates: list[_Rates]
+    listed: Any = None  # the library's price that these come from
 
 
 def has_list_prices() -> bool:
@@ -68,12 +79,14 @@ class PriceList:
         )
         if not tariff:
             return None
-        _, given, made, _, cached, written, reasoned, _ = call.counts
+        if call.itemized and tariff.listed:
+            return _itemized_cost(tariff.listed, call.itemized)
+        _, given, made, total, cached, written, reasoned, _ = call.counts
         request, for_input, for_output, for_cached, for_written, for_reasoning = tariff.rates[
             bisect_left(tariff.thresholds, given)
         ]
-        if (for_output is None and made) or cached + written > given:
-            return None
+        if (for_output is None and made) or cached + written > given or given + made < total:
+            return None  # Some of its tokens have no price, or are of an unknown kind.
         beside: float = cached * for_cached + written * for_written + reasoned * for_reasoning
         plain: float = request + given * for_input + made * (for_output or 0)
         return plain + beside
@@ -96,7 +109,7 @@ class PriceList:
 
 def _own_tariff(model: object, price: object) -> _Tariff:
     def is_a_price(value: object) -> bool:
-        return type(value) in (int, float) and 0 <= value < math.inf  # type: ignore[operator]
+        return type(value) in (int, float, Decimal) and 0 <= float(value) < math.inf  # type: ignore[arg-type]
 
     if not (
         isinstance(model, str)
@@ -105,11 +118,11 @@ def _own_tariff(model: object, price: object) -> _Tariff:
         and all(map(is_a_price, price.values()))
     ):
         raise ValueError(
-            f"The price of {model!r} must have the numbers input and output, and may have cached "
-            "and cache_write. Each is what a million tokens cost, as in "
+            f"The price of {model!r} is {price!r:.200}. It must have the numbers input and output, "
+            "and may have cached and cache_write. Each is what a million tokens cost, as in "
             '{"my-model": {"input": 0.5, "output": 1.5}}.'
         )
-    given, made, cached, written = (price.get(kind, price["input"]) / _MILLION for kind in _KINDS)
+    given, made, cached, written = (float(price.get(e, price["input"])) / _MILLION for e in _KINDS)
     return _Tariff([], [_Rates(0, given, made, cached - given, written - given, 0)])
 
 
@@ -117,12 +130,27 @@ def _listed_model(name: str, endpoint: str | None) -> Any:
     """Finds a model at the provider that has this address, or behind a gateway by its name."""
     from genai_prices.data_snapshot import get_snapshot
 
-    snapshot, provider = get_snapshot(), None
+    snapshot, provider, name = get_snapshot(), None, name.removeprefix("models/")
     with suppress(LookupError):
         provider = snapshot.find_provider(None, None, endpoint)
+    # Under the id of litellm, a name such as openai/gpt-4o gives its own provider.
+    provider_id = "aws" if _BEDROCK_NAME.match(name) else "litellm"
     with suppress(LookupError):
-        # Under this id, a name such as openai/gpt-4o gives its own provider.
-        return snapshot.find_provider_model(name, provider, "litellm", None)[1]
+        return snapshot.find_provider_model(name, provider, provider_id, None)[1]
+    return None
+
+
+def _itemized_cost(price: Any, account: dict[str, Any]) -> float | None:
+    """Has the library read an answer's own usage, as for audio or a longer cache, and price it."""
+    from genai_prices import extract_usage
+
+    for key, (provider, flavor) in _READERS.items():
+        if key in account or key in account.get("usage", ()):
+            with suppress(ValueError):
+                answer = account | {"model": None, "modelVersion": None}
+                usage = extract_usage(answer, provider_id=provider, api_flavor=flavor).usage
+                return float(price.calc_price(usage)["total_price"])
+            break
     return None
 
 
@@ -139,7 +167,8 @@ def _listed_tariff(price: Any) -> _Tariff | None:
     tiers = (tier for each in vars(price).values() for tier in getattr(each, "tiers", ()))
     thresholds = sorted({tier.start for tier in tiers})
     has_output = price.output_mtok is not None
-    return _Tariff(thresholds, [_rates(cost, start + 1, has_output) for start in (0, *thresholds)])
+    rates = [_rates(cost, start + 1, has_output) for start in (0, *thresholds)]
+    return _Tariff(thresholds, rates, price)
 
 
 def _rates(cost: Callable[..., Any], given: int, has_output: bool) -> _Rates:

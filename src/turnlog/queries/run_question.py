@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from turnlog import arguments
 from turnlog.format.runs import OUTCOMES, CallFacts, RunFacts
-from turnlog.format.values import as_typed
+from turnlog.format.values import is_same
 from turnlog.log.log import Log
 
 _LATEST = 2**62
@@ -44,8 +44,7 @@ class RunQuestion:
         )
         if self._outcome not in (None, *OUTCOMES):
             raise ValueError(f"outcome must be one of {', '.join(OUTCOMES)}.")
-        labels = arguments.labels(filters.get("labels"))
-        self._labels = {name: as_typed(value) for name, value in labels.items()}
+        self._labels = arguments.labels(filters.get("labels"))
         self._narrows_calls = self._agent is not None or self._model is not None
 
     def chooses(self, log: Log, run: RunFacts) -> bool:
@@ -76,4 +75,4 @@ class RunQuestion:
 
     def _has_the_labels(self, run: RunFacts) -> bool:
         wanted, own = self._labels.items(), run.labels
-        return all(name in own and as_typed(own[name]) == value for name, value in wanted)
+        return all(name in own and is_same(own[name], value) for name, value in wanted)

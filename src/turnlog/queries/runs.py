@@ -233,7 +233,7 @@ def _checked(rows: list[Row]) -> list[Row]:
 def _cost(prices: PriceList, run: RunFacts) -> tuple[float, int]:
     """Returns what a run's calls are known to have cost, and how many that leaves out."""
     costs = list(map(prices.cost, run.calls))
-    return sum(filter(None, costs)), costs.count(None) + run.unrecorded
+    return sum(filter(None, costs)), costs.count(None) + run.missing_calls()
 
 
 def _info(prices: PriceList, rank: tuple[int | bytes, ...], log: Log, run: RunFacts) -> RunInfo:

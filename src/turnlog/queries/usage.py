@@ -37,7 +37,7 @@ class _Sum:
         if self._last_run is not run:
             self._last_run, self._runs = run, self._runs + 1
         if call is None:
-            self._unpriced += run.unrecorded
+            self._unpriced += run.missing_calls()
             return
         self._counts.append(call.counts or _UNREPORTED)
         if len(self._counts) > _ADDED_AT_ONCE:
@@ -111,8 +111,8 @@ def _key(name: str, zone: tzinfo | None) -> Callable[[Log, RunFacts], Any]:
         return lambda log, run: log.description().get("subject")
     if not name.startswith(_LABEL):
         raise ValueError(
-            f"Totals go by model, day, agent, subject or a label, and not by {name!r}. "
-            f"For a label, write {_LABEL}{name}."
+            f"Totals cannot go by {name!r}. Give a list of model, day, agent, subject and "
+            f"{_LABEL}NAME, as in {_LABEL}prompt."
         )
     return label
 

@@ -8,7 +8,7 @@ from turnlog import arguments
 from turnlog.format import items, paging, times
 from turnlog.format.events import StoredEvent, details_id
 from turnlog.format.kinds import ANNOTATE
-from turnlog.format.values import as_typed
+from turnlog.format.values import is_same
 from turnlog.items.masks import Mask
 from turnlog.log.append import Draft, OperationUsedError, Terms, record
 from turnlog.log.details import edited
@@ -27,16 +27,16 @@ class Wanted(NamedTuple):
     """The name and the value that annotations are to have. None stands for any."""
 
     name: str | None = None
-    value: str | None = None  # as it would be typed
+    value: Value | None = None
 
     @classmethod
     def checked(cls, name: object, value: object) -> "Wanted":
-        typed = None if value is None else as_typed(_checked_value(value))
-        return cls(arguments.optional_text(name, "name"), typed)
+        wanted = None if value is None else _checked_value(value)
+        return cls(arguments.optional_text(name, "name"), wanted)
 
     def is_met_by(self, annotation: Annotation) -> bool:
         is_named = self.name in (None, annotation.name)
-        return is_named and self.value in (None, as_typed(annotation.value))
+        return is_named and (self.value is None or is_same(annotation.value, self.value))
 
 
 def checked_texts(name: object, value: object, comment: object) -> Details:

@@ -400,7 +400,7 @@ class OpenRun(ActiveRun):
     def annotate(self, log: Log, draft: Draft) -> None:
         is_said = draft.kind == "add" or KINDS[draft.kind].of_saved_state
         if is_said and self._answers and self._applies_to(log):
-            calls = (self._answers.maker_of(items.decode(item)) for item in draft.items)
+            calls = self._answers.makers_of(items.decode_items(draft.items))
             if made := [[n, call] for n, call in enumerate(calls, log.head.next_id) if call]:
                 draft.details["made_by"] = made
 

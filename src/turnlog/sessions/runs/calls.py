@@ -96,8 +96,7 @@ def makers(log: Log, item: int) -> Sequence[int]:
         replies = (e for e in reading.events_of_run(log, run) if e.header.kind == "reply")
         for _, reply in with_details(log, replies):
             answered.note(reply["call"], reply.get("output", ()), reply.get("response_id"))
-    maker = answered and answered.maker_of(items.decode(log.contents([item])[0]))
-    return [maker] if maker else []
+    return [*filter(None, answered.makers_of(items.decode_items(log.contents([item]))))]
 
 
 class _StoredRequests:

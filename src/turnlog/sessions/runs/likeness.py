@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -20,25 +21,35 @@ class Answers:
     """Remembers a run's answers, to tell which call made an item that the session is given."""
 
     def __init__(self) -> None:
-        self._calls: dict[object, int] = {}
+        self._calls: dict[object, list[int]] = {}  # for each time that it was answered
 
     def __bool__(self) -> bool:
         return bool(self._calls)
 
     def note(self, call: int, output: Sequence[Item], response_id: str | None = None) -> None:
-        keys = [key for item in output for key in (_exact(item), identity(item), *marks(item))]
+        keys = [key for item in output for key in {_exact(item), identity(item), *marks(item)}]
         # A framework may make one message of several.
-        said = _text_mark([part for item in output for part in parts(item)])
-        self._calls.update(dict.fromkeys([*keys, *said, ("response", response_id or "")], call))
+        said = set(_text_mark([part for item in output for part in parts(item)])).difference(keys)
+        for key in (*keys, *said, ("response", response_id or "")):
+            self._calls.setdefault(key, []).append(call)
 
-    def maker_of(self, item: Item) -> int | None:
+    def makers_of(self, given: Sequence[Item]) -> list[int | None]:
+        """Returns the call that made each item. Equal ones go to the last such calls, in order."""
+        found, later = list[int | None](), Counter[object]()
+        for key in map(self._key_of, reversed(given)):
+            calls = self._calls.get(key)
+            found.append(calls[max(len(calls) - 1 - later[key], 0)] if calls else None)
+            later[key] += 1
+        return found[::-1]
+
+    def _key_of(self, item: Item) -> object:
         metadata = item.get("response_metadata")  # LangChain's
         own = metadata.get("id") if isinstance(metadata, dict) else None
         ids = item.get("id"), own, item.get("provider_response_id")  # The last is pydantic-ai's.
         keys = [_exact(item), *(("response", str(each)) for each in ids if each), identity(item)]
         if any(p.speaker == "assistant" and p.kind != "result" for p in parts(item)):
             keys += marks(item)
-        return next(filter(None, map(self._calls.get, keys)), None)
+        return next((key for key in keys if key in self._calls), None)
 
 
 def identity(item: Item) -> tuple[object, ...]:
