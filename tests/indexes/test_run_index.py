@@ -8,9 +8,11 @@ from support import said
 from support.by_hand import as_found, as_in_the_logs, record
 from turnlog import IncompleteError, Store, generate_key
 from turnlog.format import paging
+from turnlog.format.runs import RunFacts
 from turnlog.indexes import registry
 from turnlog.indexes.runs import RunIndex
 from turnlog.log.log import Log
+from turnlog.proof import slices
 from turnlog.proof.seal import seal
 
 
@@ -141,3 +143,37 @@ def test_rows_that_were_made_before_a_loss_are_not_stored_after_it(place, store,
     monkeypatch.setattr(paging, "ROWS", 8)  # Its own event is in a later batch.
     next(registry.filling(store._backend, [RunIndex()]))
     assert (waiting, place.sql("SELECT * FROM turnlog_runs")) == ([], [])
+
+
+@pytest.mark.parametrize("claim", [False, True])
+def test_a_long_run_is_not_read_again_for_each_fill(sqlite_place, monkeypatch, claim):
+    store, taken, take = sqlite_place.open(), [], RunFacts.take
+    monkeypatch.setattr(RunFacts, "take", lambda *given: (taken.append(1), take(*given)))
+    with store.session("chat").sync.record(claim=claim) as run:
+        for number in range(20):
+            with run.tool(f"tool {number}"):
+                store.seal()
+    store.seal()
+    assert (len(taken), len(store.runs()[0].tools), store.verify().problems) == (42, 20, [])
+
+
+@pytest.mark.parametrize("meddling", ["fill", "redact", "erase"])
+def test_a_check_in_slices_raises_no_alarm_beside_other_work(place, store, monkeypatch, meddling):
+    def meddle(done, total):
+        if meddling == "fill":
+            record(chat)
+            other.seal()
+        elif done == version and waiting:  # The log is replayed, and the indexes come next.
+            waiting.pop()()
+
+    monkeypatch.setattr(paging, "ROWS", 5)
+    other = place.open()
+    for _ in range(2):
+        record(chat := other.session("chat").sync, text="secret")
+    other.seal()
+    uid, version = bytes.fromhex(chat.info().uid), chat.version()
+    waiting = [lambda: other.redact("secret") if meddling == "redact" else other.erase("chat")]
+    readings, check = [], slices._check
+    monkeypatch.setattr(slices, "_check", lambda *given: readings.append(1) or check(*given))
+    assert slices.check_log(store._backend, uid, meddle) == []
+    assert len(readings) == (1 if meddling == "fill" else 2)

@@ -3,8 +3,10 @@
 import base64
 
 import pytest
+from msgspec import msgpack
 
 from support import said
+from turnlog import IncompleteError
 from turnlog.indexes import search as index
 from turnlog.log import contents
 from turnlog.log.access import Reading
@@ -153,3 +155,44 @@ def test_filters_keep_within_the_caches_bound_and_give_way_to_sessions(place, ui
     store.session("ann").sync.get_items()
     memory = store._backend.cache.memory
     assert (len(memory.sessions), memory.filters, memory.size <= 11_000) == (1, {}, True)
+
+
+def test_a_head_that_was_put_back_is_reported_by_a_warm_process_too(place, store, uids):
+    assert found_in(store, "Zebedee") == []
+    heads = place.dump()["turnlog_heads"]
+    place.open().session("ann").sync.add_items(said("Zebedee"))
+    place.restore({"turnlog_heads": heads})
+    with pytest.raises(IncompleteError):
+        found_in(store, "Zebedee")
+
+
+@pytest.mark.parametrize("follows", [None, [1, 0], [2, 9], [4, 0], [9, 0], ["a", 0]], ids=str)
+def test_an_item_that_only_looks_like_a_piece_stops_nothing(sqlite_place, follows):
+    store, piece = sqlite_place.open(), {"type": "$continued", "text": "", "follows": follows}
+    with store.session("chat").sync.record() as run, run.call(input=[piece, *said("Zebedee")]):
+        pass
+    assert (store.upkeep().problems, found_in(store, "Zebedee")) == ([], ["chat"])
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [
+        msgpack.encode(msgpack.Ext(0, msgpack.encode(["uuid", "UUID", "z"]))),
+        b"\x91" * 3000 + b"\x01",
+    ],
+    ids=["no uuid", "too deep"],
+)
+def test_a_malformed_serialized_value_stops_nothing_and_is_reported(sqlite_place, packed):
+    store, unsearched = sqlite_place.open(), []
+    item = {"type": "serialized", "serialized": f"msgpack:{base64.b64encode(packed).decode()}"}
+    store.session("chat").sync.add_items([item, *said("Zebedee")])
+    assert store.upkeep().problems == []
+    assert (found_in(store, "Zebedee", unsearched=unsearched.append), unsearched) == (["chat"], [1])
+
+
+def test_content_that_fails_the_walk_leaves_its_session_to_be_read(store, monkeypatch):
+    store.session("chat").sync.add_items(said("Zebedee"))
+    with monkeypatch.context() as patch:
+        patch.setattr(index._SessionText, "_read_item", lambda *_: {}["odd"])
+        store.seal()
+    assert (found_in(store, "Zebedee"), store.verify().problems) == (["chat"], [])

@@ -103,6 +103,7 @@ def test_they_are_encrypted_masked_searched_redacted_proved_and_erased(place, st
     chat.annotate(1, "score", 0.4111111111111111)
     store.seal()
     assert b"Priya" not in place.stored_bytes()
+    assert "Priya" not in repr([store.feed(), store.audit()])
     assert [(each.where, each.id) for each in store.search("Priya")] == [("annotate", -2)]
     assert store.redact("Priya").events == 1
     note, score = store.annotations()[::-1]

@@ -75,7 +75,11 @@ def cost_of_answer(place, model, response):
 
 @pytest.mark.parametrize(
     "usage",
-    [{"total_tokens": 5000}, {"prompt_tokens": 5, "completion_tokens": None, "total_tokens": 6}],
+    [
+        {"total_tokens": 5000},
+        {"prompt_tokens": 10**400},
+        {"prompt_tokens": 5, "completion_tokens": None, "total_tokens": 6},
+    ],
 )
 def test_tokens_of_an_unknown_kind_make_the_cost_unknown(sqlite_place, usage):
     assert cost_of_answer(sqlite_place, "gpt-4o", {"usage": usage}) is None

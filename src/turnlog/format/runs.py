@@ -7,7 +7,7 @@ record that comes after its run's end, and a `late` event stands before it.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -161,9 +161,11 @@ class RunFacts(msgspec.Struct, array_like=True, gc=False):
             self.failed_tools.append(name)
 
 
-def facts_of(records: Iterable[tuple[int, RunRecord]]) -> dict[int, RunFacts]:
-    """Adds up whole runs, by id. Each record comes after the id of its run."""
-    found: dict[int, RunFacts] = {}
+def facts_of(
+    records: Iterable[tuple[int, RunRecord]], begun: Mapping[int, RunFacts] | None = None
+) -> dict[int, RunFacts]:
+    """Adds up runs by id, on top of those that have `begun`. Each record is after its run's id."""
+    found = dict(begun or {})
     for run, (event, details) in records:
         if run not in found:
             started = min(details.get("at", event.header.time), event.header.time)

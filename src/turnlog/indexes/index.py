@@ -53,6 +53,9 @@ class CheckedSession(Protocol):
     def key(self) -> DataKey | None:
         """The session's key, or None if it was erased or there is no keyring."""
 
+    def events(self, until: int) -> Iterator[StoredEvent]:
+        """Yields the events again, up to a version. It is for `end`, so that none is kept."""
+
     def contents(self, ids: Sequence[int]) -> Iterator[tuple[int, bytes]]:
         """Yields the plaintexts that can be read. Redacted ones are known only by `end`."""
 
@@ -85,6 +88,7 @@ class Index(ABC):
 
     name: ClassVar[str]  # for messages, as in "the audit index"
     table: ClassVar[IndexTable]
+    moves_rows: ClassVar[bool] = False  # A later event can give a row a new position.
 
     @property
     def batch_size(self) -> int:

@@ -51,14 +51,14 @@ def _add_a_batch(backend: Backend, index: Index) -> int | None:
     The rows are made with no lock held, as writers on SQLite would wait for all that reading.
     """
 
-    def basis(transaction: Transaction) -> tuple[list[Row], list[Row]]:
+    def basis(transaction: Transaction, limit: int) -> tuple[list[Row], list[Row]]:
         """Returns the next leaves, and what a loss in any of their sessions would change."""
-        page = {"after": index.position(transaction), "limit": index.batch_size}
+        page = {"after": index.position(transaction), "limit": limit}
         leaves = transaction.rows(audit_queries.LEAVES_AFTER, **page)
         return leaves, rows_among(transaction.rows, index_queries.LOSSES, [*by_session(leaves)])
 
     def read(transaction: Transaction) -> tuple[list[Row], list[Row], list[Values]]:
-        leaves, losses = basis(transaction)
+        leaves, losses = basis(transaction, index.batch_size)
         return (
             leaves,
             losses,
@@ -66,7 +66,7 @@ def _add_a_batch(backend: Backend, index: Index) -> int | None:
         )
 
     def write(transaction: Transaction) -> int | None:
-        if basis(transaction) != (leaves, losses):
+        if basis(transaction, len(leaves)) != (leaves, losses):
             return None
         transaction.write(index.table.put, rows)
         return len(leaves)

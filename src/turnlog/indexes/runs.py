@@ -1,14 +1,13 @@
 """The index of runs. It has a row for each run, with its time and its encrypted facts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from turnlog.errors import TamperError
+from turnlog.errors import TamperError, damaged
 from turnlog.format import items, paging
 from turnlog.format.events import ADMIN_UID, StoredEvent, details_id
 from turnlog.format.framing import frame, integer
 from turnlog.format.head import Head
-from turnlog.format.kinds import RUN_KINDS
 from turnlog.format.runs import (
     RunFacts,
     RunRecord,
@@ -44,8 +43,18 @@ def stored_facts(key: DataKey, head: Head, time: int, run: int, summary: Any) ->
 
 def unindexed_runs(log: Log, after: int, until: int | None = None) -> dict[int, RunFacts]:
     """Returns the runs whose rows the events after a version change. A redaction changes all."""
+
+    def as_indexed(ids: Collection[int]) -> dict[int, RunFacts]:
+        rows = log.rows(index_queries.RUNS_AMONG, numbers=ids) if ids else ()
+        found = (
+            stored_facts(log.key, log.head, time, run, summary)
+            for time, _, run, summary in rows
+            if isinstance(time, int)
+        )
+        return {run.id: run for run in found if run and run.version <= after}
+
     is_redacted = log.head.redactions and any(log.events(after, until, kinds=["redact"]))
-    return runs_changed(log, 0 if is_redacted else after, until)
+    return runs_changed(log, 0 if is_redacted else after, until, as_indexed)
 
 
 def _bound_to(head: Head, time: int, run: int) -> bytes:
@@ -55,6 +64,7 @@ def _bound_to(head: Head, time: int, run: int) -> bytes:
 class RunIndex(Index):
     name = "the index of runs"
     table = index_queries.RUNS
+    moves_rows = True
 
     def rows(self, backend: Backend, transaction: Transaction, leaves: Leaves) -> list[Values]:
         found, ahead = list[Values](), session_rows(transaction, [*leaves])
@@ -98,12 +108,11 @@ def _row_of_run(log: Log, facts: RunFacts, positions: Mapping[int, int]) -> Valu
 class _RunCheck(IndexCheck):
     def __init__(self, session: CheckedSession) -> None:
         self._session = session
-        self._records: list[StoredEvent] = []
+        self._reached = 0
         self._rows: list[Row] = []  # each with a version in the place of its position
 
     def see(self, event: StoredEvent, details: bytes | None, row: Row | None) -> None:
-        if event.header.kind in RUN_KINDS:
-            self._records.append(event)
+        self._reached = event.version
         if row and row[1:] != (ADMIN_UID, NO_RUN, None, None):
             self._rows.append((event.version, *row[1:]))
 
@@ -115,7 +124,7 @@ class _RunCheck(IndexCheck):
         session, rows = self._session, self._rows
         if session.head.erased:
             return {row[0] for row in rows if row[1] != session.uid or row[3:] != (None, None)}
-        last = {run: event.version for run, event in with_their_runs(self._records)}
+        last = {run: event.version for run, event in self._records()}
         expected = {(version, session.uid, run) for run, version in last.items()}
         wrong = {each[0] for each in expected ^ {row[:3] for row in rows}}
         stored_at = {row[0]: row[3:] for row in rows}
@@ -129,8 +138,15 @@ class _RunCheck(IndexCheck):
                     wrong.add(facts.version)
         return wrong
 
+    def _records(self) -> Iterator[tuple[int, StoredEvent]]:
+        has_runs = "run" in self._session.head.counts
+        return with_their_runs(self._session.events(self._reached) if has_runs else ())
+
     def _with_details(self) -> Iterator[tuple[int, RunRecord]]:
-        for batch in paging.batched(with_their_runs(self._records), paging.ROWS):
-            found = dict(self._session.contents([details_id(event.version) for _, event in batch]))
+        for batch in paging.batched(self._records(), paging.ROWS):
+            ids = [details_id(event.version) for _, event in batch if event.header.details]
+            found = dict(self._session.contents(ids))
+            if len(found) < len(ids):  # as when it is redacted during a check in slices
+                raise damaged("a record of a run has gone while it was read", self._session.uid)
             for run, event in batch:
                 yield run, (event, items.decode(found.get(details_id(event.version), b"{}")))

@@ -52,6 +52,7 @@ def _bound_to(head: Head, reached: bytes) -> bytes:
 class SearchIndex(Index):
     name = "the search index"
     table = index_queries.SEARCH
+    moves_rows = True
 
     @property
     def batch_size(self) -> int:
@@ -111,10 +112,12 @@ class _SessionText:
                 self.content_bytes += len(data)
                 if len(data) > _LARGEST_CONTENT:
                     self.trigrams.is_full = True
-                elif content_id >= 0:
-                    self._read_item(stored_by[content_id], items.decode(data))
-                else:
-                    self._read_details(stored_by[content_id], items.decode(data))
+                    continue
+                read = self._read_item if content_id >= 0 else self._read_details
+                try:
+                    read(stored_by[content_id], items.decode(data))
+                except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+                    self.trigrams.is_unsure = True  # One odd content must not stop all upkeep.
 
     def _read_item(self, event: StoredEvent, item: Any) -> None:
         self.trigrams.item(item)
@@ -135,32 +138,28 @@ class _SessionText:
 def _details_at(
     plaintexts: Callable[[Sequence[int]], Iterable[tuple[int, bytes]]], version: int
 ) -> Details:
-    [(_, data)] = plaintexts([details_id(version)])
-    details: Details = items.decode(data)
-    return details
+    found: Iterator[Details] = (items.decode(data) for _, data in plaintexts([details_id(version)]))
+    return next(found, {})
 
 
 def _size_of_essence(text: str) -> int:
     return len(essence_of(text) or b"")
 
 
-def _redactions_among(events: Iterable[StoredEvent]) -> int:
-    return sum(event.header.kind == "redact" for event in events)
-
-
 class _SearchCheck(IndexCheck):
     def __init__(self, session: CheckedSession) -> None:
         self._session = session
-        self._events: list[StoredEvent] = []
+        self._last: StoredEvent | None = None
+        self._redactions = 0  # that the index has reached
         self._rows: list[tuple[int, Row]] = []  # each after its version
 
     def see(self, event: StoredEvent, details: bytes | None, row: Row | None) -> None:
-        self._events.append(event)
+        self._last, self._redactions = event, self._redactions + (event.header.kind == "redact")
         if row:
             self._rows.append((event.version, row))
 
     def end(self) -> Iterator[tuple[int, str]]:
-        if self._events and not self._is_sound(last := self._events[-1]):
+        if (last := self._last) and not self._is_sound(last):
             yield last.version, "its row in the search index is missing, or differs from the log"
 
     def _is_sound(self, last: StoredEvent) -> bool:
@@ -169,15 +168,12 @@ class _SearchCheck(IndexCheck):
             return False
         stored, has_none = self._rows[0][1][2], head.erased or session.uid == ADMIN_UID
         if stored is None or has_none:
-            return stored is None and (
-                has_none or head.redactions > _redactions_among(self._events)
-            )
+            return stored is None and (has_none or head.redactions > self._redactions)
         if not session.key:
             return True
         if not (found := stored_filter(session.key, head, last.hash, stored)):
             return False
-        (text := _SessionText(session.contents)).read(self._events)
+        (text := _SessionText(session.contents)).read(session.events(last.version))
         size = size_for(text.content_bytes)
         lacking = text.trigrams.bits(size) & ~int.from_bytes(found.bits, "little")
-        # The Python that made the filter may have known those characters.
-        return len(found.bits) == size and (not lacking or text.trigrams.has_unknown_characters)
+        return len(found.bits) == size and (not lacking or text.trigrams.is_unsure)

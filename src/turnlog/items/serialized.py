@@ -43,6 +43,14 @@ _TYPED = {
     **{f"ipaddress.IPv4{k}": _Typed(str, "0.0.0.0") for k in ("Address", "Interface", "Network")},
     **{f"ipaddress.IPv6{k}": _Typed(str, "::") for k in ("Address", "Interface", "Network")},
 }
+_MALFORMED = (
+    TypeError,
+    ValueError,
+    LookupError,
+    AttributeError,
+    RecursionError,
+    msgspec.MsgspecError,
+)
 _WITHOUT_TEXT = "datetime.timedelta", "datetime.timezone", "zoneinfo.ZoneInfo"
 
 
@@ -73,10 +81,10 @@ class Editor:
     def _packed(self, data: bytes, edit: Callable[[Any], Any]) -> bytes:
         try:
             value = msgspec.msgpack.decode(data)
-        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+            new = _encode(edit(value))
+        except _MALFORMED:
             self.has_read_all = False
             return data
-        new = _encode(edit(value))
         return data if new in (data, _encode(value)) else new
 
     def _value(self, value: Any) -> Any:

@@ -47,7 +47,7 @@ class Trigrams(Walk):
     def __init__(self) -> None:
         super().__init__(self.add, "")
         self.is_full = False  # Some content has to be searched, whatever is sought.
-        self.has_unknown_characters = False
+        self.is_unsure = False  # So has some that another process might be able to read.
         self._bits = bytearray(_LARGEST)
         self._waiting: set[str] = set()
         self._waiting_size = 0
@@ -63,7 +63,7 @@ class Trigrams(Walk):
     def bits(self, size: int) -> int:
         """Returns a filter of so many bytes, as a number."""
         self._hash()
-        if self.is_full or self.has_unknown_characters:
+        if self.is_full or self.is_unsure:
             return (1 << 8 * size) - 1
         bits, width = int.from_bytes(self._bits, "little"), 8 * _LARGEST
         while width > 8 * size:
@@ -88,7 +88,7 @@ class Trigrams(Walk):
     def _hash(self) -> None:
         essences = list(map(essence_of, self._waiting))
         self._waiting, self._waiting_size = set(), 0
-        self.has_unknown_characters |= None in essences
+        self.is_unsure |= None in essences
         bits = self._bits
         for position in _positions(_APART.join([b"", *filter(None, essences), b""])):
             bits[position >> 3] |= 1 << (position & 7)

@@ -15,8 +15,8 @@ from turnlog.storage.query import Row
 
 # Items and details by id, and pages by digest.
 Contents = dict[Any, bytes]
-# A session's head as it is stored, and the filter of the search index that goes with that head.
-Filter = tuple[bytes, bytes]
+# A session's head as it is stored, its log's last version, and its filter of the search index.
+Filter = tuple[bytes, int, bytes]
 
 # What Python spends beside the bytes themselves.
 _SESSION_OVERHEAD = 8192
@@ -41,7 +41,7 @@ class _Filters(dict[bytes, Filter]):
 
 
 def _size_of(known: Filter | None) -> int:
-    return _FILTER_OVERHEAD + len(known[0]) + len(known[1]) if known else 0
+    return _FILTER_OVERHEAD + len(known[0]) + len(known[2]) if known else 0
 
 
 class Memory(ForkAware):
@@ -75,6 +75,7 @@ class Cache:
         self.memory = memory
         self._space = os.urandom(16)  # A store and its copy have the same lookups.
         self.holds: dict[str, Any] = {}  # the last reading of each kind of hold, with its `head`
+        self.losses = 0  # how often something was forgotten
 
     def get(self, lookup: bytes, uid: bytes) -> Known | None:
         """Returns what is cached of a session.
@@ -122,10 +123,16 @@ class Cache:
     def filters(self) -> Mapping[bytes, Filter]:
         return self.memory.filters.get(self._space, {})
 
-    def replace_filters(self, uids: Iterable[bytes], found: Mapping[bytes, Filter]) -> None:
-        """Drops these sessions' filters, and keeps those that were found while there is room."""
+    def replace_filters(
+        self, uids: Iterable[bytes], found: Mapping[bytes, Filter], losses: int
+    ) -> None:
+        """Drops these sessions' filters, and keeps those that were found while there is room.
+
+        `losses` is as it was before they were read. After another, they may be of destroyed text.
+        """
         memory = self.memory
         with memory.lock:
+            found = found if losses == self.losses else {}
             filters = memory.filters.setdefault(self._space, _Filters())
             room = memory.max_bytes - (memory.size - filters.size)
             before = filters.size
@@ -140,6 +147,7 @@ class Cache:
             if reading.head.lookup == lookup:
                 self.holds.pop(kind, None)
         with self.memory.lock:
+            self.losses += 1
             self.memory.drop_filters(self._space)  # They are by uid, and this is rare.
             if known := self.memory.sessions.pop(self._space + lookup, None):
                 self.memory.size -= known.size
@@ -147,6 +155,7 @@ class Cache:
     def clear(self) -> None:
         self.holds.clear()
         with self.memory.lock:
+            self.losses += 1
             self.memory.drop_filters(self._space)
             ours = [key for key in self.memory.sessions if key.startswith(self._space)]
         for key in ours:

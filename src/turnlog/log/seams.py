@@ -56,9 +56,16 @@ class Seams:
 
 
 def _read_piece(read: Callable[[int], Details], version: int, index: int) -> tuple[str, list[int]]:
-    piece = read(version)["copies"][index]
-    follows = piece.get("follows", []) if continued.is_piece(piece) else []
-    return continued.text_of(piece) or "", follows
+    """Returns a piece's text, and the place of the one before it if there is one.
+
+    An application's own item can look like a piece, and name any place.
+    """
+    copies = read(version).get("copies", ())
+    piece = copies[index] if index < len(copies) else None
+    match piece.get("follows") if piece and continued.is_piece(piece) else None:
+        case [int(earlier), int(at)] if earlier > 0 <= at and (earlier, at) < (version, index):
+            return continued.text_of(piece) or "", [earlier, at]
+    return continued.text_of(piece) or "", []
 
 
 def _shares(pieces: Iterable[_Piece], start: int, stop: int) -> Iterator[tuple[int, Share]]:

@@ -71,6 +71,8 @@ class Replay:
         self._next_id = 0
         self._previous: bytes | None = b""
         self._content_rows = 0
+        self._last_batch: Sequence[StoredEvent] = ()
+        self.on_batch: Callable[[], None] = lambda: None  # for each that `events` reads again
 
     def problem(self, version: int | None, what: str) -> None:
         if len(self.problems) < _MAX_PROBLEMS:
@@ -91,6 +93,7 @@ class Replay:
                 batch = [event for row in rows if (event := self._check_event(row))]
                 step = ReplayStep(len(rows), [], {}, batch, self._check_contents(batch))
                 self._project(step)
+                self._last_batch = batch
                 on_step(step)
                 seen += len(rows)
             self._check_ends(seen)
@@ -109,6 +112,24 @@ class Replay:
         for _, plaintext in self.contents([details_id(version)]):
             return dict(items.decode(plaintext))
         return {}
+
+    def events(self, until: int) -> Iterator[StoredEvent]:
+        """Yields the events of a sound log again, up to a version."""
+        if len(self._last_batch) == self.head.version:  # Most logs are one batch.
+            yield from self._last_batch[:until]
+            return
+        for rows in self.rows.events():
+            for row in rows:
+                if row[0] > until:
+                    return
+                yield self._decoded(row)
+            self.on_batch()
+
+    def _decoded(self, row: Row) -> StoredEvent:
+        if self.keyring:
+            return authentic_event(self.keyring, self.uid, row)
+        digest = events.event_hash(self.scope.store_id, self.uid, *row[:2])
+        return StoredEvent(row[0], events.decode_header(row[1]), digest)
 
     def contents(self, ids: Sequence[int]) -> Iterator[tuple[int, bytes]]:
         """Yields each of `ids` that can be read, with its plaintext as redacted so far.

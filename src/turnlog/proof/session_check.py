@@ -48,8 +48,9 @@ def check_session(
             if replay.session_row:
                 _check_lookups(replay, replay.session_row, reopened)
         if not replay.problems:  # Damage to the log would make its indexed rows look wrong too.
-            for _, check in checks:
-                for version, what in check.end():
+            replay.on_batch = partial(tick, 0)
+            for index, check in checks:
+                for version, what in () if rows.has_moved_in(index) else check.end():
                     replay.problem(version, what)
     except TamperError as error:
         replay.problem(None, what_is_wrong(error))

@@ -53,6 +53,9 @@ class SessionRows(Protocol):
     def last_sealed(self) -> object:
         """Returns the version of the last leaf, or None."""
 
+    def has_moved_in(self, index: Index) -> bool:
+        """True if the index has moved the session's rows while they were being read."""
+
 
 class StoredRows:
     """Reads each piece when it is asked for, so a session of any size fits in memory."""
@@ -89,6 +92,9 @@ class StoredRows:
     def last_sealed(self) -> object:
         return next((row[0] for row in self._rows(queries.LAST_LEAF)), None)
 
+    def has_moved_in(self, index: Index) -> bool:
+        return False
+
     def _rows(self, query: Query, **values: object) -> list[Row]:
         return self._transaction.rows(query, uid=self.uid, **values)
 
@@ -108,7 +114,14 @@ class PinnedRows(StoredRows):
             with suppress(TamperError):  # The replay then meets it again, and reports it.
                 self._pinned[query] = snapshot.rows(query, uid=uid)
         [(self._last,)] = snapshot.rows(queries.LAST_VERSION, uid=uid)
+        self._reached = {each.name: self._reached_by(each) for each in indexes}
         self._transaction = reader
+
+    def has_moved_in(self, index: Index) -> bool:
+        return self._reached_by(index) != self._reached[index.name]
+
+    def _reached_by(self, index: Index) -> list[Row]:
+        return self._rows(index.table.last_reached) if index.moves_rows else []
 
     def events(self) -> Iterator[Sequence[Row]]:
         def is_after(row: Row, version: object) -> bool:
@@ -168,6 +181,9 @@ class HeldRows:
 
     def last_sealed(self) -> object:
         return self._last_sealed
+
+    def has_moved_in(self, index: Index) -> bool:
+        return False
 
     @cached_property
     def _contents_by_id(self) -> dict[object, Row]:

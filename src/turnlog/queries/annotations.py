@@ -23,21 +23,22 @@ def page_of_annotations(
 ) -> list[Annotation]:
     """Returns a page. Only the last one is short."""
 
-    def in_session(log: Log) -> list[Annotation]:
-        return annotations(log, wanted)
+    def in_session(log: Log) -> tuple[str, dict[int, Annotation]]:
+        return log.uid.hex(), {each.version: each for each in annotations(log, wanted)}
 
     if after is not None:
         paging.decode_cursor(after, (int, bytes, int), "an Annotation")
     limit = _ALL if limit is None else limit
     problems, found, size = Problems(on_problem), list[Annotation](), min(limit, paging.ROWS)
+    read: dict[str, dict[int, Annotation]] = {}  # by uid and version
     while len(found) < limit and (
         events := audit(backend, question, size, after, None, problems.take)
     ):
-        uids = Selection(uids=sorted({bytes.fromhex(event.uid or "") for event in events}))
-        by_cursor = {
-            e.cursor: e for some in scan(backend, uids, in_session, problems.add) for e in some
-        }
-        found += [by_cursor[event.cursor] for event in events if event.cursor in by_cursor]
+        uids = {event.uid or "" for event in events}
+        read = {uid: read[uid] for uid in uids & read.keys()}  # One may go on over many pages.
+        new = Selection(uids=map(bytes.fromhex, sorted(uids - read.keys())))
+        read.update(scan(backend, new, in_session, problems.add))
+        found += filter(None, (read.get(e.uid or "", {}).get(e.version) for e in events))
         if len(events) < size:
             break
         after, size = events[-1].cursor, min(4 * size, paging.ROWS)

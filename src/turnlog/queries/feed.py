@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from turnlog.errors import QuarantinedError, TamperError, damaged
-from turnlog.format.kinds import RECORD_KINDS, without_content
+from turnlog.format.kinds import CONTENT_KINDS, without_content
 from turnlog.log.admin import opened_past_damage
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
@@ -114,6 +114,6 @@ class _LeafReader:
 
 def _without_content(event: Event) -> Event:
     """Takes the content out of a run's record, as the feed holds no item and no copy of one."""
-    if event.kind not in RECORD_KINDS:
+    if event.kind not in CONTENT_KINDS:
         return event
     return replace(event, details=without_content(event.kind, event.details))

@@ -28,6 +28,7 @@ _READERS = {
     "input_tokens": ("anthropic", "default"),
 }
 _BEDROCK_NAME = re.compile(r"([a-z-]+\.){1,2}[a-z]")  # as in us.anthropic.claude
+_MOST_TOKENS = 10**10  # in one call. A larger count is a mistake.
 _MILLION = 1_000_000
 _HALF_AN_HOUR = 1800  # seconds. Prices change with the date, and some with the time of day.
 _DIGITS = 12  # of a cost, past which a sum of floats has only noise
@@ -79,13 +80,20 @@ class PriceList:
         )
         if not tariff:
             return None
-        if call.itemized and tariff.listed:
-            return _itemized_cost(tariff.listed, call.itemized)
         _, given, made, total, cached, written, reasoned, _ = call.counts
         request, for_input, for_output, for_cached, for_written, for_reasoning = tariff.rates[
             bisect_left(tariff.thresholds, given)
         ]
-        if (for_output is None and made) or cached + written > given or given + made < total:
+        if not (0 <= given < _MOST_TOKENS and 0 <= made < _MOST_TOKENS):
+            return None
+        if call.itemized and tariff.listed:
+            return _itemized_cost(tariff.listed, call.itemized)
+        if (
+            (for_output is None and made)
+            or cached + written > given
+            or reasoned > made
+            or given + made < total
+        ):
             return None  # Some of its tokens have no price, or are of an unknown kind.
         beside: float = cached * for_cached + written * for_written + reasoned * for_reasoning
         plain: float = request + given * for_input + made * (for_output or 0)

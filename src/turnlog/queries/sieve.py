@@ -18,14 +18,14 @@ from turnlog.results import Progress
 from turnlog.storage import index_queries
 from turnlog.storage.transaction import Transaction
 
-StoredHead = tuple[bytes, Any]  # a session's uid, and its head as it is stored
+StoredHead = tuple[bytes, Any, Any]  # a uid, its head as it is stored, and its log's last version
 
 
 class Sieve:
     """Rules out a session only by an authentic filter that covers all of its log."""
 
     def __init__(self, backend: Backend, matcher: Matcher) -> None:
-        self._backend = backend
+        self._backend, self._losses = backend, backend.cache.losses
         # Whatever a restore withholds has to be reported as that.
         self._test = None if backend.missing.withholds_any else LiteralTest.of(matcher)
         self._passed_over = self._done = 0
@@ -47,18 +47,18 @@ class Sieve:
     def may_hold_it(self, transaction: Transaction, heads: Sequence[StoredHead]) -> list[bytes]:
         """Returns the uids of those of these sessions that have to be read."""
         if not self._test:
-            return [uid for uid, _ in heads]
+            return [uid for uid, _, _ in heads]
         is_absent, cached, unknown, found = (
             self._test.is_absent,
             self._backend.cache.filters,
             [],
             [],
         )
-        for uid, head in heads:
+        for uid, head, version in heads:
             known = cached.get(uid)
-            if not known or known[0] != head:
+            if not known or known[0] != head or known[1] != version:
                 unknown.append(uid)
-            elif not is_absent(known[1]):
+            elif not is_absent(known[2]):
                 found.append(uid)
         filters = self._filters(transaction, unknown)
         return found + [uid for uid in unknown if uid not in filters or not is_absent(filters[uid])]
@@ -72,9 +72,9 @@ class Sieve:
                 if row[-1] is not None:
                     log = open_by_uid(backend, transaction, uid, row=row[:-1])
                     if stored := stored_filter(log.key, log.head, log.head.hash, row[-1]):
-                        found[uid] = row[2], stored.bits
-        backend.cache.replace_filters(uids, found)
-        return {uid: bits for uid, (_, bits) in found.items()}
+                        found[uid] = row[2], row[3], stored.bits
+        backend.cache.replace_filters(uids, found, self._losses)
+        return {uid: bits for uid, (_, _, bits) in found.items()}
 
     def _all_that_may_hold_it(self, progress: Progress) -> Iterator[bytes]:
         def page(after: bytes, transaction: Transaction) -> tuple[list[Any], list[bytes]]:

@@ -18,8 +18,8 @@ from sqlalchemy import (
 
 from turnlog.storage import schema
 from turnlog.storage.copy_queries import TablePages, insert_or_replace
-from turnlog.storage.queries import first, of_each_session, of_session, sessions_among
-from turnlog.storage.query import Query, among_uids, as_declared, given
+from turnlog.storage.queries import first, last_version, of_each_session, of_session, sessions_among
+from turnlog.storage.query import Among, Query, among_uids, as_declared, constant, given
 from turnlog.storage.schema import (
     AUDIT_ORDER,
     RUN_ORDER,
@@ -48,9 +48,9 @@ class IndexTable:
         at, at_its_leaf = position == given("at"), position == leaves.c.position
         of_the_session = position.in_(select(leaves.c.position).where(of_session(leaves)))
         nothing = dict.fromkeys(destroyable, null())
+        end = select(func.max(position)).correlate(None).scalar_subquery()
 
         def reached(*where: Any) -> Select[*tuple[Any, ...]]:
-            end = select(func.max(position)).correlate(None).scalar_subquery()
             found = select(leaves.c.uid, leaves.c.version, *table.c)
             found = found.select_from(leaves.outerjoin(table, at_its_leaf))
             return found.where(leaves.c.position <= end, *where).order_by(*_BY_EVENT)
@@ -74,6 +74,14 @@ class IndexTable:
         # For verifying: each leaf that the index has reached, with its row or with nulls.
         self.of_versions = Query(lambda: reached(of_session(leaves), _between(leaves.c.version)))
         self.in_bulk = Query(lambda: reached(_between(leaves.c.uid)))
+        self.last_reached = Query(
+            lambda: first(
+                select(leaves.c.version)
+                .where(of_session(leaves), leaves.c.position <= end)
+                .order_by(leaves.c.version.desc()),
+                constant(1),
+            )
+        )
         self.strays = Query(
             lambda: (
                 select(func.count())
@@ -149,7 +157,7 @@ SESSIONS_WITH_TRIGRAMS = sessions_among(
 )
 HEADS_AFTER = Query(
     lambda: first(
-        select(sessions.c.uid, cast(of_each_session(heads.c.state), LargeBinary))
+        select(sessions.c.uid, cast(of_each_session(heads.c.state), LargeBinary), last_version())
         .where(sessions.c.uid > given("after"))
         .order_by(sessions.c.uid),
         given("limit"),
@@ -170,6 +178,7 @@ def _newest_runs() -> Select[*tuple[Any, ...]]:
 RUNS = IndexTable(runs, "summary")
 NEWEST_RUNS = Query(_newest_runs)
 RUNS_OF_SESSIONS = Query(lambda: _run_rows(among_uids(runs.c.uid), runs.c.time.is_not(None)))
+RUNS_AMONG = Query(lambda: _run_rows(of_session(runs), Among(runs.c.run)))
 RUNS_AT_TIME = Query(lambda: select(runs.c.uid).where(runs.c.time == given("time")))
 WITHDRAW_RUNS = Query(
     lambda: runs.update().where(of_session(runs)).values(time=null(), summary=null())

@@ -30,7 +30,7 @@ def of_session(table: Table) -> Any:
     return table.c.uid == given("uid")
 
 
-def _last_version() -> Any:
+def last_version() -> Any:
     of_it = events.c.uid == sessions.c.uid
     return select(func.max(events.c.version)).where(of_it).scalar_subquery()
 
@@ -38,7 +38,7 @@ def _last_version() -> Any:
 def _session_state(*more: Any, listed: bool = False) -> Select[*tuple[Any, ...]]:
     """Returns the row that a Log is opened from. `listed` leaves out a session that has no head."""
     stored = [as_declared(c) if listed else c for c in (sessions.c.data_key, heads.c.state)]
-    row = sessions.c.uid, *stored, _last_version()
+    row = sessions.c.uid, *stored, last_version()
     joined = sessions.join(heads, heads.c.uid == sessions.c.uid, isouter=not listed)
     return select(*row, *more).select_from(joined)
 
@@ -59,7 +59,7 @@ def of_each_session(column: Any) -> Any:
 
 def sessions_among(*more: Any) -> Query:
     """Selects the rows that Logs are opened from."""
-    row = sessions.c.uid, sessions.c.data_key, of_each_session(heads.c.state), _last_version()
+    row = sessions.c.uid, sessions.c.data_key, of_each_session(heads.c.state), last_version()
     return Query(lambda: select(*row, *more).where(among_uids(sessions.c.uid)))
 
 
@@ -80,7 +80,7 @@ def _recent_sessions_of_subject() -> Select[*tuple[Any, ...]]:
     columns = as_declared(heads.c.state), heads.c.time
     head, time = (select(column).where(of_it).scalar_subquery() for column in columns)
     older = tuple_(time, sessions.c.uid) < tuple_(given("time"), given("uid"))
-    found = select(sessions.c.uid, as_declared(sessions.c.data_key), head, _last_version(), time)
+    found = select(sessions.c.uid, as_declared(sessions.c.data_key), head, last_version(), time)
     theirs = found.where(sessions.c.subject == given("subject"), older)
     return first(theirs.order_by(time.desc(), sessions.c.uid.desc()), given("limit"))
 

@@ -150,7 +150,7 @@ def _listed(
         backend, transaction, None, listing.place_after(after), paging.SESSIONS
     )
     rows = [row for row in rows if row[-1] >= oldest]
-    to_read = set(sieve.may_hold_it(transaction, [(row[0], row[2]) for row in rows]))
+    to_read = set(sieve.may_hold_it(transaction, [(row[0], row[2], row[3]) for row in rows]))
     for row in rows:
         description = None
         if with_names and row[0] in to_read:
