@@ -174,7 +174,10 @@ def scene(place, small_structures):
 
 
 INDEXES = "turnlog_search", "turnlog_runs"
-PROGRESS_MARK = {"position": 0, "uid": ADMIN_UID, "run": 0, "time": None, "summary": None}
+MARKS = [  # The admin log's rows in them say only how far the index has come.
+    {"position": 0, "uid": ADMIN_UID, "trigrams": None},
+    {"position": 0, "uid": ADMIN_UID, "run": 0, "time": None, "summary": None},
+]
 # A store in use has no fence. The tests of moving change that table.
 TABLES = {name: table for name, table in metadata.tables.items() if name != "turnlog_fence"}
 
@@ -201,7 +204,7 @@ def is_an_earlier_state(changed, rows):
     """True if an index only ends earlier than it did, so that the rest is read from the logs."""
 
     def without_the_mark(found):
-        return [row for row in found if row | {"position": 0} != PROGRESS_MARK]
+        return [row for row in found if row | {"position": 0} not in MARKS]
 
     end = max((row["position"] for row in changed), default=0)
     left = [row for row in without_the_mark(rows) if row["position"] <= end]

@@ -111,7 +111,18 @@ def test_a_loss_takes_the_filter_from_the_database_and_the_cache(place, store, u
     assert (filter_of(place, uids["bob"]), store._backend.cache.filters) == (None, {})
     store.seal()
     assert found_in(store, "[redacted]") == ["bob"] * (loss == "redact")
-    assert (filter_of(place, uids["bob"]) is None, store.verify().problems) == (loss == "erase", [])
+    assert store.verify().problems == []
+
+
+def test_an_erased_session_is_passed_over_unless_its_erasures_reason_matches(
+    place, store, uids, read
+):
+    store.erase("bob", reason="Ticket Z-88")
+    store.seal()
+    read.clear()
+    assert (found_in(store, "bob-4711", everywhere=True), read) == ([], set())
+    assert [match.where for match in store.search("Z-88", everywhere=True)] == ["erase"]
+    assert len(filter_of(place, uids["bob"])) < 100 < len(filter_of(place, uids["ann"]))
 
 
 def test_a_filters_size_follows_from_the_bytes_alone(place, store):
@@ -146,15 +157,16 @@ def test_what_a_filter_cannot_hold_is_always_read_and_reported(store):
     assert {each.session_id for each in store.redact("Zebedee").kept} == {"binary", "summary"}
 
 
-def test_filters_keep_within_the_caches_bound_and_give_way_to_sessions(place, uids):
-    store = place.open(cache_bytes=1500)
+def test_filters_share_the_caches_bound_with_sessions_by_last_use(place, uids):
+    store = place.open(cache_bytes=1800)
     assert found_in(store, "4711") == ["ann", "bob", "cy"]
     assert 0 < len(store._backend.cache.filters) < 3
-    store = place.open(cache_bytes=11_000)
-    found_in(store, "4711")
-    store.session("ann").sync.get_items()
-    memory = store._backend.cache.memory
-    assert (len(memory.sessions), memory.filters, memory.size <= 11_000) == (1, {}, True)
+    cache = (store := place.open(cache_bytes=11_000))._backend.cache
+    for _ in range(2):
+        store.session("ann").sync.get_items()
+        assert (len(cache.memory.sessions), cache.filters) == (1, {})
+        found_in(store, "4711")
+        assert (len(cache.filters), cache.memory.size) == (3, cache.filters.size)
 
 
 def test_a_head_that_was_put_back_is_reported_by_a_warm_process_too(place, store, uids):

@@ -66,13 +66,18 @@ class SearchIndex(Index):
             trigrams, row = None, ahead.get(uid)
             with suppress(TamperError):  # A search then reads the session, and reports it.
                 log = open_by_uid(backend, transaction, uid, row=row and row[:-1])
-                if uid != ADMIN_UID and not log.head.erased:
+                if _has_a_filter(uid, log.head, max(positions)):
                     trigrams = _extended(log, row and row[-1], min(positions) - 1, max(positions))
             found.append({"position": positions[max(positions)], "uid": uid, "trigrams": trigrams})
         return found
 
     def check(self, session: CheckedSession) -> IndexCheck:
         return _SearchCheck(session)
+
+
+def _has_a_filter(uid: bytes, head: Head, reached: int) -> bool:
+    """An erased session's covers only its erasure's reason, so that searches can pass it over."""
+    return uid != ADMIN_UID and (not head.erased or reached == head.version)
 
 
 def _extended(log: Log, stored: Any, after: int, until: int) -> bytes:
@@ -82,13 +87,14 @@ def _extended(log: Log, stored: Any, after: int, until: int) -> bytes:
         for batch in contents.batches(log.transaction, log.uid, ids):
             yield from zip(batch, log.contents(batch, keep=False), strict=True)
 
+    after = until - 1 if log.head.erased else after
     new, text = list(log.events(after, until)), _SessionText(plaintexts)
     old = stored_filter(log.key, log.head, new[0].header.previous, stored)
     text.read(new)
     if old and size_for(old.content_bytes + text.content_bytes) == len(old.bits):
         total, kept = old.content_bytes + text.content_bytes, int.from_bytes(old.bits, "little")
     else:
-        text.read(log.events(0, after))
+        text.read(() if log.head.erased else log.events(0, after))
         total, kept = text.content_bytes, 0
     size = size_for(total)
     bits = (kept | text.trigrams.bits(size)).to_bytes(size, "little")
@@ -166,14 +172,18 @@ class _SearchCheck(IndexCheck):
         session, head = self._session, self._session.head
         if [(at, row[1]) for at, row in self._rows] != [(last.version, session.uid)]:
             return False
-        stored, has_none = self._rows[0][1][2], head.erased or session.uid == ADMIN_UID
-        if stored is None or has_none:
-            return stored is None and (has_none or head.redactions > self._redactions)
-        if not session.key:
+        stored = self._rows[0][1][2]
+        if not _has_a_filter(session.uid, head, last.version):
+            return stored is None
+        if stored is None:
+            return head.redactions > self._redactions
+        if not session.keyring:
             return True
-        if not (found := stored_filter(session.key, head, last.hash, stored)):
+        key = session.key or session.keyring.audit_key(session.uid)
+        if not (found := stored_filter(key, head, last.hash, stored)):
             return False
-        (text := _SessionText(session.contents)).read(session.events(last.version))
+        text = _SessionText(session.contents)
+        text.read([last] if head.erased else session.events(last.version))
         size = size_for(text.content_bytes)
         lacking = text.trigrams.bits(size) & ~int.from_bytes(found.bits, "little")
         return len(found.bits) == size and (not lacking or text.trigrams.is_unsure)

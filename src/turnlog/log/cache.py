@@ -22,6 +22,7 @@ Filter = tuple[bytes, int, bytes]
 _SESSION_OVERHEAD = 8192
 _CONTENT_OVERHEAD = 128
 _FILTER_OVERHEAD = 256
+_SHARE_OF_FILTERS = 7 / 8  # at most, so that a search leaves the sessions that are in use
 
 
 class Known(msgspec.Struct, frozen=True, gc=False):
@@ -35,7 +36,7 @@ class Known(msgspec.Struct, frozen=True, gc=False):
 
 
 class _Filters(dict[bytes, Filter]):
-    """One store's filters, by uid."""
+    """One store's filters, by uid. They are one entry, as a search uses them all."""
 
     size = 0
 
@@ -53,8 +54,7 @@ class Memory(ForkAware):
         self.watch_forks()
 
     def after_fork_in_child(self) -> None:
-        self.sessions: OrderedDict[bytes, Known] = OrderedDict()
-        self.filters: dict[bytes, _Filters] = {}  # by store. They only use the room that is left.
+        self.sessions: OrderedDict[bytes, Known | _Filters] = OrderedDict()
         self.size = 0
         self.lock = threading.Lock()
 
@@ -62,12 +62,19 @@ class Memory(ForkAware):
         with self.lock:
             self.max_bytes = self.size = 0  # for a call that is just ending
             self.sessions.clear()
-            self.filters.clear()
 
-    def drop_filters(self, space: bytes) -> None:
-        """Drops one store's filters. The caller holds the lock."""
-        if dropped := self.filters.pop(space, None):
-            self.size -= dropped.size
+    def take(self, place: bytes) -> Known | _Filters | None:
+        """Takes an entry out. The caller holds the lock, as for `put`."""
+        if found := self.sessions.pop(place, None):
+            self.size -= found.size
+        return found
+
+    def put(self, place: bytes, entry: Known | _Filters) -> None:
+        """Puts in an entry that is not there, and drops the least recently used to make room."""
+        self.sessions[place] = entry
+        self.size += entry.size
+        while self.size > self.max_bytes:
+            self.size -= self.sessions.popitem(last=False)[1].size
 
 
 class Cache:
@@ -85,7 +92,7 @@ class Cache:
         memory, key = self.memory, self._space + lookup
         with memory.lock:
             known = memory.sessions.get(key)
-            if known and known.row[0] == uid:
+            if isinstance(known, Known) and known.row[0] == uid:
                 memory.sessions.move_to_end(key)
                 return known
         if known:
@@ -104,24 +111,20 @@ class Cache:
         if _SESSION_OVERHEAD + added > memory.max_bytes:
             fresh, added = {}, 0
         with memory.lock:
-            known = memory.sessions.pop(place, None)
-            contents: Contents = {}
-            size = _SESSION_OVERHEAD
-            if known:
-                memory.size -= known.size
-                if known.head.hash in ancestors and known.size + added <= memory.max_bytes:
-                    contents, size = known.contents, known.size
+            known, contents, size = memory.take(place), Contents(), _SESSION_OVERHEAD
+            if (
+                isinstance(known, Known)
+                and known.head.hash in ancestors
+                and known.size + added <= memory.max_bytes
+            ):
+                contents, size = known.contents, known.size
             contents.update(fresh)
-            memory.sessions[place] = Known(row, head, key, contents, size + added)
-            memory.size += size + added
-            while memory.size > memory.max_bytes and memory.filters:
-                memory.drop_filters(next(iter(memory.filters)))
-            while memory.size > memory.max_bytes:
-                memory.size -= memory.sessions.popitem(last=False)[1].size
+            memory.put(place, Known(row, head, key, contents, size + added))
 
     @property
     def filters(self) -> Mapping[bytes, Filter]:
-        return self.memory.filters.get(self._space, {})
+        found = self.memory.sessions.get(self._space)
+        return found if isinstance(found, _Filters) else {}
 
     def replace_filters(
         self, uids: Iterable[bytes], found: Mapping[bytes, Filter], losses: int
@@ -133,14 +136,15 @@ class Cache:
         memory = self.memory
         with memory.lock:
             found = found if losses == self.losses else {}
-            filters = memory.filters.setdefault(self._space, _Filters())
-            room = memory.max_bytes - (memory.size - filters.size)
-            before = filters.size
+            filters = memory.take(self._space)
+            filters = filters if isinstance(filters, _Filters) else _Filters()
+            room = memory.max_bytes * _SHARE_OF_FILTERS
             for uid in uids:
                 filters.size -= _size_of(filters.pop(uid, None))
                 if 0 < (size := _size_of(found.get(uid))) <= room - filters.size:
                     filters[uid], filters.size = found[uid], filters.size + size
-            memory.size += filters.size - before
+            if filters:
+                memory.put(self._space, filters)
 
     def forget(self, lookup: bytes) -> None:
         for kind, reading in self.holds.copy().items():
@@ -148,15 +152,13 @@ class Cache:
                 self.holds.pop(kind, None)
         with self.memory.lock:
             self.losses += 1
-            self.memory.drop_filters(self._space)  # They are by uid, and this is rare.
-            if known := self.memory.sessions.pop(self._space + lookup, None):
-                self.memory.size -= known.size
+            self.memory.take(self._space)  # The filters are by uid, so they all go.
+            self.memory.take(self._space + lookup)
 
     def clear(self) -> None:
         self.holds.clear()
         with self.memory.lock:
             self.losses += 1
-            self.memory.drop_filters(self._space)
             ours = [key for key in self.memory.sessions if key.startswith(self._space)]
         for key in ours:
             self.forget(key.removeprefix(self._space))

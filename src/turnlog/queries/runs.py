@@ -62,7 +62,8 @@ def page_of_runs(
         if order == "newest":
             ranked = ((rank(each), each) for each in runs.chosen(last and last[2:], limit))
         else:
-            later = ((at, each) for each in runs.chosen() if (at := rank(each)) < (last or (9,)))
+            every = ((rank(each), each) for each in runs.chosen())
+            later = (pair for pair in every if last is None or pair[0] < last)
             ranked = heapq.nlargest(limit, later, key=itemgetter(0))
         infos = (runs.unless_damaged(each[0], _info, prices, at, *each) for at, each in ranked)
         return list(islice(filter(None, infos), limit))

@@ -48,12 +48,8 @@ class Sieve:
         """Returns the uids of those of these sessions that have to be read."""
         if not self._test:
             return [uid for uid, _, _ in heads]
-        is_absent, cached, unknown, found = (
-            self._test.is_absent,
-            self._backend.cache.filters,
-            [],
-            [],
-        )
+        is_absent, cached = self._test.is_absent, self._backend.cache.filters
+        unknown, found = [], []
         for uid, head, version in heads:
             known = cached.get(uid)
             if not known or known[0] != head or known[1] != version:
