@@ -252,7 +252,8 @@ def test_any_change_to_a_table_is_found_and_misleads_no_read(scene, foreign, nam
                 if table.name == "turnlog_leaves" and re.match("swap|set position", label):
                     uids = set()  # The leaf is sound, and the place is a position in the tree.
                 if table.name in ("turnlog_audit", *INDEXES):
-                    uids |= {None, *(row["uid"].hex() for row in rows)}  # A gap is of no session.
+                    # A gap is of no session, and a stray row is of the one whose leaf it names.
+                    uids |= {None, *(row["uid"].hex() for row in scene.original["turnlog_leaves"])}
                 scene.check(f"{table.name}: {label}", uids)
                 tried.append(kind)
         assert is_a_sample or {f"set {column.name}" for column in table.c} < {*tried}, table.name
