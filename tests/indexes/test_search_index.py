@@ -92,6 +92,7 @@ def test_a_changed_row_hides_nothing_fails_verify_and_is_rebuilt(place, store, u
     assert found_in(store, "Zebedee") == ["ann", "cy"]
     [problem] = store.verify().problems
     assert (problem.session_id, "search index" in problem.what) == ("ann", True)
+    assert [each.uid for each in store.upkeep().problems] == [problem.uid]
     store.rebuild("ann")
     assert store.verify().problems == []
 

@@ -42,6 +42,10 @@ class CheckedSession(Protocol):
     def uid(self) -> bytes: ...
 
     @property
+    def is_in_the_background(self) -> bool:
+        """True for upkeep's check, which has little time. It need not make costly rows again."""
+
+    @property
     def head(self) -> Head:
         """The head that its events have led to so far."""
 

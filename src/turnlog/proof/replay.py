@@ -31,6 +31,7 @@ class Scope(NamedTuple):
     keyring: Keyring | None
     # For a session with leaves that no signed checkpoint covers, the first version among them.
     unsigned: Mapping[bytes, int] = MappingProxyType({})
+    is_in_the_background: bool = False
 
 
 class ReplayStep(NamedTuple):
@@ -48,6 +49,7 @@ class Replay:
 
     def __init__(self, scope: Scope, rows: SessionRows) -> None:
         self.scope, self.keyring = scope, scope.keyring
+        self.is_in_the_background = scope.is_in_the_background
         self.rows = rows
         self.uid = rows.uid
         self.problems: list[tuple[int | None, str]] = []

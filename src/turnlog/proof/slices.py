@@ -209,7 +209,7 @@ def _positions(cursor: str, size: int) -> tuple[range, str | None]:
 
 def _scope(backend: Backend, transaction: Reader) -> Scope:
     keyring = backend.keyrings.stored(transaction)
-    return Scope(keyring.store_id, keyring)
+    return Scope(keyring.store_id, keyring, is_in_the_background=True)
 
 
 def _check(backend: Backend, read: _Read, pace: Progress | None) -> list[Problem]:
