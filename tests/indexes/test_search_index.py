@@ -103,6 +103,7 @@ def test_verify_finds_a_filter_that_a_holder_of_the_key_left_a_text_out_of(store
         patch.setattr(index._SessionText, "_read_item", lambda *_: None)
         store.seal()
     assert ["search index" in problem.what for problem in store.verify().problems] == [True]
+    assert store.upkeep().problems == []  # It has no time to make filters again.
 
 
 @pytest.mark.parametrize("loss", ["erase", "redact"])

@@ -106,11 +106,13 @@ def _check_held(
     store_id: bytes,
     secrets: Secrets | None,
     unsigned: Mapping[bytes, int],
+    is_in_the_background: bool,
     reopened: Container[bytes],
     sessions: Sequence[HeldRows],
 ) -> list[_Finding]:
     """Checks sessions that are in memory. It needs only its arguments, so any process can."""
-    scope = Scope(store_id, Keyring(store_id, secrets) if secrets else None, unsigned)
+    keyring = Keyring(store_id, secrets) if secrets else None
+    scope = Scope(store_id, keyring, unsigned, is_in_the_background)
     findings = []
     for rows in sessions:
         steps: list[int] = []
@@ -236,13 +238,14 @@ class StoreCheck:
         return not isinstance(rows, HeldRows) or rows.uid in self._quarantines
 
     def _share(self, sessions: Sequence[SessionRows]) -> Future[list[_Finding]]:
-        store_id, keyring, unsigned = self._scope
+        store_id, keyring, unsigned, is_in_the_background = self._scope
         uids = {rows.uid for rows in sessions}
         return self._processes.submit(
             _check_held,
             store_id,
             keyring.for_checking() if keyring else None,
             {uid: unsigned[uid] for uid in uids if uid in unsigned},
+            is_in_the_background,
             uids & self._reopened,
             sessions,
         )
