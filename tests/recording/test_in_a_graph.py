@@ -359,5 +359,6 @@ async def test_an_invocation_that_is_cancelled_at_once_is_let_go(saver, chat, ca
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
     assert "AttributeError" not in caplog.text
+    # A write that was under way can still begin a run, which then ends in the background.
+    eventually(lambda: {run.outcome for run in chat.sync.runs()} <= {"completed", "cancelled"})
     eventually(lambda: not any(run.handle.is_on(chat._core) for run in KEEPER.runs()))
-    assert {run.outcome for run in await chat.runs()} <= {"completed", "cancelled"}
