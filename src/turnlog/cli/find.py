@@ -9,6 +9,7 @@ from turnlog import Match, Problem
 from turnlog.cli import output
 from turnlog.cli.context import TAMPERED, Context, command
 from turnlog.cli.output import block, counted, local, progress_bar, say, styled
+from turnlog.cli.questions import SUBJECT
 from turnlog.cli.values import given, pattern_of
 from turnlog.format.kinds import KINDS
 from turnlog.items.display import role_of
@@ -16,7 +17,7 @@ from turnlog.items.display import role_of
 
 def _searching(function: Any) -> Any:
     for option in (
-        click.option("--subject", help="Only in this subject's sessions."),
+        SUBJECT,
         click.option("--session", help="Only in this session."),
         click.option("--ignore-case", "-i", is_flag=True, help="Ignore case."),
         click.option("--regex", "-E", is_flag=True, help="PATTERN is a regular expression."),

@@ -175,6 +175,14 @@ def unsealed(
     return rows, _successor(rows[-1][0]) if len(rows) == paging.ROWS else None
 
 
+def every_unsealed(transaction: Transaction) -> Iterator[Row]:
+    """Yields every log that has new events."""
+    start: bytes | None = b""
+    while start is not None:
+        logs, start = unsealed(transaction, start, None)
+        yield from logs
+
+
 def new_events(backend: Backend, transaction: Transaction, row: Row) -> Iterator[StoredEvent]:
     uid, head_version, marked, last_version, sealed, previous = row
     log = Log(backend, transaction, (uid,))

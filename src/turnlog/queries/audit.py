@@ -24,7 +24,7 @@ from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.open import open_admin_log, open_by_uid, quarantined_uids
 from turnlog.log.scan import OnProblem, Problems
-from turnlog.proof.seal import new_events, seal, unsealed
+from turnlog.proof.seal import every_unsealed, new_events, seal
 from turnlog.results import AuditEvent, Progress
 from turnlog.sessions.read import public_event
 from turnlog.storage import index_queries, queries
@@ -177,17 +177,14 @@ class _AuditPage:
                     self._note(row.uid, "its events cannot be read")
                 else:
                     yield row
-        start: bytes | None = b""
-        while start is not None:
-            logs, start = unsealed(transaction, start, None)
-            for state in logs:
-                try:
-                    events = new_events(backend, transaction, state)
-                    log = open_by_uid(backend, transaction, state[0])
-                    for some in paging.batched(events, paging.ROWS):
-                        yield from map(partial(_row, log), some, log.details(some))
-                except TamperError as error:
-                    self._note(state[0], what_is_wrong(error))
+        for state in every_unsealed(transaction):
+            try:
+                events = new_events(backend, transaction, state)
+                log = open_by_uid(backend, transaction, state[0])
+                for some in paging.batched(events, paging.ROWS):
+                    yield from map(partial(_row, log), some, log.details(some))
+            except TamperError as error:
+                self._note(state[0], what_is_wrong(error))
 
     def _holds_on_the_subject(self) -> Iterator[Place]:
         asked = self._asked

@@ -113,7 +113,7 @@ class _LeafReader:
 
 
 def _without_content(event: Event) -> Event:
-    """Takes the content out of a run's record, as the feed holds no item and no copy of one."""
+    """Takes the content out of a run's record or an annotation, as the feed holds none."""
     if event.kind not in CONTENT_KINDS:
         return event
     return replace(event, details=without_content(event.kind, event.details))

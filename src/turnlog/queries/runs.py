@@ -17,7 +17,7 @@ from turnlog.log.log import Log
 from turnlog.log.open import open_by_uid
 from turnlog.log.runs import runs_changed
 from turnlog.log.scan import OnDamage, OnProblem, Problems, Selection, selected_uids, session_rows
-from turnlog.proof.seal import unsealed
+from turnlog.proof.seal import every_unsealed
 from turnlog.queries.prices import PriceList, rounded
 from turnlog.queries.run_question import RunQuestion
 from turnlog.results import RunInfo
@@ -194,11 +194,8 @@ class StoreRuns:
         for leaves in _INDEX.lacking(transaction):
             for uid, positions in leaves.items():
                 reached.setdefault(uid, min(positions) - 1)
-        start: bytes | None = b""
-        while start is not None:
-            logs, start = unsealed(transaction, start, None)
-            for uid, *_, sealed, _ in logs:
-                reached.setdefault(uid, sealed if isinstance(sealed, int) else 0)
+        for uid, *_, sealed, _ in every_unsealed(transaction):
+            reached.setdefault(uid, sealed if isinstance(sealed, int) else 0)
         if not all(isinstance(uid, bytes) for uid in reached):
             raise damaged("the uid of a session is malformed")
         wanted = reached.keys() if self._theirs is None else self._theirs & reached.keys()
