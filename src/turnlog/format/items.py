@@ -13,7 +13,7 @@ MAX_CALL_BYTES = 256 * 2**20
 MAX_CALL_ITEMS = 1_000_000  # An event holds 64 bytes for each item, and has to fit in one row.
 MAX_DEPTH = 200
 
-_SHORT_ITEMS, _SHORT_BYTES = 2000, 2**20
+SHORT_ITEMS, _SHORT_BYTES = 2000, 2**20
 _OPENING_BRACE = ord("{")
 _DECODED_AT_ONCE = 500  # Between such runs, the event loop's thread gets its turn.
 
@@ -102,7 +102,7 @@ def decode_items(encoded: Sequence[bytes]) -> list[Any]:
 
 def is_short(encoded: Sequence[bytes]) -> bool:
     """True if these decode in a millisecond or so."""
-    return len(encoded) <= _SHORT_ITEMS and sum(map(len, encoded)) <= _SHORT_BYTES
+    return len(encoded) <= SHORT_ITEMS and sum(map(len, encoded)) <= _SHORT_BYTES
 
 
 def decode_short(encoded: Sequence[bytes]) -> list[Any]:

@@ -13,7 +13,7 @@ from turnlog.keys.ciphers import DataKey
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage.query import Row
 
-# Items and details by id, and pages by digest.
+# Items and details by id, pages by digest, and the version and hash of events that were asked for.
 Contents = dict[Any, bytes]
 # A session's head as it is stored, its log's last version, and its filter of the search index.
 Filter = tuple[bytes, int, bytes]
@@ -99,6 +99,16 @@ class Cache:
             self.forget(lookup)
         return None
 
+    def peek(self, lookup: bytes) -> Known | None:
+        """Returns what is cached of a session. It takes no lock, so a caller's thread may ask."""
+        sessions, key = self.memory.sessions, self._space + lookup
+        try:
+            sessions.move_to_end(key)
+            known = sessions[key]
+        except KeyError:
+            return None
+        return known if isinstance(known, Known) else None
+
     def remember(
         self, row: Row, head: Head, key: DataKey, fresh: Contents, ancestors: tuple[bytes, ...]
     ) -> None:
@@ -159,6 +169,7 @@ class Cache:
         self.holds.clear()
         with self.memory.lock:
             self.losses += 1
-            ours = [key for key in self.memory.sessions if key.startswith(self._space)]
-        for key in ours:
-            self.forget(key.removeprefix(self._space))
+            keys = list(self.memory.sessions)  # in one step, as `peek` changes their order
+        for key in keys:
+            if key.startswith(self._space):
+                self.forget(key.removeprefix(self._space))

@@ -228,7 +228,16 @@ class Log:
         return next(self.events(version - 1, version))
 
     def holds_event(self, version: int, digest: bytes) -> bool:
-        return 1 <= version <= self.head.version and self.event(version).hash == digest
+        """True if this is the event at that version. A run asks at each write, so a yes is cached."""
+        if (fact := (version, digest)) in self.known or fact in self.fresh:
+            return True
+        head = self.head
+        if not 1 <= version <= head.version:
+            return False
+        if digest != (head if version == head.version else self.event(version)).hash:
+            return False
+        self.fresh[fact] = b""
+        return True
 
     def descends_from(self, earlier: Head) -> bool:
         """True if ids mean what they did at `earlier`. A restore or a failover can end that."""
@@ -278,7 +287,8 @@ class Log:
 
     def replacement_ids(self) -> set[int]:
         """Returns the ids that redactions took for storage. They are in no list."""
-        return {each for event in self.events(kinds=["redact"]) for each in event.item_ids}
+        events = self.events(kinds=["redact"]) if self.head.redactions else ()
+        return {each for event in events for each in event.item_ids}
 
     def details(self, events: Sequence[StoredEvent]) -> list[dict[str, Any]]:
         """Returns the events' details.

@@ -26,11 +26,12 @@ from turnlog.runtime.calls import Call
 from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.query import Row
 from turnlog.storage.snapshot import Snapshot
-from turnlog.storage.transaction import Transaction
+from turnlog.storage.transaction import NeedsTheDatabase, NoTransaction, Transaction
 
 T = TypeVar("T")
 
 _LAST = 2**62
+_NO_TRANSACTION = cast(Transaction, NoTransaction())
 
 
 class WrongSubjectError(SubjectError):
@@ -89,6 +90,28 @@ def open_by_id(
         raise ErasedError(
             "The session was erased. To use its id again, call Store.reopen() and get a new handle."
         )
+    return log
+
+
+def open_from_cache(backend: Backend, ref: SessionRef) -> Log:
+    """Opens a session on the caller's thread, if the database says at once that it is as cached.
+
+    Otherwise it raises NeedsTheDatabase, and so does the log for whatever the cache lacks.
+    """
+    known = backend.cache.peek(ref.lookup)
+    if (
+        not known
+        or ref.is_visible
+        or ref.seen_uid not in (known.row[0], b"")
+        or backend.database.rows_at_once(queries.SESSION_BY_NAME, ref.lookup) != [known.row]
+        or backend.missing.withholds(known.row[0])
+    ):
+        raise NeedsTheDatabase
+    log = Log(backend, _NO_TRANSACTION, known.row)
+    log.ref, log.head, log.key, log.known = ref, known.head, known.key, known.contents
+    if ref.owner is not ... and not belongs_to(log, ref.owner):
+        raise NeedsTheDatabase  # The refusal goes on record.
+    ref.seen_uid = log.uid
     return log
 
 

@@ -4,11 +4,16 @@ import math
 import os
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 from weakref import WeakSet
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.002
 _LONGEST_CLOSURE = 0.5  # at first: it doubles whenever a fork has to try again
 _LONGEST_WAIT_FOR_A_SERVER = 1.0
+_LONGEST_INTERRUPTED_VISIT = 5.0
 
 
 class ForkAware:
@@ -51,6 +56,17 @@ class _Gate:
 
     def __exit__(self, *exception: object) -> None:
         self._inside.pop(threading.get_ident(), None)
+
+    def unless_closed(self, work: Callable[[], T]) -> T | None:
+        """Runs a moment's work inside, for a caller that must not wait and may be interrupted."""
+        thread, now, inside = threading.get_ident(), time.monotonic(), self._inside
+        if thread in inside and now < inside[thread][1]:
+            return None  # Leaving would end that visit too.
+        try:
+            inside[thread] = object(), now + _LONGEST_INTERRUPTED_VISIT
+            return None if self._closed else work()
+        finally:
+            inside.pop(thread, None)
 
     def close(self) -> None:
         """It stays open while long work is inside, so that only the fork waits for that."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from copy import copy
 from datetime import datetime
 from functools import cache, partial
 from threading import Event
@@ -127,8 +126,8 @@ class SessionHandle:
 
     def remembering(self, memory: WriterMemory) -> Self:
         """Returns the handle for a writer that may outlast a redaction. See `WriterMemory`."""
-        other = copy(self)
-        other.memory = memory
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__ | {"memory": memory}
         return other
 
     def per_store(self, kind: type[T]) -> T:
@@ -175,7 +174,14 @@ class SessionHandle:
 
         Unless they are `shown` to someone, the read is not put on record under the purpose.
         """
-        reading = self.show if shown and self.purpose is not None else self.read
+        backend, is_on_record = self.backend, shown and self.purpose is not None
+        run = active_runs.get().get(self.ref.lookup)
+        if at is None and not is_on_record and not (run and run.has_to_begin):
+            backend.database.check_open()
+            memory = run.memory if run else self.memory
+            if (found := read.warm_page(backend, self.ref, memory, limit, offset)) is not None:
+                return found
+        reading = self.show if is_on_record else self.read
         _, decoded = await reading(partial(read.page, limit=limit, offset=offset, at=at), at)
         return decoded()
 
@@ -533,11 +539,7 @@ class SessionHandle:
         """Runs `job` on one of the store's threads. `moments` are those that it reads at."""
         backend, ref, database = self.backend, self.ref, self.backend.database
         database.check_open()
-        if (
-            (run := active_runs.get().get(ref.lookup))
-            and run.begins_by_itself
-            and not run.has_begun
-        ):
+        if (run := active_runs.get().get(ref.lookup)) and run.has_to_begin:
             await run.begin(self.waiter)
         for moment in moments:
             # An event is stamped before it commits, so a read at a recent time waits for it.
@@ -551,6 +553,7 @@ class SessionHandle:
         except WrongSubjectError as error:
             await self._record_refusal("read", error)
             raise
+        backend.seconds_without_waiting = 0
         return result
 
     async def show(
@@ -584,6 +587,7 @@ class SessionHandle:
         except WrongSubjectError as error:
             await self._record_refusal("write", error)
             raise
+        backend.seconds_without_waiting = 0
         return result
 
     async def run(self, work: Callable[[], T]) -> T:

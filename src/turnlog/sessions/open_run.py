@@ -251,7 +251,7 @@ class OpenRun(ActiveRun):
         self.is_ending |= KINDS[kind].claim in ("ends", "pauses")
 
     async def prepare_write(self, waiter: Waiter) -> None:
-        if not self.has_begun and self.begins_by_itself:
+        if self.has_to_begin:
             await self.begin(waiter)
         await self._prepare_notes(waiter)
         if error := self._mask_error:

@@ -334,7 +334,7 @@ class Recorder:
 
     async def _finish(self, kind: str, details: Details, waits: bool) -> None:
         run = self._run
-        if run.begins_by_itself and not run.has_begun:
+        if run.has_to_begin:
             return
         run.note(kind, details)
         if waits:

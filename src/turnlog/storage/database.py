@@ -31,6 +31,7 @@ from turnlog.storage import migrations, queries
 from turnlog.storage.fence import Fence, taken_over
 from turnlog.storage.locks import FENCE, MIGRATION
 from turnlog.storage.pool import ConnectionPool
+from turnlog.storage.query import Query, Row
 from turnlog.storage.snapshot import Snapshot
 from turnlog.storage.store_state import MALFORMED, stored_fence, stored_format
 from turnlog.storage.thread_pools import ThreadPools
@@ -253,6 +254,10 @@ class Database(ABC):
     def ping_call(self) -> Call:
         """Returns a call that raises unless the database answers, in any format and with no key."""
         return Call(self._ping, self._queue, self._threads.pools.blocking_readers, self.timeout)
+
+    def rows_at_once(self, query: Query, *values: object) -> list[Row] | None:
+        """Runs one short query on the caller's thread. Returns None if that could mean waiting."""
+        return None
 
     def has_a_backlog(self) -> bool:
         """True if more than one async read is under way."""

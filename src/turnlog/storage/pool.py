@@ -3,13 +3,18 @@
 import threading
 import weakref
 from collections import deque
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from sqlalchemy import Engine, NullPool, QueuePool, StaticPool, exc
 
 from turnlog.errors import UnavailableError
 from turnlog.runtime.forking import ForkAware
 
+T = TypeVar("T")
+
+_SPARES = 2  # one for the writer, and one for a read beside it
 _parents_connections: list[object] = []  # A forked child neither uses nor closes them.
 
 
@@ -19,18 +24,20 @@ class ConnectionPool(ForkAware):
         self.borrowed = borrowed
         self.reconnections = 0  # Each may be a failover.
         self.servers: set[object] = set()  # when each server that was met had started
-        # The last connection to be given back skips the pool, which saves 25 microseconds a call.
+        # The last connections to be given back skip the pool, which is slower and takes locks.
         self._spare: deque[Any] = deque()
+        self._lendable: weakref.WeakSet[Any] = weakref.WeakSet()  # the spares, also while lent
         self._keeps_a_spare = not borrowed and not isinstance(engine.pool, NullPool)
         self.close = weakref.finalize(self, _disconnect, None if borrowed else engine, self._spare)
         self.close.atexit = False
         self.watch_forks()
 
     def take(self) -> Any:
-        try:
-            return self._spare.pop()
-        except IndexError:
-            pass
+        with suppress(IndexError):
+            while not (pooled := self._spare.pop()).is_valid:
+                pass
+            self._lendable.discard(pooled)
+            return pooled
         try:
             return self.engine.pool.connect()
         except exc.TimeoutError:
@@ -43,10 +50,24 @@ class ConnectionPool(ForkAware):
         # A read that closing did not wait for ends after the pool has closed.
         if broken or not (self.borrowed or self.close.alive):
             pooled.invalidate()
-        elif self._keeps_a_spare and not self._spare:
+        elif self._keeps_a_spare and len(self._spare) < _SPARES:
+            self._lendable.add(pooled)
             self._spare.append(pooled)
         else:
             pooled.close()
+
+    def with_a_spare(self, use: Callable[[Any], T]) -> T | None:
+        """Lends an idle connection to the caller's thread, if there is one. It takes no lock."""
+        try:
+            pooled = self._spare.pop()
+        except IndexError:
+            return None
+        try:
+            return use(pooled)
+        finally:
+            self._spare.append(pooled)
+            if not self.close.alive:
+                _disconnect(None, self._spare)
 
     def disconnect(self) -> None:
         _disconnect(self.engine, self._spare)
@@ -70,6 +91,10 @@ class ConnectionPool(ForkAware):
             _parents_connections.append((self.engine.pool, *self._spare))
             self._spare.clear()
             self.engine.dispose(close=False)
+        elif not isinstance(self.engine.pool, StaticPool):
+            for pooled in list(self._lendable):  # A signal handler has forked while one was lent.
+                if pooled.is_valid:
+                    pooled.invalidate()
 
 
 class OpenFiles(ForkAware):
@@ -126,8 +151,10 @@ class PoolOfOneFile(ConnectionPool):
 
 
 def _disconnect(engine: Engine | None, spare: deque[Any]) -> None:
-    while spare:
-        spare.pop().invalidate()
+    with suppress(IndexError):
+        while True:
+            if (pooled := spare.pop()).is_valid:
+                pooled.invalidate()
     if engine:
         engine.dispose()
 

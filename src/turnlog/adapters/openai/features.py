@@ -128,9 +128,9 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
 
 def locals_of(*functions: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Yields the SDK's functions that wait for this call, and their variables, innermost first."""
-    for module, frame in _stack():
+    for frame in _stack():
         name = frame.f_code.co_name
-        if module.startswith("agents.") and (not functions or name in functions):
+        if (name in functions or not functions) and _module_of(frame).startswith("agents."):
             yield name, frame.f_locals
 
 
@@ -140,8 +140,7 @@ def locals_in_tracebacks(
     """Yields the SDK's functions that the errors were raised through, and their variables."""
     for error in errors:
         for frame, _ in walk_tb(getattr(error, "__traceback__", None)):
-            is_the_sdks = frame.f_globals.get("__name__", "").startswith("agents.")
-            if is_the_sdks and frame.f_code.co_name in functions:
+            if _module_of(frame).startswith("agents.") and frame.f_code.co_name in functions:
                 yield frame.f_code.co_name, frame.f_locals
 
 
@@ -172,11 +171,15 @@ def caught_by_caller(module: str, depth: int) -> tuple[BaseException, list[Any]]
 
 
 def is_called_from(module: str) -> bool:
-    return any(each == module for each, _ in _stack())
+    return module in map(_module_of, _stack())
 
 
-def _stack() -> Iterator[tuple[str, FrameType]]:
+def _module_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__") or ""
+
+
+def _stack() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        yield frame.f_globals.get("__name__") or "", frame
+        yield frame
         frame = frame.f_back

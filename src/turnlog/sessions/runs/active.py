@@ -18,6 +18,11 @@ class ActiveRun(RunOfWrite, ABC):
     begins_by_itself: bool  # If not, its beginning shares its first commit.
     memory: WriterMemory
 
+    @property
+    def has_to_begin(self) -> bool:
+        """True if its beginning has to be committed before anything is read or written."""
+        return self.begins_by_itself and not self.has_begun
+
     @abstractmethod
     async def begin(self, waiter: Waiter) -> None:
         """Records the run's beginning, unless that is done."""

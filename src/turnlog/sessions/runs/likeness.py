@@ -27,29 +27,38 @@ class Answers:
         return bool(self._calls)
 
     def note(self, call: int, output: Sequence[Item], response_id: str | None = None) -> None:
-        keys = [key for item in output for key in {_exact(item), identity(item), *marks(item)}]
+        keys, all_parts = list[object](), list[Part]()
+        for item in output:
+            found, same = parts(item), identity(item)
+            keys += {_exact(item, same), same, *_marks(item, found)}
+            all_parts += found
         # A framework may make one message of several.
-        said = set(_text_mark([part for item in output for part in parts(item)])).difference(keys)
+        said = set(_text_mark(all_parts)).difference(keys)
         for key in (*keys, *said, ("response", response_id or "")):
             self._calls.setdefault(key, []).append(call)
 
     def makers_of(self, given: Sequence[Item]) -> list[int | None]:
         """Returns the call that made each item. Equal ones go to the last such calls, in order."""
         found, later = list[int | None](), Counter[object]()
-        for key in map(self._key_of, reversed(given)):
+        for item in reversed(given):
+            key = next(filter(self._calls.__contains__, _keys_of(item)), None)
             calls = self._calls.get(key)
             found.append(calls[max(len(calls) - 1 - later[key], 0)] if calls else None)
             later[key] += 1
         return found[::-1]
 
-    def _key_of(self, item: Item) -> object:
-        metadata = item.get("response_metadata")  # LangChain's
-        own = metadata.get("id") if isinstance(metadata, dict) else None
-        ids = item.get("id"), own, item.get("provider_response_id")  # The last is pydantic-ai's.
-        keys = [_exact(item), *(("response", str(each)) for each in ids if each), identity(item)]
-        if any(p.speaker == "assistant" and p.kind != "result" for p in parts(item)):
-            keys += marks(item)
-        return next((key for key in keys if key in self._calls), None)
+
+def _keys_of(item: Item) -> Iterator[object]:
+    """Yields what an item may be known by among a run's answers, the most telling first."""
+    yield _exact(item, same := identity(item))
+    metadata = item.get("response_metadata")  # LangChain's
+    own = metadata.get("id") if isinstance(metadata, dict) else None
+    ids = item.get("id"), own, item.get("provider_response_id")  # The last is pydantic-ai's.
+    yield from (("response", str(each)) for each in ids if each)
+    yield same
+    found = parts(item)
+    if any(part.speaker == "assistant" and part.kind != "result" for part in found):
+        yield from _marks(item, found)
 
 
 def identity(item: Item) -> tuple[object, ...]:
@@ -57,9 +66,9 @@ def identity(item: Item) -> tuple[object, ...]:
     return str(item.get("type")), str(item.get("call_id")), *speaker_and_text(item)
 
 
-def _exact(item: Item) -> object:
+def _exact(item: Item, its_identity: object) -> object:
     """The id tells an answer from an equal one of another agent. The session may not get it."""
-    return identity(item), str(item.get("encrypted_content") or item.get("id"))
+    return its_identity, str(item.get("encrypted_content") or item.get("id"))
 
 
 def marks(item: Item) -> list[Mark]:
@@ -67,7 +76,10 @@ def marks(item: Item) -> list[Mark]:
 
     That is the id of each tool call and result, then their contents, and then its text and files.
     """
-    found = parts(item)
+    return _marks(item, parts(item))
+
+
+def _marks(item: Item, found: Sequence[Part]) -> list[Mark]:
     return [*_tool_ids(item, found), *filter(None, map(_content_mark, found)), *_said(item, found)]
 
 

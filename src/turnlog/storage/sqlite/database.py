@@ -26,6 +26,7 @@ from turnlog.storage import schema
 from turnlog.storage.database import Database, InUseError, Leftovers
 from turnlog.storage.locks import ALONE, FENCE, MIGRATION
 from turnlog.storage.pool import ConnectionPool
+from turnlog.storage.query import Query, Row
 from turnlog.storage.sqlite.private_copy import PrivateCopy, file_state
 from turnlog.storage.sqlite.transaction import SQLiteTransaction
 from turnlog.storage.sqlite.wal import TruncationMark, WalLock, thread_lock
@@ -72,6 +73,12 @@ class SQLite(Database, ForkAware):
 
     def after_fork_in_child(self) -> None:
         self._turn = thread_lock(self._file)
+
+    def rows_at_once(self, query: Query, *values: object) -> list[Row] | None:
+        if self.in_memory or self.awaits_upgrade or self.is_unsure or self.lease:
+            return None
+        fetch = partial(_fetch_without_waiting, query, values)
+        return between_forks.unless_closed(partial(self._pool.with_a_spare, fetch))
 
     def _drop_inherited(self, transaction: Transaction) -> None:
         transaction.connection.close()  # The parent's locks are its own, and stay.
@@ -245,6 +252,8 @@ class SQLite(Database, ForkAware):
             pooled = self._pool.take()
             if self._pool.borrowed or "turnlog" not in pooled.info:
                 self._set_up(pooled)
+            elif not pooled.info["turnlog_waits"]:
+                _set_waiting(pooled, True)
             transaction = SQLiteTransaction(pooled.dbapi_connection)
             transaction.writing, transaction.before_destroying = writing, self._mark.set
             if turn:
@@ -303,6 +312,7 @@ class SQLite(Database, ForkAware):
         [(info["turnlog_patience"],)] = connection.execute("PRAGMA busy_timeout")
         for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
+        info["turnlog_waits"] = True
         if "turnlog" not in info:
             info["turnlog"] = WalLock(self._file or _file_of(SQLiteTransaction(connection)))
 
@@ -350,6 +360,28 @@ class SQLite(Database, ForkAware):
             f"SQLite cannot use {self._place!r}: {error}. "
             "Check the file, its permissions and the disk."
         )
+
+
+def _fetch_without_waiting(query: Query, values: Sequence[object], pooled: Any) -> list[Row] | None:
+    """Returns None at any error, which the store's threads will then meet and explain."""
+    try:
+        if not (connection := pooled.dbapi_connection):
+            return None
+        if pooled.info.get("turnlog_waits") is not False:
+            _set_waiting(pooled, False)
+        sql, _ = query.compiled(SQLiteTransaction.dialect)
+        rows: list[Row] = connection.execute(sql, values).fetchall()
+    except sqlite3.Error:
+        return None
+    return rows
+
+
+def _set_waiting(pooled: Any, waits: bool) -> None:
+    """Sets whether a connection waits for a lock."""
+    info = pooled.info
+    info["turnlog_waits"] = None  # unknown, if an interrupt comes now
+    pooled.dbapi_connection.execute(f"PRAGMA {_PRAGMAS[0]}" if waits else "PRAGMA busy_timeout = 0")
+    info["turnlog_waits"] = waits
 
 
 def _file_of(transaction: Transaction) -> str:
