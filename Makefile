@@ -78,6 +78,7 @@ bench: .venv/dev-ready
 	PYTHONPATH=scripts $(BIN)/python -m bench $(ARGS)
 
 docs: .venv/dev-ready
+	$(BIN)/python scripts/api_reference.py > docs/api.md
 	$(BIN)/python scripts/command_reference.py > docs/cli.md
 	$(BIN)/python scripts/kinds_table.py
 

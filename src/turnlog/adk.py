@@ -16,9 +16,10 @@ __all__ = ["TurnlogRunner", "TurnlogSessionService"]
 
 
 class TurnlogSessionService(SessionService):
-    """Keeps each of ADK's sessions in a session whose subject is its user.
+    """A TurnlogSessionService is a `BaseSessionService` for Google's ADK.
 
-    `actor` is who makes the changes.
+    It keeps each of ADK's sessions in a session whose subject is its user. `actor` is who makes the
+    changes. See docs/frameworks.md.
     """
 
     def __init__(self, store: Store, *, actor: str | None = None) -> None:
@@ -30,7 +31,10 @@ class TurnlogSessionService(SessionService):
 
 
 class TurnlogRunner(Runner):
-    """ADK's Runner, with each invocation on record as a run. `labels` are kept with each."""
+    """A TurnlogRunner is an ADK `Runner` that records each invocation as a run.
+
+    `labels` are kept with each run. The other options are those of ADK's `Runner`.
+    """
 
     def __init__(
         self, *, labels: Mapping[str, str | int | float] | None = None, **options: Any

@@ -17,10 +17,11 @@ __all__ = ["TurnlogStore"]
 
 
 class TurnlogStore(ThreadStore[Context]):
-    """Keeps each thread in the session with its id.
+    """A TurnlogStore is a ChatKit `Store` that keeps each thread in the session with its id.
 
-    `subject` gives the id of a request's user from its context, and a request reaches only that
-    user's threads and attachments. `actor` is who makes the changes, or a function of the context.
+    `subject` is a function that gives the id of a request's user from its context. A request
+    reaches only that user's threads and attachments. `actor` is who makes the changes, or a
+    function of the context. See docs/frameworks.md.
     """
 
     def __init__(
@@ -33,5 +34,9 @@ class TurnlogStore(ThreadStore[Context]):
         super().__init__(store_handle(store), subject, actor)
 
     def runs(self, thread: ThreadMetadata, context: Context) -> Runs:
-        """Returns where to record the thread's runs. Give it to `turnlog.Runner` as `session=`."""
+        """Returns the place where the thread's runs are recorded.
+
+        Pass it to `turnlog.Runner` as `session=`, or call its
+        `record(agent="assistant", *, labels=None)`, which works as `Session.record` does.
+        """
         return Runs(self._thread(thread.id, context).session)

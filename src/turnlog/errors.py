@@ -7,7 +7,11 @@ E = TypeVar("E", bound=Exception)
 
 
 class TurnlogError(Exception):
-    """The base of every error that Turnlog defines."""
+    """Every error that Turnlog defines derives from this one.
+
+    A message never holds content, a key or a password. An argument of the wrong type or range is a
+    plain `TypeError` or `ValueError`.
+    """
 
 
 class WrongKeyError(TurnlogError):
@@ -15,7 +19,10 @@ class WrongKeyError(TurnlogError):
 
 
 class TamperError(TurnlogError):
-    """The database holds something that Turnlog did not write, or lacks something that it did."""
+    """The database holds something that Turnlog did not write, or lacks something that it did.
+
+    It is also raised for a session that is withheld after a restore. See docs/restore.md.
+    """
 
     _what = ""
 
@@ -49,22 +56,32 @@ class WithheldError(QuarantinedError):
 
 
 class IncompleteError(TamperError):
-    """A call went on past damaged sessions. `problems` names them, and `results` is the rest."""
+    """A call went on past damaged sessions.
+
+    `problems` names them, and `results` has the rest of the answer.
+    """
 
     problems: Sequence[Any] = ()
     results: Sequence[Any] = ()
 
 
 class ConflictError(TurnlogError):
-    """The session is not in the state that the call expected. Nothing was recorded."""
+    """The session is not in the state that the call expected. Nothing was recorded.
+
+    `expected_version` or `operation_id` does not match, another run has the session, or a paused
+    run is gone.
+    """
 
 
 class SubjectError(TurnlogError):
-    """The session does not belong to the handle's subject."""
+    """The session does not belong to the `subject` that you gave.
+
+    It is also raised if a new session lacks the subject that the policy requires.
+    """
 
 
 class NoSessionError(TurnlogError):
-    """A recording client has no session to record a request in, so it did not send it."""
+    """A recording client has no run to record a request in, so it did not send it."""
 
 
 class ErasedError(TurnlogError):
@@ -72,23 +89,39 @@ class ErasedError(TurnlogError):
 
 
 class HoldError(TurnlogError):
-    """A legal hold or the minimum retention forbids destroying this content."""
+    """A legal hold or the minimum retention forbids the call.
+
+    It is also raised if a change of the policy needs `force`.
+    """
 
 
 class InvalidItemError(TurnlogError):
-    """An item is not a JSON object, or is past a limit. The whole call was refused."""
+    """An item is not a JSON object or is past a limit, or `items` is not a list.
+
+    The whole call was refused. `Session` lists the limits.
+    """
 
 
 class UnavailableError(TurnlogError):
-    """The database or the key service cannot be used right now."""
+    """The database or the key service cannot be used right now.
+
+    It is unreachable, locked or full, or its folder or its driver is missing.
+    """
 
 
 class ReadOnlyError(UnavailableError):
-    """The store can be read, but not written to."""
+    """The store can be read, but not written to.
+
+    The store or its database is read-only, or the store has moved or is a backup.
+    """
 
 
 class FormatError(TurnlogError):
-    """The input is not in a format that this version of Turnlog reads."""
+    """The input is not in a format that this version of Turnlog reads.
+
+    The database is not a store, holds data from a newer release, or is in an older format and
+    awaits an upgrade. Or a checkpoint, a verifier key or a bundle is malformed.
+    """
 
 
 class NoStoreError(FormatError):
@@ -106,7 +139,10 @@ class ClosedError(TurnlogError):
 
 
 class UnsupportedSdkError(TurnlogError):
-    """The installed version of the OpenAI Agents SDK lacks something that this feature needs."""
+    """The installed version of the OpenAI Agents SDK lacks something that this feature needs.
+
+    `Runner`, a compactor or the SDK's compaction wrapper needs another version of the SDK.
+    """
 
 
 def closed_error() -> ClosedError:

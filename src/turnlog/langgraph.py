@@ -15,10 +15,15 @@ __all__ = ["TurnlogSaver"]
 
 
 class TurnlogSaver(ThreadSaver):
-    """Keeps each thread in the session with its id. It serves blocking and async graphs alike.
+    """A TurnlogSaver is a LangGraph checkpointer that keeps each thread in the session with its id.
 
-    The channel `messages_key` is the session's list. The subject and the actor are the values of
-    `subject_key` and `actor_key` in the run's `configurable`.
+    It has the methods of LangGraph's `BaseCheckpointSaver`, blocking and async. See
+    docs/frameworks.md.
+
+    - `messages_key` names the channel that is the session's list.
+    - `subject_key` and `actor_key` name the values in the run's `configurable` that are the subject
+      and the actor.
+    - `serde` is the LangGraph serializer for values that JSON cannot hold.
     """
 
     def __init__(

@@ -12,9 +12,10 @@ __all__ = ["TurnlogConversationStore"]
 
 
 class TurnlogConversationStore(Conversations):
-    """Keeps each conversation in the session with its id. Its scope is the subject.
+    """A TurnlogConversationStore is a `ConversationStore` for pydantic-ai.
 
-    `actor` is who makes the changes.
+    It keeps each conversation in the session with its id, and the conversation's scope is the
+    subject. `actor` is who makes the changes. See docs/frameworks.md.
     """
 
     def __init__(self, store: Store, *, actor: str | None = None) -> None:
@@ -25,6 +26,6 @@ class TurnlogConversationStore(Conversations):
     ) -> RunRecording:
         """Returns a capability that records each run in the session of its conversation.
 
-        `scope` is the conversation's, or a function that finds that in the run's context.
+        `scope` is the conversation's, or a function that finds that in the `RunContext`.
         """
         return RunRecording(self._open, scope, arguments.labels(labels))

@@ -12,7 +12,13 @@ Progress = Callable[[int, int | None], object]
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """One change to a session."""
+    """An Event is one change to a session.
+
+    - `time` is in UTC. It is no earlier than that of the event before, unless that one's clock was
+      wrong.
+    - `start` is the position of the change, and `added` and `removed` count items.
+    - `hash` is in hex.
+    """
 
     version: int
     kind: str
@@ -27,7 +33,14 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    """An item, with its place in a list and the event that stored it."""
+    """An Entry is an item, with its place in a list and the event that stored it.
+
+    - `id` is the item's number in its session, for good.
+    - `version`, `time` and `actor` are those of the event that stored it.
+    - `original_time` is when it was first said, if it was forked or was imported with a time.
+      `original_actor` is who first stored it, if it was forked.
+    - `summary` and `redacted` say whether it is a summary, and whether it has been redacted.
+    """
 
     id: int
     position: int
@@ -35,35 +48,45 @@ class Entry(Struct, frozen=True, kw_only=True):
     version: int
     time: datetime
     actor: str | None
-    original_time: datetime | None  # when it was first said, if it was imported or forked
-    original_actor: str | None = None  # who first stored it, if it was forked
+    original_time: datetime | None
+    original_actor: str | None = None
     summary: bool = False
     redacted: bool = False
 
 
 class Branch(Struct, frozen=True, kw_only=True):
-    """One of the `count` ways in which the conversation has gone on at `position`.
+    """A Branch is one of the `count` ways in which the conversation has gone on at `position`.
 
-    After `revert(version)`, the transcript has the entry `id` at that position.
+    - `id` is that of its first entry.
+    - `number` is its place among those ways, from 1 and oldest first.
+    - `current` says whether the transcript takes this way now.
+    - `version` is the one to revert to. The transcript then has the entry `id` at `position`.
     """
 
     position: int
     id: int
-    number: int  # from 1, oldest first
+    number: int
     count: int
     current: bool
     version: int
 
 
 class Diff(Struct, frozen=True, kw_only=True):
-    """`added` has positions in the new list, and `removed` in the old."""
+    """A Diff has the entries that came and went between two versions.
+
+    Those in `added` have their positions in the new list, and those in `removed` in the old.
+    """
 
     added: list[Entry]
     removed: list[Entry]
 
 
 class SessionInfo(Struct, frozen=True, kw_only=True):
-    """A session in brief. `cursor` is for `Store.sessions(after=...)`."""
+    """A SessionInfo describes a session in brief.
+
+    `uid` is in hex, and `parent` is the uid of the session that it was forked from. `cursor` is for
+    `Store.sessions(after=...)`.
+    """
 
     session_id: str
     uid: str
@@ -75,15 +98,19 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     updated: datetime
     holds: list[str]
     cursor: str
-    parent: str | None = None  # the uid that it was forked from
+    parent: str | None = None
 
 
 class Match(Struct, frozen=True, kw_only=True):
-    """What a search found. The first match in it is `text[start:stop]`.
+    """A Match is something that a search found. The first match in it is `text[start:stop]`.
 
-    `where` is `item`, or else the kind of the event whose details hold the text. Then `item` is
-    those details, and `id` is minus the event's version. The admin log and an erased session
-    have no `session_id`.
+    - `session_id` is `None` for the admin log and for an erased session.
+    - `where` is `"item"` for a match in an item. For a match in an event's details, it is the
+      event's kind. Then `item` is those details, and `id` is minus the event's version.
+    - `version`, `time`, `actor` and `reason` are those of the event that stored it. `original_time`
+      and `original_actor` are as in an `Entry`.
+    - `removed` says whether it has left the list, and `removed_by` is then the last event that took
+      it off.
     """
 
     session_id: str | None
@@ -97,24 +124,30 @@ class Match(Struct, frozen=True, kw_only=True):
     time: datetime
     removed: bool
     where: str = "item"
-    actor: str | None = None  # of the event that stored it
+    actor: str | None = None
     reason: str | None = None
-    original_time: datetime | None = None  # as in an Entry
+    original_time: datetime | None = None
     original_actor: str | None = None
-    removed_by: Event | None = None  # the last event that took it off the list, if it is off
+    removed_by: Event | None = None
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """Tokens, as the provider counted them."""
+    """A Usage counts tokens, as the provider counted them. Two can be added with `+`.
+
+    - `input_tokens` includes, in every API, the `cached_tokens` that were read from the provider's
+      cache and the `cache_write_tokens`.
+    - `output_tokens` includes the `reasoning_tokens`.
+    - `unreported_calls` counts the `requests` whose tokens a total lacks.
+    """
 
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     total_tokens: int = 0
-    cached_tokens: int = 0  # among the input tokens, read from the provider's cache
-    cache_write_tokens: int = 0  # among the input tokens
-    reasoning_tokens: int = 0  # among the output tokens
-    unreported_calls: int = 0  # among the requests, those whose tokens a total lacks
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    unreported_calls: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         names = self.__struct_fields__
@@ -125,21 +158,32 @@ UNREPORTED = Usage(requests=1, unreported_calls=1)  # what a call with no usage 
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """Something that happened in a run. For a `model_call`, `version` is the call's id."""
+    """A Step is something that happened in a run.
+
+    - `version` is, for the kind `model_call`, the call's id.
+    - `name` is that of the model, the tool, the guardrail, or the agent that took over.
+    - `call_id` is that of a tool call.
+    - `text` is a tool's arguments, an error, an answer, or what a guardrail blocked.
+    - `actor` and `reason` say who gave or refused an approval, and why.
+    """
 
     kind: str
     version: int
     time: datetime
     agent: str | None
-    name: str | None  # of the model, the tool, the guardrail, or the agent that took over
-    call_id: str | None  # of a tool call
-    actor: str | None  # who gave or refused an approval
-    text: str | None  # a tool's arguments, an error, an answer, or what a guardrail blocked
-    reason: str | None  # why an approval was given or refused
+    name: str | None
+    call_id: str | None
+    actor: str | None
+    text: str | None
+    reason: str | None
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """One recorded piece of an agent's work. `id` is the version that began it."""
+    """A Run is one recorded piece of an agent's work.
+
+    `id` is the version that began it. `outcome` is `running`, `completed`, `paused`, `guardrail`,
+    `failed`, `cancelled` or `lost`.
+    """
 
     id: int
     agent: str
@@ -147,20 +191,27 @@ class Run(Struct, frozen=True, kw_only=True):
     labels: dict[str, Any]
     started: datetime
     ended: datetime | None
-    outcome: str  # running, completed, paused, guardrail, failed, cancelled or lost
+    outcome: str
     error: str | None
     usage: Usage
     steps: list[Step]
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
-    """A run in brief, with none of its content. `cursor` is for `Store.runs(after=...)`."""
+    """A RunInfo describes a run in brief, with none of its content.
+
+    - `agent` is the one that the run began with.
+    - `unpriced_calls` counts the calls whose price or usage is unknown. If there are any, `cost` is
+      `None`.
+    - `known_cost` is the cost of the other calls, so the run cost at least this.
+    - `cursor` is for `Store.runs(after=...)`.
+    """
 
     session_id: str
     uid: str
     subject: str | None
     id: int
-    agent: str  # that it began with
+    agent: str
     models: list[str]
     tools: list[str]
     failed_tools: list[str]
@@ -169,25 +220,34 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     ended: datetime | None
     outcome: str
     usage: Usage
-    cost: float | None  # None if that of any call is unknown
-    known_cost: float  # of the other calls, so the run cost at least this
-    unpriced_calls: int  # whose price or usage is unknown
+    cost: float | None
+    known_cost: float
+    unpriced_calls: int
     cursor: str
 
 
 class Total(Struct, frozen=True, kw_only=True):
-    """What one group of calls used and cost. `group` has its value for each name in `by`."""
+    """A Total says what one group of calls used and cost.
+
+    `group` has a value for each name in `by`, which is `None` where a run has none. `cost`,
+    `known_cost` and `unpriced_calls` are as in a `RunInfo`.
+    """
 
     group: dict[str, Any]
     runs: int
     usage: Usage
-    cost: float | None  # These three are as in a RunInfo.
+    cost: float | None
     known_cost: float
     unpriced_calls: int
 
 
 class Annotation(Struct, frozen=True, kw_only=True):
-    """Feedback, a score or a note on the item `id`. `cursor` is for `Store.annotations`."""
+    """An Annotation is feedback, a score or a note on the item `id`.
+
+    - `version` and `time` are those of the annotation's own event.
+    - `latest` is true if its actor has given the item no later annotation of this name.
+    - `cursor` is for `Store.annotations(after=...)`.
+    """
 
     session_id: str
     uid: str
@@ -197,9 +257,9 @@ class Annotation(Struct, frozen=True, kw_only=True):
     value: str | int | float | bool
     comment: str | None
     actor: str | None
-    version: int  # of its own event
+    version: int
     time: datetime
-    latest: bool  # Its actor has given the item no later annotation of this name.
+    latest: bool
     redacted: bool
     cursor: str
 
@@ -265,7 +325,10 @@ class CallRecord:
 
 
 class PendingCall(Struct, frozen=True, kw_only=True):
-    """A tool call that waits for approval. `arguments` is JSON, as the model wrote it."""
+    """A PendingCall is a tool call that waits for approval.
+
+    `arguments` is JSON text, as the model wrote it.
+    """
 
     call_id: str
     tool: str
@@ -274,7 +337,7 @@ class PendingCall(Struct, frozen=True, kw_only=True):
 
 
 class PendingApproval(PendingCall, frozen=True, kw_only=True):
-    """A call that waits for approval, with its session and the time since when it waits."""
+    """A PendingApproval is a `PendingCall` with its session, and the time `since` when it waits."""
 
     session_id: str
     uid: str
@@ -283,16 +346,23 @@ class PendingApproval(PendingCall, frozen=True, kw_only=True):
 
 
 class Rebuilt(Struct, frozen=True, kw_only=True):
-    """How much `Store.rebuild` replayed."""
+    """A Rebuilt says how many sessions and events `Store.rebuild` replayed."""
 
     sessions: int
     events: int
 
 
 class Problem(Struct, frozen=True, kw_only=True):
-    """Damage, and its place as far as that is known. With no `uid` it concerns the whole store.
+    """A Problem describes damage, and gives its place as far as that is known.
 
-    `what` is for people, and `kind` is for programs. docs/api.md lists the kinds.
+    With no `uid`, it concerns the whole store. At most 100 are given for one session. `what` is for
+    people, and `kind` is for programs. `verify` gives these kinds:
+
+    - In a session, they are `item` (with the id in `item`), `event`, `key`, and `undestroyed`
+      (destroyed content is back).
+    - In the store, they are `rollback`, `checkpoint` (it is not this store's), `standby` (it lags),
+      `anchor`, `witnesses` and `alarm`.
+    - Anything else is `damage`.
     """
 
     uid: str | None
@@ -300,7 +370,7 @@ class Problem(Struct, frozen=True, kw_only=True):
     session_id: str | None
     what: str
     kind: str = "damage"
-    item: int | None = None  # its id, if the kind is `item`
+    item: int | None = None
 
     def __str__(self) -> str:
         place = f"session {self.uid}" if self.uid else "the store"
@@ -312,9 +382,10 @@ def store_problem(what: str, kind: str | None = None) -> Problem:
 
 
 class Attestation(Struct, frozen=True, kw_only=True):
-    """Someone's word that the first `size` events existed by `time`.
+    """An Attestation is someone's word that the first `size` events existed by `time`.
 
-    `kind` is witness or timestamp. `by` names the witness, or the authority's root certificate.
+    `kind` is `witness` or `timestamp`. `by` names the witness, or the authority's root certificate.
+    `size` is that of the checkpoint that was signed.
     """
 
     kind: str
@@ -324,7 +395,11 @@ class Attestation(Struct, frozen=True, kw_only=True):
 
 
 class Witnessed(Struct, frozen=True, kw_only=True):
-    """A checkpoint with its cosignatures. It is true if everyone who was asked has signed."""
+    """A Witnessed has a `checkpoint` with its cosignatures, and RFC 3161 replies in `timestamps`.
+
+    `absent` and `alarms` hold messages. It is true if there are none, which means that everyone who
+    was asked has signed.
+    """
 
     checkpoint: str
     timestamps: list[bytes]
@@ -336,17 +411,35 @@ class Witnessed(Struct, frozen=True, kw_only=True):
 
 
 class Basis(Struct, frozen=True, kw_only=True):
-    """What the verification of a store rested on. `Report.unchecked` says the same in words."""
+    """A Basis says what the verification of a store rested on.
 
-    checkpoint: str | None  # that was given, or else the anchor's
-    newer: int  # events that it does not cover
-    misdated: int  # events that a wrong clock has dated
-    is_older: bool = False  # The anchor has gone on past this database.
+    `Report.unchecked` says the same in words.
+
+    - `checkpoint` is the one that the store was held to, if any. It was given, or is the anchor's.
+    - `newer` counts the events that it does not cover, and `misdated` those that a wrong clock has
+      dated.
+    - `is_older` says whether the anchor has gone on past this database.
+    - `anchor_is_away` says whether the anchor was out of reach.
+    """
+
+    checkpoint: str | None
+    newer: int
+    misdated: int
+    is_older: bool = False
     anchor_is_away: bool = False
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """The outcome of a verification. It is true if `ok` is."""
+    """A Report gives the outcome of a verification. It is true if `ok` is.
+
+    - `unchecked` says what could not be checked.
+    - `quarantined` has uids. `withheld` has the uids that are out of use because the database is
+      behind its anchor.
+    - `sessions` and `events` are counts.
+    - `existed_by` is a time according to the `attestations`. It is `None` without them, or if the
+      report is not ok.
+    - `basis` is given for a store.
+    """
 
     ok: bool
     problems: list[Problem]
@@ -355,8 +448,8 @@ class Report(Struct, frozen=True, kw_only=True):
     sessions: int
     events: int
     attestations: list[Attestation] = field(default_factory=list)
-    existed_by: datetime | None = None  # according to those, and only if it is `ok`
-    withheld: list[str] = []  # uids that are out of use, as the database is behind its anchor
+    existed_by: datetime | None = None
+    withheld: list[str] = []
     basis: Basis | None = None
 
     def __bool__(self) -> bool:
@@ -364,7 +457,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 class Covered(Struct, frozen=True, kw_only=True):
-    """A session in a bundle, up to `version`. An erased one has no `session_id`."""
+    """A Covered names a session in a bundle, up to `version`. An erased one has no `session_id`."""
 
     uid: str
     session_id: str | None
@@ -372,46 +465,68 @@ class Covered(Struct, frozen=True, kw_only=True):
 
 
 class BundleReport(Report, frozen=True, kw_only=True):
-    """A Report, with what the bundle claims to be. Rely on that only if it is `ok`.
+    """A BundleReport is a `Report` with what the bundle claims to be. Rely on that only if `ok`.
 
-    An `inconclusive` one is not ok, though no check failed: it cannot be compared with your
-    checkpoint. `uid`, `session_id` and `version` are those of the first session in `covers`.
+    - `covers` lists the bundle's sessions. `uid`, `session_id` and `version` are those of the
+      first.
+    - `checkpoint` is the bundle's own.
+    - `complete` says whether it is proved that no session had a later event at that checkpoint.
+    - `exported_at` is the time of the statement of completeness. `recorded` says whether that
+      statement is in the store's log, or only signed.
+    - `redacted` counts the items and details that have a redaction's wording.
+    - `restored` says whether the store had been restored from a backup.
+    - `signed_page` says whether the file is a page whose words are those that the store signed.
+    - `inconclusive` means that the bundle cannot be compared with your checkpoint. The report is
+      then not ok, though no check failed.
     """
 
     uid: str
     session_id: str | None
     version: int
     checkpoint: str
-    complete: bool = False  # It is proved that no session had a later event at the checkpoint.
+    complete: bool = False
     covers: list[Covered] = []
-    exported_at: datetime | None = None  # the time of the statement of completeness
-    redacted: int = 0  # how many items and details have a redaction's wording
-    restored: bool = False  # The store had been restored from a backup.
-    recorded: bool = False  # The statement is in the store's log, and not only signed.
-    signed_page: bool = False  # The file is a page, and its words are those that the store signed.
+    exported_at: datetime | None = None
+    redacted: int = 0
+    restored: bool = False
+    recorded: bool = False
+    signed_page: bool = False
     inconclusive: bool = False
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
-    """What an exported bundle covers. `uid` and `version` are those of its first session."""
+    """An Evidence says what an exported bundle covers.
+
+    - `uid` and `version` are those of its first session.
+    - `complete`, `exported_at` and `recorded` are as in a `BundleReport`. `recorded` is false if
+      the store is read-only or behind its anchor.
+    - `cosigned_by` has the names of witnesses, and `timestamps` counts the timestamps. `absent` and
+      `alarms` hold messages, as in `Witnessed`.
+    - `quarantined` and `withheld` have the uids of a subject's sessions that had to be left out.
+    """
 
     uid: str
     version: int
     checkpoint: str
     complete: bool = False
     covers: list[Covered] = []
-    exported_at: datetime | None = None  # as in BundleReport
-    recorded: bool = False  # False if the store is read-only or behind its anchor
-    cosigned_by: list[str] = []  # the names of witnesses
+    exported_at: datetime | None = None
+    recorded: bool = False
+    cosigned_by: list[str] = []
     timestamps: int = 0
-    absent: list[str] = []  # as in Witnessed
+    absent: list[str] = []
     alarms: list[str] = []
-    quarantined: list[str] = []  # the uids of a subject's sessions that had to be left out
-    withheld: list[str] = []  # likewise, as the database is behind its anchor
+    quarantined: list[str] = []
+    withheld: list[str] = []
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """An event in the feed. `event` is None only where damage has made it unreadable."""
+    """A Change is an event in the feed.
+
+    - `position` counts from 1.
+    - `event` is `None` only where damage has made it unreadable.
+    - `session_id` is `None` for the admin log, and for erased or unreadable sessions.
+    """
 
     position: int
     origin: str
@@ -421,14 +536,28 @@ class Change(Struct, frozen=True, kw_only=True):
 
 
 class Erased(Struct, frozen=True, kw_only=True):
-    """A session that was erased. `Store.events(uid)` still gives its log."""
+    """An Erased names a session that was erased. `Store.events(uid)` still gives its log."""
 
     uid: str
     session_id: str | None
 
 
 class Kept(Struct, frozen=True, kw_only=True):
-    """A session that may still hold what was to be destroyed. docs/erasure.md lists each cause."""
+    """A Kept names a session that may still hold what was to be destroyed.
+
+    Its `cause` says why:
+
+    - `hold` or `retention`: The session is protected.
+    - `subject`: It is a fork that belongs to another subject. Redact or erase it by its own id.
+    - `damaged` or `quarantined`: It cannot be read. With `subject=`, `Store.redact` also lists
+      every erased session that is damaged, as it may be theirs and have forks.
+    - `withheld`: The database is behind its anchor. Put the restore on record, and call again.
+    - `unsearched`: A part of it cannot be searched.
+    - `id`: The text is a word in an id or in a tool's name, which only an erasure destroys.
+    - `size`: An item would pass the size limit with this replacement.
+    - `erased`: The text is in the reason for its erasure, which cannot be changed.
+    - `future`: Its last change is dated in the future, so `expire` cannot tell its age.
+    """
 
     uid: str
     session_id: str | None
@@ -436,51 +565,75 @@ class Kept(Struct, frozen=True, kw_only=True):
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
-    """What an erasure did or, in a dry run, would do. `forks` still hold copies."""
+    """An Erasure says what an erasure did or, in a dry run, would do.
+
+    - `forks` has the ids of the forks that still hold copies.
+    - `checkpoint` covers the erasure. It is `None` if nothing was destroyed, or if sealing failed.
+    """
 
     erased: list[Erased]
     kept: list[Kept]
     forks: list[str]
     dry_run: bool
-    checkpoint: str | None = None  # that covers the erasure, unless sealing it failed
+    checkpoint: str | None = None
 
 
 class StoredPolicy(Struct, frozen=True, kw_only=True):
-    """The policy that is kept in the store, and that every process obeys."""
+    """A StoredPolicy is the policy that is kept in the store, and that every process obeys.
+
+    - `masks` names the masks that apply: any of `cards`, `ibans`, `emails` and `api_keys`.
+    - `require_subject` says whether a new session is refused if it has no subject.
+    - `expire_after` is how long a session may be idle before it is erased. While a new or shorter
+      age waits out its day, `takes_effect` says until when, and `until_then` is the age that holds
+      meanwhile.
+    """
 
     masks: list[str]
     require_subject: bool
     expire_after: timedelta | None
-    takes_effect: datetime | None = None  # set while `expire_after` waits out its day
-    until_then: timedelta | None = None  # the earlier, longer age that holds meanwhile
+    takes_effect: datetime | None = None
+    until_then: timedelta | None = None
 
 
 class PolicyChange(StoredPolicy, frozen=True, kw_only=True):
-    """The policy after a change, and a checkpoint that covers that."""
+    """A PolicyChange has the policy after a change, and a checkpoint that covers the change.
 
-    would_erase: int | None  # sessions, when a new or shorter `expire_after` takes effect
+    `would_erase` is the number of sessions that a new or shorter `expire_after` will erase. After
+    any other change it is `None`.
+    """
+
+    would_erase: int | None
     checkpoint: str
 
 
 class Redaction(Struct, frozen=True, kw_only=True):
-    """How many items, and details of events, a redaction changed in the session itself.
+    """A Redaction says what a redaction changed in a session and in its forks.
 
-    `redacted` gives the same for its forks, and `kept` says where the text may be left.
+    - `items` and `events` count the items, and the details of events, that changed in the session
+      itself.
+    - `forks` has the ids of all its forks, and `redacted` has a `Redacted` for each that changed.
+    - `kept` says where the text may be left.
+    - `unsearched` has the ids of binary values, and of encrypted summaries of items that the
+      session never held.
+    - `checkpoint` is as in an `Erasure`.
     """
 
     items: int
     events: int
     version: int
     forks: list[str]
-    unsearched: list[int]  # encrypted summaries of items that it never held, and binary values
+    unsearched: list[int]
     dry_run: bool
-    checkpoint: str | None = None  # that covers the redaction, unless sealing it failed
+    checkpoint: str | None = None
     redacted: "list[Redacted]" = []
     kept: list[Kept] = []
 
 
 class Redacted(Struct, frozen=True, kw_only=True):
-    """One session's part in a `StoreRedaction`. The admin log has no `session_id`."""
+    """A Redacted is one session's part in a `Redaction` or a `StoreRedaction`.
+
+    `items`, `events` and `unsearched` are as in a `Redaction`. The admin log has no `session_id`.
+    """
 
     uid: str
     session_id: str | None
@@ -490,19 +643,27 @@ class Redacted(Struct, frozen=True, kw_only=True):
 
 
 class StoreRedaction(Struct, frozen=True, kw_only=True):
-    """What a redaction across sessions changed, and the sessions that may still hold the text."""
+    """A StoreRedaction says what a redaction across sessions changed.
+
+    Its fields are as in a `Redaction`, but the counts are those of all the sessions, and `forks`
+    has only the forks that belong to another subject.
+    """
 
     items: int
     events: int
     redacted: list[Redacted]
     kept: list[Kept]
-    forks: list[str]  # that belong to another subject
+    forks: list[str]
     dry_run: bool
     checkpoint: str | None
 
 
 class Hold(Struct, frozen=True, kw_only=True):
-    """A legal hold that is in force, either on a subject or on a session."""
+    """A Hold is a legal hold that is in force.
+
+    It has either a `subject`, or a `session_id` and a `uid`. `forks` says whether it covers the
+    session's forks too.
+    """
 
     name: str
     subject: str | None
@@ -515,9 +676,10 @@ class Hold(Struct, frozen=True, kw_only=True):
 
 
 class AuditEvent(Event, frozen=True, kw_only=True):
-    """An event, and the session that it is about. `cursor` is for `Store.audit(after=...)`.
+    """An AuditEvent is an `Event` with the session that it concerns, and no content in `details`.
 
-    If `admin`, it is in the admin log, and `version` counts there.
+    If `admin` is true, it is in the admin log, and `version` counts there. `cursor` is for
+    `Store.audit(after=...)`.
     """
 
     admin: bool
@@ -528,7 +690,7 @@ class AuditEvent(Event, frozen=True, kw_only=True):
 
 
 class ErasureRecord(Struct, frozen=True, kw_only=True):
-    """A session that was erased, or an erasure that was refused for a `cause`."""
+    """An ErasureRecord tells of a session that was erased, or that was kept for a `cause`."""
 
     uid: str
     session_id: str | None
@@ -539,28 +701,35 @@ class ErasureRecord(Struct, frozen=True, kw_only=True):
 
 
 class Erasures(Struct, frozen=True, kw_only=True):
-    """What became of a subject's sessions, oldest first."""
+    """An Erasures says what became of a subject's sessions, oldest first."""
 
     erased: list[ErasureRecord]
     kept: list[ErasureRecord]
 
 
 class Rotation(Struct, frozen=True, kw_only=True):
-    """How many sessions' keys this call rewrapped, and whether an earlier call had begun."""
+    """A Rotation says how many sessions' keys this call rewrapped.
+
+    `resumed` is true if an earlier call had begun the rotation.
+    """
 
     sessions: int
     resumed: bool
 
 
 class Upgrade(Struct, frozen=True, kw_only=True):
-    """The store's format before and after an upgrade. They are equal if it had nothing to do."""
+    """An Upgrade has the store's format before and after. They are equal if nothing was to do."""
 
     old_format: int
     new_format: int
 
 
 class Copied(Struct, frozen=True, kw_only=True):
-    """What a verified copy holds. Under new keys, the `quarantined` uids were left behind."""
+    """A Copied says what a verified copy holds, and whether it is a `backup`.
+
+    Under new keys, the `quarantined` uids were left behind. `unvouched` then counts the events that
+    the given checkpoint does not cover, and `unvouched_sessions` has the uids of their logs.
+    """
 
     sessions: int
     events: int
@@ -568,13 +737,15 @@ class Copied(Struct, frozen=True, kw_only=True):
     verifier_key: str
     backup: bool
     quarantined: list[str]
-    # Under new keys: the events that the given checkpoint does not cover, and their logs' uids
     unvouched: int = 0
     unvouched_sessions: list[str] = []
 
 
 class Destroyed(Struct, frozen=True, kw_only=True):
-    """What a tenant held. `statement` says the same under its signature, except in a dry run."""
+    """A Destroyed says what a tenant held.
+
+    `statement` says the same under the tenant's signature. It is `None` in a dry run.
+    """
 
     tenant: str
     time: datetime
@@ -588,17 +759,21 @@ class Destroyed(Struct, frozen=True, kw_only=True):
 
 
 class Scrubbed(Struct, frozen=True, kw_only=True):
-    """The places where destroyed data may still lie. It is true unless `held_back` has any."""
+    """A Scrubbed lists in `unreached` the places where destroyed data may still lie.
+
+    `held_back` names what kept that data in the database's own files, so that another scrub is due.
+    The result is true if `held_back` is empty.
+    """
 
     unreached: list[str]
-    held_back: list[str] = []  # what kept it in the database's own files, so that a repeat is due
+    held_back: list[str] = []
 
     def __bool__(self) -> bool:
         return not self.held_back
 
 
 class BadRow(Struct, frozen=True, kw_only=True):
-    """Why a conversation was not imported. `place` is a line or a row's id."""
+    """A BadRow says why a conversation was not imported. `place` is a line or a row's id."""
 
     session_id: str | None
     place: str
@@ -609,7 +784,11 @@ class BadRow(Struct, frozen=True, kw_only=True):
 
 
 class ImportNotice(Struct, frozen=True, kw_only=True):
-    """What an import changed, left out or doubts, how often, and where it first did."""
+    """An ImportNotice says `what` an import changed, left out or doubts, and how often.
+
+    `session_id` and `place` are those of the first case. `what` is for people to read, and its
+    wording may change.
+    """
 
     what: str
     count: int
@@ -627,9 +806,12 @@ def _where(session_id: str | None, place: str) -> str:
 
 
 class Imported(Struct, frozen=True, kw_only=True):
-    """`sessions` gained `items`. Others were `unchanged` or `failed`. `expired` counts rows.
+    """An Imported says what an import did.
 
-    `erased` has the ids of those that failed because they were erased here, or have expired.
+    - `sessions` counts the sessions that gained items, and `items` counts those items.
+    - `unchanged` and `failed` count conversations, and `expired` counts rows.
+    - `erased` has the ids of the conversations that failed because they were erased here, or have
+      expired.
     """
 
     sessions: int
@@ -642,77 +824,112 @@ class Imported(Struct, frozen=True, kw_only=True):
 
 
 class Exported(Struct, frozen=True, kw_only=True):
-    """How many items or events were written, and which sessions could not be read."""
+    """An Exported says how much an export wrote, and what it left out.
+
+    - `records` counts the items, events or calls.
+    - `quarantined` and `withheld` have the uids of the sessions that were left out.
+    - `unmatched` has the session id and the id of each annotated item for which `export_evals`
+      found no call.
+    """
 
     sessions: int
     records: int
     quarantined: list[str]
-    withheld: list[str] = []  # left out too, as the database is behind its anchor
-    # Session ids and items with an annotation that was asked for, but that no recorded call made
+    withheld: list[str] = []
     unmatched: list[tuple[str, int]] = []
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """One thing that `status` has to say. A problem needs a person."""
+    """A Finding is one thing that `Store.status` has to say. A problem needs a person.
+
+    `kind` names the case, where `part` and `level` leave it open. `uid` is that of a damaged
+    session.
+    """
 
     part: str
     level: Literal["ok", "note", "problem"]
     what: str
     remedy: str | None = None
-    kind: str | None = None  # names the case, where the part and the level leave it open
-    uid: str | None = None  # of a damaged session
+    kind: str | None = None
+    uid: str | None = None
 
 
 class Status(Struct, frozen=True, kw_only=True):
-    """Whether the store's promises hold. It is true if no finding is a problem.
+    """A Status says whether the store's promises hold. It is true if no finding is a problem.
 
-    A figure is None if it could not be read.
+    A figure that could not be read is `None`.
+
+    - `unsealed` counts the unsealed events of at most 5,000 sessions, and `unsealed_age` is the age
+      of the oldest, in seconds.
+    - `verified` says for each part when its last complete check began, or has `None`.
+    - `damaged` counts damaged sessions and parts.
+    - `unscrubbed` counts the erasures, redactions and rotations since the last scrub.
+    - `without_subject` counts the sessions that have no subject, and `overdue` those that should
+      have expired.
     """
 
     ok: bool
     findings: list[Finding]
-    unsealed: int | None = None  # events
-    unsealed_age: float | None = None  # of the oldest of them, in seconds
-    verified: dict[str, datetime | None] = {}  # when each part's last complete check began
-    damaged: int | None = None  # sessions and parts
-    unscrubbed: int | None = None  # erasures, redactions and rotations since the last scrub
-    without_subject: int | None = None  # sessions
-    overdue: int | None = None  # sessions that should have expired
+    unsealed: int | None = None
+    unsealed_age: float | None = None
+    verified: dict[str, datetime | None] = {}
+    damaged: int | None = None
+    unscrubbed: int | None = None
+    without_subject: int | None = None
+    overdue: int | None = None
 
     def __bool__(self) -> bool:
         return self.ok
 
 
 class Upkept(Struct, frozen=True, kw_only=True):
-    """What `Store.upkeep` did, and the damage that is known. `suspended` says why it did not."""
+    """An Upkept says what `Store.upkeep` did.
 
-    sealed: int = 0  # events
-    expired: int = 0  # sessions
-    verified: list[str] = []  # the parts whose check it finished
+    - `sealed` counts events, and `expired` counts sessions.
+    - `verified` has the parts whose check it finished.
+    - `problems` has all the damage that is known.
+    - `suspended` says why it did nothing, or is `None`.
+    """
+
+    sealed: int = 0
+    expired: int = 0
+    verified: list[str] = []
     problems: list[Problem] = []
     suspended: str | None = None
 
 
 class Repeated(Struct, frozen=True, kw_only=True):
-    """An act that the anchor had and the database lacked."""
+    """A Repeated is an act that the anchor had and the database lacked.
 
-    kind: str  # that of its event, such as "erase", "redact", "hold" or "resume"
-    uid: str | None  # None if it concerns no one session
+    - `kind` is that of its event, such as `erase`, `redact`, `hold` or `resume`.
+    - `uid` and `session_id` name the session that it concerns, if there is one.
+    - `items` has the ids that a redaction empties. A negative one stands for an event's details.
+    - `foreign` is true if another database made it, which may have been only a copy.
+    """
+
+    kind: str
+    uid: str | None
     session_id: str | None
-    items: list[int]  # the ids that a redaction empties. A negative one is an event's details.
-    foreign: bool  # Another database made it, which may have been only a copy.
+    items: list[int]
+    foreign: bool
 
 
 class Restored(str):
-    """What `record_restore` did. As text, it is the first checkpoint of the new origin.
+    """A Restored says what `Store.record_restore` did.
 
-    After a dry run, that text is empty.
+    It is a `str`, which is the first checkpoint of the new origin, or empty after a dry run.
+
+    - `repeated` has the acts that were repeated.
+    - `spared` has those that were not, because of `keep`, or because a protection was to go and
+      cannot.
+    - `lost` has the erasures and holds of sessions that are newer than the backup.
+    - `forks` has the ids of the erased sessions' live forks, which still hold what they copied.
     """
 
     repeated: list[Repeated]
-    spared: list[Repeated]  # by `keep`, or as a protection was to go and cannot
-    lost: list[Repeated]  # erasures and holds of sessions that are newer than the backup
-    forks: list[str]  # of the sessions that were erased, which still hold what they copied
+    spared: list[Repeated]
+    lost: list[Repeated]
+    forks: list[str]
     dry_run: bool
     detached: bool
 
@@ -734,4 +951,5 @@ class Restored(str):
 
     @property
     def checkpoint(self) -> str | None:
+        """Gives the checkpoint as a plain string, or `None` after a dry run."""
         return str(self) or None

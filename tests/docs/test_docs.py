@@ -1,4 +1,3 @@
-import inspect
 import re
 
 import pytest
@@ -15,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 # Other tests run the examples of these two, against a mock of the providers.
-RUN_HERE = [e for e in PAGES if examples(e) and e.name not in ("recording.md", "frameworks.md")]
+RUN_HERE = [e for e in PAGES if examples(e) and e.name not in ("runs.md", "frameworks.md")]
 
 
 @pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
@@ -29,20 +28,6 @@ async def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"agent": Agent(name="Support", model=ScriptedModel(steps))}
     for code in examples(page):
         await run_example(code, page, names)
-
-
-def test_the_reference_names_the_whole_api():
-    reference = (ROOT / "docs/api.md").read_text()
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", reference))))
-    public = set(turnlog.__all__)
-    for name in turnlog.__all__:
-        public |= set(getattr(getattr(turnlog, name), "__struct_fields__", ()))
-        public |= set(getattr(getattr(turnlog, name), "__dataclass_fields__", ()))
-    for front in (turnlog.Store, turnlog.Session):
-        for name, method in inspect.getmembers(front, inspect.isfunction):
-            if not name.startswith("_"):
-                public |= {name, *inspect.signature(method).parameters} - {"self"}
-    assert public - words == set()
 
 
 def anchors(page):

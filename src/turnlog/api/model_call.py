@@ -18,7 +18,16 @@ if TYPE_CHECKING:
 
 
 class ModelCall(CallRecord):
-    """One request to a model, and what came of it. `id` is the version that recorded it."""
+    """A ModelCall is one request to a model, and what came of it.
+
+    - `id` is the version that recorded it, and `run` is the id of its run.
+    - `model` is the one that was asked for, and is empty if the request named none.
+      `response_model` is the one that answered.
+    - `request` and `response` are the bodies, for a call that was not recorded by `Runner`.
+    - `partial` says what the model saw that this record lacks.
+    - `redacted` says whether a redaction has changed the request since.
+    - `masked` says whether the model was sent text that the store's mask keeps out of this record.
+    """
 
     async def replay(
         self, model: Model | str | None = None, *, drop: bool = False

@@ -28,10 +28,10 @@ Unrecorded = Literal["refuse", "send"]
 
 
 def http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.Client:
-    """Returns an HTTP client that records each request to a model in the run that makes it.
+    """Returns an httpx2 client that records each request to a model in the run that makes it.
 
-    A request that belongs to no run raises NoSessionError, unless `unrecorded` is "send". The other
-    options are those of `httpx2.Client`.
+    A request that belongs to no run raises `NoSessionError`. With `unrecorded="send"`, it is sent.
+    The other options are those of `httpx2.Client`. See docs/runs.md.
     """
     from turnlog.adapters.http.clients import RecordingClient
 
@@ -87,7 +87,10 @@ class _Block:
 
 
 class Recording(_Block):
-    """A run, from `Session.record`. Within its block, the recording clients' calls are its own."""
+    """A Recording is a run for `with` or `async with`. Get one from `Session.record`.
+
+    Within its block, the calls of the recording clients belong to it.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder)
@@ -95,11 +98,14 @@ class Recording(_Block):
 
     @property
     def id(self) -> int | None:
-        """The id that the run has in `Session.runs`, or None until something of it is stored."""
+        """Gives the run's id in `Session.runs`, or `None` until something of it is stored."""
         return self._recorder.id
 
     def http_client(self, **options: Any) -> httpx2.Client:
-        """Returns a client that records in this run from any thread, and after its block too."""
+        """Returns a client that records in this run from any thread, and after its block too.
+
+        Close the client when you are done. The options are those of `httpx2.Client`.
+        """
         from turnlog.adapters.http.clients import RecordingClient
 
         return RecordingClient(self._begun(), False, **options)
@@ -119,8 +125,8 @@ class Recording(_Block):
     ) -> RecordedCall:
         """Returns a block that records a call by hand. Send the request within it.
 
-        Give the request's body as `request`, or its fields, such as `messages` or `input`,
-        `system` or `instructions`, and `tools`.
+        Give the request's body as `request`, or its fields, such as `messages` or `input`, `system`
+        or `instructions`, and `tools`. Binary data is stored as base64.
         """
         named = {} if model is None or request is not None else {"model": model}
         body = _as_object({} if request is None else request, "The request")
@@ -178,7 +184,10 @@ class Runs:
 
 
 class RecordedCall(_Block):
-    """A call that is recorded by hand. Its request is on record when the block begins."""
+    """A RecordedCall is a block that records a call by hand. Get one from `Recording.call`.
+
+    Its request is on record when the block begins.
+    """
 
     def __init__(self, destination: Destination, body: dict[str, Any], model: str | None) -> None:
         super().__init__(destination.recorder)
@@ -192,7 +201,10 @@ class RecordedCall(_Block):
         output: str | Iterable[object] | None = None,
         usage: Usage | None = None,
     ) -> None:
-        """Gives the record the model's whole `response`, or only its `output` and `usage`."""
+        """Gives the record the model's whole `response`, or only its `output` and `usage`.
+
+        `output` is a text or a list of items.
+        """
         reply = ModelReply()
         if response is not None:
             if output is not None:
@@ -220,7 +232,10 @@ class RecordedCall(_Block):
 
 
 class RecordedTool(_Block):
-    """A tool that is recorded by hand. Its start is on record when the block begins."""
+    """A RecordedTool is a block that records a tool by hand. Get one from `Recording.tool`.
+
+    The tool's start is on record when the block begins.
+    """
 
     def __init__(self, run: Destination, name: str, given: object, call_id: str | None) -> None:
         super().__init__(run.recorder)

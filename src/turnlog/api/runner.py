@@ -28,12 +28,17 @@ _POSITIONAL = (
 
 
 class Runner:
-    """Takes the arguments of `agents.Runner`, and these:
+    """The Runner runs an agent as `agents.Runner` does, and records the run in its session.
 
-    `actor` is who runs it, in place of the session's. `labels` are kept with the run.
-    `wait` is how many seconds to wait for
-    another run on the session to end, or True. If this process dies, the session is free again
-    after `claim_seconds`.
+    Its methods take the Agents SDK's arguments, among which `session=` is required, and these:
+
+    - `actor` is who began the run, or who approves or rejects. The default is the session's
+      `actor`.
+    - `labels` is a dict of texts, numbers and flags, which is kept with the run.
+    - `wait` is how many seconds to wait for another run on the session to end, or `True` for no
+      limit. The default is not to wait.
+    - `claim_seconds` is how long a dead process keeps the session, from 1 to 3,600. The default is
+      30.
     """
 
     @classmethod
@@ -52,9 +57,9 @@ class Runner:
     def run_streamed(
         cls, starting_agent: Agent[Any], input: Input, *args: Any, **options: Any
     ) -> RunResultStreaming:
-        """Streams a run as `agents.Runner.run_streamed` does.
+        """Streams a run as `agents.Runner.run_streamed` does, and records it.
 
-        A ConflictError comes from the stream.
+        A `ConflictError` comes from the stream.
         """
         options = dict(**dict(zip(_POSITIONAL[: len(args)], args, strict=True)), **options)
         return _running(starting_agent, input, options).run_streamed()
@@ -84,7 +89,9 @@ class Runner:
     ) -> Any:
         """Goes on with the session's paused run, once. `agent` is the one that it began with.
 
-        `reject` may map each call id to what the model is told. `reason` is only for the record.
+        `approve` and `reject` have call ids from `Session.pending`. `reject` may map each call id
+        to a message for the model, whereas `reason` is only for the record. The result is a
+        `RunResult`, or with `stream` a `RunResultStreaming`.
         """
         messages = _messages(reject) if isinstance(reject, Mapping) else {}
         approved = _call_ids(approve, "approve")

@@ -49,7 +49,40 @@ P = ParamSpec("P")
 @with_the_sdks_hooks(lambda session: session._sdk)
 @all_observed
 class Session:
-    """One conversation, from `Store.session`. It works from any thread and any event loop."""
+    """A Session reads and changes one conversation. Get one from `Store.session`.
+
+    It is async, and works from any thread and any event loop. A call that changes nothing records
+    nothing, and reading creates nothing. A cancelled write first commits or fails, and then raises
+    `CancelledError`.
+
+    These arguments are the terms of a change:
+
+    - `actor` is who makes the change. The default is the `actor` that you gave `Store.session`.
+    - `reason` says why.
+    - `expected_version` raises `ConflictError` if the list changed after that version, or if the
+      version does not exist.
+    - `operation_id` makes a retry safe. It is checked first, and is kept for good within its
+      session. A repeat changes nothing and gives the first result. The same id with other content
+      is a `ConflictError`. A call that records nothing does not use up its id.
+
+    Several methods share these too:
+
+    - `at`, `old`, `new` and `to` take a version or an aware `datetime`. A naive one, or a version
+      not yet reached, is a `ValueError`. A time before the first event is version 0.
+    - `start` and `stop` are positions. They are not negative and lie within the list, and
+      `stop=None` is the end.
+    - `wrapper` is the run context, which the Agents SDK's Runner passes.
+
+    An item is a JSON object of any shape. It comes back as `json.loads(json.dumps(item))` gives it.
+    A Pydantic model is dumped first, without the fields that are `None` and were never set. These
+    are the limits:
+
+    - An item has at most 64 MiB as UTF-8 JSON, and is nested at most 200 deep.
+    - A call has at most 256 MiB, and 1,000,000 items.
+    - A session id, subject, actor, operation id or annotation's name has at most 1,024 characters.
+    - A reason, a purpose, or an annotation's value or comment has at most 65,536 characters.
+    - A session's metadata has at most 1 MiB as JSON.
+    """
 
     def __init__(
         self,
@@ -63,6 +96,7 @@ class Session:
 
     @property
     def session_id(self) -> str:
+        """Gives the session's id, as the Agents SDK defines it."""
         return self._core.session_id
 
     @session_id.setter
@@ -71,6 +105,7 @@ class Session:
 
     @property
     def session_settings(self) -> SessionSettings | None:
+        """Gives the session object's settings, as the Agents SDK defines them."""
         return self._sdk.settings
 
     @session_settings.setter
@@ -90,7 +125,7 @@ class Session:
 
     @property
     def sync(self) -> SyncSession:
-        """The same methods, blocking."""
+        """Gives a `SyncSession`, which has the same methods, blocking."""
         return SyncSession(self)
 
     def close(self) -> None:
@@ -104,7 +139,11 @@ class Session:
         at: At | None = None,
         wrapper: RunContextWrapper[Any] | None = None,
     ) -> list[TResponseInputItem]:
-        """Skips the `offset` newest items and gives the `limit` before them, oldest first."""
+        """Skips the `offset` newest items and gives the `limit` before them, oldest first.
+
+        A limit of 0 or less gives `[]`. Without `at`, `session_settings.limit` and `max_tokens`
+        stand in for a missing `limit`.
+        """
         limit, budgeted = self._sdk.before_read(self, limit, at)
         limit, offset, at = arguments.page(limit, offset, at)
         of_run = None if wrapper is None else self._sdk.handle_of_run(self._core, wrapper)
@@ -146,7 +185,7 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> TResponseInputItem | None:
-        """Takes the newest item off the list and returns it. It stays in the log."""
+        """Takes the newest item off the list, and returns it or `None`. It stays in the log."""
         terms = await self._core.terms(actor, reason, expected_version, operation_id, wrapper)
         item: TResponseInputItem | None = await self._core.pop(terms)
         return item and (await self._sdk.as_the_sdk_expects(self._core, [item]))[0]
@@ -176,7 +215,10 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Replaces positions `start:stop` with the summary `items`, and returns the version."""
+        """Replaces positions `start:stop` with the summary `items`, and returns the version.
+
+        A summary has one item or more.
+        """
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
         return await self._core.compact(items, *span, terms)
@@ -192,7 +234,10 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Replaces positions `start:stop` with `items`, and returns the version."""
+        """Replaces positions `start:stop` with `items`, and returns the version.
+
+        It can replace, insert or remove anywhere in the list.
+        """
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         span = arguments.natural(start, "start"), arguments.optional_natural(stop, "stop")
         return await self._core.edit(items, *span, terms)
@@ -206,7 +251,11 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Makes the list equal `items`, stores only the difference, and returns the version."""
+        """Makes the list equal `items`, stores only the difference, and returns the version.
+
+        It refuses a session object that has `session_settings.limit` or `max_tokens`, as it would
+        drop the items that those hide.
+        """
         if self._sdk.budget.max_tokens or getattr(self._sdk.settings, "limit", None) is not None:
             raise ValueError(
                 "set_items would drop the items that this handle's limit hides. "
@@ -225,7 +274,10 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Replaces the newest items with `items` if they are `expected`. Returns the version."""
+        """Replaces the newest items with `items`, and returns the version.
+
+        It raises `ConflictError` unless the newest items are `expected`.
+        """
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         return await self._core.replace_suffix(expected, items, terms)
 
@@ -238,7 +290,10 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Brings back the list of an earlier version or time, and returns the new version."""
+        """Brings back the list of an earlier version or time, and returns the new version.
+
+        That is a new event, so nothing is lost.
+        """
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         return await self._core.revert(arguments.moment(to, "to"), terms)
 
@@ -252,13 +307,19 @@ class Session:
         expected_version: int | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Cuts back to before an entry of the transcript, or with `keep` to just after it."""
+        """Cuts back to before the entry `id` of the transcript, and returns the version.
+
+        With `keep`, it cuts back to just after that entry.
+        """
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         id, keep = arguments.natural(id, "id"), arguments.flag(keep, "keep")
         return await self._core.rewind(id, keep, terms)
 
     async def branches(self) -> list[Branch]:
-        """For each point where the conversation was rewound, lists the other continuations."""
+        """Lists the continuations at each point of the transcript where it was rewound.
+
+        The time that it takes grows with the number of rewinds.
+        """
         return await self._core.branches()
 
     async def fork(
@@ -270,7 +331,12 @@ class Session:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Session:
-        """Copies the list into a new session, and returns a handle like this one on it."""
+        """Copies the list into a new session, and returns a session object like this one for it.
+
+        The fork has its own key and the same subject. With `metadata`, the metadata is copied too.
+        An id that is in use is a `ConflictError`. The result is an async `Session`, even from
+        `session.sync`.
+        """
         forked = self._like_this(new_session_id)
         terms = await self._core.terms(actor, reason)
         at, metadata = arguments.optional_moment(at, "at"), arguments.flag(metadata, "metadata")
@@ -287,7 +353,11 @@ class Session:
         actor: str | None = None,
         reason: str | None = None,
     ) -> int:
-        """Sets the subject, or changes all or some of the metadata, and returns the version."""
+        """Sets the subject, or changes all or some of the metadata, and returns the version.
+
+        The metadata is a JSON object, and `metadata` replaces all of it. `update` sets some keys
+        and `remove` takes some out, and these two leave other writers' keys alone.
+        """
         described = checked_changes(subject, metadata, update, remove)
         return await self._core.describe(described, await self._core.terms(actor, reason))
 
@@ -302,7 +372,10 @@ class Session:
         reason: str | None = None,
         operation_id: str | None = None,
     ) -> int:
-        """Attaches feedback, a score or a note to the item `id`, and returns the version."""
+        """Attaches feedback, a score or a note to the item `id`, and returns the version.
+
+        The item need no longer be in the list.
+        """
         id, said = arguments.natural(id, "id"), annotating.checked_texts(name, value, comment)
         terms = await self._core.terms(actor, reason, operation_id=operation_id)
         return await self._core.annotate(id, said, terms)
@@ -324,7 +397,10 @@ class Session:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Redaction:
-        """Destroys a literal string, or a compiled regex's matches, in every version and copy."""
+        """Destroys a literal string, or a compiled regex's matches, in every version.
+
+        It also reaches the copies that the session's forks have. docs/erasure.md says what matches.
+        """
         handle, matcher = self._core, matcher_for(pattern, ignore_case)
         terms = await handle.terms(actor, reason)
         ref, text = handle.ref, await handle.replacement(replacement)
@@ -361,7 +437,7 @@ class Session:
             await self._sdk.run_compaction(self, self._core, args or {}, terms, wrapper)
 
     async def version(self) -> int:
-        """Returns how many events the session has."""
+        """Returns how many events the session has. Version 0 is the empty session."""
         return await self._core.read(lambda log: log.head.version)
 
     async def count(self, *, at: At | None = None) -> int:
@@ -370,19 +446,22 @@ class Session:
         return await self._core.read(lambda log: head_at(log, at).count, at)
 
     async def info(self) -> SessionInfo | None:
-        """Returns the session in brief, or None if it does not exist."""
+        """Returns the session in brief, or `None` if it does not exist."""
         return await self._core.info()
 
     async def entries(
         self, limit: int | None = None, offset: int = 0, *, at: At | None = None
     ) -> list[Entry]:
-        """Returns the same items as `get_items`, each with its position, and who stored it when."""
+        """Returns the same items as `get_items`, each with its id, position, time and actor."""
         return await self._core.entries(*arguments.page(limit, offset, at))
 
     async def transcript(
         self, limit: int | None = None, offset: int = 0, *, at: At | None = None
     ) -> list[Entry]:
-        """Returns the entries, with each summary replaced by the items that it covered."""
+        """Returns the entries, with each summary replaced by the items that it covered.
+
+        Their positions count in the transcript.
+        """
         limit, offset, at = arguments.page(limit, offset, at)
         return await self._core.show(lambda log: entries.transcript(log, limit, offset, at), at)
 
@@ -392,7 +471,10 @@ class Session:
         return await self._core.show(lambda log: read.events(log, after, limit), erased_too=True)
 
     async def diff(self, old: At, new: At | None = None) -> Diff:
-        """Returns what the list gained and lost between two versions or times."""
+        """Returns what the list gained and lost between two versions or times.
+
+        `new` defaults to the latest version.
+        """
         old, new = arguments.moment(old, "old"), arguments.optional_moment(new, "new")
         return await self._core.show(lambda log: entries.diff(log, old, new), old, new)
 
@@ -407,8 +489,8 @@ class Session:
     ) -> Recording:
         """Returns a run for `with` or `async with`, which records the model calls in its block.
 
-        With `claim`, it keeps other runs out. `wait` is how many seconds to wait for another run's
-        claim to end, or True.
+        With `claim`, the run keeps other runs out. `labels`, `actor` and `wait` are as for
+        `Runner`.
         """
         terms = RunTerms(
             arguments.actor(actor),
@@ -433,7 +515,11 @@ class Session:
         item: int | None = None,
         run: int | None = None,
     ) -> list[ModelCall]:
-        """Returns recorded calls: all, those of one run, or the one that made an item."""
+        """Returns the recorded calls whose ids come after `after`, oldest first.
+
+        With `run`, it gives only the calls of that run. With `item`, it gives the call that made
+        the item with this id. No call made a user's message or a tool's output.
+        """
         page = arguments.natural(after, "after"), arguments.limit(limit)
         of = arguments.optional_natural(item, "item"), arguments.optional_natural(run, "run")
         await write_notes_on(self._core)
@@ -470,7 +556,7 @@ def _plain(
 
 
 class SyncSession:
-    """`Session.sync`: the session's methods, blocking."""
+    """A SyncSession has the methods of a `Session`, blocking. Get one from `session.sync`."""
 
     def __init__(self, session: Session) -> None:
         self._session = object.__new__(Session)

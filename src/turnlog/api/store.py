@@ -160,7 +160,58 @@ class TenantsBase(ABC):
 
 @all_observed
 class Store:
-    """Blocking and thread-safe. One for each process is the normal use."""
+    """A Store keeps any number of sessions in one database, under one keyring.
+
+    It is blocking, thread-safe and a context manager. Open one for each process.
+
+    - `database` is a path, `":memory:"`, a SQLite `file:` URI, a SQLAlchemy or libpq URL, or a sync
+      `Engine`. URLs with `postgres://`, `+asyncpg`, `+psycopg2` or `+aiosqlite` work too. In a
+      URL's query, write a plus sign as `%2B`. An unknown PostgreSQL option is a `ValueError`, and
+      `client_encoding` and `prepare_threshold` have no effect. An `Engine` must use `sqlite3` or
+      psycopg 3 with a `QueuePool` or `NullPool`, and is never disposed. Its SQLite connections get
+      Turnlog's pragmas, and a migration closes the idle ones.
+    - `key` is a master key, a `KeyProvider`, or a list of them, newest first. The default is
+      `TURNLOG_KEY`, which is a comma-separated list, or else the file that `TURNLOG_KEY_FILE`
+      names. A key is 32 random bytes, raw or in base64 or hex. `generate_key()` makes one, and a
+      Fernet key works too. Turnlog never saves it.
+    - `create=False` leaves a database that holds no store alone, and raises `FormatError`. Tables
+      from `schema_sql` count as a store.
+    - `checkpoint` is the text of a checkpoint. Opening raises `TamperError` unless the store still
+      holds all that it covers. It is also the default of `verify`.
+    - `timeout` is how many seconds to wait for a lock, a connection or a thread.
+    - `upkeep=False` stops the store from doing upkeep in the background.
+    - `seal_every` is a number of seconds or a `timedelta`. The store then seals in the background
+      at this interval, in place of soon after each write, and once more on `close`.
+    - `on_checkpoint` is a blocking function that is given each new checkpoint. If it raises, that
+      is logged, and it is called again at the next seal.
+    - `cache_bytes` bounds the decrypted items, and the filters of the search index, that are kept
+      in memory. The default is 64 MiB, and 0 turns the cache off.
+    - `mask` is a function that changes each text before it is stored, such as `mask_cards`.
+    - `read_only=True` makes the store change nothing. A write raises `ReadOnlyError`, and reads are
+      not recorded.
+    - `tenant` opens this one tenant of the database or folder, with connections of its own. It
+      never creates one.
+    - `witnesses` is a dict from each witness's key to its URL, and `tsa_url` is the URL of a
+      timestamp authority. Each new checkpoint is sent to them in the background.
+    - `on_alarm` is a blocking function that is given a message when a witness has seen another
+      history.
+    - `anchor` is a folder, an `s3://` prefix, or `False` for none. The default is `TURNLOG_ANCHOR`,
+      then the anchor that the store remembers, and then a folder beside a SQLite file. See
+      docs/restore.md.
+
+    Many methods share these arguments:
+
+    - `actor` and `reason` say who does it and why. Every method that records an event takes them.
+    - A session id is a string. An integer stands for its digits.
+    - A filter whose default is `...` selects everything if you leave it out. Passing `None` for it
+      raises `ValueError`, so that a missing user id never lists everyone's conversations.
+    - `purpose` puts each session that the call shows on record as read, by `actor`.
+    - `dry_run=True` shows what the call would do, and changes nothing.
+    - `progress` is called with the number done and the total, or with `None` for a total that is
+      not known.
+    - `on_problem` is given a `Problem` for each damaged session that the call goes past. Without
+      it, a call that lists or searches does the rest of its work and then raises `IncompleteError`.
+    """
 
     _migrates_on_opening = True
 
@@ -261,17 +312,27 @@ class Store:
         count_tokens: CountTokens | None = None,
         purpose: str | None = None,
     ) -> Session:
-        """Returns a handle on a session, whether or not it exists yet. This does no I/O.
+        """Returns a `Session`, whether or not it exists yet. This does no I/O.
 
-        With a `subject`, it opens only that subject's session, and with None only one that has no
-        subject. With a `purpose`, what is read through it is on record as read, by `actor`.
+        - `subject` is the person whose data the session holds, and the first write stores it. If
+          the session exists and has another subject, or none, every call raises `SubjectError`.
+          `subject=None` opens only a session that has no subject, so a missing login never opens
+          someone's conversation. Leave the argument out to open a session whoever owns it.
+        - `actor` is who makes the changes, unless a call names another. It is a string, or a
+          function of the SDK's `RunContextWrapper`, which is called only when there is a run
+          context.
+        - `session_settings` is as the Agents SDK defines it.
+        - `compactor` is a `Compactor`, or a function from items to their summary.
+        - `max_tokens` is a token budget for `get_items`, and `count_tokens` is a function from one
+          item to its tokens.
+        - `purpose` puts what is read through this session object on record as read, by `actor`.
         """
         core = SessionHandle(self._open(), session_id, subject, actor, purpose)
         return Session(core, session_settings, compactor, Budget(max_tokens, count_tokens))
 
     @property
     def aio(self) -> AsyncStore:
-        """The same methods, as coroutines and async iterators."""
+        """Gives an `AsyncStore`, which has the same methods as coroutines."""
         return AsyncStore(self)
 
     def sessions(
@@ -285,10 +346,12 @@ class Store:
     ) -> list[SessionInfo]:
         """Returns a page of sessions, last updated first.
 
-        `after` is the previous page's last cursor.
+        Only a change to the list or the description counts as an update. `after` is the `cursor` of
+        the previous page's last session.
 
-        `match` is a part of the id, the subject or the title, in any letter case. If it meets a
-        damaged session, it raises IncompleteError with the page, unless `on_problem` is told.
+        `match` finds a part of the id, the subject or `metadata["title"]`, in any letter case. It
+        decrypts each session's description until the page is full, so give a `subject` where you
+        can.
         """
         return recent_sessions(
             self._open(),
@@ -301,20 +364,25 @@ class Store:
 
     @property
     def format(self) -> int:
-        """The number of the format that the store is in."""
+        """Gives the number of the format that the store is in."""
         stored = self._open().database.read_format()
         if stored is None:
             raise damaged(MALFORMED)
         return stored
 
     def upgrade(self, *, actor: str | None = None, reason: str | None = None) -> Upgrade:
-        """Migrates the store to the current format, in which no older version can write to it."""
+        """Migrates the store to the current format, in which no older version can write to it.
+
+        Opening migrates a live SQLite file that nothing else has open. Until any other old store is
+        upgraded, its other calls raise `FormatError`, except that a read-only or fenced SQLite file
+        is read through a private copy. "Upgrading a store" in CHANGELOG.md has the steps.
+        """
         return upgrade(self._open(), self._terms(actor, reason))
 
     def close(self) -> None:
-        """Seals, finishes the transactions that are under way, then closes. Idempotent.
+        """Seals, finishes the transactions that are under way or queued, and then closes.
 
-        A store from a `Tenants` stays open until that is closed.
+        A second call does nothing. A store from a `Tenants` stays open until that is closed.
         """
         if self._backend.database.is_shared:
             return
@@ -336,7 +404,7 @@ class Store:
         return self._upkeep.status(self._open())
 
     def upkeep(self) -> Upkept:
-        """Seals, fills the indexes, expires and verifies, as far as each is due."""
+        """Seals, fills the indexes, expires and verifies, once and as far as each is due."""
         return do_all_that_is_due(self._open())
 
     # Who did what, and where a text is
@@ -356,10 +424,11 @@ class Store:
         progress: Progress | None = None,
         on_problem: Callable[[Problem], object] | None = None,
     ) -> list[AuditEvent]:
-        """Returns a page of all logs' events, newest first, that follows the cursor `after`.
+        """Returns a page of the events of all logs, newest first.
 
-        `actor` is an exact name, or a set of them.
-        If damage may hide an event, it raises IncompleteError, unless `on_problem` is told.
+        `actor` is an exact name, or a set of them. `since` is included and `until` is not. The kind
+        `view` also gives exports. `after` is the `cursor` of the previous page's last event. The
+        call seals first.
         """
         if actor is None:
             raise ValueError("actor is None. Pass a value, or leave the argument out.")
@@ -390,13 +459,15 @@ class Store:
         unsearched: Callable[[int], object] | None = None,
         on_problem: Callable[[Problem], object] | None = None,
     ) -> Iterator[Match]:
-        """Yields each item ever stored, and each record of a run, that holds a string or a regex.
+        """Yields a `Match` for each stored thing that holds a literal string or a compiled regex.
 
-        With `everywhere`, it also looks in reasons and metadata, and so wherever `redact` does.
-        With a `purpose`, each session that it shows is on record as read.
-        `unsearched` is called with a count whenever a serialized value cannot be read whole.
-        If a session is damaged, IncompleteError follows the last match, unless `on_problem` is
-        there to be told.
+        It looks in each item ever stored, each record of a run or of a graph, and each annotation.
+        With `everywhere`, it also looks in reasons, metadata and the admin log, and so wherever
+        `redact` does. docs/erasure.md says what matches.
+
+        It calls `unsearched(count)` whenever it skips serialized values that cannot be searched. If
+        a session is damaged, `IncompleteError` follows the last match, unless you give
+        `on_problem`.
         """
         sought = Sought(
             matcher_for(pattern, ignore_case),
@@ -416,7 +487,7 @@ class Store:
         purpose: str | None = None,
         actor: str | None = None,
     ) -> list[Event]:
-        """Returns any session's log, erased or not. With a `purpose`, the read is on record."""
+        """Returns the events after version `after` of the session with this uid, erased or not."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend, wanted, reader = self._open(), arguments.uid(uid), self._reader(actor, purpose)
         try:
@@ -428,7 +499,7 @@ class Store:
         return found
 
     def admin_events(self, after: int = 0, limit: int | None = None) -> list[Event]:
-        """Returns the log of store-wide acts."""
+        """Returns the events after version `after` of the admin log, which has store-wide acts."""
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend = self._open()
         return backend.database.read(lambda tx: read.events(open_admin_log(backend, tx), *page))
@@ -447,10 +518,18 @@ class Store:
     ) -> list[RunInfo]:
         """Returns a page of all sessions' runs, with their usage and cost and with no content.
 
-        The filters are since, until, subject, agent, model, outcome, tool, failed_tool (True for
-        any), labels, and the name (annotation) and value of an annotation on one of its answers.
-        `after` is the previous page's last cursor. `prices` come before those of genai-prices.
-        If damage may hide a run, it raises IncompleteError, unless `on_problem` is told.
+        `order` is `"newest"`, `"cost"` or `"duration"`. `after` is the `cursor` of the previous
+        page's last run. Your `prices` come before those of genai-prices.
+
+        A run has to pass all the filters that you give:
+
+        - `since` and `until` bound the time at which it began.
+        - `subject` is its session's subject.
+        - `agent` took part in it, `model` was called in it, and `tool` was used in it.
+        - `failed_tool` is a tool that failed in it, or `True` for any.
+        - `outcome` is its outcome, and `labels` is a dict of labels that it has.
+        - `annotation` and `value` are the name and the value of an annotation on one of its
+          answers.
         """
         asked = RunQuestion(filters), PriceList(prices)
         page = arguments.natural(limit, "limit"), arguments.optional_text(after, "after")
@@ -467,8 +546,9 @@ class Store:
     ) -> list[Total]:
         """Returns the tokens and the cost of the runs that pass the filters of `runs`.
 
-        It gives a total for each "model", "day", "agent", "subject" or "label:NAME" in `by`.
-        A day is one in `zone`, or with None in the machine's own.
+        It gives a `Total` for each group. `by` names what to group by: `"model"`, `"day"`,
+        `"agent"`, `"subject"` or `"label:NAME"`. Days are those of `zone`, or with `None` the
+        machine's own.
         """
         names = [arguments.text(e, "Each of by") for e in ([by] if isinstance(by, str) else by)]
         if not isinstance(zone, tzinfo | None):
@@ -483,10 +563,7 @@ class Store:
         actor: str | None = None,
         on_problem: OnProblem | None = None,
     ) -> list[PendingApproval]:
-        """Returns the approvals that wait in any session, the oldest first.
-
-        With a `purpose`, each session that it shows is on record as read.
-        """
+        """Returns the approvals that wait in any session, oldest first."""
         whose = arguments.left_out_or_name(subject, "subject")
         return pending(self._open(), whose, self._reader(actor, purpose), on_problem)
 
@@ -506,7 +583,8 @@ class Store:
     ) -> list[Annotation]:
         """Returns all sessions' annotations, newest first, or with `limit` a page of them.
 
-        With a `purpose`, each session that it shows is on record as read.
+        `after` is the `cursor` of the previous page's last annotation. The call seals first, as
+        `audit` does.
         """
         question = Question(
             subject=arguments.left_out_or_name(subject, "subject"),
@@ -527,7 +605,7 @@ class Store:
 
     @property
     def verifier_key(self) -> str:
-        """The public key that checks this store's checkpoints and bundles."""
+        """Gives the public key with which an auditor checks checkpoints and evidence, as text."""
         return str(self._backend.keyrings.latest.signer.verifier)
 
     def seal(
@@ -536,7 +614,10 @@ class Store:
         progress: Progress | None = None,
         on_problem: Callable[[Problem], object] | None = None,
     ) -> str:
-        """Adds new events to the tree, and returns a checkpoint to keep outside the database."""
+        """Adds new events to the tree, and returns a checkpoint to keep outside the database.
+
+        `on_problem` is given a `Problem` for each damaged session.
+        """
         if fence := self._open().database.read(stored_fence):
             raise fence.refusal()
         checkpoint = seal(self._open(), progress, on_problem)
@@ -549,7 +630,7 @@ class Store:
         return str(checkpoint)
 
     def witness(self, *, wait: float | timedelta = WAIT_SECONDS) -> Witnessed:
-        """Seals, asks the witnesses and the authority, and waits up to `wait` for their answers."""
+        """Seals, and waits up to `wait` seconds for the witnesses and the authority to sign."""
         seconds = arguments.interval(wait, "wait")
         return witnessed(self._open(), Checkpoint.parse_exact(self.seal()), seconds)
 
@@ -560,10 +641,7 @@ class Store:
         *,
         on_problem: Callable[[Problem], object] | None = None,
     ) -> list[Change]:
-        """Seals, then lists the events after position `after`.
-
-        If it meets damage, it raises IncompleteError with the page, unless `on_problem` is told.
-        """
+        """Seals, and then lists all sessions' events after position `after`, in one order."""
         page = arguments.natural(after, "after"), arguments.natural(limit, "limit")
         return feed(self._open(), *page, on_problem)
 
@@ -580,8 +658,13 @@ class Store:
     ) -> Report:
         """Checks all that is stored, or one session and the sealed tree. It changes nothing.
 
-        Without a `checkpoint`, it takes the anchor's newest. A database that lacks a checkpoint
-        which this store has seen fails in any case.
+        - `checkpoint` is one that you kept. The default is the one that the store was opened with,
+          or else the anchor's newest. A database that lacks a checkpoint which this store has seen
+          fails in any case.
+        - `jobs` is the number of cores to use.
+        - `witnesses`, `quorum` and `tsa_certificate` say whom to trust about time. They are the
+          keys of witnesses, how many of those must have cosigned (by default all), and a timestamp
+          authority's root certificate in PEM.
         """
         backend = self._open()
         supplied = (
@@ -610,9 +693,12 @@ class Store:
     ) -> Restored:
         """Puts a restore on record, and repeats the acts that only the anchor has.
 
-        `keep` has the uids of sessions whose erasure or redaction is not to be repeated. `detach`
-        makes a copy independent of the original's anchor. `force` goes on where the anchor cannot
-        be read, or where another database has taken it over.
+        A backup, or a store that has moved, then takes writes again. See docs/restore.md.
+
+        - `keep` has the uids of sessions whose erasure or redaction is not to be repeated.
+        - `detach` makes a copy independent of the original's anchor.
+        - `force` goes on where the anchor cannot be read, or where another database has taken it
+          over.
         """
         if isinstance(keep, str | bytes):
             raise TypeError("keep must be a list of uids.")
@@ -627,7 +713,11 @@ class Store:
     def rebuild(
         self, session_id: str | int | None = None, *, progress: Progress | None = None
     ) -> Rebuilt:
-        """Checks the log of one session, or of all, and makes the projections again from it."""
+        """Checks the log of one session, or of all, and makes the projections again from it.
+
+        Those are the heads, the snapshots and the indexes. A session with a damaged log is left as
+        it is, and a `TamperError` follows once the others are done.
+        """
         rebuilt = rebuild(self._open(), arguments.optional_session_id(session_id), progress)
         recheck(self._backend)
         return rebuilt
@@ -645,9 +735,12 @@ class Store:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Erasure:
-        """Destroys a session's key and ciphertexts. Its id raises ErasedError until reopened.
+        """Destroys a session's key and ciphertexts. Its id raises `ErasedError` until reopened.
 
-        With `subject`, it raises SubjectError if the session is someone else's.
+        - `subject` makes someone else's session a `SubjectError`, and keeps someone else's fork.
+        - `forks=True` also erases all the sessions that descend from it.
+        - `keep_actors` leaves these actors on their events. It is a list of names, such as those of
+          your staff, or a function that says whether to keep a name.
         """
         backend, owner = self._open(), arguments.left_out_or_name(subject, "subject")
         ref = backend.ref(arguments.session_id(session_id), ... if owner is None else owner)
@@ -665,7 +758,10 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Erasure:
-        """Erases all of a subject's sessions that may be erased, and says which were kept."""
+        """Erases all of a subject's sessions that may be erased, and says which were kept.
+
+        `keep_actors` is as for `erase`.
+        """
         if subject is None:
             raise ValueError("subject is None. Pass the subject whose sessions are to be erased.")
         act, keeper = Act("erase_subject", self._terms(actor, reason), dry_run), Keeper(keep_actors)
@@ -682,7 +778,10 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Erasure:
-        """Erases the sessions whose list has not changed for `idle_for`, and frees their ids."""
+        """Erases the sessions whose list has not changed for `idle_for`, and frees their ids.
+
+        `keep_actors` is as for `erase`.
+        """
         act, keeper = Act("expire", self._terms(actor, reason), dry_run), Keeper(keep_actors)
         idle_for = arguments.age(idle_for, "idle_for")
         return erase.expire(self._open(), act, keeper, idle_for, progress)
@@ -696,14 +795,17 @@ class Store:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Erasure:
-        """Destroys the key and ciphertexts of a quarantined session."""
+        """Destroys the key and ciphertexts of a quarantined session.
+
+        It needs `force=True` if the session's log shows a hold, or is too damaged to tell.
+        """
         act = Act("erase_quarantined", self._terms(actor, reason), dry_run)
         return erase_quarantined(self._open(), act, arguments.uid(uid), force=force)
 
     def reopen(
         self, session_id: str | int, *, actor: str | None = None, reason: str | None = None
     ) -> None:
-        """Frees an erased session's id for a new session."""
+        """Frees an erased session's id for a new session, and seals the record of that."""
         erase.reopen(self._open(), self._ref(session_id), self._terms(actor, reason))
 
     def erasures(self, subject: str, *, progress: Progress | None = None) -> Erasures:
@@ -722,7 +824,10 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> StoreRedaction:
-        """Destroys a text in every session, or in a subject's, and in the admin log's reasons."""
+        """Destroys a text in every session, or in a subject's, and in the admin log's reasons.
+
+        `pattern` is a literal string or a compiled regex, as for `Session.redact`.
+        """
         return redact_store(
             self._open(),
             self._terms(actor, reason),
@@ -795,7 +900,10 @@ class Store:
         actor: str | None = None,
         reason: str | None = None,
     ) -> str:
-        """Places a legal hold on all of a subject's sessions, those begun later too."""
+        """Places a legal hold on all of a subject's sessions, those begun later too.
+
+        It seals the hold, and returns the checkpoint.
+        """
         names = arguments.name(subject, "subject"), arguments.name(name, "name")
         return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=True)
 
@@ -814,10 +922,7 @@ class Store:
     def holds(
         self, *, progress: Progress | None = None, on_problem: OnProblem | None = None
     ) -> Iterator[Hold]:
-        """Yields every hold that is in force: first those on subjects, then those on sessions.
-
-        If it met a damaged session, it then raises IncompleteError, unless `on_problem` is told.
-        """
+        """Yields every hold that is in force: first those on subjects, then those on sessions."""
         return all_holds(self._open(), progress, on_problem)
 
     def set_retention(
@@ -859,10 +964,11 @@ class Store:
         actor: str | None = None,
         reason: str | None = None,
     ) -> PolicyChange:
-        """Changes the given fields of the policy, which every process obeys from its next write.
+        """Changes the given fields of the policy, and seals that.
 
-        Taking a protection away needs `force`. So does setting or shortening `expire_after`,
-        which takes effect a day later.
+        Every process obeys the policy from its next write. Taking a protection away needs `force`.
+        So does setting or shortening `expire_after`, which takes effect a day later. `StoredPolicy`
+        explains the fields.
         """
         fields = policy.checked_fields(masks, require_subject, expire_after)
         terms, force = self._terms(actor, reason), arguments.flag(force, "force")
@@ -883,9 +989,10 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Exported:
-        """Writes JSON Lines that `import_from` reads: a session's items, or a session a line.
+        """Writes the current items as JSON Lines that `import_from` reads.
 
-        It leaves out earlier versions, times, actors, runs, holds and erased sessions.
+        With `session_id`, a line is an item. Without it, a line is a session. It leaves out earlier
+        versions, times, actors, runs, holds and erased sessions.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         wanted = arguments.left_out_or_session_id(session_id)
@@ -904,7 +1011,7 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Exported:
-        """Writes the audit trail, as JSON Lines or CSV."""
+        """Writes the audit trail of one session or of the whole store, as JSON Lines or CSV."""
         backend, terms = self._open(), self._terms(actor, reason)
         wanted = arguments.left_out_or_session_id(session_id)
         choice = choosing.one_or_all(backend, wanted, all_logs=True)
@@ -945,9 +1052,11 @@ class Store:
     ) -> Exported:
         """Writes a zip archive of all that is held about a subject, as JSON and as a page.
 
-        `include_internal` adds instructions, tool definitions, holds, errors, and the names and
-        reasons of other actors. A damaged session is left out of the archive and goes to
-        `on_problem`. Without that, IncompleteError follows once the archive has been written.
+        This answers an access request. `include_internal` adds instructions, tool definitions,
+        holds, errors, and the names and reasons of other actors.
+
+        A damaged session is left out of the archive, and goes to `on_problem`. Without that, an
+        `IncompleteError` follows once the archive has been written.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         subject = arguments.name(subject, "subject")
@@ -974,7 +1083,13 @@ class Store:
     ) -> Evidence:
         """Writes sessions' whole histories, readable, with the proof that they were sealed.
 
-        `checkpoint` is one that the auditor kept. The bundle then proves that it extends that one.
+        - `session_id`, `uid` and `subject` choose the sessions. The first two may be lists.
+        - `file` is a new path or a binary file, and is required.
+        - `checkpoint` is one that the auditor kept. The bundle then proves that it extends that
+          one.
+        - `html=True` writes a page to read or print, with the bundle embedded.
+
+        See docs/evidence.md.
         """
         if file is ...:
             raise TypeError("export_evidence() needs a file to write to.")
@@ -1007,9 +1122,20 @@ class Store:
     ) -> Imported:
         """Imports a database of the Agents SDK's sessions, a chat export, or JSON.
 
-        The source is never changed. `convert` makes Responses items of other APIs' messages.
-        `subject_from` finds each session's subject in its id. A conversation that was erased
-        here, or has expired, is left out and reported unless `include_erased` is set.
+        - `source` is a path, a URL or a binary file. It is never changed.
+        - `session_id` names the session for a file of items, or of one conversation.
+        - `table` names the table of messages, if the source has several.
+        - `source_key` and `ttl` are those of an `EncryptedSession`, and `include_expired` imports
+          its rows past the ttl too.
+        - `include_erased` brings back a conversation that expired here, or was erased and reopened.
+          Otherwise it is left out and reported.
+        - `convert` makes Responses items of other APIs' messages.
+        - `subject` is the subject of all the sessions. `subject_from` is a regular expression that
+          finds each session's subject in its id.
+        - `on_problem` is given each `BadRow`. Without it, a `FormatError` follows once the other
+          conversations are in.
+
+        See docs/moving.md.
         """
         decryption = Decryption(
             arguments.optional_text(source_key, "source_key"), arguments.natural(ttl, "ttl")
@@ -1042,9 +1168,16 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Copied:
-        """Moves the store to an empty database. If it is cut off, call it again.
+        """Moves the store to an empty database, backs it up, or gives it new keys.
 
-        Afterwards this one can only be read. With `backup`, it is the copy that can only be read.
+        After a move, this store can only be read. If the call is cut off, call it again. See
+        docs/restore.md.
+
+        - `database` is a path, a URL or a `Tenants`, and `tenant` makes the copy this tenant of it.
+        - `key` is the copy's master key. The default is this store's, and a `Tenants` has its own.
+        - `backup=True` leaves this store live, and it is the copy that can only be read.
+        - `new_keys=True` makes a successor under new keys. Stop all writers first.
+        - `checkpoint` is one that the store must extend.
         """
         source, tenant = self._open(), arguments.optional_name(tenant, "tenant")
         masters = None if key is None else master_keys(key)
@@ -1119,9 +1252,12 @@ def _refuse_coroutine_functions(options: Mapping[str, object]) -> None:
 
 
 class AsyncStore:
-    """`Store.aio`: the store's methods, as coroutines and async iterators.
+    """An AsyncStore has the methods of a `Store` as coroutines. Get one from `store.aio`.
 
-    Each runs the blocking method on a thread that sessions' calls do not use.
+    The methods that yield are async iterators, `format` is a coroutine, and `session` stays a plain
+    call. The methods run on threads of their own, so a long job holds up no session's call.
+    `progress` and other functions that you pass are called on those threads. When a task is
+    cancelled, a call that only reads stops, and one that writes runs to its end first.
     """
 
     def __init__(self, store: Store) -> None:

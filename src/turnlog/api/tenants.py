@@ -44,7 +44,17 @@ _KEPT_OPEN = 5000  # A store that has dropped out still works for whoever has it
 
 
 class Tenants(TenantsBase, ForkAware):
-    """Blocking and thread-safe. `tenants[name]` is that tenant's Store."""
+    """A Tenants keeps a store for each tenant, by name.
+
+    It is blocking, thread-safe and a context manager. `tenants[name]` gives a tenant's `Store`, and
+    `name in tenants` says whether there is one. It takes the arguments of a `Store`, with these
+    differences:
+
+    - `database` is a PostgreSQL database, or a folder for SQLite files.
+    - `key` may also be a function from a tenant's name to its key.
+    - `on_checkpoint` is given the tenant's name and the checkpoint, and `on_alarm` its name and the
+      message.
+    """
 
     def __init__(
         self,
@@ -89,7 +99,7 @@ class Tenants(TenantsBase, ForkAware):
         self._lock = threading.Lock()
 
     def create(self, name: str) -> Store:
-        """Makes a tenant's store. A name that is in use is a ConflictError."""
+        """Makes a tenant and returns its `Store`. A name that is in use is a `ConflictError`."""
         if name in self:
             raise ConflictError("A tenant with this name exists. `tenants[name]` opens it.")
         masters = self._masters(name)  # A missing key leaves nothing behind.

@@ -64,9 +64,9 @@ def destroy(backend: Backend, tenant: str, act: Act) -> Destroyed:
 
 
 def verify_statement(statement: str, verifier_key: str) -> Destroyed:
-    """Returns what a statement of destruction says, or raises TamperError if it is not signed.
+    """Checks a statement that `Tenants.destroy` signed, and returns what it says.
 
-    Only a signature by `verifier_key` counts.
+    It needs no master key. It raises `TamperError` unless the signature is by `verifier_key`.
     """
     if not isinstance(statement, str):
         raise TypeError("statement must be the text of a statement.")

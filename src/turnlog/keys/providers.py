@@ -24,13 +24,21 @@ _LONGEST_CAUSE = 500
 
 @runtime_checkable
 class KeyProvider(Protocol):
-    """Wraps a store's keyring. It is called to open, rotate or recheck, never for a session."""
+    """A KeyProvider wraps a store's keyring under a master key that is kept elsewhere.
+
+    It is a protocol, so any object with its two methods will do. Turnlog calls it to open a store,
+    to rotate or to recheck the key, and never for a session.
+    """
 
     def wrap(self, secret: bytes, context: str) -> bytes:
         """Encrypts and authenticates `secret`, bound to `context`."""
 
     def unwrap(self, wrapped: bytes, context: str) -> bytes:
-        """Raises WrongKeyError if another key wrapped it, or UnavailableError if it cannot tell."""
+        """Returns the secret that `wrap` encrypted with this `context`.
+
+        It raises `WrongKeyError` if another key wrapped it, or `UnavailableError` if it cannot
+        tell.
+        """
 
 
 class LocalKey:
@@ -55,9 +63,10 @@ class _AccessDeniedError(UnavailableError):
 
 
 class AwsKmsKey:
-    """A symmetric key in AWS KMS, by id, alias or ARN. `client` is a boto3 KMS client.
+    """An AwsKmsKey is a `KeyProvider` for a symmetric key in AWS KMS.
 
-    An alias accepts the key that it points at, and those that this object has seen it point at.
+    `key_id` is an id, an alias or an ARN, and `client` is a boto3 KMS client. An alias accepts only
+    the key that it points at, and those that this object has seen it point at.
     """
 
     def __init__(self, key_id: str, *, region: str | None = None, client: Any = None) -> None:
@@ -188,7 +197,10 @@ class _RefusedDataError(WrongKeyError):
 
 
 class VaultKey:
-    """A key of Vault's transit engine. `client` is an hvac client, which is used as it is."""
+    """A VaultKey is a `KeyProvider` for a key of Vault's transit engine.
+
+    `client` is an hvac client, which is used as it is.
+    """
 
     def __init__(self, name: str, *, mount: str = "transit", client: Any = None) -> None:
         self._name = name

@@ -92,10 +92,15 @@ def verify_bundle(
 ) -> BundleReport:
     """Checks that a bundle's events and text are those that the holder of the key sealed.
 
-    `checkpoint` is one that you kept, which the bundle's has to extend. If the bundle can neither
-    prove nor contradict that, the report is `inconclusive`, and not ok. Evidence of format 3 fails
-    without its statement of completeness, unless `require_complete` is False. If that is True,
-    older evidence does too. A page of format 3 always has to be as the store signed it.
+    It needs no database and no master key.
+
+    - `file` is an evidence bundle, or a page with its bundle. A page of format 3 always has to be
+      as the store signed it.
+    - `checkpoint` is one that you kept, which the bundle's has to extend. If the bundle can neither
+      prove nor contradict that, the report is `inconclusive`, and not ok.
+    - `require_complete` says whether evidence fails without a statement of completeness. By
+      default, only evidence that is older than format 3 may lack one.
+    - `witnesses`, `quorum` and `tsa_certificate` are as for `Store.verify`.
     """
     verifier = Verifier.parse(verifier_key)
     kept = None if checkpoint is None else Checkpoint.parse(checkpoint)

@@ -32,6 +32,7 @@ def verify_log(
     """Checks a store's chains, digests and sealed tree, with no master key.
 
     It changes nothing, so a SQLite file in an older format is checked in a private migrated copy.
+    `jobs`, `witnesses`, `quorum` and `tsa_certificate` are as for `Store.verify`.
     """
     supplied, verifier = Checkpoint.parse(checkpoint), Verifier.parse(verifier_key)
     jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)

@@ -27,9 +27,10 @@ def schema_sql(
     role: str | None = None,
     upgrade: bool = False,
 ) -> str:
-    """Returns the statements that make a store's tables, in `schema`, and let `role` use them.
+    """Returns the SQL that makes a store's tables, in `schema`, and lets `role` use them.
 
-    With `upgrade`, they take an existing store from any older format to the current one.
+    It is for a DBA, and needs no key. With `upgrade`, the SQL takes an existing store from any
+    older format to the current one.
     """
     if dialect not in ("postgresql", "sqlite") or (dialect == "sqlite" and (schema or role)):
         raise ValueError('dialect is "postgresql", or "sqlite", which has no schemas or roles.')

@@ -149,6 +149,9 @@ class ThreadSaver(BaseCheckpointSaver[int]):
 
         `subject` gives the subject for a thread's id. Without it, that is the `subject_key` in the
         thread's metadata. A thread that was deleted here stays out, unless `deleted_too` is set.
+
+        The result says how many `threads` and `checkpoints` the call added, and has the ids of the
+        threads that it left out as `erased`.
         """
         job = Import(self._blocking_store, self._sync, Source(other, False), self._keys[1])
         return run_blocking(job.run(thread_ids, subject, deleted_too))
@@ -161,13 +164,17 @@ class ThreadSaver(BaseCheckpointSaver[int]):
         subject: SubjectOf | None = None,
         deleted_too: bool = False,
     ) -> ImportedThreads:
+        """Does the same as `import_from`, through the other checkpointer's async methods."""
         job = Import(self._store, self._async, Source(other, True), self._keys[1])
         return await job.run(thread_ids, subject, deleted_too)
 
     def delete_thread(
         self, thread_id: str, *, actor: str | None = None, reason: str | None = None
     ) -> None:
-        """Erases the session and frees its id. Under a legal hold, it raises HoldError."""
+        """Erases the thread's session and frees its id. Under a legal hold, it raises `HoldError`.
+
+        `adelete_thread` takes the same arguments.
+        """
         run_blocking(self._sync.delete(thread_id, actor, reason))
 
     async def adelete_thread(

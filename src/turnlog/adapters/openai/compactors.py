@@ -40,11 +40,13 @@ class _KeepNoResponses(set[object]):
 
 
 class Compactor:
-    """Compacts with `summarize`, a sync or async function from items to items.
+    """A Compactor writes summaries with `summarize`, a sync or async function from items to items.
 
-    `trigger` is how many items, user messages and compactions aside, make compaction due, or a
-    function of the items that decides. `trigger_tokens` is how many tokens do. With neither,
-    `trigger` is 10. The last `keep_turns` turns stay as they are.
+    - `trigger` is how many items make compaction due, not counting user messages and earlier
+      compactions. It can also be a function of the items that decides.
+    - `trigger_tokens` is how many tokens make compaction due. With neither trigger, `trigger` is
+      10.
+    - `keep_turns` is how many of the last turns stay as they are.
     """
 
     _feature = private.COMPACTOR
@@ -79,7 +81,10 @@ class Compactor:
 
 
 class OpenAICompactor(Compactor):
-    """Compacts with OpenAI's `responses.compact`."""
+    """An OpenAICompactor writes summaries with OpenAI's `responses.compact`.
+
+    The triggers and `keep_turns` are as for `Compactor`.
+    """
 
     _feature = private.OPENAI_COMPACTOR
 
