@@ -80,4 +80,5 @@ def test_a_function_that_a_tracer_has_wrapped_is_still_found(monkeypatch):
 
 
 def test_the_manual_names_the_version_that_the_errors_name():
-    assert f"need `openai-agents` {features.REQUIRED}," in (ROOT / "docs/compaction.md").read_text()
+    page = (ROOT / "docs/conversations.md").read_text()
+    assert f"need `openai-agents` {features.REQUIRED}," in page

@@ -19,7 +19,7 @@ _ENCRYPTED_KEYS = frozenset(
 
 
 def estimate(item: dict[str, Any]) -> int:
-    """docs/chat-app.md states the rule."""
+    """docs/conversations.md states the rule."""
     total = _ITEM_TOKENS
     pending: list[tuple[str, Any, bool]] = [("", item, False)]
     while pending:
