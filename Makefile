@@ -86,7 +86,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo-ready: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[agents]"
+	$(BIN)/python -m pip install --quiet --editable ".[agents,prices,server]"
 	touch $@
 
 .venv/dev-ready: pyproject.toml | $(BIN)/python

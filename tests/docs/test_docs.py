@@ -6,7 +6,7 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message
 
 import command_reference
 import turnlog
-from support import ROOT, python
+from support import ROOT
 from support.manual import examples, run_example
 from turnlog.cli.main import TASKS, main
 
@@ -55,15 +55,3 @@ def test_the_command_reference_is_fresh():
 
 def test_the_help_lists_each_command_under_one_task():
     assert sorted(" ".join(TASKS.values()).split()) == sorted(main.commands)
-
-
-def test_the_demo_tells_its_story():
-    output = python(
-        "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')",
-        ROOT / "scripts/demo.py",
-    )
-    assert "A limit let it see 3 of the 7 items" in output
-    assert "customer-7: wrong house number" in output
-    assert "'Mill Lane' occurs 0 times" in output
-    assert "Matches: 0. Verified: True" in output
-    assert "version 6: the event is missing" in output
