@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import sys
 from datetime import UTC
 from importlib import import_module
 
@@ -28,6 +29,7 @@ SECTIONS = {
     "Compact a conversation": "Session.compact Session.run_compaction Compactor OpenAICompactor",
     "Connect a framework": """
         TurnlogSaver TurnlogSaver.delete_thread TurnlogSaver.import_from TurnlogSaver.aimport_from
+        TurnlogSaver.copy_thread TurnlogSaver.delete_for_runs
         TurnlogStore TurnlogStore.runs TurnlogConversationStore TurnlogConversationStore.recording
         TurnlogSessionService TurnlogSessionService.session_id TurnlogRunner""",
     "Record runs": """
@@ -61,7 +63,7 @@ SECTIONS = {
         Tenants Tenants.create Tenants.list Tenants.destroy Tenants.close verify_statement""",
     "Recover from damage": """
         Store.rebuild Store.quarantine Store.erase_quarantined Store.record_restore""",
-    "Results": " ".join(RESULTS).replace("Restored", "Restored Restored.checkpoint"),
+    "Results": " ".join(sorted([*RESULTS, "Restored.checkpoint"])),
     "Errors": " ".join(sorted(ERRORS, key=lambda name: name != "TurnlogError")),
 }
 
@@ -88,6 +90,15 @@ def find(name: str) -> object:
     return getattr(PUBLIC[owner], member) if member else PUBLIC[owner]
 
 
+def _signature(function: object) -> inspect.Signature:
+    if sys.version_info < (3, 14):
+        return inspect.signature(function)
+    # Annotations are evaluated late here, when `list` in `Tenants` would mean its own method.
+    from annotationlib import Format
+
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
 def _type(annotation: object) -> str:
     """Returns a type as it is written in code, without the names of modules."""
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
@@ -104,7 +115,7 @@ def _default(value: object) -> str:
 
 def _call(name: str, function: object, *, returns: bool = True) -> str:
     """Returns a signature with its defaults and its result's type, wrapped at 100 columns."""
-    signature, words = inspect.signature(function), []
+    signature, words = _signature(function), []
     for each in signature.parameters.values():
         if each.kind is each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
@@ -126,7 +137,7 @@ def _call(name: str, function: object, *, returns: bool = True) -> str:
 
 def _declaration(name: str, thing: object) -> str:
     if isinstance(thing, property):
-        return f"{name}: {_type(inspect.signature(thing.fget).return_annotation)}"
+        return f"{name}: {_type(_signature(thing.fget).return_annotation)}"
     if not inspect.isclass(thing):
         return _call(name, thing)
     is_data = name in (*RESULTS, *ERRORS, "ModelCall", "KeyProvider")

@@ -20,6 +20,10 @@ class TurnlogSessionService(SessionService):
 
     It keeps each of ADK's sessions in a session whose subject is its user. `actor` is who makes the
     changes. See docs/frameworks.md.
+
+    State is in the session's events, and not in its list. `redact_item` on an ADK event also
+    empties the values that it put into its session's state. A file in an event is searched if its
+    media type says that it is text.
     """
 
     def __init__(self, store: Store, *, actor: str | None = None) -> None:

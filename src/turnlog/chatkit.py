@@ -22,6 +22,15 @@ class TurnlogStore(ThreadStore[Context]):
     `subject` is a function that gives the id of a request's user from its context. A request
     reaches only that user's threads and attachments. `actor` is who makes the changes, or a
     function of the context. See docs/frameworks.md.
+
+    Items are in the order in which they were added. Adding one under an id that is in use raises
+    `ConflictError`, unless it is a workflow that goes on. Loading another user's thread or
+    attachment raises `NotFoundError`, and deleting it does nothing. A thread's id may not begin
+    with `adk/` or `chatkit-attachment/`.
+
+    An attachment is the session `chatkit-attachment/<user>/<id>`, which is erased when it is sent
+    in a thread. If a hold or the minimum retention keeps that session, it stays until it expires,
+    or until the attachment or the thread is deleted through ChatKit.
     """
 
     def __init__(

@@ -58,7 +58,9 @@ class WithheldError(QuarantinedError):
 class IncompleteError(TamperError):
     """A call went on past damaged sessions.
 
-    `problems` names them, and `results` has the rest of the answer.
+    `problems` names them, and `results` has the rest of the answer. If that is a page, you can go
+    on from its last member. A quarantined session is not reported. Damage to the admin log or the
+    sealed tree belongs to no session, and can raise a plain `TamperError`.
     """
 
     problems: Sequence[Any] = ()
@@ -142,6 +144,12 @@ class UnsupportedSdkError(TurnlogError):
     """The installed version of the OpenAI Agents SDK lacks something that this feature needs.
 
     `Runner`, a compactor or the SDK's compaction wrapper needs another version of the SDK.
+
+    A compactor is refused by `Store.session`, or by `get_items` and `run_compaction` if the SDK is
+    imported later. The Runner and the SDK's wrapper are refused before they send anything. Behind a
+    proxy in another task or thread, though, the wrapper may be refused only when it replaces the
+    list. The Runner also fails a run if the SDK reports an answer to a call that was not recorded,
+    and then neither stores that answer nor runs its tools.
     """
 
 

@@ -16,6 +16,10 @@ class TurnlogConversationStore(Conversations):
 
     It keeps each conversation in the session with its id, and the conversation's scope is the
     subject. `actor` is who makes the changes. See docs/frameworks.md.
+
+    `read_entry` goes through the whole store if it is given an id that you kept as text, while
+    `load_entries` reads one conversation. A file in a message is searched if its media type says
+    that it is text. A conversation's id may not begin with `adk/` or `chatkit-attachment/`.
     """
 
     def __init__(self, store: Store, *, actor: str | None = None) -> None:
@@ -27,5 +31,8 @@ class TurnlogConversationStore(Conversations):
         """Returns a capability that records each run in the session of its conversation.
 
         `scope` is the conversation's, or a function that finds that in the `RunContext`.
+
+        An agent that a tool calls for the same person, with no history and no conversation id of
+        your choosing, is part of that tool's run.
         """
         return RunRecording(self._open, scope, arguments.labels(labels))

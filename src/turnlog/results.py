@@ -16,7 +16,9 @@ class Event(Struct, frozen=True, kw_only=True):
 
     - `time` is in UTC. It is no earlier than that of the event before, unless that one's clock was
       wrong.
-    - `start` is the position of the change, and `added` and `removed` count items.
+    - `start` is the position of the change, and `added` and `removed` count items. They describe
+      one contiguous change, so for `set_items` and `revert` they can include items that stayed.
+      `Session.diff` is exact.
     - `hash` is in hex.
     """
 
@@ -137,7 +139,8 @@ class Usage(Struct, frozen=True, kw_only=True):
     - `input_tokens` includes, in every API, the `cached_tokens` that were read from the provider's
       cache and the `cache_write_tokens`.
     - `output_tokens` includes the `reasoning_tokens`.
-    - `unreported_calls` counts the `requests` whose tokens a total lacks.
+    - `unreported_calls` counts the `requests` whose provider reported no usage, so that you can
+      tell when a total is too low.
     """
 
     requests: int = 0
@@ -160,11 +163,14 @@ UNREPORTED = Usage(requests=1, unreported_calls=1)  # what a call with no usage 
 class Step(Struct, frozen=True, kw_only=True):
     """A Step is something that happened in a run.
 
+    - `kind` is `tool_error` for the end of a tool that raises, times out or gets an error from its
+      MCP server.
     - `version` is, for the kind `model_call`, the call's id.
     - `name` is that of the model, the tool, the guardrail, or the agent that took over.
     - `call_id` is that of a tool call.
     - `text` is a tool's arguments, an error, an answer, or what a guardrail blocked.
-    - `actor` and `reason` say who gave or refused an approval, and why.
+    - `actor` and `reason` say who gave or refused an approval, and why. An approval by a tool's own
+      callback has no actor.
     """
 
     kind: str
@@ -182,7 +188,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """A Run is one recorded piece of an agent's work.
 
     `id` is the version that began it. `outcome` is `running`, `completed`, `paused`, `guardrail`,
-    `failed`, `cancelled` or `lost`.
+    `failed`, `cancelled` or `lost`. It is also `completed` if the run stopped at a checkpoint of
+    the SDK's persistent reasoning.
     """
 
     id: int
@@ -432,7 +439,9 @@ class Basis(Struct, frozen=True, kw_only=True):
 class Report(Struct, frozen=True, kw_only=True):
     """A Report gives the outcome of a verification. It is true if `ok` is.
 
-    - `unchecked` says what could not be checked.
+    - `unchecked` says what could not be checked. It also names events that are dated more than five
+      minutes in the future, or later than the next event. Such times come from a wrong clock, so
+      the report stays ok. It names up to 5 of them in a session and 50 in all, and counts the rest.
     - `quarantined` has uids. `withheld` has the uids that are out of use because the database is
       behind its anchor.
     - `sessions` and `events` are counts.
@@ -471,9 +480,11 @@ class BundleReport(Report, frozen=True, kw_only=True):
       first.
     - `checkpoint` is the bundle's own.
     - `complete` says whether it is proved that no session had a later event at that checkpoint.
-    - `exported_at` is the time of the statement of completeness. `recorded` says whether that
-      statement is in the store's log, or only signed.
-    - `redacted` counts the items and details that have a redaction's wording.
+    - `exported_at` is the time of the statement of completeness, by the store's clock. `recorded`
+      says whether that statement is in the store's log, or only signed.
+    - `existed_by` is the time at which the export's checkpoint was cosigned or timestamped.
+    - `redacted` counts the items and events' details that have a redaction's wording. That includes
+      a fork's items that were redacted before they were copied.
     - `restored` says whether the store had been restored from a backup.
     - `signed_page` says whether the file is a page whose words are those that the store signed.
     - `inconclusive` means that the bundle cannot be compared with your checkpoint. The report is
@@ -547,7 +558,7 @@ class Kept(Struct, frozen=True, kw_only=True):
 
     Its `cause` says why:
 
-    - `hold` or `retention`: The session is protected.
+    - `hold` or `retention`: A legal hold or the minimum retention protects it.
     - `subject`: It is a fork that belongs to another subject. Redact or erase it by its own id.
     - `damaged` or `quarantined`: It cannot be read. With `subject=`, `Store.redact` also lists
       every erased session that is damaged, as it may be theirs and have forks.
@@ -569,6 +580,8 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
     - `forks` has the ids of the forks that still hold copies.
     - `checkpoint` covers the erasure. It is `None` if nothing was destroyed, or if sealing failed.
+      If sealing failed, the content is destroyed all the same, and the `turnlog` logger has the
+      cause. Call `seal()` once that is mended.
     """
 
     erased: list[Erased]
@@ -598,8 +611,8 @@ class StoredPolicy(Struct, frozen=True, kw_only=True):
 class PolicyChange(StoredPolicy, frozen=True, kw_only=True):
     """A PolicyChange has the policy after a change, and a checkpoint that covers the change.
 
-    `would_erase` is the number of sessions that a new or shorter `expire_after` will erase. After
-    any other change it is `None`.
+    `would_erase` is the number of sessions that a new or shorter `expire_after` will erase, if none
+    changes during the day of waiting. After any other change it is `None`.
     """
 
     would_erase: int | None
@@ -613,8 +626,9 @@ class Redaction(Struct, frozen=True, kw_only=True):
       itself.
     - `forks` has the ids of all its forks, and `redacted` has a `Redacted` for each that changed.
     - `kept` says where the text may be left.
-    - `unsearched` has the ids of binary values, and of encrypted summaries of items that the
-      session never held.
+    - `unsearched` has the ids, for `redact_item`, of what could not be searched. That is an
+      encrypted summary in a fork or an import, which was made from items elsewhere, or a LangGraph
+      value that holds binary data. Such a session is also in `kept`.
     - `checkpoint` is as in an `Erasure`.
     """
 
@@ -718,7 +732,7 @@ class Rotation(Struct, frozen=True, kw_only=True):
 
 
 class Upgrade(Struct, frozen=True, kw_only=True):
-    """An Upgrade has the store's format before and after. They are equal if nothing was to do."""
+    """An Upgrade has the store's format before and after. They are equal if nothing changed."""
 
     old_format: int
     new_format: int
@@ -812,6 +826,8 @@ class Imported(Struct, frozen=True, kw_only=True):
     - `unchanged` and `failed` count conversations, and `expired` counts rows.
     - `erased` has the ids of the conversations that failed because they were erased here, or have
       expired.
+    - `warnings` also go to the `turnlog` logger, without session ids. They describe the source, so
+      a second run repeats them.
     """
 
     sessions: int
@@ -864,8 +880,9 @@ class Status(Struct, frozen=True, kw_only=True):
     - `verified` says for each part when its last complete check began, or has `None`.
     - `damaged` counts damaged sessions and parts.
     - `unscrubbed` counts the erasures, redactions and rotations since the last scrub.
-    - `without_subject` counts the sessions that have no subject, and `overdue` those that should
-      have expired.
+    - `without_subject` counts the sessions that have no subject.
+    - `overdue` counts the sessions that the policy should have erased more than a day ago. Only the
+      first few are opened, so if upkeep has not run, a large count may include held sessions.
     """
 
     ok: bool
@@ -920,9 +937,11 @@ class Restored(str):
     It is a `str`, which is the first checkpoint of the new origin, or empty after a dry run.
 
     - `repeated` has the acts that were repeated.
-    - `spared` has those that were not, because of `keep`, or because a protection was to go and
-      cannot.
-    - `lost` has the erasures and holds of sessions that are newer than the backup.
+    - `spared` has those that were not, such as those of the sessions in `keep`. It also has the
+      release of a hold in a quarantined log. Another database's releases and changes of policy or
+      retention are always spared, as it may have been a copy.
+    - `lost` has the erasures and holds of sessions that are newer than the backup. The admin log
+      records the held ones, and an import still refuses the erased ones.
     - `forks` has the ids of the erased sessions' live forks, which still hold what they copied.
     """
 

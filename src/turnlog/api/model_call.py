@@ -21,12 +21,29 @@ class ModelCall(CallRecord):
     """A ModelCall is one request to a model, and what came of it.
 
     - `id` is the version that recorded it, and `run` is the id of its run.
-    - `model` is the one that was asked for, and is empty if the request named none.
-      `response_model` is the one that answered.
-    - `request` and `response` are the bodies, for a call that was not recorded by `Runner`.
-    - `partial` says what the model saw that this record lacks.
-    - `redacted` says whether a redaction has changed the request since.
+    - `ended` is `None` if the process was killed.
+    - `model` is the one that was asked for. It is empty if the request named none, as when a stored
+      prompt chose it. `response_model` is the one that answered.
+    - `usage` is `None` if the provider reported none.
+    - `partial` says what the model saw that this record lacks, such as what the provider keeps or
+      what `extra_body` replaces.
+    - `redacted` says whether a redaction has changed the request since. It is also true of a call
+      that was recorded without a text that was destroyed during its run.
     - `masked` says whether the model was sent text that the store's mask keeps out of this record.
+
+    From `turnlog.Runner`, `input` and `tools` are in the form of the Responses API, handoffs are
+    among the tools, `settings` holds any output schema, and `request` and `response` are `None`.
+    From a recording client, the fields are in the API's own shape, and `request` and `response` are
+    the bodies. A streamed `response` is put together as if it had not been streamed.
+
+    Each retry is a call of its own, except that the OpenAI client's retries under `turnlog.Runner`
+    are one call.
+
+    The record omits credentials. Those are the values of extra headers and queries, a hosted tool's
+    authorization, a URL's user and query values, and settings with names such as `api_key`.
+
+    The large fields are put together each time that you use them, so keep one in a variable if you
+    need it often.
     """
 
     async def replay(
@@ -34,7 +51,16 @@ class ModelCall(CallRecord):
     ) -> ModelResponse:
         """Sends the request again, and returns the response. It runs no tool and stores nothing.
 
-        `drop` leaves out hosted tools and server-side conversations, which are otherwise refused.
+        - `model` is a name or an instance. Without one, the process that made the call uses the
+          same model object. Any other process uses the SDK's default client, and refuses if that
+          has another address than the call went to.
+        - `drop` leaves out hosted tools and server-side conversations, which are otherwise refused.
+
+        Omitted credentials are not sent. A request that has been redacted is sent in its redacted
+        form, with a warning.
+
+        It sends only the calls that `turnlog.Runner` recorded. Any other has the body in `request`,
+        which you can send with your own client.
         """
         if self.request is not None:
             raise ValueError(

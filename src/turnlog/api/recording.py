@@ -32,6 +32,18 @@ def http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.
 
     A request that belongs to no run raises `NoSessionError`. With `unrecorded="send"`, it is sent.
     The other options are those of `httpx2.Client`. See docs/runs.md.
+
+    It records a POST whose path has one of these endings, and the call's `api` says which:
+
+    - `responses` is `/responses`.
+    - `chat` is `/chat/completions`.
+    - `anthropic` is `/v1/messages`, or for an Anthropic model on Vertex AI `:rawPredict` or
+      `:streamRawPredict`.
+    - `gemini` is `:generateContent` or `:streamGenerateContent`.
+
+    Batches, counts of tokens and Gemini's Interactions are not recorded. The requests of `replay`
+    and of a compactor need no run. An answer is stored with the run's next commit, or within a
+    third of a second. The timeout is ten minutes.
     """
     from turnlog.adapters.http.clients import RecordingClient
 
@@ -39,7 +51,10 @@ def http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.
 
 
 def async_http_client(*, unrecorded: Unrecorded = "refuse", **options: Any) -> httpx2.AsyncClient:
-    """Returns the same as `http_client`, for async code."""
+    """Returns the same as `http_client`, for async code.
+
+    In pydantic-ai, `OpenAIProvider`, `AnthropicProvider` and `GoogleProvider` take this client.
+    """
     from turnlog.adapters.http.clients import AsyncRecordingClient
 
     return AsyncRecordingClient(None, _sends(unrecorded), **options)
@@ -186,7 +201,7 @@ class Runs:
 class RecordedCall(_Block):
     """A RecordedCall is a block that records a call by hand. Get one from `Recording.call`.
 
-    Its request is on record when the block begins.
+    Use it in `with` or `async with`. Its request is on record when the block begins.
     """
 
     def __init__(self, destination: Destination, body: dict[str, Any], model: str | None) -> None:
@@ -203,7 +218,9 @@ class RecordedCall(_Block):
     ) -> None:
         """Gives the record the model's whole `response`, or only its `output` and `usage`.
 
-        `output` is a text or a list of items.
+        `output` is a text or a list of items. For a model whose API is unknown, give the parts, as
+        in `run.call(model="local", instructions="Be brief.", input=messages)` and
+        `call.answer(output="It is in Leeds.", usage=Usage(input_tokens=9, output_tokens=5))`.
         """
         reply = ModelReply()
         if response is not None:
@@ -234,7 +251,7 @@ class RecordedCall(_Block):
 class RecordedTool(_Block):
     """A RecordedTool is a block that records a tool by hand. Get one from `Recording.tool`.
 
-    The tool's start is on record when the block begins.
+    Use it in `with` or `async with`. The tool's start is on record when the block begins.
     """
 
     def __init__(self, run: Destination, name: str, given: object, call_id: str | None) -> None:

@@ -30,15 +30,28 @@ _POSITIONAL = (
 class Runner:
     """The Runner runs an agent as `agents.Runner` does, and records the run in its session.
 
-    Its methods take the Agents SDK's arguments, among which `session=` is required, and these:
+    Its methods take the Agents SDK's arguments, and these:
 
+    - `session` is required, except inside another recorded run. It may be an
+      `OpenAIResponsesCompactionSession` around a Turnlog session, and any other wrapper raises
+      `TypeError`.
     - `actor` is who began the run, or who approves or rejects. The default is the session's
       `actor`.
-    - `labels` is a dict of texts, numbers and flags, which is kept with the run.
+    - `labels` is a dict of texts, numbers and flags, which is kept with the run. A run's labels
+      also have the SDK's `workflow_name`, `group_id` and trace metadata.
     - `wait` is how many seconds to wait for another run on the session to end, or `True` for no
-      limit. The default is not to wait.
+      limit. The default is not to wait. Runs that wait are not served in any order.
     - `claim_seconds` is how long a dead process keeps the session, from 1 to 3,600. The default is
       30.
+
+    A run's claim on the session refuses only `rewind`, `revert` and other runs, apart from a
+    `record` block or a graph within the run. A run whose claim has run out raises `ConflictError`
+    at its next step, and writes nothing more.
+
+    The SDK does not report the tools of an agent that is used as a tool, so they show only in that
+    agent's model calls. If `as_tool` was given a `run_config`, the agent's calls are recorded only
+    by a recording client. If it was given a `session`, its input and output are left out, as that
+    session's erasure could not reach a copy, and a pause inside it raises `InvalidItemError`.
     """
 
     @classmethod
@@ -59,7 +72,7 @@ class Runner:
     ) -> RunResultStreaming:
         """Streams a run as `agents.Runner.run_streamed` does, and records it.
 
-        A `ConflictError` comes from the stream.
+        If another run has the session, it is the stream that raises the `ConflictError`.
         """
         options = dict(**dict(zip(_POSITIONAL[: len(args)], args, strict=True)), **options)
         return _running(starting_agent, input, options).run_streamed()
@@ -92,6 +105,12 @@ class Runner:
         `approve` and `reject` have call ids from `Session.pending`. `reject` may map each call id
         to a message for the model, whereas `reason` is only for the record. The result is a
         `RunResult`, or with `stream` a `RunResultStreaming`.
+
+        The run keeps its id, and its steps go on. If it can no longer be resumed, the call raises
+        `ConflictError`, and `pending()` is empty. That also happens after `redact_item` of one of
+        the run's pauses, or of a call whose own agent had paused earlier. Under the SDK's own
+        Runner, a `RunState` that you kept stores nothing that was redacted, and raises if the
+        conversation is gone.
         """
         messages = _messages(reject) if isinstance(reject, Mapping) else {}
         approved = _call_ids(approve, "approve")

@@ -255,6 +255,11 @@ class Session:
 
         It refuses a session object that has `session_settings.limit` or `max_tokens`, as it would
         drop the items that those hide.
+
+        Items that stay in order keep their ids. An item that another writer removes during the call
+        is stored again under a new id, unless you pass `expected_version`. It raises
+        `ConflictError` if the session was redacted after this session object last read or set the
+        list. Read the list again then.
         """
         if self._sdk.budget.max_tokens or getattr(self._sdk.settings, "limit", None) is not None:
             raise ValueError(
@@ -309,7 +314,8 @@ class Session:
     ) -> int:
         """Cuts back to before the entry `id` of the transcript, and returns the version.
 
-        With `keep`, it cuts back to just after that entry.
+        With `keep`, it cuts back to just after that entry. Any summary that covers the entry is
+        undone. The messages that stay keep their ids, times and actors.
         """
         terms = await self._core.terms(actor, reason, expected_version, operation_id)
         id, keep = arguments.natural(id, "id"), arguments.flag(keep, "keep")
@@ -318,6 +324,7 @@ class Session:
     async def branches(self) -> list[Branch]:
         """Lists the continuations at each point of the transcript where it was rewound.
 
+        The branch that is shown now is among them. `clear_session` starts afresh, with no branches.
         The time that it takes grows with the number of rewinds.
         """
         return await self._core.branches()
@@ -336,6 +343,9 @@ class Session:
         The fork has its own key and the same subject. With `metadata`, the metadata is copied too.
         An id that is in use is a `ConflictError`. The result is an async `Session`, even from
         `session.sync`.
+
+        A summary stays a summary, and the messages that it covered are not copied. Nor are runs and
+        annotations.
         """
         forked = self._like_this(new_session_id)
         terms = await self._core.terms(actor, reason)
@@ -374,7 +384,9 @@ class Session:
     ) -> int:
         """Attaches feedback, a score or a note to the item `id`, and returns the version.
 
-        The item need no longer be in the list.
+        The item need no longer be in the list. An annotation changes neither the list nor the
+        session's place among the others, and does not put off expiry. Masks reach its name, value
+        and comment.
         """
         id, said = arguments.natural(id, "id"), annotating.checked_texts(name, value, comment)
         terms = await self._core.terms(actor, reason, operation_id=operation_id)
@@ -399,7 +411,18 @@ class Session:
     ) -> Redaction:
         """Destroys a literal string, or a compiled regex's matches, in every version.
 
-        It also reaches the copies that the session's forks have. docs/erasure.md says what matches.
+        The pattern matches as in `Store.search`. The call also reaches the copies in the session's
+        forks, and in their forks. The result's `kept` names the forks in which the text may be
+        left, and the session that this one was forked from if that may have the text.
+
+        Turnlog knows the structure of OpenAI's Responses items, Chat Completions messages and
+        Anthropic's content blocks. It keeps the keys that those APIs define, labels with a known
+        value such as the status `completed`, the ids and names that tie a call to its output, and
+        the APIs' own numbers below ten million, such as coordinates. Everything else is content,
+        including unknown fields and unknown types of item.
+
+        Arguments stay JSON. A link to an image or file that matches becomes a text part, and so
+        does a signed thinking block. Log probabilities that spell a match are removed.
         """
         handle, matcher = self._core, matcher_for(pattern, ignore_case)
         terms = await handle.terms(actor, reason)
@@ -416,7 +439,26 @@ class Session:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Redaction:
-        """Destroys an item's content in every version, and that of its summaries and copies."""
+        """Destroys an item's content in every version, and that of its summaries and copies.
+
+        It drops unknown fields, sets the APIs' own numbers to zero, and turns an item of an unknown
+        type into an assistant message. If the item is a summary's copy of a message, it also
+        empties the original.
+
+        In runs, it destroys the answer that the item came from, its shortened forms, the calls of a
+        nested agent that it started, and its quotations in prompts, summaries at a handoff, steps
+        and errors. It knows a copy by the id of its tool call, by its text or by its first 40
+        characters. It spares the copies of other items, apart from a long opening that they share
+        with this one.
+
+        It empties the item's annotations and cuts its quotations out of others, but leaves a value
+        that is a number, a flag or one word in small letters.
+
+        With the negative id of a `Match` in an event's details, it empties those details. For a
+        model call, those are the messages that its request was the first to have, which may include
+        the system prompt. Their equals in other calls go too. In a LangGraph state that has
+        serialized values, it destroys only those values.
+        """
         handle, id = self._core, arguments.integer(id, "id")
         terms = await handle.terms(actor, reason)
         ref, text = handle.ref, await handle.replacement(replacement)
@@ -431,7 +473,32 @@ class Session:
         actor: str | None = None,
         reason: str | None = None,
     ) -> None:
-        """Compacts with the session's compactor, if it has one and compaction is due."""
+        """Compacts with the session's compactor, if it has one and compaction is due.
+
+        `args` takes the SDK's `response_id`, `compaction_mode`, `store` and `force`. In the mode
+        `previous_response_id`, the id is checked against this session object's last run. If there
+        was none, yours is trusted unless the session has been redacted. Do not pass
+        `"force": False` with a `response_id` and no mode, as that is taken for a call by the
+        Runner.
+
+        A call by hand knows only what a filter hid in this object's last run, so on a new object it
+        covers everything. It raises `ConflictError` if the summarised items changed, and
+        `ValueError` for an empty summary or for items that `EncryptedSession` encrypted.
+
+        These limits apply to the SDK's `OpenAIResponsesCompactionSession` with a proxy around the
+        session. The SDK's wrapper notices some of these cases itself, and then returns and changes
+        nothing.
+
+        - Behind a proxy with only the four methods of the SDK's `Session`, a call by hand raises
+          `ConflictError` if `max_tokens` hides items.
+        - In a redacted session, the mode `input` works if the proxy forwards attributes with
+          `__getattr__` or awaits the session's methods directly, unless the wrapper cached items
+          before the redaction.
+        - If the proxy runs its own methods in another task or thread, every compaction of a
+          redacted session raises `ConflictError`.
+        - With `EncryptedSession`, the wrapper does not compact by hand while the list has an item
+          that `redact_item` replaced.
+        """
         if self._sdk.compactor is not None:
             terms = await self._core.terms(actor, reason, context=wrapper)
             await self._sdk.run_compaction(self, self._core, args or {}, terms, wrapper)
@@ -491,6 +558,14 @@ class Session:
 
         With `claim`, the run keeps other runs out. `labels`, `actor` and `wait` are as for
         `Runner`.
+
+        If you add the model's answer to the session within the block, `model_calls(item=...)` finds
+        its call. A graph or a `turnlog.Runner` within the block is a run of its own, which takes
+        over the block's labels and actor.
+
+        In a generator, the block applies only while the generator runs, and a block in a web
+        framework's blocking dependency does not reach the handler. A request that could belong to a
+        generator's block or to another session's run raises `NoSessionError`.
         """
         terms = RunTerms(
             arguments.actor(actor),

@@ -165,11 +165,13 @@ class Store:
     It is blocking, thread-safe and a context manager. Open one for each process.
 
     - `database` is a path, `":memory:"`, a SQLite `file:` URI, a SQLAlchemy or libpq URL, or a sync
-      `Engine`. URLs with `postgres://`, `+asyncpg`, `+psycopg2` or `+aiosqlite` work too. In a
-      URL's query, write a plus sign as `%2B`. An unknown PostgreSQL option is a `ValueError`, and
-      `client_encoding` and `prepare_threshold` have no effect. An `Engine` must use `sqlite3` or
-      psycopg 3 with a `QueuePool` or `NullPool`, and is never disposed. Its SQLite connections get
-      Turnlog's pragmas, and a migration closes the idle ones.
+      `Engine`. URLs with `postgres://`, `+asyncpg`, `+psycopg2` or `+aiosqlite` work too. Several
+      servers can be named as `postgresql://app@/chats?host=db1,db2&port=5432`. In a URL's query,
+      write a plus sign as `%2B`. An unknown PostgreSQL option is a `ValueError`, and
+      `client_encoding` and `prepare_threshold` have no effect. Any PostgreSQL encoding works.
+    - An `Engine` must use `sqlite3` or psycopg 3 with a `QueuePool` or `NullPool`, and connect in
+      UTF-8. It is never disposed. Its SQLite connections get Turnlog's pragmas, and a migration
+      closes the idle ones.
     - `key` is a master key, a `KeyProvider`, or a list of them, newest first. The default is
       `TURNLOG_KEY`, which is a comma-separated list, or else the file that `TURNLOG_KEY_FILE`
       names. A key is 32 random bytes, raw or in base64 or hex. `generate_key()` makes one, and a
@@ -177,27 +179,42 @@ class Store:
     - `create=False` leaves a database that holds no store alone, and raises `FormatError`. Tables
       from `schema_sql` count as a store.
     - `checkpoint` is the text of a checkpoint. Opening raises `TamperError` unless the store still
-      holds all that it covers. It is also the default of `verify`.
-    - `timeout` is how many seconds to wait for a lock, a connection or a thread.
-    - `upkeep=False` stops the store from doing upkeep in the background.
+      holds all that it covers, or `UnavailableError` on a standby that has not caught up with it.
+      It is also the default of `verify`.
+    - `timeout` is how many seconds to wait for a lock, a connection or a thread. It bounds each
+      wait, and does not cut short a running statement. A write also waits behind the same store's
+      earlier writes, for as long as those keep committing.
+    - `upkeep=False` stops the store from doing upkeep in the background, except for the seals that
+      `seal_every` asks for.
     - `seal_every` is a number of seconds or a `timedelta`. The store then seals in the background
       at this interval, in place of soon after each write, and once more on `close`.
     - `on_checkpoint` is a blocking function that is given each new checkpoint. If it raises, that
       is logged, and it is called again at the next seal.
     - `cache_bytes` bounds the decrypted items, and the filters of the search index, that are kept
       in memory. The default is 64 MiB, and 0 turns the cache off.
-    - `mask` is a function that changes each text before it is stored, such as `mask_cards`.
+    - `mask` is a function that changes each text before it is stored, such as `mask_cards`,
+      `mask_ibans`, `mask_emails` or `mask_api_keys`. It runs on the store's threads, so it never
+      holds up the event loop. Unlike the policy's masks, it does not apply to the copy that `fork`
+      makes. A text that is read from a session and written back is not masked a second time.
     - `read_only=True` makes the store change nothing. A write raises `ReadOnlyError`, and reads are
       not recorded.
     - `tenant` opens this one tenant of the database or folder, with connections of its own. It
-      never creates one.
+      never creates one. The key service is then asked again every 300 seconds. Without `tenant` no
+      name is checked, so a tenant's backup can be read wherever it lies.
     - `witnesses` is a dict from each witness's key to its URL, and `tsa_url` is the URL of a
-      timestamp authority. Each new checkpoint is sent to them in the background.
+      timestamp authority. Each new checkpoint is sent to them in the background. One that does not
+      answer is logged once as a warning to the `turnlog` logger, and is asked again at each seal,
+      even if nothing is new. When it is back, it signs the newest checkpoint, at that later time. A
+      request is given up if the whole reply has not come in 10 seconds. Turnlog follows no
+      redirect, and uses the proxy that the environment names.
     - `on_alarm` is a blocking function that is given a message when a witness has seen another
-      history.
+      history. Each process raises an alarm once. `verify` then fails on this `Store` until the
+      witness cosigns again or a restore is recorded.
     - `anchor` is a folder, an `s3://` prefix, or `False` for none. The default is `TURNLOG_ANCHOR`,
-      then the anchor that the store remembers, and then a folder beside a SQLite file. See
-      docs/restore.md.
+      then the anchor that the store remembers, and then a folder beside a SQLite file, or
+      `turnlog.anchor` in a folder of tenants. Turnlog makes the folder, but not the one above it.
+      For a bucket, boto3 finds the credentials as usual, and `AWS_ENDPOINT_URL_S3` names a server
+      other than Amazon's. See docs/restore.md.
 
     Many methods share these arguments:
 
@@ -211,6 +228,19 @@ class Store:
       not known.
     - `on_problem` is given a `Problem` for each damaged session that the call goes past. Without
       it, a call that lists or searches does the rest of its work and then raises `IncompleteError`.
+
+    If you name a new anchor, a store that may write fills it from its own logs and records the
+    change. The old anchor has to be reachable, as only it can show that the database is not behind.
+    Dry runs and read-only stores only compare themselves with the new one. While the anchor is
+    away, only expiry by the policy, `record_restore` and destroying a tenant wait for it.
+
+    An interrupt of a write that has begun is held back for up to a second, so that the write can
+    end. Greenlets work under gevent's monkey patching.
+
+    After `os.fork`, each child has its own connections, threads and cache. It starts its own upkeep
+    with its first write, or when its parent ends. A `":memory:"` store becomes a private copy. The
+    fork waits for running reads and writes (on PostgreSQL until each is a second old), but not for
+    `verify`. On SQLite it closes the pool's idle connections, also those of your `Engine`.
     """
 
     _migrates_on_opening = True
@@ -323,8 +353,12 @@ class Store:
           context.
         - `session_settings` is as the Agents SDK defines it.
         - `compactor` is a `Compactor`, or a function from items to their summary.
-        - `max_tokens` is a token budget for `get_items`, and `count_tokens` is a function from one
-          item to its tokens.
+        - `max_tokens` is a token budget for `get_items`. If there is also a
+          `session_settings.limit`, the turns have to fit both. The turns from a tool call to its
+          late output count as one. Once the list is cut, an output is left out if its call is not
+          among the 1,000 items before it.
+        - `count_tokens` is a function from one item to its tokens. An async call runs it on another
+          thread, with no lock or connection held.
         - `purpose` puts what is read through this session object on record as read, by `actor`.
         """
         core = SessionHandle(self._open(), session_id, subject, actor, purpose)
@@ -352,6 +386,9 @@ class Store:
         `match` finds a part of the id, the subject or `metadata["title"]`, in any letter case. It
         decrypts each session's description until the page is full, so give a `subject` where you
         can.
+
+        A damaged session is left out, and others fill the page. One that has lost its place in the
+        list is named with the last page.
         """
         return recent_sessions(
             self._open(),
@@ -383,6 +420,15 @@ class Store:
         """Seals, finishes the transactions that are under way or queued, and then closes.
 
         A second call does nothing. A store from a `Tenants` stays open until that is closed.
+
+        It waits up to 2 seconds for witnesses' answers that are on their way. It gives up on the
+        last seal if the database, the anchor or a key service does not answer for 3 seconds, or
+        with `seal_every` for `timeout`. An exit waits about 10 seconds at most.
+
+        A store is also sealed if it is dropped or never closed, and when a worker of
+        `multiprocessing` ends normally. A kill or `os._exit` leaves the last seconds for the next
+        process to seal. Leaving `with multiprocessing.Pool()` kills the workers, so call the pool's
+        `close` and `join` inside the block.
         """
         if self._backend.database.is_shared:
             return
@@ -400,11 +446,28 @@ class Store:
         self.close()
 
     def status(self) -> Status:
-        """Says whether the store's promises hold, and what to do if not. It changes nothing."""
+        """Says whether the store's promises hold, and what to do if not. It changes nothing.
+
+        It works on read-only and fenced stores. It asks the key service and the anchor each time,
+        and reports what it cannot reach as a problem. On a backup or a store that has moved, late
+        sealing, verifying and expiry are only notes. If a hold or the minimum retention kept a
+        session, its expiry is late a day after that ended.
+
+        Each call renews the OpenTelemetry gauges. Their exporter reads the last figures, and never
+        the database.
+        """
         return self._upkeep.status(self._open())
 
     def upkeep(self) -> Upkept:
-        """Seals, fills the indexes, expires and verifies, once and as far as each is due."""
+        """Seals, fills the indexes, expires and verifies, once and as far as each is due.
+
+        When the daily check is not due, it verifies for up to 2 seconds, which covers a small
+        store. It keeps the first problem of each damaged session until that is mended or
+        quarantined, and stops verifying at 100 of them. `verify` gives the whole list.
+
+        If a row of `turnlog_state` was altered, that is kept as damage until you run `rebuild`.
+        First find out who wrote to the database, and run `verify`.
+        """
         return do_all_that_is_due(self._open())
 
     # Who did what, and where a text is
@@ -429,6 +492,11 @@ class Store:
         `actor` is an exact name, or a set of them. `since` is included and `until` is not. The kind
         `view` also gives exports. `after` is the `cursor` of the previous page's last event. The
         call seals first.
+
+        A session's events are left out if one of them cannot be read.
+
+        A session gets at most 20 `refusal` records in ten minutes, and a process records at most 60
+        requests by the wrong subject in a minute. The next record counts the rest as `missed`.
         """
         if actor is None:
             raise ValueError("actor is None. Pass a value, or leave the argument out.")
@@ -463,7 +531,18 @@ class Store:
 
         It looks in each item ever stored, each record of a run or of a graph, and each annotation.
         With `everywhere`, it also looks in reasons, metadata and the admin log, and so wherever
-        `redact` does. docs/erasure.md says what matches.
+        `redact` does. It finds the ids in an item and the names of tools, though a redaction leaves
+        those. It does not look in quarantined sessions.
+
+        A string is a literal, and a blank one is refused. These rules apply to a literal, and not
+        to a compiled regex:
+
+        - A letter with an accent matches in either Unicode form, and does not match the letter
+          without it.
+        - Any run of white space matches any other, straight quotes match curly ones, and a
+          non-breaking hyphen matches a plain one.
+        - Invisible marks, such as a soft hyphen, are ignored.
+        - A match may run across the text parts of one message.
 
         It calls `unsearched(count)` whenever it skips serialized values that cannot be searched. If
         a session is damaged, `IncompleteError` follows the last match, unless you give
@@ -499,7 +578,10 @@ class Store:
         return found
 
     def admin_events(self, after: int = 0, limit: int | None = None) -> list[Event]:
-        """Returns the events after version `after` of the admin log, which has store-wide acts."""
+        """Returns the events after version `after` of the admin log, which has store-wide acts.
+
+        An act that concerns a session has that session's `uid` in its `details`.
+        """
         page = arguments.natural(after, "after"), arguments.limit(limit)
         backend = self._open()
         return backend.database.read(lambda tx: read.events(open_admin_log(backend, tx), *page))
@@ -518,16 +600,23 @@ class Store:
     ) -> list[RunInfo]:
         """Returns a page of all sessions' runs, with their usage and cost and with no content.
 
-        `order` is `"newest"`, `"cost"` or `"duration"`. `after` is the `cursor` of the previous
-        page's last run. Your `prices` come before those of genai-prices.
+        `order` is `"newest"`, `"cost"` or `"duration"`.  A duration includes any wait for approval.
+        In the order of cost, a run goes by its known cost, and comes last if that is nothing.
+
+        `after` is the `cursor` of the previous page's last run. `prices` is as for `usage`.
 
         A run has to pass all the filters that you give:
 
-        - `since` and `until` bound the time at which it began.
+        - `since` and `until` bound the time at which it began. `since` is included and `until` is
+          not.
         - `subject` is its session's subject.
-        - `agent` took part in it, `model` was called in it, and `tool` was used in it.
+        - `agent` is an agent that took part in it, and `model` a model that it called. With both,
+          that agent has to have made the call.
+        - `tool` is a tool that it used. A graph's interrupt counts as a tool with the name of its
+          node.
         - `failed_tool` is a tool that failed in it, or `True` for any.
-        - `outcome` is its outcome, and `labels` is a dict of labels that it has.
+        - `outcome` is its outcome, and `labels` is a dict of labels that it has. Labels are
+          compared as you would type them, so `7` matches `"7"`.
         - `annotation` and `value` are the name and the value of an annotation on one of its
           answers.
         """
@@ -547,8 +636,21 @@ class Store:
         """Returns the tokens and the cost of the runs that pass the filters of `runs`.
 
         It gives a `Total` for each group. `by` names what to group by: `"model"`, `"day"`,
-        `"agent"`, `"subject"` or `"label:NAME"`. Days are those of `zone`, or with `None` the
-        machine's own.
+        `"agent"`, `"subject"` or `"label:NAME"`. With no `by`, there is one total. Each call counts
+        for its own model and agent, so a run can be in several groups. With the filter `model` or
+        `agent`, only their calls count. A run belongs to the day on which it began, in `zone`, or
+        with `None` in the machine's own zone.
+
+        `prices` has your own prices for a million tokens, such as
+        `{"my-model": {"input": 0.5, "output": 1.5}}`, which come before those of genai-prices. It
+        goes by the name of the model that was asked for or that answered. Its `cached` and
+        `cache_write` default to `input`.
+
+        The service tier, audio, images and web searches count where the provider's answer lists
+        them. `turnlog.Runner` does not see that answer, so it prices every token as text at the
+        standard tier. A call to an address that is no known provider's is priced by its model's
+        name. An `unrecorded` step counts as an unpriced call. So does a run with no call on record,
+        unless a guardrail stopped it.
         """
         names = [arguments.text(e, "Each of by") for e in ([by] if isinstance(by, str) else by)]
         if not isinstance(zone, tzinfo | None):
@@ -563,7 +665,10 @@ class Store:
         actor: str | None = None,
         on_problem: OnProblem | None = None,
     ) -> list[PendingApproval]:
-        """Returns the approvals that wait in any session, oldest first."""
+        """Returns the approvals that wait in any session, oldest first.
+
+        It reads each session that has ever paused.
+        """
         whose = arguments.left_out_or_name(subject, "subject")
         return pending(self._open(), whose, self._reader(actor, purpose), on_problem)
 
@@ -616,7 +721,12 @@ class Store:
     ) -> str:
         """Adds new events to the tree, and returns a checkpoint to keep outside the database.
 
-        `on_problem` is given a `Problem` for each damaged session.
+        A damaged session is sealed up to its last good event, is logged, and goes to `on_problem`.
+        The others are sealed as usual.
+
+        Any number of processes can seal. A store never signs a tree that contradicts the stored
+        checkpoint, the one that it was opened with, or the last one that it saw. The result, like
+        what `on_checkpoint` is given, has no cosignatures. `witness` returns those.
         """
         if fence := self._open().database.read(stored_fence):
             raise fence.refusal()
@@ -641,7 +751,11 @@ class Store:
         *,
         on_problem: Callable[[Problem], object] | None = None,
     ) -> list[Change]:
-        """Seals, and then lists all sessions' events after position `after`, in one order."""
+        """Seals, and then lists all sessions' events after position `after`, in one order.
+
+        An event that cannot be read keeps its position. If damage keeps events from being sealed,
+        each call that reaches the feed's end names that session.
+        """
         page = arguments.natural(after, "after"), arguments.natural(limit, "limit")
         return feed(self._open(), *page, on_problem)
 
@@ -658,13 +772,31 @@ class Store:
     ) -> Report:
         """Checks all that is stored, or one session and the sealed tree. It changes nothing.
 
-        - `checkpoint` is one that you kept. The default is the one that the store was opened with,
-          or else the anchor's newest. A database that lacks a checkpoint which this store has seen
-          fails in any case.
-        - `jobs` is the number of cores to use.
-        - `witnesses`, `quorum` and `tsa_certificate` say whom to trust about time. They are the
-          keys of witnesses, how many of those must have cosigned (by default all), and a timestamp
-          authority's root certificate in PEM.
+        It also checks each entry of the anchor and each statement of completeness, and compares
+        heads and snapshots with the replay of the log.
+
+        `checkpoint` is one that you kept. The default is the one that the store was opened with, or
+        else the anchor's newest. A database that lacks a checkpoint which this store has seen fails
+        in any case. So if a restore is recorded and there is no anchor, open the store again.
+
+        `jobs` is the number of cores to use, including that of your process. The report is the same
+        for any number. Helper processes are started with `sys.executable` and end with the call.
+        They do not open the database or import your program. If one cannot start or is killed, the
+        call raises `UnavailableError`. Reading and the check of the tree are not shared out, nor is
+        a session of more than 16 MiB or 50,000 rows. `jobs` has no effect when you verify one
+        session.
+
+        Three arguments say whom to trust about time:
+
+        - `witnesses` is a list of the witnesses' keys.
+        - `quorum` is how many of them must have cosigned. The default is all.
+        - `tsa_certificate` is a timestamp authority's root certificate, as PEM text. It may hold
+          several roots, and certificates that the authority leaves out of its replies.
+
+        With a checkpoint, the earliest stored answers for it or for a later one are used. Without
+        one, the report covers as many events as the stored answers do, and says if later events are
+        not covered. If stored answers are damaged, put the table `turnlog_attestations` back from a
+        backup.
         """
         backend = self._open()
         supplied = (
@@ -677,7 +809,10 @@ class Store:
         )
 
     def quarantine(self, uid: str, *, actor: str | None = None, reason: str | None = None) -> None:
-        """Puts a session's damage on record, freezes the session and frees its id."""
+        """Puts a session's damage on record, freezes the session and frees its id.
+
+        The indexes forget what they took from the session's content and actors.
+        """
         quarantine(self._open(), self._terms(actor, reason), arguments.uid(uid))
         recheck(self._backend, arguments.uid(uid))
 
@@ -693,12 +828,35 @@ class Store:
     ) -> Restored:
         """Puts a restore on record, and repeats the acts that only the anchor has.
 
-        A backup, or a store that has moved, then takes writes again. See docs/restore.md.
+        A backup, or a store that has moved, then takes writes again. Running processes notice a
+        failover when they reconnect, and go on once it is on record. See docs/restore.md.
 
-        - `keep` has the uids of sessions whose erasure or redaction is not to be repeated.
-        - `detach` makes a copy independent of the original's anchor.
-        - `force` goes on where the anchor cannot be read, or where another database has taken it
-          over.
+        - `keep` has the uids of sessions whose erasure or redaction is not to be repeated. A later
+          restore honours that too.
+        - `detach` makes a copy independent of the original's anchor. The copy gets the anchor that
+          you name, or else a folder beside it, or on PostgreSQL none. With the default anchor, and
+          after a move that is given up, two databases can both go on, each with a ledger of its
+          own.
+        - `force` goes on if the anchor is away or altered, has no entry of this store, or was given
+          up for none or for new keys. Then repeat the missing acts by hand. `force` also goes on
+          where another database has taken the anchor over, and repeats the erasures and redactions
+          that it made.
+
+        Releases, reopenings and changes of policy or retention are made again too. If a whole
+        tenant was destroyed, each of its sessions is erased. A held subject that has no session in
+        the backup gets a `restored-` name, as a hold does. A session that got a held subject after
+        the backup does not get the subject back. It gets a hold of its own with the same name,
+        which `release` lifts.
+
+        Until this call, a restored store whose anchor has a newer policy obeys the masks and
+        `require_subject` of both policies, expires nothing, and refuses `set_policy`. If the newer
+        policy sets or shortens the expiry, its day of waiting starts afresh with this call. A
+        change that was still waiting goes on waiting, under the longer age.
+
+        It raises `HoldError` if a hold that was placed since the restore covers a session. Release
+        the hold, or keep the session. It raises `TamperError` if a session that an act concerns is
+        damaged. Mend or quarantine that session. In quarantine, a repeated redaction leaves no
+        replacement, and a repeated hold makes `erase_quarantined` need `force`.
         """
         if isinstance(keep, str | bytes):
             raise TypeError("keep must be a list of uids.")
@@ -740,7 +898,15 @@ class Store:
         - `subject` makes someone else's session a `SubjectError`, and keeps someone else's fork.
         - `forks=True` also erases all the sessions that descend from it.
         - `keep_actors` leaves these actors on their events. It is a list of names, such as those of
-          your staff, or a function that says whether to keep a name.
+          your staff, or a function that says whether to keep a name. The subject's own name never
+          stays, so a person who erases their own session is on record as `(subject)`.
+
+        The purposes of the session's reads, and the reasons of its exports and refusals, are
+        destroyed with its key. The reason of an export that was recorded while the store was in
+        format 1 stays, so remove it with `Store.redact`.
+
+        A session object that has seen the erased session keeps raising `ErasedError`, also after
+        the id is freed.
         """
         backend, owner = self._open(), arguments.left_out_or_name(subject, "subject")
         ref = backend.ref(arguments.session_id(session_id), ... if owner is None else owner)
@@ -760,7 +926,14 @@ class Store:
     ) -> Erasure:
         """Erases all of a subject's sessions that may be erased, and says which were kept.
 
-        `keep_actors` is as for `erase`.
+        It erases each session as `erase` does, whole or not at all. If the call raises or is
+        interrupted, repeat it, and it finishes the rest.
+
+        If it erased all of the subject's sessions, it also removes their name from the records of
+        lifted holds and refused requests. If a hold, a quarantine or the retention protects such a
+        record, `kept` has the uid of the session that the record concerns, or the admin log's uid
+        of all zeros. A person's name stays as the actor of acts on the whole store, such as a
+        search, and of their reads of a session that was not theirs at the time.
         """
         if subject is None:
             raise ValueError("subject is None. Pass the subject whose sessions are to be erased.")
@@ -780,7 +953,8 @@ class Store:
     ) -> Erasure:
         """Erases the sessions whose list has not changed for `idle_for`, and frees their ids.
 
-        `keep_actors` is as for `erase`.
+        It erases each session as `erase` does, whole or not at all. If the call raises or is
+        interrupted, repeat it, and it finishes the rest.
         """
         act, keeper = Act("expire", self._terms(actor, reason), dry_run), Keeper(keep_actors)
         idle_for = arguments.age(idle_for, "idle_for")
@@ -797,7 +971,9 @@ class Store:
     ) -> Erasure:
         """Destroys the key and ciphertexts of a quarantined session.
 
-        It needs `force=True` if the session's log shows a hold, or is too damaged to tell.
+        Use it for a session whose head, key or description is damaged, as `erase` needs those. It
+        needs `force=True` if the session's log shows a hold, or is too damaged to tell. A hold that
+        covers a quarantined session's forks is lifted only by such a forced erasure.
         """
         act = Act("erase_quarantined", self._terms(actor, reason), dry_run)
         return erase_quarantined(self._open(), act, arguments.uid(uid), force=force)
@@ -809,7 +985,11 @@ class Store:
         erase.reopen(self._open(), self._ref(session_id), self._terms(actor, reason))
 
     def erasures(self, subject: str, *, progress: Progress | None = None) -> Erasures:
-        """Says which of a subject's sessions were erased, and which an erasure had to keep."""
+        """Says which of a subject's sessions were erased, and which an erasure had to keep.
+
+        Nothing in the database links a person's erased sessions, so it tries the name against each
+        erased session in the store.
+        """
         return erasures(self._open(), arguments.name(subject, "subject"), progress)
 
     def redact(
@@ -826,7 +1006,11 @@ class Store:
     ) -> StoreRedaction:
         """Destroys a text in every session, or in a subject's, and in the admin log's reasons.
 
-        `pattern` is a literal string or a compiled regex, as for `Session.redact`.
+        It works in each session as `Session.redact` does. The admin log's records of a held or
+        quarantined session stay as they are.
+
+        Each session is changed whole or not at all. If the call raises or is interrupted, repeat
+        it, and it finishes the rest.
         """
         return redact_store(
             self._open(),
@@ -841,7 +1025,15 @@ class Store:
     def scrub(self, *, actor: str | None = None, reason: str | None = None) -> Scrubbed:
         """Removes what destruction left in the database's files. Writers wait meanwhile.
 
-        The result is false if something held bytes back. Then no scrub is put on record.
+        On PostgreSQL, deleted rows are kept for an older open or prepared transaction (even a
+        writer in another database of the server), a standby with `hot_standby_feedback`, or a
+        replication slot that nobody reads. The call waits up to 3 seconds for older transactions.
+
+        If something held bytes back, the result is false, its `held_back` names the cause, and no
+        scrub is put on record. End the transaction or drop the slot, and scrub again.
+
+        A transaction that holds a lock on Turnlog's tables, or any open one on SQLite, makes it
+        raise `UnavailableError` after `timeout`.
         """
         terms, backend = self._terms(actor, reason), self._open()
         backend.database.check_writable()
@@ -858,7 +1050,13 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Rotation:
-        """Moves the store to the first of its keys. If it is cut off, call it again."""
+        """Moves the store to the first of its keys. If it is cut off, call it again.
+
+        If a session's data key is damaged, the rotation stays unfinished until you restore that row
+        or quarantine the session. After a rotation, a process that has only the old key gets
+        `WrongKeyError`, and one whose token for the key service has expired gets
+        `UnavailableError`.
+        """
         return rotate_key(self._open(), self._terms(actor, reason), progress)
 
     # Holds and the minimum retention
@@ -875,6 +1073,8 @@ class Store:
         """Places a legal hold, seals it, and returns the checkpoint.
 
         With `forks`, it also covers the session's forks and theirs, those made later too.
+
+        Holds and the minimum retention are checked under the lock of the call that would destroy.
         """
         terms, name = self._terms(actor, reason), arguments.name(name, "name")
         forks = arguments.flag(forks, "forks")
@@ -922,7 +1122,11 @@ class Store:
     def holds(
         self, *, progress: Progress | None = None, on_problem: OnProblem | None = None
     ) -> Iterator[Hold]:
-        """Yields every hold that is in force: first those on subjects, then those on sessions."""
+        """Yields every hold that is in force: first those on subjects, then those on sessions.
+
+        Of a damaged session, it gives only the holds that cover its forks too. `IncompleteError`
+        then follows the last hold, unless you give `on_problem`.
+        """
         return all_holds(self._open(), progress, on_problem)
 
     def set_retention(
@@ -969,6 +1173,23 @@ class Store:
         Every process obeys the policy from its next write. Taking a protection away needs `force`.
         So does setting or shortening `expire_after`, which takes effect a day later. `StoredPolicy`
         explains the fields.
+
+        A longer `expire_after` needs no `force`, and takes effect at once, as does removing it with
+        `None`. Sessions that were written while there was no `expire_after` go by their own times,
+        which no second clock has checked, so check how many would be erased before you pass
+        `force`. If the policy was set under a clock that was far ahead, `takes_effect` shows that.
+        Set it again to start the day afresh.
+
+        The policy's expiry never passes the minimum retention, even if that allows `expire` to. It
+        looks at kept sessions again once a day, and when a hold is lifted.
+
+        The masks apply to all that is stored from then on: items, metadata, reasons, purposes, a
+        redaction's replacement, the records of runs, saved states, imports and forks. An item's
+        structure and encrypted fields stay as they are. After a mask is taken away, a repeated
+        import or `operation_id` no longer matches what that mask changed, and is refused as a
+        conflict.
+
+        With `require_subject`, `Session.describe` refuses an empty subject.
         """
         fields = policy.checked_fields(masks, require_subject, expire_after)
         terms, force = self._terms(actor, reason), arguments.flag(force, "force")
@@ -993,6 +1214,14 @@ class Store:
 
         With `session_id`, a line is an item. Without it, a line is a session. It leaves out earlier
         versions, times, actors, runs, holds and erased sessions.
+
+        Memory does not grow with a session. The call raises `TamperError` at a damaged session, and
+        leaves out and names a quarantined one. It raises `ConflictError` if a session is redacted
+        or erased while it is being read. If that happens to a session after its turn, an export of
+        the whole store reads it again and puts it last, and gives up after ten passes.
+
+        If writing the file fails, the export stays on record, because a part may have been handed
+        out.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         wanted = arguments.left_out_or_session_id(session_id)
@@ -1011,7 +1240,12 @@ class Store:
         reason: str | None = None,
         progress: Progress | None = None,
     ) -> Exported:
-        """Writes the audit trail of one session or of the whole store, as JSON Lines or CSV."""
+        """Writes the audit trail of one session or of the whole store, as JSON Lines or CSV.
+
+        In CSV, a text that a spreadsheet would take for a formula gets a leading `'`, and control
+        characters become escapes. JSON Lines is exact. What `export_items` says of memory, damage
+        and failures holds here too.
+        """
         backend, terms = self._open(), self._terms(actor, reason)
         wanted = arguments.left_out_or_session_id(session_id)
         choice = choosing.one_or_all(backend, wanted, all_logs=True)
@@ -1031,6 +1265,13 @@ class Store:
 
         It takes the filters of `runs`. With `annotation` or `value`, it chooses only the calls
         whose answers have an annotation with that name or that value.
+
+        The result's `unmatched` lists the annotated items that no recorded call made, such as a
+        user's message, a fork's copy, or an answer that was added after its run had ended. They
+        have no run, so the filters do not apply to them.
+
+        The export is on record for each session in it, or for the whole store if it goes through
+        more than 1,000 sessions.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         form = EvalLines(RunQuestion(filters))
@@ -1052,11 +1293,34 @@ class Store:
     ) -> Exported:
         """Writes a zip archive of all that is held about a subject, as JSON and as a page.
 
-        This answers an access request. `include_internal` adds instructions, tool definitions,
-        holds, errors, and the names and reasons of other actors.
+        This answers an access request. It needs temporary room for the two files before they are
+        compressed.
 
-        A damaged session is left out of the archive, and goes to `on_problem`. Without that, an
-        `IncompleteError` follows once the archive has been written.
+        A LangGraph thread's state is given by channel, with any instructions that the graph keeps
+        there outside a system message. A serialized value is given as it is stored, in base64, with
+        a note that says so. Of the other frameworks, the archive has titles, metadata, state and
+        attachments.
+
+        These are internal, and are left out unless you set `include_internal`:
+
+        - Instructions, tool definitions, holds, and the names and reasons of other actors.
+        - The errors of runs, model calls and a graph's nodes, and the output of a failed tool call.
+          A call counts as failed if a recorded run saw it raise, if its item says so, or if its
+          output is the Agents SDK's message for an error. Gemini's results may have no id, and then
+          all of a tool's results count as failed if one of its calls did.
+        - The metadata of LangGraph's checkpoints, as LangGraph copies values of the run's config
+          into it.
+        - pydantic-ai's instructions and system prompts, ChatKit's hidden context and upload
+          addresses, and ADK's `app:` state and credentials, also in recorded calls.
+
+        A damaged session is left out, and goes to `on_problem`. Without that, an `IncompleteError`
+        follows once the archive has been written. The archive says how many sessions are missing,
+        and only those in it are on record as exported. Mend or quarantine the damaged one, and
+        export again. The archive counts a quarantined session, but has none of its items.
+
+        It raises `ConflictError` if, during the export, one of the sessions is erased or gets
+        another subject, or text that it has read is redacted. Nothing is then written or on record,
+        so export again.
         """
         backend, terms = self._open(), self._terms(actor, reason)
         subject = arguments.name(subject, "subject")
@@ -1083,11 +1347,23 @@ class Store:
     ) -> Evidence:
         """Writes sessions' whole histories, readable, with the proof that they were sealed.
 
-        - `session_id`, `uid` and `subject` choose the sessions. The first two may be lists.
+        - `session_id`, `uid` and `subject` choose the sessions. The first two may be lists. Naming
+          a quarantined session raises `ValueError`.
         - `file` is a new path or a binary file, and is required.
         - `checkpoint` is one that the auditor kept. The bundle then proves that it extends that
           one.
         - `html=True` writes a page to read or print, with the bundle embedded.
+
+        A store that can record nothing raises `ReadOnlyError` if one of the sessions has unsealed
+        events. A store that is behind its anchor records the export but only signs its statement,
+        as it may have lost later events. A witness that has just cosigned a later checkpoint for
+        another process is missing from the bundle, so export again if you need it.
+
+        The sessions are first read into an encrypted temporary file, a batch at a time. Damage
+        raises `TamperError`, and a redaction or an erasure meanwhile raises `ConflictError`.
+        Nothing has then been written or recorded. A session that gained events before the export
+        was recorded is read again. If that fails, the record stays, a path gets no file, and what
+        went to an open file does not verify.
 
         See docs/evidence.md.
         """
@@ -1127,15 +1403,46 @@ class Store:
         - `table` names the table of messages, if the source has several.
         - `source_key` and `ttl` are those of an `EncryptedSession`, and `include_expired` imports
           its rows past the ttl too.
-        - `include_erased` brings back a conversation that expired here, or was erased and reopened.
-          Otherwise it is left out and reported.
+        - `include_erased` brings back every conversation that was erased here or has expired, if
+          its id is free. Without it they are left out with their branches, and reported.
         - `convert` makes Responses items of other APIs' messages.
         - `subject` is the subject of all the sessions. `subject_from` is a regular expression that
-          finds each session's subject in its id.
+          finds each session's subject in its id, as its first group or else as the whole match. A
+          branch gets its session's subject.
         - `on_problem` is given each `BadRow`. Without it, a `FormatError` follows once the other
           conversations are in.
 
-        See docs/moving.md.
+        docs/moving.md shows how to use it. These are the rarer cases:
+
+        - Text may be UTF-8 or UTF-16, with or without a byte-order mark. An item of an unknown
+          shape is stored as it is, with a warning, and one past 64 MiB is a bad row. A JSON
+          document that is cut short is refused whole.
+        - From a zip file it reads each `conversations.json` and `conversations-NNN.json`, or else
+          the only JSON file. An archive cannot come through a pipe, and archives within it are not
+          opened.
+        - Rows of an `AdvancedSQLiteSession` that no branch lists go to `ID/(no branch)`. A
+          PostgreSQL source's times are read in the connection's time zone (`PGTZ`, or else the
+          server's), and SQLite's in UTC.
+        - A chat export keeps tool calls, and Claude's voice notes and the text of its attachments.
+          ChatGPT's memory, custom instructions and citation marks are left out. If no current
+          branch is named, the newest is taken. The metadata has `title`, `created_at`, `updated_at`
+          and the conversation's other fields, as of the first import. A ShareGPT conversation with
+          no id is named after the file.
+        - Memory does not grow with a conversation, except for one of a chat export, or if there is
+          no temporary folder. `TMPDIR` needs room for the conversation (three times if it is on one
+          line, and once more to convert it), and for the whole file if that is one JSON document.
+
+        `convert` follows these rules:
+
+        - It reads LangChain messages from `messages_to_dict`, `dumpd` or `model_dump`, and
+          Anthropic's with their `system` prompt. It never changes Responses items.
+        - A repeated call id, or one past 40 characters, is replaced. A tool name such as `web.run`
+          becomes `web_run`.
+        - An output with no call gets one, and a late output has its call repeated. A call with no
+          output is stored, and the Runner does not send it.
+        - Audio with a transcript becomes that transcript. Other audio, links to files, and images
+          that neither a user nor a tool gave become a mark such as `[not imported: input_audio]`.
+        - On a second run, it leaves alone a session that was changed or redacted here.
         """
         decryption = Decryption(
             arguments.optional_text(source_key, "source_key"), arguments.natural(ttl, "ttl")
@@ -1174,10 +1481,30 @@ class Store:
         docs/restore.md.
 
         - `database` is a path, a URL or a `Tenants`, and `tenant` makes the copy this tenant of it.
+          It may have the tables of `schema_sql`.
         - `key` is the copy's master key. The default is this store's, and a `Tenants` has its own.
         - `backup=True` leaves this store live, and it is the copy that can only be read.
         - `new_keys=True` makes a successor under new keys. Stop all writers first.
         - `checkpoint` is one that the store must extend.
+
+        The copy is always in the current format, and cannot be opened until it is finished. A
+        source that does not verify is not fenced, and one that is behind its anchor cannot move. If
+        the same copy is started twice, the later one takes over and the earlier raises
+        `ConflictError`. If the key is rotated meanwhile, the call needs both keys. If something was
+        erased meanwhile, `scrub` the destination. A run that was under way reads as `lost` in the
+        copy, and a paused one can be resumed there.
+
+        Stored cosignatures and timestamps are copied, except under new keys, and a backup asks no
+        witness. With the default anchor, a SQLite destination gets a folder of its own, and a
+        PostgreSQL one goes on with the source's. You can also move a SQLite store by renaming its
+        file, or by moving it together with its anchor's folder.
+
+        Under new keys, versions, ids, uids, times and operation ids stay, while hashes and the
+        feed's positions change. If a writer was not stopped, the call fails and the source stays
+        live. With `backup=True` as well, the source may be read-only or stay live, and the copy
+        lacks what writers add meanwhile. A redaction, erasure, expiry, quarantine, hold or change
+        of retention meanwhile then raises `ConflictError`. Delete that copy, as it still holds what
+        was destroyed, and copy again.
         """
         source, tenant = self._open(), arguments.optional_name(tenant, "tenant")
         masters = None if key is None else master_keys(key)

@@ -47,13 +47,28 @@ class Tenants(TenantsBase, ForkAware):
     """A Tenants keeps a store for each tenant, by name.
 
     It is blocking, thread-safe and a context manager. `tenants[name]` gives a tenant's `Store`, and
-    `name in tenants` says whether there is one. It takes the arguments of a `Store`, with these
+    `name in tenants` says whether there is one. Its arguments are as for a `Store`, with these
     differences:
 
     - `database` is a PostgreSQL database, or a folder for SQLite files.
     - `key` may also be a function from a tenant's name to its key.
     - `on_checkpoint` is given the tenant's name and the checkpoint, and `on_alarm` its name and the
       message.
+    - `recheck_every` is the time after which a tenant's key is checked again. During that check its
+      calls wait for up to `timeout`, and other tenants go on. If the key is revoked, even a call
+      that is under way raises the service's error, and the tenant's cached text is dropped.
+
+    A tenant's store stays open until the `Tenants` is closed. Its first use reads the database and
+    unwraps the key, so async code may prefer a thread for that. A store that was not made as a
+    tenant is refused until you copy it in.
+
+    All tenants share at most 19 connections to PostgreSQL, or 48 idle ones to SQLite. They also
+    share 32 threads for `store.aio`, and 32 for sessions.
+
+    A tenant has upkeep when it is opened, and from a write until that work is done. An open one
+    whose policy expires sessions is looked at four times an hour. The gauges add up all tenants and
+    name none. A tenant's are renewed after a write, and every 1 to 15 minutes while they show a
+    problem, so `status.age` grows while a tenant is idle.
     """
 
     def __init__(
@@ -99,7 +114,12 @@ class Tenants(TenantsBase, ForkAware):
         self._lock = threading.Lock()
 
     def create(self, name: str) -> Store:
-        """Makes a tenant and returns its `Store`. A name that is in use is a `ConflictError`."""
+        """Makes a tenant and returns its `Store`. A name that is in use is a `ConflictError`.
+
+        A name may take 53 characters, where each byte that is not a small letter, a digit or a
+        hyphen counts as three. On PostgreSQL the call needs `CREATE` on the database, unless a DBA
+        has run `turnlog schema --schema turnlog_t_NAME --role app`.
+        """
         if name in self:
             raise ConflictError("A tenant with this name exists. `tenants[name]` opens it.")
         masters = self._masters(name)  # A missing key leaves nothing behind.
@@ -138,7 +158,15 @@ class Tenants(TenantsBase, ForkAware):
         actor: str | None = None,
         reason: str | None = None,
     ) -> Destroyed:
-        """Removes a tenant's keyring and all its rows, and returns a signed statement of that."""
+        """Removes a tenant's keyring and all its rows, and returns a signed statement of that.
+
+        On PostgreSQL it needs to own the schema and its tables. If it is cut off, call it again. If
+        that raises `NoTenantError`, the tenant is gone and its statement is lost.
+
+        A tenant that has moved out keeps its holds and minimum retention. To lift them, stop
+        whatever still uses the old tenant, and call `record_restore()` on it so that it takes
+        writes. The moved store keeps its own.
+        """
         reason = arguments.reason(reason)
         actor = arguments.actor(actor)
         database = self._connect(name, create=False)

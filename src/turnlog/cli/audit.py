@@ -40,6 +40,12 @@ def audit(context: Context, by: str | None, limit: int | None, csv: bool, **filt
     """See who did what across the store, newest first.
 
     It exits with 3 if damage may hide some events.
+
+    It first brings its index up to date, which takes longer after an upgrade or many writes. If you
+    interrupt that, it goes on later where it stopped.
+
+    --actor ann does not find joanna or ann.lee. To match the name, it reads one event of each
+    actor, which takes a while if every customer is an actor.
     """
     if csv and context.json:
         raise click.UsageError("Give --csv or --json, not both.")

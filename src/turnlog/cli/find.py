@@ -30,14 +30,22 @@ def _searching(function: Any) -> Any:
 @command(reads=True)
 @_searching
 def grep(context: Context, **sought: Any) -> None:
-    """Find a text in all that was ever stored, removed items too."""
+    """Find a text in all that was ever stored, removed items too.
+
+    It does not look in quarantined sessions, and names each one that it left out. It goes on past a
+    damaged session, names it, and exits with 3.
+    """
     _search(context, _print_match, **sought)
 
 
 @command(reads=True)
 @_searching
 def blame(context: Context, **sought: Any) -> None:
-    """See who wrote a text and who removed it, when and why."""
+    """See who wrote a text and who removed it, when and why.
+
+    It also says if the text was only summarised. It leaves out quarantined and damaged sessions as
+    `grep` does.
+    """
 
     def show(match: Match) -> None:
         _print_match(match)

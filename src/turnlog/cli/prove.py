@@ -63,7 +63,11 @@ def seal(
     tsa_url: str | None,
     wait: float,
 ) -> None:
-    """Sign a checkpoint of all events, to keep outside the database."""
+    """Sign a checkpoint of all events, to keep outside the database.
+
+    It exits with 0 if a witness or the authority does not answer. If a witness has seen another
+    history, it exits with 3 and leaves --output as it was.
+    """
     problems: list[Problem] = []
     with checkpoint_file(path) as file:
         store = context.store(checkpoint=checkpoint, witnesses=dict(witnesses), tsa_url=tsa_url)
@@ -144,7 +148,11 @@ def verify(
     jobs: int,
     **trust: Any,
 ) -> None:
-    """Check the store, one session, or an evidence bundle."""
+    """Check the store, one session, or an evidence bundle.
+
+    A standby, a backup from `copy --backup` and a copy of a file with the default anchor pass
+    although they are older than the anchor. Any other older copy fails as behind.
+    """
     if require_complete is not None and not bundle:
         raise click.UsageError(
             f"--{'no-' * (not require_complete)}require-complete goes with --bundle."

@@ -98,7 +98,21 @@ def serve(
     all_tenants: bool,
     prices: Any,
 ) -> None:
-    """Serve the viewer and the JSON API."""
+    """Serve the viewer and the JSON API.
+
+    The viewer verifies against --checkpoint unless its user gives another. Its sign-in takes a
+    whole token, only the secret, or the printed link. A tenant's name in a token is
+    percent-encoded.
+
+    The --client-timeout starts afresh with every 16 KiB that moves, and time spent on the database
+    does not count. On SIGTERM or Ctrl-C, the server takes no new connections and finishes the
+    requests that it has received. A client that is still sending or reading gets five more seconds
+    at most.
+
+    For single sign-on, the redirect address is --public-url, or else the loopback address, followed
+    by /auth/callback. The server follows HTTPS_PROXY, and SSL_CERT_FILE for a provider with a
+    private certificate authority. Its clock has to be right.
+    """
     try:
         import uvicorn
 

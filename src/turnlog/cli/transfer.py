@@ -157,6 +157,9 @@ def export(
     Without ID, it covers every session. Only evidence takes several. What it writes is not
     encrypted. Items are only the current ones, with no history or holds: `turnlog copy` moves a
     whole store.
+
+    With --subject, it leaves out a damaged session, names it, and exits with 3. If a witness has
+    seen another history, the evidence is still written, and it exits with 3.
     """
     chosen = questions.checked_filters(filters)
     if form == "evals":

@@ -52,7 +52,7 @@ def upkeep(context: Context, all_tenants: bool) -> None:
     """Seal, fill the indexes, expire and verify, as far as each is due.
 
     A process that keeps the store open does this by itself. Schedule it where there is none, and
-    for tenants that nobody writes to.
+    for tenants that nobody writes to. It exits with 3 if damage is known.
     """
     code = 0
     for tenant, opening in _stores(context, all_tenants, read_only=context.read_only):

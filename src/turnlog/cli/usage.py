@@ -37,8 +37,9 @@ _COLUMNS = [
 def usage(context: Context, by: tuple[str, ...], prices: Any, csv: bool, **filters: Any) -> None:
     """Add up the tokens and the cost of all sessions' runs.
 
-    Days are those of local time. With --agent or --model, only their calls count. It exits with 3
-    if damage may hide some runs.
+    Days are those of local time. With --agent or --model, only their calls count. A cost that is
+    not fully known prints as `unknown`, or as `over` and the known part. It exits with 3 if damage
+    may hide some runs.
     """
     if csv and context.json:
         raise click.UsageError("Give --csv or --json, not both.")

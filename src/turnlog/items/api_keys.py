@@ -70,8 +70,21 @@ def _patterns() -> _Patterns:
 def mask_api_keys(text: str) -> str:
     """Replaces each API key with `[api_key]`.
 
-    A key has the form of a well-known service's, or looks random and follows a name such as
-    `api_key=` or `Bearer`.
+    It finds these:
+
+    - The keys and tokens of OpenAI, Anthropic, OpenRouter, DeepSeek, Google, Groq, xAI, Perplexity,
+      Hugging Face, Replicate, NVIDIA, LangSmith, Pinecone, Tavily, GitHub, GitLab, npm, PyPI,
+      Stripe, Shopify, Slack, SendGrid, Twilio, Telegram, Databricks, DigitalOcean and Vault, and
+      the ids of AWS keys. It knows them by how they begin.
+    - JSON Web Tokens, and private keys in PEM.
+    - A value of 16 characters or more that looks random, after a name such as `api_key=`,
+      `"client_secret":`, `GITHUB_TOKEN=`, `my API key is` or `Bearer`.
+
+    It leaves passwords, and a key with no known beginning and no name before it, which cannot be
+    told from a hash or an id. The name has to be in the same text. That holds for a tool's
+    arguments in a JSON string, but not for a key and its value in a dictionary, such as metadata.
+    Most keys that wrap onto further lines are masked whole, but a line that is very short or in one
+    letter case stays.
     """
     return replace_found(text, _find, "[api_key]")
 

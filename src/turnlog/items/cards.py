@@ -68,8 +68,17 @@ def _candidates() -> re.Pattern[str]:
 def mask_cards(text: str) -> str:
     """Replaces each card number with `[card]`.
 
-    A card number is grouped as cards are, has a length that its network uses, passes the Luhn
-    check, and is no part of a longer identifier.
+    A number counts if it is grouped as cards are, with one kind of separator or none, has a length
+    that its network uses, and passes the Luhn check. It may wrap once onto the next line.
+
+    It leaves a number that is part of a longer identifier, such as an IBAN. It also leaves a
+    mistyped number, an expiry date and a security code. Any other number that meets all the rules
+    is masked, which can happen to a bare barcode, or to four numbers of four digits in a row.
+
+    All four named masks read through the escapes of URLs, HTML, JSON and Markdown, and through
+    full-width and invisible characters. None decodes base64. Their time grows in step with the
+    text. Masking a text again changes nothing, and values that stand apart give the same result in
+    any order of the masks.
     """
     return replace_found(text, _find, "[card]")
 

@@ -67,7 +67,20 @@ def _patterns() -> _Patterns:
 def mask_emails(text: str) -> str:
     """Replaces each email address with `[email]`.
 
-    An address has a name, an @ that may be spelt out, and a domain that ends in letters.
+    An address is a name, an `@` and a domain that ends in letters, in any script. It also finds
+    these:
+
+    - `ann [at] example [dot] com` and `ann(at)example.com`.
+    - `ann @ example.com`, or a line break after the `@`, if the domain has a common ending and the
+      name is no common English word such as `me`.
+    - `ann at example dot com` and `ann at gmail.com`, on the same conditions, if a dot is spelt out
+      or the domain is a large mail provider's.
+
+    It leaves `root@localhost`, `icon@2x.png`, `react@18.2.0`, and a login in a URL or in
+    `git@example.com:repo`. A login such as `ssh root@db.example.com` cannot be told from an
+    address, and is masked. Of a name with a rare sign, such as `r&d@example.com`, the part up to
+    that sign stays. A Chinese, Japanese, Korean or Thai name takes the letters of those scripts
+    that come right before it.
     """
     return replace_found(text, _find, "[email]")
 

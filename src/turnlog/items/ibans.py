@@ -48,7 +48,14 @@ class Candidate(NamedTuple):
 def mask_ibans(text: str) -> str:
     """Replaces each IBAN with `[iban]`.
 
-    An IBAN has its country's length and layout, and the right check digits.
+    A number counts if it has its country's length and layout, and the right check digits. The
+    countries are those of SWIFT's IBAN registry, release 101, and Iran. The number may be in any
+    letter case and in any groups, with spaces, hyphens, dots or line breaks between them.
+
+    It leaves a mistyped IBAN, a national account number and a BIC. Some countries' codes are also
+    words, as in `order no 9386011117947`. So a code in small letters, or `NO`, with a space after
+    it counts only if the check digits stand apart too, or the word IBAN comes just before. Of other
+    numbers that have a country's code, length and layout, one in 97 is masked.
     """
     return replace_found(text, _find, "[iban]")
 

@@ -28,6 +28,10 @@ class KeyProvider(Protocol):
 
     It is a protocol, so any object with its two methods will do. Turnlog calls it to open a store,
     to rotate or to recheck the key, and never for a session.
+
+    A service that is unreachable or refuses access gives `UnavailableError`. A key that is missing,
+    of the wrong type or not the store's gives `WrongKeyError`. Both quote the service's reason,
+    without tokens.
     """
 
     def wrap(self, secret: bytes, context: str) -> bytes:
@@ -65,8 +69,14 @@ class _AccessDeniedError(UnavailableError):
 class AwsKmsKey:
     """An AwsKmsKey is a `KeyProvider` for a symmetric key in AWS KMS.
 
-    `key_id` is an id, an alias or an ARN, and `client` is a boto3 KMS client. An alias accepts only
-    the key that it points at, and those that this object has seen it point at.
+    `key_id` is an id, an alias or an ARN. `client` is a boto3 KMS client, which is used as it is.
+    boto3 retries throttling and server errors, as `AWS_MAX_ATTEMPTS` and `AWS_RETRY_MODE` say.
+
+    An alias accepts only the key that it points at, and those that this object has seen it point
+    at. So if it was repointed before a rotation, opening raises `WrongKeyError`, which names the
+    recorded key. Check that the alias really did point at that key before you add it. A running
+    process goes on, but a tenant whose key function makes a new object each time stops at its next
+    recheck, until the function returns both keys.
     """
 
     def __init__(self, key_id: str, *, region: str | None = None, client: Any = None) -> None:
@@ -199,7 +209,9 @@ class _RefusedDataError(WrongKeyError):
 class VaultKey:
     """A VaultKey is a `KeyProvider` for a key of Vault's transit engine.
 
-    `client` is an hvac client, which is used as it is.
+    The statuses 412, 429 and 5xx are retried four times, over about three seconds. If you give an
+    hvac `client`, it is used as it is, and by default it makes no retries. The token is not
+    renewed.
     """
 
     def __init__(self, name: str, *, mount: str = "transit", client: Any = None) -> None:

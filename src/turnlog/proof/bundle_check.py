@@ -98,9 +98,15 @@ def verify_bundle(
       as the store signed it.
     - `checkpoint` is one that you kept, which the bundle's has to extend. If the bundle can neither
       prove nor contradict that, the report is `inconclusive`, and not ok.
-    - `require_complete` says whether evidence fails without a statement of completeness. By
-      default, only evidence that is older than format 3 may lack one.
+    - `require_complete=True` fails any evidence without a statement of completeness. `False` lets
+      it pass, with `complete` false and a note in `unchecked`. By default, only evidence that is
+      older than format 3 may lack one. A statement that is there is always checked, and so is a
+      page's signature.
     - `witnesses`, `quorum` and `tsa_certificate` are as for `Store.verify`.
+
+    It raises `FormatError` for a file that is not evidence or is malformed. That includes a page
+    that a browser saved, that is in UTF-16, that has something before it, or that was cut within
+    its bundle. It stops at once if the key is the wrong one, and otherwise after 100 problems.
     """
     verifier = Verifier.parse(verifier_key)
     kept = None if checkpoint is None else Checkpoint.parse(checkpoint)

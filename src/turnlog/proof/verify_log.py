@@ -33,6 +33,10 @@ def verify_log(
 
     It changes nothing, so a SQLite file in an older format is checked in a private migrated copy.
     `jobs`, `witnesses`, `quorum` and `tsa_certificate` are as for `Store.verify`.
+
+    It needs only `SELECT`. It trusts an event only if your checkpoint or the database's covers it.
+    So it fails if sealed content, a data key, a session's name or a head is gone, and only an
+    unsealed erasure, redaction, reopening or quarantine accounts for that.
     """
     supplied, verifier = Checkpoint.parse(checkpoint), Verifier.parse(verifier_key)
     jobs, trust = arguments.jobs(jobs), Trust(witnesses, quorum, tsa_certificate)

@@ -31,6 +31,10 @@ def schema_sql(
 
     It is for a DBA, and needs no key. With `upgrade`, the SQL takes an existing store from any
     older format to the current one.
+
+    The role gets `USAGE` on the schema, `SELECT` and `INSERT` on every table, and `UPDATE` and
+    `DELETE` only on the tables that need them. The first process to open the tables makes the
+    keyring.
     """
     if dialect not in ("postgresql", "sqlite") or (dialect == "sqlite" and (schema or role)):
         raise ValueError('dialect is "postgresql", or "sqlite", which has no schemas or roles.')

@@ -147,11 +147,19 @@ class ThreadSaver(BaseCheckpointSaver[int]):
     ) -> ImportedThreads:
         """Copies another checkpointer's threads, or those named. A second call adds what is new.
 
-        `subject` gives the subject for a thread's id. Without it, that is the `subject_key` in the
-        thread's metadata. A thread that was deleted here stays out, unless `deleted_too` is set.
+        - `thread_ids` also bounds what the other checkpointer loads at once.
+        - `subject` gives the subject for a thread's id. Without it, a thread gets the value of
+          `subject_key` in its checkpoints' metadata.
+        - `deleted_too` imports again a thread that was deleted here, which otherwise stays out.
 
         The result says how many `threads` and `checkpoints` the call added, and has the ids of the
-        threads that it left out as `erased`.
+        threads that it left out as `erased`. Each message keeps its checkpoint's time as
+        `original_time`.
+
+        If a thread is refused, as one is whose delta channels rest on pruned checkpoints,
+        `ConflictError` follows once all the other threads are in. `pending()` lists a thread's
+        interrupts only once it has run in Turnlog. If a thread was paused while one of its parallel
+        tasks had finished, a `DeltaChannel` afterwards has that task's writes first.
         """
         job = Import(self._blocking_store, self._sync, Source(other, False), self._keys[1])
         return run_blocking(job.run(thread_ids, subject, deleted_too))
@@ -174,6 +182,11 @@ class ThreadSaver(BaseCheckpointSaver[int]):
         """Erases the thread's session and frees its id. Under a legal hold, it raises `HoldError`.
 
         `adelete_thread` takes the same arguments.
+
+        A run that had read or written the thread raises `ErasedError` at its next write. A first
+        run that has stored nothing yet, as with `durability="exit"`, is not stopped.
+        `Command(resume=...)` on a deleted or expired thread raises `ConflictError`, as does a write
+        to a thread that was quarantined during the run.
         """
         run_blocking(self._sync.delete(thread_id, actor, reason))
 
@@ -183,14 +196,19 @@ class ThreadSaver(BaseCheckpointSaver[int]):
         await self._async.delete(thread_id, actor, reason)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Hides the runs' checkpoints, and destroys nothing. It goes through every thread."""
+        """Hides the runs' checkpoints, and destroys nothing. It reads every thread to find them."""
         run_blocking(self._sync.delete_for_runs(run_ids))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await self._async.delete_for_runs(run_ids)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Makes a fork that has the same subject and every checkpoint."""
+        """Makes a fork that has the same subject, every checkpoint and no runs, in one transaction.
+
+        A redaction of the source reaches the fork. Its messages have `original_time` and
+        `original_actor`, and stay marked as redacted. A redacted value in another channel is marked
+        only in the source.
+        """
         run_blocking(self._sync.copy(source_thread_id, target_thread_id))
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:

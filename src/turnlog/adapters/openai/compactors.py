@@ -43,10 +43,19 @@ class Compactor:
     """A Compactor writes summaries with `summarize`, a sync or async function from items to items.
 
     - `trigger` is how many items make compaction due, not counting user messages and earlier
-      compactions. It can also be a function of the items that decides.
-    - `trigger_tokens` is how many tokens make compaction due. With neither trigger, `trigger` is
-      10.
+      compactions. It can also be a function of the items that returns a bool.
+    - `trigger_tokens` is how many tokens make compaction due. At least half of them must lie
+      outside earlier summaries, so that a long summary is not compacted on every turn. With both
+      triggers, either is enough. With neither, `trigger` is 10.
     - `keep_turns` is how many of the last turns stay as they are.
+
+    Compaction starts at the next turn or summary after an item that a filter hid. Only what the
+    model saw is compacted if a run has a limit together with a filter or a proxy, or if a proxy
+    runs the session's methods in another task or thread.
+
+    The turns around an unanswered call share one summary, and the waiting turn is stored again
+    ahead of it, while `transcript` keeps the original order. Calls and results are recognised in
+    the shapes of Responses, Chat Completions, Anthropic, Gemini, Bedrock and Vercel's AI SDK.
     """
 
     _feature = private.COMPACTOR
@@ -83,7 +92,15 @@ class Compactor:
 class OpenAICompactor(Compactor):
     """An OpenAICompactor writes summaries with OpenAI's `responses.compact`.
 
-    The triggers and `keep_turns` are as for `Compactor`.
+    - `client` is an `OpenAI` or `AsyncOpenAI`. The default is the SDK's default client, or else a
+      new one.
+    - `mode="input"` uploads the items, and `"previous_response_id"` has the provider summarise its
+      own copy. `"auto"` uses that copy only if the response was stored and the model saw exactly
+      the stored list. If the provider refuses the id, `"auto"` uploads the items, and goes on doing
+      so for that endpoint and model until the store is opened again.
+    - The triggers and `keep_turns` are as for `Compactor`.
+
+    The request's usage is added to the run's, and the `compact` event has its model and usage.
     """
 
     _feature = private.OPENAI_COMPACTOR
