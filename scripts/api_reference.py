@@ -3,7 +3,6 @@
 import inspect
 import json
 import re
-import sys
 from datetime import UTC
 from importlib import import_module
 
@@ -90,15 +89,6 @@ def find(name: str) -> object:
     return getattr(PUBLIC[owner], member) if member else PUBLIC[owner]
 
 
-def _signature(function: object) -> inspect.Signature:
-    if sys.version_info < (3, 14):
-        return inspect.signature(function)
-    # Annotations are evaluated late here, when `list` in `Tenants` would mean its own method.
-    from annotationlib import Format
-
-    return inspect.signature(function, annotation_format=Format.STRING)
-
-
 def _type(annotation: object) -> str:
     """Returns a type as it is written in code, without the names of modules."""
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
@@ -115,7 +105,7 @@ def _default(value: object) -> str:
 
 def _call(name: str, function: object, *, returns: bool = True) -> str:
     """Returns a signature with its defaults and its result's type, wrapped at 100 columns."""
-    signature, words = _signature(function), []
+    signature, words = inspect.signature(function), []
     for each in signature.parameters.values():
         if each.kind is each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
@@ -137,7 +127,7 @@ def _call(name: str, function: object, *, returns: bool = True) -> str:
 
 def _declaration(name: str, thing: object) -> str:
     if isinstance(thing, property):
-        return f"{name}: {_type(_signature(thing.fget).return_annotation)}"
+        return f"{name}: {_type(inspect.signature(thing.fget).return_annotation)}"
     if not inspect.isclass(thing):
         return _call(name, thing)
     is_data = name in (*RESULTS, *ERRORS, "ModelCall", "KeyProvider")

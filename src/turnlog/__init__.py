@@ -1,5 +1,8 @@
 """An encrypted, event-sourced session store for LLM agents."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from turnlog.adapters.openai.compactors import Compactor, OpenAICompactor
 from turnlog.api.model_call import ModelCall
 from turnlog.api.recording import (
@@ -13,7 +16,6 @@ from turnlog.api.runner import Runner
 from turnlog.api.session import Session, SyncSession
 from turnlog.api.store import AsyncStore, Store
 from turnlog.api.tenants import Tenants
-from turnlog.compliance.destroy import verify_statement
 from turnlog.errors import (
     ClosedError,
     ConflictError,
@@ -38,8 +40,6 @@ from turnlog.items.emails import mask_emails
 from turnlog.items.ibans import mask_ibans
 from turnlog.keys.master import generate_key
 from turnlog.keys.providers import AwsKmsKey, KeyProvider, VaultKey
-from turnlog.proof.bundle_check import verify_bundle
-from turnlog.proof.verify_log import verify_log
 from turnlog.results import (
     Annotation,
     Attestation,
@@ -93,6 +93,29 @@ from turnlog.results import (
     Witnessed,
 )
 from turnlog.storage.setup_sql import schema_sql
+
+# No session needs these, so each is imported at its first use.
+_MODULE_OF = {
+    "verify_bundle": "turnlog.proof.bundle_check",
+    "verify_log": "turnlog.proof.verify_log",
+    "verify_statement": "turnlog.compliance.destroy",
+}
+
+if TYPE_CHECKING:
+    from turnlog.compliance.destroy import verify_statement
+    from turnlog.proof.bundle_check import verify_bundle
+    from turnlog.proof.verify_log import verify_log
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
+        return getattr(import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Annotation",

@@ -80,7 +80,7 @@ def demo_at_its_question(folder):
             if demo.poll() is None:
                 os.killpg(demo.pid, signal.SIGKILL)
             os.close(ours)
-    assert "Traceback" not in terminal.shown
+    assert not re.search("Traceback|Aborted", terminal.shown)
     assert list(folder.iterdir()) == []
 
 

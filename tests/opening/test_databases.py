@@ -219,3 +219,19 @@ def test_using_a_store_loads_no_extra_and_an_unclosed_one_lets_python_exit():
     ).split()
     assert "turnlog" in loaded
     assert not {"agents", "openai", "psycopg", "pydantic", "boto3", "fastapi"} & set(loaded)
+
+
+def test_a_session_and_its_upkeep_load_only_what_they_need(tmp_path):
+    code = """if True:
+        import sys, turnlog
+        with turnlog.Store(sys.argv[1], key=turnlog.generate_key()) as store:
+            store.session("chat").sync.add_items([{}])
+            store.session("chat").sync.get_items()
+        print(*sys.modules)
+    """
+    loaded = set(python(code, tmp_path / "chats.db").split())
+    packages = "cli", "copies", "exports", "imports", "queries", "server"
+    modules = "compliance.erase", "compliance.redact", "proof.bundle_check", "adapters.openai.runs"
+    unneeded = {f"turnlog.{name}" for name in (*packages, *modules)}
+    assert "turnlog.proof.seal" in loaded
+    assert not loaded & {*unneeded, "click", "httpx2", "jinja2", "multiprocessing", "rich"}

@@ -62,6 +62,14 @@ def test_each_operation_has_a_span_and_a_duration_with_nothing_private_in_them(t
     ]
 
 
+def test_no_span_or_duration_names_a_tenant(tmp_path):
+    opening = "turnlog.Tenants(sys.argv[1], key=turnlog.generate_key()).create('secret-name')"
+    code = CODE.replace("turnlog.Store(sys.argv[1], key=turnlog.generate_key())", opening)
+    printed = python(code, tmp_path)
+    assert "turnlog.add_items" in printed
+    assert "secret-name" not in printed
+
+
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_a_span_names_the_postgres_database_and_a_lone_server(postgres_place, hosts):
     url = make_url(postgres_place.url)

@@ -13,7 +13,6 @@ from turnlog.adapters.openai.hooks import SessionHooks, with_the_sdks_hooks
 from turnlog.api.model_call import ModelCall, replayable
 from turnlog.api.recording import Recording
 from turnlog.api.telemetry import all_observed
-from turnlog.compliance.redact import redact, redact_item
 from turnlog.items import REPLACEMENT
 from turnlog.items.matcher import Pattern, matcher_for
 from turnlog.log.backend import Backend
@@ -424,6 +423,8 @@ class Session:
         Arguments stay JSON. A link to an image or file that matches becomes a text part, and so
         does a signed thinking block. Log probabilities that spell a match are removed.
         """
+        from turnlog.compliance.redact import redact
+
         handle, matcher = self._core, matcher_for(pattern, ignore_case)
         terms = await handle.terms(actor, reason)
         ref, text = handle.ref, await handle.replacement(replacement)
@@ -459,6 +460,8 @@ class Session:
         the system prompt. Their equals in other calls go too. In a LangGraph state that has
         serialized values, it destroys only those values.
         """
+        from turnlog.compliance.redact import redact_item
+
         handle, id = self._core, arguments.integer(id, "id")
         terms = await handle.terms(actor, reason)
         ref, text = handle.ref, await handle.replacement(replacement)

@@ -1,4 +1,7 @@
-"""The store: one database, one keyring, any number of sessions."""
+"""The store: one database, one keyring, any number of sessions.
+
+A method imports its own code if neither a session nor upkeep needs that, so processes start sooner.
+"""
 
 from __future__ import annotations
 
@@ -31,27 +34,11 @@ from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
 from turnlog.api.session import Session
 from turnlog.api.telemetry import all_observed, measured
-from turnlog.compliance import erase, guards, policy
+from turnlog.compliance import guards, policy
 from turnlog.compliance.guards import Act
-from turnlog.compliance.holds import all_holds, set_hold, set_subject_hold
-from turnlog.compliance.in_quarantine import erase_quarantined
-from turnlog.compliance.keeping import KeepActors, Keeper
-from turnlog.compliance.redact_store import redact_store
-from turnlog.compliance.restore import RestoreOptions, record_restore
-from turnlog.compliance.rotate import rotate_key
-from turnlog.copies.copying import Order, copy_store, unless_taken_over
-from turnlog.copies.successor import make_successor
 from turnlog.errors import NoStoreError, TamperError, UnavailableError, damaged, no_tenant
-from turnlog.exports import choosing
-from turnlog.exports.access_request import AccessArchive
-from turnlog.exports.evals import EvalLines
-from turnlog.exports.evidence import EvidenceBundle
-from turnlog.exports.exporting import EventLines, ItemLines
-from turnlog.exports.pipeline import export, open_outbox
 from turnlog.format.checkpoints import Checkpoint
 from turnlog.format.kinds import ANNOTATE
-from turnlog.imports import importing, subjects
-from turnlog.imports.sdk_source import Decryption
 from turnlog.indexes.registry import filling
 from turnlog.items import REPLACEMENT
 from turnlog.items.masks import Mask
@@ -70,25 +57,12 @@ from turnlog.log.stored_policy import masked_now
 from turnlog.log.upgrade import migrate_destination, migrate_on_opening, upgrade
 from turnlog.proof.anchor.anchor import StoreAnchor
 from turnlog.proof.anchor.shelves import Shelves, checked_location
-from turnlog.proof.quarantine import quarantine
-from turnlog.proof.rebuild import rebuild
 from turnlog.proof.seal import seal
 from turnlog.proof.tree import standby_lags, trusted_tree
 from turnlog.proof.verify import verify
 from turnlog.proof.witnesses.attesters import attesters
 from turnlog.proof.witnesses.trust import Trust
 from turnlog.proof.witnesses.witnessing import WAIT_SECONDS, Line, Witnessing, witnessed
-from turnlog.queries.annotations import page_of_annotations
-from turnlog.queries.audit import Question, audit
-from turnlog.queries.erasures import erasures
-from turnlog.queries.feed import feed
-from turnlog.queries.listing import recent_sessions
-from turnlog.queries.pending import pending
-from turnlog.queries.prices import PriceList, Prices
-from turnlog.queries.run_question import RunFilters, RunQuestion
-from turnlog.queries.runs import page_of_runs
-from turnlog.queries.search import Sought, search
-from turnlog.queries.usage import usage
 from turnlog.results import (
     Annotation,
     AuditEvent,
@@ -139,6 +113,10 @@ from turnlog.upkeep.verifying import recheck
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings
+
+    from turnlog.compliance.keeping import KeepActors
+    from turnlog.queries.prices import Prices
+    from turnlog.queries.run_question import RunFilters
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -390,6 +368,8 @@ class Store:
         A damaged session is left out, and others fill the page. One that has lost its place in the
         list is named with the last page.
         """
+        from turnlog.queries.listing import recent_sessions
+
         return recent_sessions(
             self._open(),
             arguments.left_out_or_name(subject, "subject"),
@@ -498,6 +478,8 @@ class Store:
         A session gets at most 20 `refusal` records in ten minutes, and a process records at most 60
         requests by the wrong subject in a minute. The next record counts the rest as `missed`.
         """
+        from turnlog.queries.audit import Question, audit
+
         if actor is None:
             raise ValueError("actor is None. Pass a value, or leave the argument out.")
         actors = actor if isinstance(actor, Set) else [actor]
@@ -548,6 +530,8 @@ class Store:
         a session is damaged, `IncompleteError` follows the last match, unless you give
         `on_problem`.
         """
+        from turnlog.queries.search import Sought, search
+
         sought = Sought(
             matcher_for(pattern, ignore_case),
             arguments.left_out_or_session_id(session_id),
@@ -620,6 +604,10 @@ class Store:
         - `annotation` and `value` are the name and the value of an annotation on one of its
           answers.
         """
+        from turnlog.queries.prices import PriceList
+        from turnlog.queries.run_question import RunQuestion
+        from turnlog.queries.runs import page_of_runs
+
         asked = RunQuestion(filters), PriceList(prices)
         page = arguments.natural(limit, "limit"), arguments.optional_text(after, "after")
         return page_of_runs(self._open(), *asked, order, *page, on_problem)
@@ -652,6 +640,10 @@ class Store:
         name. An `unrecorded` step counts as an unpriced call. So does a run with no call on record,
         unless a guardrail stopped it.
         """
+        from turnlog.queries.prices import PriceList
+        from turnlog.queries.run_question import RunQuestion
+        from turnlog.queries.usage import usage
+
         names = [arguments.text(e, "Each of by") for e in ([by] if isinstance(by, str) else by)]
         if not isinstance(zone, tzinfo | None):
             raise TypeError('zone must be a tzinfo, such as ZoneInfo("Europe/Paris").')
@@ -669,6 +661,8 @@ class Store:
 
         It reads each session that has ever paused.
         """
+        from turnlog.queries.pending import pending
+
         whose = arguments.left_out_or_name(subject, "subject")
         return pending(self._open(), whose, self._reader(actor, purpose), on_problem)
 
@@ -691,6 +685,9 @@ class Store:
         `after` is the `cursor` of the previous page's last annotation. The call seals first, as
         `audit` does.
         """
+        from turnlog.queries.annotations import page_of_annotations
+        from turnlog.queries.audit import Question
+
         question = Question(
             subject=arguments.left_out_or_name(subject, "subject"),
             kind=ANNOTATE,
@@ -756,6 +753,8 @@ class Store:
         An event that cannot be read keeps its position. If damage keeps events from being sealed,
         each call that reaches the feed's end names that session.
         """
+        from turnlog.queries.feed import feed
+
         page = arguments.natural(after, "after"), arguments.natural(limit, "limit")
         return feed(self._open(), *page, on_problem)
 
@@ -813,6 +812,8 @@ class Store:
 
         The indexes forget what they took from the session's content and actors.
         """
+        from turnlog.proof.quarantine import quarantine
+
         quarantine(self._open(), self._terms(actor, reason), arguments.uid(uid))
         recheck(self._backend, arguments.uid(uid))
 
@@ -858,6 +859,8 @@ class Store:
         damaged. Mend or quarantine that session. In quarantine, a repeated redaction leaves no
         replacement, and a repeated hold makes `erase_quarantined` need `force`.
         """
+        from turnlog.compliance.restore import RestoreOptions, record_restore
+
         if isinstance(keep, str | bytes):
             raise TypeError("keep must be a list of uids.")
         options = RestoreOptions(
@@ -876,6 +879,8 @@ class Store:
         Those are the heads, the snapshots and the indexes. A session with a damaged log is left as
         it is, and a `TamperError` follows once the others are done.
         """
+        from turnlog.proof.rebuild import rebuild
+
         rebuilt = rebuild(self._open(), arguments.optional_session_id(session_id), progress)
         recheck(self._backend)
         return rebuilt
@@ -908,11 +913,14 @@ class Store:
         A session object that has seen the erased session keeps raising `ErasedError`, also after
         the id is freed.
         """
+        from turnlog.compliance.erase import erase
+        from turnlog.compliance.keeping import Keeper
+
         backend, owner = self._open(), arguments.left_out_or_name(subject, "subject")
         ref = backend.ref(arguments.session_id(session_id), ... if owner is None else owner)
         act = Act("erase", self._terms(actor, reason), dry_run)
         forks = arguments.flag(forks, "forks")
-        return erase.erase(backend, ref, act, Keeper(keep_actors), forks=forks)
+        return erase(backend, ref, act, Keeper(keep_actors), forks=forks)
 
     def erase_subject(
         self,
@@ -935,11 +943,14 @@ class Store:
         of all zeros. A person's name stays as the actor of acts on the whole store, such as a
         search, and of their reads of a session that was not theirs at the time.
         """
+        from turnlog.compliance.erase import erase_subject
+        from turnlog.compliance.keeping import Keeper
+
         if subject is None:
             raise ValueError("subject is None. Pass the subject whose sessions are to be erased.")
         act, keeper = Act("erase_subject", self._terms(actor, reason), dry_run), Keeper(keep_actors)
         subject = arguments.name(subject, "subject")
-        return erase.erase_subject(self._open(), act, keeper, subject, progress)
+        return erase_subject(self._open(), act, keeper, subject, progress)
 
     def expire(
         self,
@@ -956,9 +967,12 @@ class Store:
         It erases each session as `erase` does, whole or not at all. If the call raises or is
         interrupted, repeat it, and it finishes the rest.
         """
+        from turnlog.compliance.erase import expire
+        from turnlog.compliance.keeping import Keeper
+
         act, keeper = Act("expire", self._terms(actor, reason), dry_run), Keeper(keep_actors)
         idle_for = arguments.age(idle_for, "idle_for")
-        return erase.expire(self._open(), act, keeper, idle_for, progress)
+        return expire(self._open(), act, keeper, idle_for, progress)
 
     def erase_quarantined(
         self,
@@ -975,6 +989,8 @@ class Store:
         needs `force=True` if the session's log shows a hold, or is too damaged to tell. A hold that
         covers a quarantined session's forks is lifted only by such a forced erasure.
         """
+        from turnlog.compliance.in_quarantine import erase_quarantined
+
         act = Act("erase_quarantined", self._terms(actor, reason), dry_run)
         return erase_quarantined(self._open(), act, arguments.uid(uid), force=force)
 
@@ -982,7 +998,9 @@ class Store:
         self, session_id: str | int, *, actor: str | None = None, reason: str | None = None
     ) -> None:
         """Frees an erased session's id for a new session, and seals the record of that."""
-        erase.reopen(self._open(), self._ref(session_id), self._terms(actor, reason))
+        from turnlog.compliance.erase import reopen
+
+        reopen(self._open(), self._ref(session_id), self._terms(actor, reason))
 
     def erasures(self, subject: str, *, progress: Progress | None = None) -> Erasures:
         """Says which of a subject's sessions were erased, and which an erasure had to keep.
@@ -990,6 +1008,8 @@ class Store:
         Nothing in the database links a person's erased sessions, so it tries the name against each
         erased session in the store.
         """
+        from turnlog.queries.erasures import erasures
+
         return erasures(self._open(), arguments.name(subject, "subject"), progress)
 
     def redact(
@@ -1012,6 +1032,8 @@ class Store:
         Each session is changed whole or not at all. If the call raises or is interrupted, repeat
         it, and it finishes the rest.
         """
+        from turnlog.compliance.redact_store import redact_store
+
         return redact_store(
             self._open(),
             self._terms(actor, reason),
@@ -1057,6 +1079,8 @@ class Store:
         `WrongKeyError`, and one whose token for the key service has expired gets
         `UnavailableError`.
         """
+        from turnlog.compliance.rotate import rotate_key
+
         return rotate_key(self._open(), self._terms(actor, reason), progress)
 
     # Holds and the minimum retention
@@ -1076,6 +1100,8 @@ class Store:
 
         Holds and the minimum retention are checked under the lock of the call that would destroy.
         """
+        from turnlog.compliance.holds import set_hold
+
         terms, name = self._terms(actor, reason), arguments.name(name, "name")
         forks = arguments.flag(forks, "forks")
         return set_hold(self._open(), self._ref(session_id), terms, name, held=True, forks=forks)
@@ -1089,6 +1115,8 @@ class Store:
         reason: str | None = None,
     ) -> str:
         """Lifts one hold, seals that, and returns the checkpoint."""
+        from turnlog.compliance.holds import set_hold
+
         terms, name = self._terms(actor, reason), arguments.name(name, "name")
         return set_hold(self._open(), self._ref(session_id), terms, name, held=False)
 
@@ -1104,6 +1132,8 @@ class Store:
 
         It seals the hold, and returns the checkpoint.
         """
+        from turnlog.compliance.holds import set_subject_hold
+
         names = arguments.name(subject, "subject"), arguments.name(name, "name")
         return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=True)
 
@@ -1116,6 +1146,8 @@ class Store:
         reason: str | None = None,
     ) -> str:
         """Lifts one hold on a subject, seals that, and returns the checkpoint."""
+        from turnlog.compliance.holds import set_subject_hold
+
         names = arguments.name(subject, "subject"), arguments.name(name, "name")
         return set_subject_hold(self._open(), self._terms(actor, reason), *names, held=False)
 
@@ -1127,6 +1159,8 @@ class Store:
         Of a damaged session, it gives only the holds that cover its forks too. `IncompleteError`
         then follows the last hold, unless you give `on_problem`.
         """
+        from turnlog.compliance.holds import all_holds
+
         return all_holds(self._open(), progress, on_problem)
 
     def set_retention(
@@ -1223,6 +1257,10 @@ class Store:
         If writing the file fails, the export stays on record, because a part may have been handed
         out.
         """
+        from turnlog.exports import choosing
+        from turnlog.exports.exporting import ItemLines
+        from turnlog.exports.pipeline import export, open_outbox
+
         backend, terms = self._open(), self._terms(actor, reason)
         wanted = arguments.left_out_or_session_id(session_id)
         choice = choosing.one_or_all(backend, wanted, all_logs=False)
@@ -1246,6 +1284,10 @@ class Store:
         characters become escapes. JSON Lines is exact. What `export_items` says of memory, damage
         and failures holds here too.
         """
+        from turnlog.exports import choosing
+        from turnlog.exports.exporting import EventLines
+        from turnlog.exports.pipeline import export, open_outbox
+
         backend, terms = self._open(), self._terms(actor, reason)
         wanted = arguments.left_out_or_session_id(session_id)
         choice = choosing.one_or_all(backend, wanted, all_logs=True)
@@ -1273,6 +1315,11 @@ class Store:
         The export is on record for each session in it, or for the whole store if it goes through
         more than 1,000 sessions.
         """
+        from turnlog.exports import choosing
+        from turnlog.exports.evals import EvalLines
+        from turnlog.exports.pipeline import export, open_outbox
+        from turnlog.queries.run_question import RunQuestion
+
         backend, terms = self._open(), self._terms(actor, reason)
         form = EvalLines(RunQuestion(filters))
         with open_outbox(file) as outbox:
@@ -1322,6 +1369,10 @@ class Store:
         another subject, or text that it has read is redacted. Nothing is then written or on record,
         so export again.
         """
+        from turnlog.exports import choosing
+        from turnlog.exports.access_request import AccessArchive
+        from turnlog.exports.pipeline import export, open_outbox
+
         backend, terms = self._open(), self._terms(actor, reason)
         subject = arguments.name(subject, "subject")
         internal = arguments.flag(include_internal, "include_internal")
@@ -1367,6 +1418,10 @@ class Store:
 
         See docs/evidence.md.
         """
+        from turnlog.exports import choosing
+        from turnlog.exports.evidence import EvidenceBundle
+        from turnlog.exports.pipeline import export, open_outbox
+
         if file is ...:
             raise TypeError("export_evidence() needs a file to write to.")
         backend, terms = self._open(), self._terms(actor, reason)
@@ -1444,6 +1499,9 @@ class Store:
           that neither a user nor a tool gave become a mark such as `[not imported: input_audio]`.
         - On a second run, it leaves alone a session that was changed or redacted here.
         """
+        from turnlog.imports import importing, subjects
+        from turnlog.imports.sdk_source import Decryption
+
         decryption = Decryption(
             arguments.optional_text(source_key, "source_key"), arguments.natural(ttl, "ttl")
         )
@@ -1506,6 +1564,9 @@ class Store:
         of retention meanwhile then raises `ConflictError`. Delete that copy, as it still holds what
         was destroyed, and copy again.
         """
+        from turnlog.copies.copying import Order, copy_store, unless_taken_over
+        from turnlog.copies.successor import make_successor
+
         source, tenant = self._open(), arguments.optional_name(tenant, "tenant")
         masters = None if key is None else master_keys(key)
         supplied = (

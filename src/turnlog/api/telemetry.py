@@ -18,6 +18,7 @@ from turnlog.errors import ClosedError
 from turnlog.log.backend import Backend
 from turnlog.results import Status
 from turnlog.storage.database import Database
+from turnlog.storage.tenancy import PREFIX
 from turnlog.storage.urls import hosts_and_ports, sqlite_path
 from turnlog.upkeep.jobs import are_metrics_collected
 from turnlog.upkeep.status import status
@@ -95,7 +96,8 @@ def _describe(database: Database) -> dict[str, str | int]:
     url = database.url
     found: dict[str, str | int] = {"db.system.name": database.system}
     if database.system == "sqlite":
-        found["db.namespace"] = sqlite_path(url).name  # Its folders may be named after a person.
+        name = sqlite_path(url).name  # Its folders may be named after a person.
+        found["db.namespace"] = "" if name.startswith(PREFIX) else name  # or a tenant's name
     else:
         options = {name: values[-1] for name, values in url.normalized_query.items()}
         schemas = re.findall(r'search_path="?([^\s,"]+)', options.get("options", ""))
@@ -167,10 +169,7 @@ def measured(backend: Backend) -> Status:
     """Returns a store's status, and keeps its figures for the gauges."""
     found, database = status(backend), backend.database
     if are_metrics_collected():
-        attributes = _describe(database)
-        if database.lease and database.system == "sqlite":  # The file has the tenant's name.
-            del attributes["db.namespace"]
-        _readings[database] = _Reading(attributes, found, time.monotonic())
+        _readings[database] = _Reading(_describe(database), found, time.monotonic())
         _make_gauges()
     return found
 

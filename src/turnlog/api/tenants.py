@@ -1,5 +1,7 @@
 """A store for each tenant, with one pool, one set of threads and one cache between them."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections import OrderedDict
@@ -12,7 +14,6 @@ from typing import Literal, Self
 from turnlog import arguments
 from turnlog.api.store import Store, TenantsBase
 from turnlog.api.telemetry import measured
-from turnlog.compliance.destroy import destroy
 from turnlog.compliance.guards import Act
 from turnlog.errors import ConflictError, NoStoreError, NoTenantError, WrongKeyError, no_tenant
 from turnlog.items.masks import Mask
@@ -167,6 +168,8 @@ class Tenants(TenantsBase, ForkAware):
         whatever still uses the old tenant, and call `record_restore()` on it so that it takes
         writes. The moved store keeps its own.
         """
+        from turnlog.compliance.destroy import destroy
+
         reason = arguments.reason(reason)
         actor = arguments.actor(actor)
         database = self._connect(name, create=False)

@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -175,7 +176,8 @@ def serve(
                 await super().shutdown(sockets)
                 await asyncio.to_thread(store.close)
 
-        Server(config).run([listening])
+        with suppress(KeyboardInterrupt):  # Ctrl-C is the usual way to stop it.
+            Server(config).run([listening])
 
 
 def _provider(

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from turnlog import arguments
-from turnlog.compliance.erase import expire_chosen, together
 from turnlog.compliance.guards import Act, retention
 from turnlog.errors import ConflictError, HoldError, TamperError
 from turnlog.format import paging, times
@@ -223,6 +222,8 @@ def expire_due(backend: Backend, limit: int | None = None) -> Erasure | None:
     sessions may erase none and leave some, so call it until it returns None. The audit index
     tells it that a hold was lifted, so fill that first.
     """
+    from turnlog.compliance.erase import together  # Every store loads this module.
+
     database = backend.database
     # While the anchor is away or altered, nothing shows that a restore has not dropped a hold.
     if backend.anchor.may_know_more or (latest := _cutoff_now(backend)) is None:
@@ -416,6 +417,7 @@ def _erase(
     spares: Callable[[Log], bool] = lambda _: False,
 ) -> Erasure:
     """Erases those of the sessions whose own logs show that they are old enough."""
+    from turnlog.compliance.erase import expire_chosen  # Every store loads this module.
 
     def is_due(log: Log) -> bool:
         latest = cutoff(log.transaction)

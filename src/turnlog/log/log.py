@@ -228,7 +228,7 @@ class Log:
         return next(self.events(version - 1, version))
 
     def holds_event(self, version: int, digest: bytes) -> bool:
-        """True if this is the event at that version. A run asks at each write, so a yes is cached."""
+        """True if this is the event at that version. A yes is cached, as runs keep asking."""
         if (fact := (version, digest)) in self.known or fact in self.fresh:
             return True
         head = self.head

@@ -131,7 +131,7 @@ def findings(backend: Backend) -> list[Finding]:
         time = f"{times.to_datetime(newest.time):%Y-%m-%d %H:%M} UTC"
         what = (
             f"The anchor {setting.location!r} has every act, and a checkpoint of "
-            f"{newest.signed.size:,} events from {time}."
+            f"{newest.signed.size:,} event{'s' * (newest.signed.size != 1)} from {time}."
         )
     result = found("ok", "current", what)
     if sight.wanted is not None:
