@@ -14,7 +14,8 @@ SLOW_TESTS := tests/viewer tests/verifier tests/runs/test_evidence_page.py tests
 	tests/upkeep tests/anchor/test_in_a_bucket.py tests/audit/test_going_past_damage.py \
 	tests/compliance/test_scrubbing.py tests/formats/test_migrations.py \
 	tests/transfer/test_oversized_items.py tests/runs/test_what_the_model_saw.py \
-	tests/sdk/test_compaction_in_runs.py tests/recording
+	tests/sdk/test_compaction_in_runs.py tests/recording \
+	tests/docs/test_demo.py tests/docs/test_tutorial.py
 
 .PHONY: demo test test-slow test-wheel test-old-sdk test-lowest release-check test-long stress \
 	lint bench docs

@@ -55,7 +55,7 @@ class PlainList:
 
 def turn(session: Any, history: list[Item], run: Callable[..., Any] = Runner.run) -> Trial:
     """The session is put back to `history` before it has grown by a tenth, or by three turns."""
-    agent, turns = _agent(), count()
+    agent, turns = instant_agent(), count()
 
     async def put_back() -> None:
         if not next(turns) % max(len(history) // 20, 3):
@@ -109,7 +109,7 @@ async def recorded(talks: Talks, folder: Path, postgres: str | None, rounds: int
     with Store(folder / "reads.db", key=generate_key()) as store:
         trials = {}
         for name, runner in {"plain": Runner, "recorded": turnlog.Runner}.items():
-            agent = _agent()
+            agent = instant_agent()
             for _ in range(200):
                 await runner.run(agent, "Hello", session=store.session(name), run_config=UNTRACED)
             trials[name] = Trial(store.session(name).get_items)
@@ -129,7 +129,7 @@ _FILTERED = RunConfig(tracing_disabled=True, call_model_input_filter=_shorten_ol
 
 
 async def _disk(path: Path, turns: int, config: RunConfig) -> int:
-    key, agent = generate_key(), _agent()
+    key, agent = generate_key(), instant_agent()
     Store(path, key=key).close()
     empty = path.stat().st_size
     with Store(path, key=key) as store:
@@ -140,5 +140,5 @@ async def _disk(path: Path, turns: int, config: RunConfig) -> int:
     return path.stat().st_size - empty
 
 
-def _agent() -> Agent[None]:
+def instant_agent() -> Agent[None]:
     return Agent(name="Support", instructions="Help the customer. " * 100, model=InstantModel())

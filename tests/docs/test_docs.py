@@ -10,7 +10,7 @@ from support import ROOT
 from support.manual import examples, run_example
 from turnlog.cli.main import TASKS, main
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 # Other tests run the examples of these two, against a mock of the providers.

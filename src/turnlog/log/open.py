@@ -26,12 +26,11 @@ from turnlog.runtime.calls import Call
 from turnlog.storage import audit_queries, locks, queries
 from turnlog.storage.query import Row
 from turnlog.storage.snapshot import Snapshot
-from turnlog.storage.transaction import NeedsTheDatabase, NoTransaction, Transaction
+from turnlog.storage.transaction import Transaction
 
 T = TypeVar("T")
 
 _LAST = 2**62
-_NO_TRANSACTION = cast(Transaction, NoTransaction())
 
 
 class WrongSubjectError(SubjectError):
@@ -42,6 +41,20 @@ class WrongSubjectError(SubjectError):
 
 class NoSessionError(TamperError):
     """No session has this uid. That is damage, unless a user gave the uid."""
+
+
+class NotCachedError(Exception):
+    """The cache alone cannot answer, so the job has to run on the store's threads."""
+
+
+class _NoTransaction:
+    """Stands in for the transaction of a log that may use only what is cached."""
+
+    def rows(self, query: object, **values: object) -> list[Row]:
+        raise NotCachedError
+
+
+_NO_TRANSACTION = cast(Transaction, _NoTransaction())
 
 
 def open_by_id(
@@ -96,7 +109,7 @@ def open_by_id(
 def open_from_cache(backend: Backend, ref: SessionRef) -> Log:
     """Opens a session on the caller's thread, if the database says at once that it is as cached.
 
-    Otherwise it raises NeedsTheDatabase, and so does the log for whatever the cache lacks.
+    Otherwise it raises NotCachedError, and so does the log for whatever the cache lacks.
     """
     known = backend.cache.peek(ref.lookup)
     if (
@@ -106,11 +119,11 @@ def open_from_cache(backend: Backend, ref: SessionRef) -> Log:
         or backend.database.rows_at_once(queries.SESSION_BY_NAME, ref.lookup) != [known.row]
         or backend.missing.withholds(known.row[0])
     ):
-        raise NeedsTheDatabase
+        raise NotCachedError
     log = Log(backend, _NO_TRANSACTION, known.row)
     log.ref, log.head, log.key, log.known = ref, known.head, known.key, known.contents
     if ref.owner is not ... and not belongs_to(log, ref.owner):
-        raise NeedsTheDatabase  # The refusal goes on record.
+        raise NotCachedError  # The refusal goes on record.
     ref.seen_uid = log.uid
     return log
 

@@ -11,7 +11,7 @@ from turnlog.format.head import Head
 from turnlog.log.admin import opened
 from turnlog.log.backend import Backend, SessionRef
 from turnlog.log.log import ContentWatcher, Log
-from turnlog.log.open import NeedsTheDatabase, open_from_cache
+from turnlog.log.open import NotCachedError, open_from_cache
 from turnlog.log.past import At, head_at
 from turnlog.results import Event
 
@@ -67,7 +67,7 @@ def warm_page(
         if stop - start > items.SHORT_ITEMS:
             return None
         encoded = log.contents(log.ids(start, stop))
-    except NeedsTheDatabase:
+    except NotCachedError:
         return None
     found = items.decode_short(encoded) if items.is_short(encoded) else None
     backend.seconds_without_waiting += time.monotonic() - began

@@ -28,17 +28,6 @@ class Reader(Protocol):
     def is_standby(self) -> bool: ...
 
 
-class NeedsTheDatabase(Exception):
-    """A job that was tried on the cache alone has to run on the store's threads."""
-
-
-class NoTransaction:
-    """Stands in for the transaction of a job that may use only what is cached."""
-
-    def rows(self, query: Query, **values: Any) -> list[Row]:
-        raise NeedsTheDatabase
-
-
 class Transaction(ABC):
     """A job may be run again from the start, so all its other effects go in `after_commit`."""
 
