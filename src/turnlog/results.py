@@ -189,7 +189,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     `id` is the version that began it. `outcome` is `running`, `completed`, `paused`, `guardrail`,
     `failed`, `cancelled` or `lost`. It is also `completed` if the run stopped at a checkpoint of
-    the SDK's persistent reasoning.
+    the SDK's persistent reasoning. `Session.pending` says whether a `paused` run can still go on.
     """
 
     id: int

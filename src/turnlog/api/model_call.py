@@ -31,10 +31,13 @@ class ModelCall(CallRecord):
       that was recorded without a text that was destroyed during its run.
     - `masked` says whether the model was sent text that the store's mask keeps out of this record.
 
-    From `turnlog.Runner`, `input` and `tools` are in the form of the Responses API, handoffs are
-    among the tools, `settings` holds any output schema, and `request` and `response` are `None`.
-    From a recording client, the fields are in the API's own shape, and `request` and `response` are
-    the bodies. A streamed `response` is put together as if it had not been streamed.
+    From `turnlog.Runner`, `input` and `tools` are in the form of the Responses API, even if the
+    model class converts them for another API. Handoffs are among the tools, `settings` holds any
+    output schema, and `request` and `response` are `None`. From a recording client, the fields are
+    in the API's own shape, and `request` and `response` are the bodies. `instructions` is then the
+    text of the system prompt, and `settings` is the rest of the body. A streamed `response` is put
+    together as if it had not been streamed. A stream that was cut, or closed before its end, has an
+    `error` and the output that had arrived.
 
     Each retry is a call of its own, except that the OpenAI client's retries under `turnlog.Runner`
     are one call.

@@ -38,7 +38,8 @@ class Runner:
     - `actor` is who began the run, or who approves or rejects. The default is the session's
       `actor`.
     - `labels` is a dict of texts, numbers and flags, which is kept with the run. A run's labels
-      also have the SDK's `workflow_name`, `group_id` and trace metadata.
+      also have the SDK's `workflow_name`, `group_id` and trace metadata, from the `RunConfig` or
+      from a trace around the run.
     - `wait` is how many seconds to wait for another run on the session to end, or `True` for no
       limit. The default is not to wait. Runs that wait are not served in any order.
     - `claim_seconds` is how long a dead process keeps the session, from 1 to 3,600. The default is
@@ -52,6 +53,10 @@ class Runner:
     agent's model calls. If `as_tool` was given a `run_config`, the agent's calls are recorded only
     by a recording client. If it was given a `session`, its input and output are left out, as that
     session's erasure could not reach a copy, and a pause inside it raises `InvalidItemError`.
+
+    A run of `agents.Runner` within the run, as in a guardrail, a tool or a sandbox agent's memory,
+    leaves an `unrecorded` step, unless a recording client records its calls. A run of this Runner
+    there becomes part of the outer run, if it has no session or the same one.
     """
 
     @classmethod

@@ -163,7 +163,8 @@ class Store:
       wait, and does not cut short a running statement. A write also waits behind the same store's
       earlier writes, for as long as those keep committing.
     - `upkeep=False` stops the store from doing upkeep in the background, except for the seals that
-      `seal_every` asks for.
+      `seal_every` asks for. On SQLite, an erasure, a redaction, an expiry or a rotation still
+      truncates the WAL, unless a reader is in the way. Upkeep in any process then finishes that.
     - `seal_every` is a number of seconds or a `timedelta`. The store then seals in the background
       at this interval, in place of soon after each write, and once more on `close`.
     - `on_checkpoint` is a blocking function that is given each new checkpoint. If it raises, that
@@ -175,7 +176,8 @@ class Store:
       holds up the event loop. Unlike the policy's masks, it does not apply to the copy that `fork`
       makes. A text that is read from a session and written back is not masked a second time.
     - `read_only=True` makes the store change nothing. A write raises `ReadOnlyError`, and reads are
-      not recorded.
+      not recorded. A SQLite backup can be read and verified even in a folder that you cannot write
+      to.
     - `tenant` opens this one tenant of the database or folder, with connections of its own. It
       never creates one. The key service is then asked again every 300 seconds. Without `tenant` no
       name is checked, so a tenant's backup can be read wherever it lies.
@@ -841,7 +843,8 @@ class Store:
         - `force` goes on if the anchor is away or altered, has no entry of this store, or was given
           up for none or for new keys. Then repeat the missing acts by hand. `force` also goes on
           where another database has taken the anchor over, and repeats the erasures and redactions
-          that it made.
+          that it made. If that database was only a copy, detach it instead, and `keep` those
+          sessions.
 
         Releases, reopenings and changes of policy or retention are made again too. If a whole
         tenant was destroyed, each of its sessions is erased. A held subject that has no session in
@@ -963,6 +966,9 @@ class Store:
         progress: Progress | None = None,
     ) -> Erasure:
         """Erases the sessions whose list has not changed for `idle_for`, and frees their ids.
+
+        A recorded run counts as a change. A new subject or new metadata does not, though it puts
+        off the policy's expiry.
 
         It erases each session as `erase` does, whole or not at all. If the call raises or is
         interrupted, repeat it, and it finishes the rest.
@@ -1174,7 +1180,10 @@ class Store:
     ) -> str:
         """Sets the age below which nothing is destroyed, seals it, and returns the checkpoint.
 
-        `allow` names the calls that may pass it, if they are given a reason.
+        `allow` names the calls that may pass it, if they are given a reason. They are any of
+        `redact`, `redact_item`, `erase`, `erase_subject`, `erase_quarantined`, `expire` and
+        `destroy`. Each setting replaces that list. Adding to it, or lowering `minimum`, needs
+        `force`.
         """
         if isinstance(allow, str):
             raise TypeError(f"allow must be a list of names, such as [{allow!r}].")
@@ -1208,11 +1217,11 @@ class Store:
         So does setting or shortening `expire_after`, which takes effect a day later. `StoredPolicy`
         explains the fields.
 
-        A longer `expire_after` needs no `force`, and takes effect at once, as does removing it with
-        `None`. Sessions that were written while there was no `expire_after` go by their own times,
-        which no second clock has checked, so check how many would be erased before you pass
-        `force`. If the policy was set under a clock that was far ahead, `takes_effect` shows that.
-        Set it again to start the day afresh.
+        A longer `expire_after` needs no `force`, and takes effect at once. Removing it with `None`
+        also takes effect at once, but needs `force`. Sessions that were written while there was no
+        `expire_after` go by their own times, which no second clock has checked, so check how many
+        would be erased before you pass `force`. If the policy was set under a clock that was far
+        ahead, `takes_effect` shows that. Set it again to start the day afresh.
 
         The policy's expiry never passes the minimum retention, even if that allows `expire` to. It
         looks at kept sessions again once a day, and when a hold is lifted.
@@ -1306,7 +1315,8 @@ class Store:
         """Writes JSON Lines with the request, the answer and the annotations of each chosen call.
 
         It takes the filters of `runs`. With `annotation` or `value`, it chooses only the calls
-        whose answers have an annotation with that name or that value.
+        whose answers have an annotation with that name or that value. A vote that was changed
+        counts only as its latest.
 
         The result's `unmatched` lists the annotated items that no recorded call made, such as a
         user's message, a fork's copy, or an answer that was added after its run had ended. They
@@ -1463,36 +1473,51 @@ class Store:
         - `convert` makes Responses items of other APIs' messages.
         - `subject` is the subject of all the sessions. `subject_from` is a regular expression that
           finds each session's subject in its id, as its first group or else as the whole match. A
-          branch gets its session's subject.
+          branch gets its session's subject. If the pattern finds none, a subject that the source
+          gives is kept. A conversation is a bad row if that leaves it with none, or if the source
+          or the store gives it another subject.
         - `on_problem` is given each `BadRow`. Without it, a `FormatError` follows once the other
           conversations are in.
 
         docs/moving.md shows how to use it. These are the rarer cases:
 
         - Text may be UTF-8 or UTF-16, with or without a byte-order mark. An item of an unknown
-          shape is stored as it is, with a warning, and one past 64 MiB is a bad row. A JSON
-          document that is cut short is refused whole.
+          shape is stored as it is, with a warning, and one past 64 MiB is a bad row. That limit
+          also applies to each message of a chat export, and to a conversation's other fields
+          together. A JSON document that is cut short is refused whole, as none of its entries is
+          sure to be complete.
         - From a zip file it reads each `conversations.json` and `conversations-NNN.json`, or else
           the only JSON file. An archive cannot come through a pipe, and archives within it are not
-          opened.
-        - Rows of an `AdvancedSQLiteSession` that no branch lists go to `ID/(no branch)`. A
-          PostgreSQL source's times are read in the connection's time zone (`PGTZ`, or else the
-          server's), and SQLite's in UTC.
+          opened. Its size and checksums are checked before anything is imported.
+        - Rows of an `AdvancedSQLiteSession` that no branch lists go to `ID/(no branch)`. Other
+          tables of messages in that file have no branches. A PostgreSQL source's times are read in
+          the connection's time zone (`PGTZ`, or else the server's), and SQLite's in UTC.
+        - A session's id is ChatGPT's `conversation_id` or `id`, Claude's `uuid`, or ShareGPT's
+          `id`. The current branch ends at ChatGPT's `current_node` or Claude's
+          `current_leaf_message_uuid`, so the earlier wording of an edited message is left out. An
+          older export of Claude's has no links between messages, and is read in order. A
+          conversation with no messages becomes an empty session.
         - A chat export keeps tool calls, and Claude's voice notes and the text of its attachments.
-          ChatGPT's memory, custom instructions and citation marks are left out. If no current
-          branch is named, the newest is taken. The metadata has `title`, `created_at`, `updated_at`
-          and the conversation's other fields, as of the first import. A ShareGPT conversation with
-          no id is named after the file.
+          ChatGPT's memory, custom instructions and marks for citations and widgets are left out.
+          Words that a reader saw in the sentence stay, and what a user wrote or a tool gave keeps
+          its marks. If no current branch is named, the newest is taken. The metadata has `title`,
+          `created_at`, `updated_at` and the conversation's other fields, as of the first import. A
+          ShareGPT conversation with no id is named after the file. Its `function_call` and
+          `observation` become tool calls and outputs.
         - Memory does not grow with a conversation, except for one of a chat export, or if there is
           no temporary folder. `TMPDIR` needs room for the conversation (three times if it is on one
           line, and once more to convert it), and for the whole file if that is one JSON document.
+        - A conversation that has gone from the source, as after `clear_session`, stays here and is
+          not reported.
 
         `convert` follows these rules:
 
         - It reads LangChain messages from `messages_to_dict`, `dumpd` or `model_dump`, and
-          Anthropic's with their `system` prompt. It never changes Responses items.
-        - A repeated call id, or one past 40 characters, is replaced. A tool name such as `web.run`
-          becomes `web_run`.
+          Anthropic's with their `system` prompt. It never changes Responses items. The result works
+          under both `OpenAIResponsesModel` and `OpenAIChatCompletionsModel`. Empty messages are
+          left out.
+        - A repeated call id is replaced, as the Runner sends only one call for each id. So is one
+          past 40 characters. A tool name such as `web.run` becomes `web_run`.
         - An output with no call gets one, and a late output has its call repeated. A call with no
           output is stored, and the Runner does not send it.
         - Audio with a transcript becomes that transcript. Other audio, links to files, and images
@@ -1551,6 +1576,10 @@ class Store:
         `ConflictError`. If the key is rotated meanwhile, the call needs both keys. If something was
         erased meanwhile, `scrub` the destination. A run that was under way reads as `lost` in the
         copy, and a paused one can be resumed there.
+
+        After a move, the source withholds what the destination erases, unless that has new keys. If
+        you give the move up, `record_restore` on the source takes its fence away, and repeats the
+        erasures and holds that the destination made.
 
         Stored cosignatures and timestamps are copied, except under new keys, and a backup asks no
         witness. With the default anchor, a SQLite destination gets a folder of its own, and a

@@ -68,8 +68,9 @@ class Tenants(TenantsBase, ForkAware):
 
     A tenant has upkeep when it is opened, and from a write until that work is done. An open one
     whose policy expires sessions is looked at four times an hour. The gauges add up all tenants and
-    name none. A tenant's are renewed after a write, and every 1 to 15 minutes while they show a
-    problem, so `status.age` grows while a tenant is idle.
+    name none. `status.ok` is 0 if any has a problem, and `status.age` is that of the oldest
+    figures. A tenant's gauges are renewed after a write, and every 1 to 15 minutes while they show
+    a problem, so `status.age` grows while a tenant is idle.
     """
 
     def __init__(

@@ -77,6 +77,9 @@ def upgrade(context: Context, all_tenants: bool) -> None:
     """Migrate the store to the current format.
 
     First stop every process that runs an older Turnlog. None can write to the store afterwards.
+
+    With --all-tenants, it goes on past a tenant that it cannot upgrade and names it. It then exits
+    with 1, or with 4 if each failure was a wrong key.
     """
     if not all_tenants:
         result = context.store(opener=StoreAsFound).upgrade(**context.who)

@@ -148,8 +148,8 @@ class ThreadSaver(BaseCheckpointSaver[int]):
         """Copies another checkpointer's threads, or those named. A second call adds what is new.
 
         - `thread_ids` also bounds what the other checkpointer loads at once.
-        - `subject` gives the subject for a thread's id. Without it, a thread gets the value of
-          `subject_key` in its checkpoints' metadata.
+        - `subject` gives the subject for a thread's id. If there is none, a thread gets the value
+          of `subject_key` in its checkpoints' metadata.
         - `deleted_too` imports again a thread that was deleted here, which otherwise stays out.
 
         The result says how many `threads` and `checkpoints` the call added, and has the ids of the

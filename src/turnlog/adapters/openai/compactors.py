@@ -44,14 +44,15 @@ class Compactor:
 
     - `trigger` is how many items make compaction due, not counting user messages and earlier
       compactions. It can also be a function of the items that returns a bool.
-    - `trigger_tokens` is how many tokens make compaction due. At least half of them must lie
-      outside earlier summaries, so that a long summary is not compacted on every turn. With both
-      triggers, either is enough. With neither, `trigger` is 10.
+    - `trigger_tokens` is how many tokens make compaction due, by the session's `count_tokens` or
+      else by Turnlog's estimate. At least half of them must lie outside earlier summaries, so that
+      a long summary is not compacted on every turn. With both triggers, either is enough. With
+      neither, `trigger` is 10.
     - `keep_turns` is how many of the last turns stay as they are.
 
     Compaction starts at the next turn or summary after an item that a filter hid. Only what the
     model saw is compacted if a run has a limit together with a filter or a proxy, or if a proxy
-    runs the session's methods in another task or thread.
+    runs the session's methods in another task or thread. `max_tokens` counts as a limit.
 
     The turns around an unanswered call share one summary, and the waiting turn is stored again
     ahead of it, while `transcript` keeps the original order. Calls and results are recognised in
