@@ -63,10 +63,13 @@ def _measure(databases: Databases, talks: Talks, load: _Load) -> list[str]:
         together.wait()
         began, cpu, empty = time.monotonic(), _servers_cpu(url), tables_size(url)
         while time.monotonic() < began + _SECONDS:
-            lags.append(watcher.status().unsealed_age or 0)
+            if (status := watcher.status()).unsealed is None:
+                raise SystemExit(f"The sealing's lag could not be read: {status}")
+            lags.append(status.unsealed_age or 0)
             time.sleep(1)
-        cpu, behind = _servers_cpu(url) - cpu, _not_indexed(url)
+        behind = _not_indexed(url)
         together.wait()  # Only now may they close, which would catch up.
+        cpu, spent = _servers_cpu(url) - cpu, time.monotonic() - began
         times = [seconds for job in jobs for seconds in job.result()]
     watcher.upkeep()
     if not (report := watcher.verify()) or report.events < len(times):
@@ -75,7 +78,7 @@ def _measure(databases: Databases, talks: Talks, load: _Load) -> list[str]:
     return [
         "recorded" if load.is_recorded else "plain",
         str(load.offered or "no limit"),
-        f"{turns / _SECONDS:,.0f}",
+        f"{turns / spent:,.0f}",
         *(f"{cuts[each] * 1e3:.0f}" for each in (49, 98)),
         *(f"{each:.1f}" for each in (statistics.median(lags), max(lags))),
         f"{behind:.0%}",
@@ -121,7 +124,7 @@ def _arrivals(load: _Load, until: float) -> Iterator[float]:
             due += random.expovariate(load.offered / (_PROCESSES * _AT_ONCE))
         else:
             due = time.monotonic()
-        if max(due, time.monotonic()) > until:
+        if due > until:
             return
         yield due
 

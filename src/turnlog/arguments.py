@@ -4,10 +4,10 @@ import inspect
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from types import EllipsisType
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from turnlog.format import times
 
@@ -15,6 +15,25 @@ MAX_NAME_CHARACTERS = 1024
 MAX_REASON_CHARACTERS = 65_536
 
 _LARGEST = 2**62  # past any real count or version, and within both databases' integers
+
+KeepActors = Iterable[str] | Callable[[str], bool]
+Prices = Mapping[str, Mapping[str, float]]  # by model, what a million tokens of each kind cost
+
+
+class RunFilters(TypedDict, total=False):
+    """The keywords that choose runs. A run has to pass all that are given."""
+
+    since: datetime | None
+    until: datetime | None
+    subject: str
+    agent: str | None
+    model: str | None
+    outcome: str | None
+    tool: str | None
+    failed_tool: str | Literal[True] | None  # True stands for any tool.
+    labels: Mapping[str, str | int | float] | None
+    annotation: str | None
+    value: str | int | float | None
 
 
 def text(value: object, label: str) -> str:

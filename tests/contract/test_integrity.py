@@ -146,3 +146,13 @@ def test_the_cache_stays_within_its_bound():
             assert len(session.get_items()) == number // 7 + 1
             cached = store._backend.cache.memory.sessions.values()
             assert sum(len(data) for each in cached for data in each.contents.values()) <= 100_000
+
+
+@pytest.mark.parametrize("act", [lambda s: s.erase("chat"), lambda s: s.hold("chat", "case 4")])
+def test_an_act_checks_the_row_of_the_last_sealed_event(place, store, act):
+    with store.session("chat").record():
+        pass
+    store.seal()
+    place.tamper("UPDATE turnlog_events SET mac = uid WHERE kind = 'end'")
+    with pytest.raises(TamperError):
+        act(store)

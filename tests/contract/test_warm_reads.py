@@ -5,12 +5,17 @@ import sqlite3
 import threading
 from contextlib import closing
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
 from support import python, said
 from turnlog import ClosedError, ErasedError, SubjectError, TamperError
+from turnlog.runtime import calls
 from turnlog.runtime.workers import Workers
+from turnlog.sessions import read
+from turnlog.sessions.writer_memory import WriterMemory
 
 
 @pytest.fixture
@@ -27,6 +32,8 @@ async def warm(store):
 
 async def test_it_needs_no_thread_and_gives_fresh_objects(warm, monkeypatch):
     with monkeypatch.context() as patch:
+        patch.setattr(calls, "_LONGEST_PASS", 60)
+        patch.setattr(calls.Blocking, "_asked", count(1))
         patch.delattr(Workers, "submit")
         (await warm.get_items())[0]["content"] = "changed"
         assert await warm.get_items() == warm.sync.get_items() == said("a", "b", "c")
@@ -85,6 +92,37 @@ async def test_polling_leaves_the_loop_time_for_other_tasks(warm):
             break
     assert await warm.get_items() == said("a", "b", "c", "d")
     await adding
+
+
+async def test_many_tasks_share_the_time_that_one_pass_of_the_loop_may_take(warm, monkeypatch):
+    ticks, in_each_pass, loop = count(), [0], asyncio.get_running_loop()
+    clock = SimpleNamespace(monotonic=lambda: next(ticks) / 1000)
+    run_once, warm_page = loop._run_once, read.warm_page
+
+    def counted(*arguments):
+        in_each_pass[-1] += 1
+        return warm_page(*arguments)
+
+    async def poll():
+        for _ in range(20):
+            await warm.get_items()
+
+    monkeypatch.setattr(calls, "time", clock)
+    monkeypatch.setattr(read, "warm_page", counted)
+    monkeypatch.setattr(loop, "_run_once", lambda: (in_each_pass.append(0), run_once()))
+    await asyncio.gather(*(poll() for _ in range(30)))
+    assert 0 < max(in_each_pass) <= 12 < sum(in_each_pass)
+
+
+async def test_a_run_reads_with_no_lock_and_still_remembers_what_it_read(store, warm):
+    memory = WriterMemory()
+    handle = warm._core.remembering(memory)
+    await warm.add_items(said("my card is 4111 1111"))
+    with memory._lock:
+        *_, last = await handle.items()
+    await warm.redact("4111 1111", replacement="x")
+    await handle.add([last], handle.own_terms())
+    assert await warm.get_items(2) == said("my card is x", "my card is x")
 
 
 async def test_only_the_stores_threads_wait_for_a_lock(place, monkeypatch):

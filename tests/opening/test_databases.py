@@ -1,3 +1,4 @@
+import re
 import sqlite3
 import sys
 import traceback
@@ -9,6 +10,7 @@ from sqlalchemy import create_engine, event, make_url, text
 from sqlalchemy.pool import SingletonThreadPool, StaticPool
 
 import throwaway_postgres
+import turnlog
 from support import python, said
 from turnlog import FormatError, Store, TamperError, UnavailableError, generate_key
 
@@ -235,3 +237,17 @@ def test_a_session_and_its_upkeep_load_only_what_they_need(tmp_path):
     unneeded = {f"turnlog.{name}" for name in (*packages, *modules)}
     assert "turnlog.proof.seal" in loaded
     assert not loaded & {*unneeded, "click", "httpx2", "jinja2", "multiprocessing", "rich"}
+
+
+def test_a_fork_finds_no_public_call_with_a_module_left_to_import():
+    loaded = python("import os, sys, turnlog; os.fork() or os._exit(0); print(*sys.modules)")
+    package = Path(turnlog.__file__).parent
+    files = [
+        package / "__init__.py",
+        *package.glob("api/[st]*.py"),
+        package / "compliance/policy.py",
+    ]
+    source = "".join(each.read_text() for each in files if each.stem != "serving")
+    imported_late = set(re.findall(r"^ +from (turnlog\.\S+) import", source, re.MULTILINE))
+    assert len(imported_late) > 20
+    assert imported_late <= set(loaded.split())

@@ -32,8 +32,10 @@ from sqlalchemy import URL
 
 from turnlog import arguments
 from turnlog.adapters.openai.compactors import Compactor, Summarize
+from turnlog.api.preloading import preload
 from turnlog.api.session import Session
 from turnlog.api.telemetry import all_observed, measured
+from turnlog.arguments import KeepActors, Prices, RunFilters
 from turnlog.compliance import guards, policy
 from turnlog.compliance.guards import Act
 from turnlog.errors import NoStoreError, TamperError, UnavailableError, damaged, no_tenant
@@ -114,12 +116,11 @@ from turnlog.upkeep.verifying import recheck
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings
 
-    from turnlog.compliance.keeping import KeepActors
-    from turnlog.queries.prices import Prices
-    from turnlog.queries.run_question import RunFilters
-
 T = TypeVar("T")
 P = ParamSpec("P")
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=preload)
 
 logger = logging.getLogger("turnlog")
 

@@ -1,18 +1,18 @@
 """Works out which actors an erasure keeps on a session's events."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from turnlog import arguments
+from turnlog.arguments import KeepActors
 from turnlog.errors import TamperError
 from turnlog.format.events import StoredEvent
 from turnlog.log.backend import Backend
 from turnlog.log.log import Log
 from turnlog.log.pinned import ChangedError, pin
 
-KeepActors = Iterable[str] | Callable[[str], bool]
 Runs = list[list[Any]]  # as `KeptActors` takes them
 
 

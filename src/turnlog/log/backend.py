@@ -150,7 +150,6 @@ class Backend:
         self.anchor: Anchor = NoAnchor()
         self.missing = NOTHING
         self.witnessing: Witnesses | None = None
-        self.seconds_without_waiting = 0.0  # in warm reads, since a call last waited for a thread
         database.store_id = self.keyrings.latest.store_id
 
     @property

@@ -13,7 +13,7 @@ from turnlog.keys.ciphers import DataKey
 from turnlog.runtime.forking import ForkAware
 from turnlog.storage.query import Row
 
-# Items and details by id, pages by digest, and the version and hash of events that were asked for.
+# Items and details by id, pages by digest, and what `Log.follows` has found.
 Contents = dict[Any, bytes]
 # A session's head as it is stored, its log's last version, and its filter of the search index.
 Filter = tuple[bytes, int, bytes]

@@ -228,15 +228,18 @@ class Log:
         return next(self.events(version - 1, version))
 
     def holds_event(self, version: int, digest: bytes) -> bool:
-        """True if this is the event at that version. A yes is cached, as runs keep asking."""
-        if (fact := (version, digest)) in self.known or fact in self.fresh:
-            return True
-        head = self.head
-        if not 1 <= version <= head.version:
-            return False
-        if digest != (head if version == head.version else self.event(version)).hash:
-            return False
-        self.fresh[fact] = b""
+        return 1 <= version <= self.head.version and self.event(version).hash == digest
+
+    def follows(self, event: StoredEvent) -> bool:
+        """True if the head is that of this event, or of a later one in the same history.
+
+        A run asks at each write, so a yes is cached. Unlike `holds_event`, it may check no row.
+        """
+        fact = event.version, event.hash
+        if fact not in self.known and fact not in self.fresh:
+            if event.hash != self.head.hash and not self.holds_event(*fact):
+                return False
+            self.fresh[fact] = b""
         return True
 
     def descends_from(self, earlier: Head) -> bool:

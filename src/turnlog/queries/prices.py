@@ -15,9 +15,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from turnlog.arguments import Prices
 from turnlog.format.runs import CallFacts
-
-Prices = Mapping[str, Mapping[str, float]]  # by model, what a million tokens of each kind cost
 
 _KINDS = "input", "output", "cached", "cache_write"
 # How the library reads each API's usage, by a key that tells that from the later ones.

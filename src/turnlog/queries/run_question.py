@@ -1,11 +1,11 @@
 """The filters that choose runs, for a page of runs, for totals and for an export."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from functools import lru_cache
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 from turnlog import arguments
+from turnlog.arguments import RunFilters
 from turnlog.format import paging
 from turnlog.format.kinds import ANNOTATE
 from turnlog.format.runs import OUTCOMES, CallFacts, RunFacts
@@ -13,7 +13,7 @@ from turnlog.format.values import as_typed, is_same
 from turnlog.log.log import Log
 from turnlog.queries.scope import WHOLE_STORE, SessionScope
 from turnlog.results import Annotation
-from turnlog.sessions.annotations import Value, Wanted
+from turnlog.sessions.annotations import Wanted
 from turnlog.sessions.runs.calls import annotations_by_call
 
 _LATEST = 2**62
@@ -25,22 +25,6 @@ _VOTES = {"up", "down", "good", "bad", "positive", "negative", "yes", "no", "pas
 def is_content(value: object) -> bool:
     """True if an annotation's value may say something of a person. Any word may be a name."""
     return isinstance(value, str) and value.lower() not in _VOTES
-
-
-class RunFilters(TypedDict, total=False):
-    """The keywords that choose runs. A run has to pass all that are given."""
-
-    since: datetime | None
-    until: datetime | None
-    subject: str
-    agent: str | None
-    model: str | None
-    outcome: str | None
-    tool: str | None
-    failed_tool: str | Literal[True] | None  # True stands for any tool.
-    labels: Mapping[str, str | int | float] | None
-    annotation: str | None
-    value: Value | None
 
 
 class RunQuestion:

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
+from itertools import count
 from typing import Any, Protocol, TypeVar
 
 from turnlog.errors import ClosedError, UnavailableError
@@ -155,6 +156,8 @@ class Call:
 
 
 _SHORTEST_NAP = 0.05
+_LONGEST_PASS = 0.005  # seconds. A busy thread holds up an event loop for as long.
+_CALLS_WITHOUT_A_WAIT = 100
 _TIME_TO_SETTLE = 1  # seconds that an interrupt is held back for a write that has begun
 
 # What is put here is raised, once, in place of this context's next blocking call.
@@ -190,6 +193,12 @@ def wait_for(call: Call) -> Any:
 class Blocking:
     """Waits by blocking the caller's thread."""
 
+    _asked = count(1)
+
+    def may_go_on(self) -> bool:
+        """True if work may be done without a wait. Not always, as a greenlet yields only in one."""
+        return bool(next(self._asked) % _CALLS_WITHOUT_A_WAIT)
+
     async def wait(self, call: Call) -> Any:
         return wait_for(call)
 
@@ -212,6 +221,10 @@ class Blocking:
 
 class OnTheLoop:
     """Waits by suspending the caller's task."""
+
+    def may_go_on(self) -> bool:
+        """True unless work without a wait has held up this pass of the loop for long enough."""
+        return _inbox_of(asyncio.get_running_loop()).seconds_in_this_pass() < _LONGEST_PASS
 
     async def wait(self, call: Call) -> Any:
         waiting = _Waiting(call)
@@ -270,13 +283,10 @@ class _Waiting:
 
     def __init__(self, call: Call) -> None:
         loop = asyncio.get_running_loop()
-        inbox = getattr(_this_thread, "inbox", None)
-        if inbox is None or inbox.loop() is not loop:
-            inbox = _this_thread.inbox = _Inbox(loop)
         self._call = call
         self.future: asyncio.Future[None] = loop.create_future()
         self.timer = loop.call_later(call.time_left(), self._check)
-        call.notify = partial(inbox.deliver, self)
+        call.notify = partial(_inbox_of(loop).deliver, self)
 
     async def settled(self) -> None:
         """Waits for a cancelled write, which still runs.
@@ -304,6 +314,15 @@ class _Inbox:
         self.loop = weakref.ref(loop)
         self._finished: deque[_Waiting] = deque()
         self._waking = False
+        self._first_asked: list[float] = []  # in the loop's present pass
+
+    def seconds_in_this_pass(self) -> float:
+        """Returns how long ago this was first called since the loop last ran its other work."""
+        now = time.monotonic()
+        if not self._first_asked:
+            asyncio.get_running_loop().call_soon(self._first_asked.clear)
+            self._first_asked.append(now)
+        return now - self._first_asked[0]
 
     def deliver(self, waiting: _Waiting) -> None:
         self._finished.append(waiting)
@@ -324,6 +343,13 @@ class _Inbox:
 
 
 _this_thread = threading.local()  # holds the inbox of the loop that last ran on it
+
+
+def _inbox_of(loop: asyncio.AbstractEventLoop) -> _Inbox:
+    inbox: _Inbox | None = getattr(_this_thread, "inbox", None)
+    if inbox is None or inbox.loop() is not loop:
+        inbox = _this_thread.inbox = _Inbox(loop)
+    return inbox
 
 
 async def run_store_job(

@@ -9,7 +9,8 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from turnlog import Store, Tenants
-from turnlog.queries.prices import PriceList, Prices
+from turnlog.arguments import Prices
+from turnlog.queries.prices import PriceList
 from turnlog.server import api, sign_in, viewer
 from turnlog.server.access import Access
 from turnlog.server.guard import RequestGuard

@@ -176,7 +176,8 @@ class SessionHandle:
         """
         backend, is_on_record = self.backend, shown and self.purpose is not None
         run = active_runs.get().get(self.ref.lookup)
-        if at is None and not is_on_record and not (run and run.has_to_begin):
+        may_be_warm = at is None and not is_on_record and not (run and run.has_to_begin)
+        if may_be_warm and self.waiter.may_go_on():
             backend.database.check_open()
             memory = run.memory if run else self.memory
             if (found := read.warm_page(backend, self.ref, memory, limit, offset)) is not None:
@@ -553,7 +554,6 @@ class SessionHandle:
         except WrongSubjectError as error:
             await self._record_refusal("read", error)
             raise
-        backend.seconds_without_waiting = 0
         return result
 
     async def show(
@@ -587,7 +587,6 @@ class SessionHandle:
         except WrongSubjectError as error:
             await self._record_refusal("write", error)
             raise
-        backend.seconds_without_waiting = 0
         return result
 
     async def run(self, work: Callable[[], T]) -> T:

@@ -491,7 +491,7 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _holds(log: Log, event: StoredEvent | None) -> bool:
-    return event is not None and log.holds_event(event.version, event.hash)
+    return event is not None and log.follows(event)
 
 
 def given(details: Details) -> Details:

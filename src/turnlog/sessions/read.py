@@ -1,6 +1,5 @@
 """Reads of a session's items and events."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,12 +9,12 @@ from turnlog.format.events import StoredEvent
 from turnlog.format.head import Head
 from turnlog.log.admin import opened
 from turnlog.log.backend import Backend, SessionRef
-from turnlog.log.log import ContentWatcher, Log
+from turnlog.log.log import Log
 from turnlog.log.open import NotCachedError, open_from_cache
 from turnlog.log.past import At, head_at
 from turnlog.results import Event
+from turnlog.sessions.writer_memory import WriterMemory
 
-_LONGEST_WITHOUT_WAITING = 0.005  # seconds. A thread may hold up an event loop for as long.
 _NEARBY = 64  # items, beside a few for each one that is looked for
 
 
@@ -51,27 +50,23 @@ def page(
 
 
 def warm_page(
-    backend: Backend, ref: SessionRef, memory: ContentWatcher | None, limit: int | None, offset: int
+    backend: Backend, ref: SessionRef, memory: WriterMemory | None, limit: int | None, offset: int
 ) -> list[Any] | None:
-    """Returns a short page of the present list from the cache, with no thread and no waiting.
-
-    It returns None if it cannot, or if such reads have kept an event loop busy for long enough.
-    """
-    if backend.seconds_without_waiting > _LONGEST_WITHOUT_WAITING:
-        return None
-    began = time.monotonic()
+    """Returns a short page of the present list with no thread and no waiting, or else None."""
     try:
         log = open_from_cache(backend, ref)
-        log.memory = memory
-        start, stop = window(head_to_show(log, limit, offset, None).count, limit, offset)
+        start, stop = window(log.head.count, limit, offset)
         if stop - start > items.SHORT_ITEMS:
             return None
-        encoded = log.contents(log.ids(start, stop))
+        encoded = log.contents(ids := log.ids(start, stop))
     except NotCachedError:
         return None
-    found = items.decode_short(encoded) if items.is_short(encoded) else None
-    backend.seconds_without_waiting += time.monotonic() - began
-    return found
+    if not items.is_short(encoded):
+        return None
+    if memory and ids and not memory.queue(log, zip(ids, encoded, strict=True)):
+        return None
+    head_to_show(log, limit, offset, None)
+    return items.decode_short(encoded)
 
 
 def head_to_show(log: Log, limit: int | None, offset: int, at: At | None) -> Head:

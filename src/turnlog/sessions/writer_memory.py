@@ -1,6 +1,7 @@
 """Keeps a writer that outlasts a redaction from storing the destroyed text again."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class WriterMemory:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # A run's jobs may overlap.
+        self._queued: deque[tuple[bytes, int, Iterable[tuple[int, bytes]]]] = deque()
         self._begin(b"", 0)
 
     def _begin(self, uid: bytes, redactions: int) -> None:
@@ -40,17 +42,32 @@ class WriterMemory:
     def note(self, log: Log, contents: Iterable[tuple[int, bytes]]) -> None:
         """Keeps the first form in which it has met each content."""
         with self._lock:
-            if log.uid != self._uid:
-                self._begin(log.uid, log.head.redactions)
-            self._redactions = min(self._redactions, log.head.redactions)
-            for content_id, data in contents:
-                if content_id >= 0:
-                    self._items.setdefault(content_id, data)
-                else:
-                    self._details_bytes += 0 if content_id in self._details else len(data)
-                    self._details[content_id] = self._details.pop(content_id, data)
-            while self._details_bytes > _DETAILS_KEPT and len(self._details) > 1:
-                self._details_bytes -= len(self._details.pop(next(iter(self._details))))
+            self._take_queued()
+            self._keep(log.uid, log.head.redactions, contents)
+
+    def queue(self, log: Log, contents: Iterable[tuple[int, bytes]]) -> bool:
+        """Notes with no lock, for a caller's thread. Returns False if an earlier note is queued."""
+        if self._queued:
+            return False
+        self._queued.append((log.uid, log.head.redactions, contents))
+        return True
+
+    def _take_queued(self) -> None:
+        while self._queued:
+            self._keep(*self._queued.popleft())
+
+    def _keep(self, uid: bytes, redactions: int, contents: Iterable[tuple[int, bytes]]) -> None:
+        if uid != self._uid:
+            self._begin(uid, redactions)
+        self._redactions = min(self._redactions, redactions)
+        for content_id, data in contents:
+            if content_id >= 0:
+                self._items.setdefault(content_id, data)
+            else:
+                self._details_bytes += 0 if content_id in self._details else len(data)
+                self._details[content_id] = self._details.pop(content_id, data)
+        while self._details_bytes > _DETAILS_KEPT and len(self._details) > 1:
+            self._details_bytes -= len(self._details.pop(next(iter(self._details))))
 
     def recall(self, log: Log, older: dict[int, bytes]) -> None:
         """Takes the forms in which the writer had these items before it first met the session."""
@@ -79,6 +96,7 @@ class WriterMemory:
 
     def _catch_up(self, log: Log) -> _Destroyed | None:
         with self._lock:
+            self._take_queued()
             if log.uid != self._uid:
                 return None
             if log.head.redactions == self._redactions:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import tzinfo
 from functools import cache, partial
 
+from turnlog.arguments import Prices, RunFilters
 from turnlog.errors import QuarantinedError, TamperError, WithheldError
 from turnlog.format import times
 from turnlog.format.events import ADMIN_UID
@@ -18,8 +19,8 @@ from turnlog.log.access import record_read_now
 from turnlog.log.log import Log
 from turnlog.log.open import quarantined_uids
 from turnlog.queries.pending import approvals
-from turnlog.queries.prices import PriceList, Prices, has_list_prices
-from turnlog.queries.run_question import RunFilters, RunQuestion, is_content
+from turnlog.queries.prices import PriceList, has_list_prices
+from turnlog.queries.run_question import RunQuestion, is_content
 from turnlog.queries.runs import StoreRuns, page_reader, read_runs
 from turnlog.queries.usage import Grouping
 from turnlog.queries.viewer import spending

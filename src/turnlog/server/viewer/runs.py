@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from turnlog import arguments
-from turnlog.queries.run_question import RunFilters
+from turnlog.arguments import RunFilters
 from turnlog.queries.viewer import runs
 from turnlog.queries.viewer.catalogue import Shown
 from turnlog.server.api import Natural, zoned_time
