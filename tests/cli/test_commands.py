@@ -265,3 +265,9 @@ def test_sessions_are_matched_and_erased_with_their_forks():
     run("fork chat Copy")
     assert [each["session_id"] for each in values("ls --match cOP")] == ["Copy"]
     assert "Erased 2 sessions" in run("erase chat --forks --reason asked -y")
+
+
+def test_a_second_import_says_that_it_gave_subjects():
+    Path("items.json").write_text('[{"role": "user", "content": "Hello"}]')
+    assert "given one" not in run("import items.json --session old")
+    assert "were given one" in run("import items.json --session old --subject ann")

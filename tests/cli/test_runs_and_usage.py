@@ -34,6 +34,13 @@ def test_runs_lists_all_sessions_runs_with_their_cost():
     assert len(values("runs chat --limit 2")) == 2
 
 
+def test_a_run_with_no_recorded_call_is_not_said_to_have_used_no_tokens(place):
+    with place.open().session("unrecorded").record():
+        pass
+    shown = run("runs unrecorded")
+    assert (shown.count("no model call on record"), "token" in shown) == (2, False)
+
+
 def test_usage_prints_a_table_or_csv_with_no_zero_for_what_is_unknown():
     assert "over 0.0220" in run("usage --prices prices.json")
     text = run("usage --by model,label:prompt --by day --csv --prices prices.json")

@@ -153,8 +153,8 @@ class Store:
       closes the idle ones.
     - `key` is a master key, a `KeyProvider`, or a list of them, newest first. The default is
       `TURNLOG_KEY`, which is a comma-separated list, or else the file that `TURNLOG_KEY_FILE`
-      names. A key is 32 random bytes, raw or in base64 or hex. `generate_key()` makes one, and a
-      Fernet key works too. Turnlog never saves it.
+      names, with one on each line. A key is 32 random bytes, raw or in base64 or hex.
+      `generate_key()` makes one, and a Fernet key works too. Turnlog never saves it.
     - `create=False` leaves a database that holds no store alone, and raises `FormatError`. Tables
       from `schema_sql` count as a store.
     - `checkpoint` is the text of a checkpoint. Opening raises `TamperError` unless the store still

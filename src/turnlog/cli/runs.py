@@ -152,7 +152,7 @@ def _print_run(run: Run) -> None:
         styled(run.agent),
         styled(local(run.started) + (f" to {local(run.ended)}" if run.ended else "")),
         styled(f"by {run.actor}", fg="cyan") if run.actor else "",
-        styled(_tokens(run.usage), dim=True),
+        styled(_tokens(run.usage) if run.usage.requests else "no model call on record", dim=True),
     )
     if run.labels:
         say(styled(f"    {_line(run.labels)}", dim=True))
@@ -212,7 +212,8 @@ def _print_items(items: list[dict[str, Any]]) -> None:
 
 
 def _print_total(context: Context, count: int, noun: str, total: Usage) -> None:
-    line = f"{counted(count, noun)}, {counted(total.requests, 'request')}, {_tokens(total)}"
+    spent = f"{counted(total.requests, 'request')}, {_tokens(total)}"
+    line = f"{counted(count, noun)}, {spent if total.requests else 'no model call on record'}"
     if not count:
         output.note(f"No {noun}s. turnlog.Runner, session.record() and graphs record them.")
     else:

@@ -87,8 +87,10 @@ def import_(
         output.note(f"Warning: {warning}.", fg="yellow")
     message = (
         f"Imported {counted(result.items, 'item')} into {counted(result.sessions, 'session')}. "
-        f"{result.unchanged:,} had nothing new, and {result.failed:,} failed."
+        f"{result.unchanged:,} had no new item, and {result.failed:,} failed."
     )
+    if result.unchanged and (options.get("subject_from") or options.get("subject")):
+        message += " Those that had no subject were given one."
     if result.expired:
         fate = (
             "included" if options["include_expired"] else "left out; see --ttl, --include-expired"
