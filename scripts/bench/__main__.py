@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import os
 import platform
 import sqlite3
@@ -71,6 +72,7 @@ def main() -> None:
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
         f"{os.cpu_count()} cores, median of {options.rounds} interleaved rounds"
     )
+    gc.freeze()  # Each full collection would otherwise go through the classes of five frameworks.
     with ExitStack() as stack:
         postgres = None
         if not throwaway_postgres.available():

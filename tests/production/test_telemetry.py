@@ -62,6 +62,26 @@ def test_each_operation_has_a_span_and_a_duration_with_nothing_private_in_them(t
     ]
 
 
+@pytest.mark.parametrize(
+    "provider", ["", "trace.set_tracer_provider", "metrics.set_meter_provider"]
+)
+def test_a_call_is_measured_only_once_a_provider_is_set(provider):
+    code = """if True:
+        import sys, turnlog
+        from opentelemetry import metrics, trace
+        from opentelemetry.sdk.metrics import MeterProvider
+        from opentelemetry.sdk.trace import TracerProvider
+        from turnlog.api.telemetry import _instruments
+
+        if name := sys.argv[1]:
+            eval(name)(TracerProvider() if "trace" in name else MeterProvider())
+        store = turnlog.Store(":memory:", key=turnlog.generate_key(), upkeep=False)
+        store.session("chat").sync.get_items()
+        print(_instruments.cache_info().currsize)
+    """
+    assert python(code, provider) == f"{bool(provider):d}\n"
+
+
 def test_no_span_or_duration_names_a_tenant(tmp_path):
     opening = "turnlog.Tenants(sys.argv[1], key=turnlog.generate_key()).create('secret-name')"
     code = CODE.replace("turnlog.Store(sys.argv[1], key=turnlog.generate_key())", opening)

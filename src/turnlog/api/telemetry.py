@@ -1,6 +1,6 @@
 """OpenTelemetry spans and metrics for each operation, and gauges for a store's status.
 
-They hold no content, id or message, and cost nothing until the application has loaded an SDK.
+They hold no content, id or message, and cost nothing until the application has set a provider.
 """
 
 import inspect
@@ -35,14 +35,14 @@ def observed(method: F) -> F:
 
     @wraps(method)
     async def awaiting(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if "opentelemetry.sdk.resources" not in sys.modules:
+        if not _is_collected():
             return await method(self, *args, **kwargs)
         with _operation(self, name):
             return await method(self, *args, **kwargs)
 
     @wraps(method)
     def blocking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if "opentelemetry.sdk.resources" not in sys.modules:
+        if not _is_collected():
             return method(self, *args, **kwargs)
         if name in ("search", "holds"):
             return _while_iterating(self, name, method(self, *args, **kwargs))
@@ -51,6 +51,16 @@ def observed(method: F) -> F:
 
     wrapper: Any = awaiting if inspect.iscoroutinefunction(method) else blocking
     return wrapper  # type: ignore[no-any-return]
+
+
+def _is_collected() -> bool:
+    """True once the application has set a provider. A framework such as ADK only loads the SDK."""
+    if "opentelemetry.sdk.resources" not in sys.modules:
+        return False
+    from opentelemetry import trace
+
+    is_traced = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    return is_traced or are_metrics_collected()
 
 
 _NO_WORK = "session", "record"  # These only make an object.
