@@ -63,7 +63,7 @@ def test_descriptors_threads_and_memory_stay_flat(place, times, use):
         import asyncio, gc, json, psutil, sys, threading, time
         from turnlog import Store
         url, key, times = sys.argv[1], sys.argv[2], int(sys.argv[3])
-        store = Store(url, key=key)
+        store = Store(url, key=key, upkeep=False)  # Its first seal would start threads midway.
         store.session("chat").sync.add_items([{{}}])
         for phase in (times // 10, times):
             for n in range(phase):

@@ -42,7 +42,8 @@ def in_the_tree(edit, owner, word):
 
 def variable(node, function, word):
     if getattr(node, "name", None) == function:
-        return replace(ast.walk(node), {ast.Name: "id", ast.arg: "arg"}, word)
+        places = {ast.Name: "id", ast.arg: "arg", ast.ExceptHandler: "name"}
+        return replace(ast.walk(node), places, word)
     if isinstance(node, ast.Call) and last_name(node.func).endswith(function):
         return replace(node.keywords, {ast.keyword: "arg"}, word)
     return 0
