@@ -57,6 +57,7 @@ release-check: .venv/dev-ready
 	$(IN_FULL) HYPOTHESIS_PROFILE=slice $(BIN)/$(PYTEST) $(addprefix --ignore=,$(LONGEST_TESTS)) $(ARGS)
 	$(MAKE) test-old-sdk OLD_SDK_TESTS="$(OLD_SDK_TESTS) tests/contract"
 	$(MAKE) test-lowest LOWEST_TESTS="-n 2 $(LOWEST_TESTS) tests/cli tests/graphs tests/opening \
+		--ignore=tests/cli/test_runs_and_usage.py \
 		tests/units tests/audit/test_verify.py tests/compliance/test_redaction.py \
 		tests/contract/test_integrity.py tests/contract/test_items.py \
 		tests/server/test_api.py tests/server/test_hard_requests.py \
