@@ -2,6 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from itertools import count
 
 import pytest
@@ -43,16 +45,17 @@ def test_two_that_start_together(new_place, kind, options, has_tables):
         return copy(store, destination, **options)
 
     for _ in range(rounds(1, 30)):
-        source, destination = ends(new_place, kind, options)
-        if has_tables:
-            destination.open().close()
-        start = threading.Barrier(2)
-        with ThreadPoolExecutor(2) as threads:
-            runs = [threads.submit(run, source.open(), destination, start) for _ in range(2)]
-        errors = [each.exception() for each in runs if each.exception()]
-        assert len(errors) < 2
-        assert all(isinstance(error, ConflictError | ReadOnlyError) for error in errors), errors
-        check_is_whole(destination)
+        with ExitStack() as stack:  # or the rounds would use up the server's connections
+            source, destination = ends(partial(new_place, stack=stack), kind, options)
+            if has_tables:
+                destination.open().close()
+            start = threading.Barrier(2)
+            with ThreadPoolExecutor(2) as threads:
+                runs = [threads.submit(run, source.open(), destination, start) for _ in range(2)]
+            errors = [each.exception() for each in runs if each.exception()]
+            assert len(errors) < 2
+            assert all(isinstance(error, ConflictError | ReadOnlyError) for error in errors), errors
+            check_is_whole(destination)
 
 
 @each_way
