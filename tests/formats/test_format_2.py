@@ -2,16 +2,12 @@
 
 import json
 import shutil
-from datetime import date
 from pathlib import Path
 
 import pytest
-from langgraph.types import Command
 
-from support import graphs, said
-from support.agents import support_agent
-from turnlog import HoldError, Runner, Tenants, verify_bundle, verify_log, verify_statement
-from turnlog.langgraph import TurnlogSaver
+from support import said, samples
+from turnlog import HoldError, Tenants, verify_bundle, verify_log, verify_statement
 
 SAMPLE = Path(__file__).with_name("2")
 KEYS = json.loads((SAMPLE / "keys.json").read_text())
@@ -65,25 +61,11 @@ def test_sessions_and_acts_read_as_they_were_written(store):
 
 
 async def test_runs_read_as_they_were_recorded_and_go_on(store):
-    resumed, paused = store.session("resumed"), store.session("paused")
-    calls = await resumed.model_calls()
-    assert [(len(c.input), c.instructions, c.redacted) for c in calls] == [
-        (1, "Help in [redacted].", True),
-        (3, "Help in [redacted].", True),
-    ]
-    [run] = await resumed.runs()
-    assert [step.actor for step in run.steps if step.kind == "approval_given"] == ["lead"]
-    result = await Runner.resume(support_agent(), session=paused, approve=["call-refund"])
-    assert result.final_output == "answer 0"
-    assert (await paused.get_items())[2]["output"] == "A1 refunded"
+    await samples.check_runs_go_on(store)
 
 
 def test_a_thread_loads_and_goes_on(store):
-    graph = graphs.agent(TurnlogSaver(store))
-    state = graph.invoke(Command(resume="also"), graphs.thread("thread"))
-    assert graphs.texts(state["messages"])[2::4] == ["agreed A1", "also A2"]
-    assert (state["note"], state["turns"]) == ([date(2026, 3, 3), {1, 2}], 2)
-    assert store.verify()
+    samples.check_thread_goes_on(store)
 
 
 def test_it_verifies_and_rebuilds_alike(place, store):

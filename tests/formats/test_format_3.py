@@ -6,21 +6,18 @@ import re
 import shutil
 import sqlite3
 from contextlib import ExitStack, closing
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from langgraph.types import Command
 
-from support import ROOT, apps, graphs, javascript_verifier, said
-from support.agents import support_agent
+from support import ROOT, apps, javascript_verifier, said, samples
 from support.clocks import Clocks
 from support.manual import examples
 from support.places import Place
 from turnlog import (
     ErasedError,
     HoldError,
-    Runner,
     Store,
     SubjectError,
     TamperError,
@@ -31,7 +28,6 @@ from turnlog import (
 )
 from turnlog.format import kinds
 from turnlog.format.versions import STORE_FORMAT
-from turnlog.langgraph import TurnlogSaver
 
 SAMPLE = Path(__file__).with_name("3")
 KEYS = json.loads((SAMPLE / "keys.json").read_text())
@@ -136,16 +132,7 @@ def test_holds_erasures_and_the_policy_read_as_they_were_written(store):
 
 
 async def test_runs_read_as_they_were_recorded_and_go_on(store):
-    resumed, paused = store.session("resumed"), store.session("paused")
-    assert [(len(c.input), c.instructions, c.redacted) for c in await resumed.model_calls()] == [
-        (1, "Help in [redacted].", True),
-        (3, "Help in [redacted].", True),
-    ]
-    [run] = await resumed.runs()
-    assert [step.actor for step in run.steps if step.kind == "approval_given"] == ["lead"]
-    result = await Runner.resume(support_agent(), session=paused, approve=["call-refund"])
-    assert result.final_output == "answer 0"
-    assert (await paused.get_items())[2]["output"] == "A1 refunded"
+    await samples.check_runs_go_on(store)
 
 
 def test_calls_that_are_stored_in_slices_in_pieces_or_late_have_their_whole_requests(store):
@@ -163,11 +150,7 @@ def test_calls_that_are_stored_in_slices_in_pieces_or_late_have_their_whole_requ
 
 
 def test_a_thread_loads_and_goes_on(store):
-    graph = graphs.agent(TurnlogSaver(store))
-    state = graph.invoke(Command(resume="also"), graphs.thread("thread"))
-    assert graphs.texts(state["messages"])[2::4] == ["agreed A1", "also A2"]
-    assert (state["note"], state["turns"]) == ([date(2026, 3, 3), {1, 2}], 2)
-    assert store.verify()
+    samples.check_thread_goes_on(store)
 
 
 @with_frameworks

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from datetime import datetime
 from functools import cache, partial
 from threading import Event
@@ -126,8 +127,8 @@ class SessionHandle:
 
     def remembering(self, memory: WriterMemory) -> Self:
         """Returns the handle for a writer that may outlast a redaction. See `WriterMemory`."""
-        other = object.__new__(type(self))
-        other.__dict__ = self.__dict__ | {"memory": memory}
+        other = copy(self)
+        other.memory = memory
         return other
 
     def per_store(self, kind: type[T]) -> T:
